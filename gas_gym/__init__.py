@@ -1,0 +1,1 @@
+"""Graph-Assisted Stitching for Gymnasium and Stable-Baselines3."""

@@ -1,0 +1,1 @@
+"""Recorded trajectories: the dataset, its readers and its recorders."""

@@ -1,0 +1,1 @@
+"""Goal-conditioned environments and the wrappers that steer them."""

@@ -1,0 +1,1 @@
+"""From embeddings to a graph, and from the graph to a direction."""

@@ -1,0 +1,22 @@
+"""Progress bars, on standard error so that results can be piped."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
+
+
+@contextmanager
+def progress(
+    label: str, total: int, *, show: bool, done: int = 0
+) -> Iterator[Callable[[int], None]]:
+    """Yield a function that advances a bar by a count."""
+    if not show:
+        yield lambda count: None
+        return
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TimeElapsedColumn())
+    console = Console(stderr=True)
+    with Progress(*columns, console=console, redirect_stdout=False, refresh_per_second=2) as bar:
+        task = bar.add_task(label, total=total, completed=done)
+        yield lambda count: bar.advance(task, count)

@@ -1,0 +1,1 @@
+"""Evaluation, health checks and pictures."""
