@@ -1,0 +1,57 @@
+"""What each OGBench dataset holds, after `data_gen_scripts/commands.sh` in its repository."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Body:
+    """The sizes of what acts in an env."""
+
+    observation_size: int
+    action_size: int
+    rows_per_chunk: int  # at most a few seconds of simulation
+
+
+POINT = Body(2, 2, rows_per_chunk=20_000)
+ANT = Body(29, 8, rows_per_chunk=4_000)
+SCENE_ARM = Body(40, 5, rows_per_chunk=1_000)
+CUBE_ARM = Body(28, 5, rows_per_chunk=1_000)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How one dataset is recorded."""
+
+    env: str
+    kind: str
+    body: Body
+    episodes: int
+    rows: int  # per episode
+    noise: float
+
+    @property
+    def columns(self) -> int:
+        """The width of a row: an observation, then the action taken on it."""
+        return self.body.observation_size + self.body.action_size
+
+
+def _maze_recipes(size: str) -> list[Recipe]:
+    navigate = (500, 2001) if size == "giant" else (1000, 1001)
+    return [
+        Recipe(f"pointmaze-{size}", "navigate", POINT, *navigate, noise=0.5),
+        Recipe(f"pointmaze-{size}", "stitch", POINT, 5000, 201, noise=0.5),
+        Recipe(f"antmaze-{size}", "navigate", ANT, *navigate, noise=0.2),
+        Recipe(f"antmaze-{size}", "stitch", ANT, 5000, 201, noise=0.2),
+        Recipe(f"antmaze-{size}", "explore", ANT, 10_000, 501, noise=1.0),
+    ]
+
+
+MAZE_SIZES = ("medium", "large", "giant", "teleport")
+RECIPES = {
+    f"{recipe.env}-{recipe.kind}": recipe
+    for recipe in [
+        *(recipe for size in MAZE_SIZES for recipe in _maze_recipes(size)),
+        Recipe("scene", "play", SCENE_ARM, 1000, 1001, noise=0.1),
+        Recipe("cube-single", "play", CUBE_ARM, 1000, 1001, noise=0.1),
+    ]
+}
