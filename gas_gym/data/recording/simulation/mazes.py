@@ -31,6 +31,8 @@ class MazeDriver(ABC):
         self._cells = [(i, j) for i, j in np.argwhere(self._env.maze_map == 0).tolist()]
         self._junctions = [cell for cell in self._cells if not self._is_corridor(*cell)]
         self._oracle = cache(self._ask_oracle)
+        # A live view. The observation will not do: it shows a teleport one step late.
+        self._position = self._env.data.qpos[:2]
 
     def play(self, rng: np.random.Generator, out: np.ndarray) -> None:
         """Fill `out`, of shape (rows, columns), with one episode."""
@@ -43,8 +45,8 @@ class MazeDriver(ABC):
         noises = rng.normal(0, self._recipe.noise, actions.shape)
         for row, noise in enumerate(noises):
             if kind != "explore":
-                position = observation[:2]
-                heading = self._oracle(env.xy_to_ij(position.tolist()), goal)[0] - position
+                cell = env.xy_to_ij(self._position.tolist())
+                heading = self._oracle(cell, goal)[0] - self._position
             elif row % EXPLORE_TURN_STEPS == 0:
                 heading = rng.normal(size=2)
             unit_heading = heading / (math.hypot(*heading.tolist()) + 1e-6)
@@ -101,7 +103,6 @@ class PointDriver(MazeDriver):
         self._plain_cells = set(self._cells) - set(
             teleports["teleport_in_ijs"] if teleports else ()
         )
-        self._position = self._env.data.qpos
         self._warm_start = self._env.data.qacc_warmstart
 
     def _act(self, observation: np.ndarray, heading: np.ndarray) -> np.ndarray:
