@@ -25,7 +25,8 @@ class MazeDriver(ABC):
 
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
-        self._env: Any = gymnasium.make(f"{recipe.env}-v0", terminate_at_goal=False).unwrapped
+        env: Any = gymnasium.make(f"{recipe.env}-v0", terminate_at_goal=False)
+        self._env = env.unwrapped
         with suppress(OSError):
             Path(self._env.fullpath).unlink()  # the temporary XML that OGBench leaves behind
         self._cells = [(i, j) for i, j in np.argwhere(self._env.maze_map == 0).tolist()]
