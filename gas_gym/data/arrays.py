@@ -1,0 +1,175 @@
+"""Turning recorded values into the arrays that a Dataset holds."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from gas_gym.errors import GASValueError
+
+Observations = np.ndarray | dict[str, np.ndarray]
+ActionSpace = spaces.Box | spaces.Discrete
+
+
+def entries(observations: Observations) -> dict[str, np.ndarray]:
+    """Return each array under the name that it has in files and messages."""
+    if isinstance(observations, dict):
+        return {f"observations/{key}": array for key, array in observations.items()}
+    return {"observations": observations}
+
+
+def count_rows(observations: Observations) -> int:
+    return len(next(iter(entries(observations).values())))
+
+
+def row_shapes(observations: Observations) -> tuple[int, ...] | dict[str, tuple[int, ...]]:
+    if isinstance(observations, dict):
+        return {key: array.shape[1:] for key, array in observations.items()}
+    return observations.shape[1:]
+
+
+def combine(parts: Sequence[Any], function: Callable[[list[np.ndarray]], np.ndarray]) -> Any:
+    """Apply `function` to a list of arrays, or key by key to a list of dicts of arrays."""
+    for index, part in enumerate(parts):
+        if row_shapes(part) != row_shapes(parts[0]):
+            raise GASValueError(
+                f"The data does not fit together: rows have shape {row_shapes(parts[0])} in "
+                f"part 0 and {row_shapes(part)} in part {index}. Use data from one env."
+            )
+    if isinstance(parts[0], dict):
+        return {key: function([part[key] for part in parts]) for key in parts[0]}
+    return function(list(parts))
+
+
+def as_numbers(values: Any, name: str) -> np.ndarray:
+    """Return `values` as a real-valued array with a first axis of rows."""
+    try:
+        array = np.asarray(values)
+    except (ValueError, TypeError) as error:
+        raise GASValueError(f"'{name}' is not an array with rows of one shape.") from error
+    if array.dtype.kind not in "biuf" or array.ndim == 0:
+        raise GASValueError(
+            f"'{name}' must be an array of numbers with one row per step, but it has dtype "
+            f"{array.dtype} and shape {array.shape}."
+        )
+    if 0 in array.shape[1:]:
+        raise GASValueError(f"'{name}' has shape {array.shape}, so its rows hold nothing.")
+    return array
+
+
+def as_float32(array: np.ndarray) -> np.ndarray:
+    # What overflows becomes inf, which check_finite reports with its row.
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.ascontiguousarray(array, dtype=np.float32)
+
+
+def as_columns(array: np.ndarray) -> np.ndarray:
+    """Return `array` with shape (rows, columns)."""
+    return array.reshape(len(array), int(np.prod(array.shape[1:])))
+
+
+def check_finite(array: np.ndarray, name: str) -> None:
+    # min and max carry NaN and inf through, with no temporary the size of the data.
+    if array.size == 0 or (np.isfinite(array.min()) and np.isfinite(array.max())):
+        return
+    rows = np.flatnonzero(~np.isfinite(as_columns(array)).all(axis=1))
+    found = "NaN" if np.isnan(array[rows[0]]).any() else "inf (or a value too large for float32)"
+    raise GASValueError(
+        f"'{name}' has {found} at row {rows[0]}; {len(rows)} row(s) are not finite. "
+        "Repair them, or leave their episodes out."
+    )
+
+
+def check_rows(array: np.ndarray, name: str, n_rows: int) -> None:
+    if len(array) != n_rows:
+        raise GASValueError(
+            f"'{name}' has {len(array)} rows, but 'observations' has {n_rows}. "
+            "Give every array one row per step."
+        )
+
+
+def as_inputs(values: Any, name: str) -> np.ndarray:
+    """Return finite float32 rows of at least one column; uint8 images stay as they are."""
+    array = as_numbers(values, name)
+    if array.dtype == np.uint8 and array.ndim > 3:
+        return np.ascontiguousarray(array)
+    array = as_float32(array[:, None] if array.ndim == 1 else array)
+    check_finite(array, name)
+    return array
+
+
+def as_goals(values: Any, name: str, n_rows: int) -> np.ndarray:
+    goals = as_float32(as_columns(as_inputs(values, name)))
+    check_rows(goals, name, n_rows)
+    return goals
+
+
+def is_under(key: str, parent: str) -> bool:
+    """Tell whether a flattened key is `parent` or was nested in it."""
+    return key == parent or key.startswith(f"{parent}/")
+
+
+def flatten(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+    """Return a nested mapping as a flat dict, its keys joined with "/"."""
+    flat = {}
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            flat.update(flatten(value, f"{prefix}{key}/"))
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def as_observations(values: Any, name: str, goal_key: str) -> Observations:
+    """Return an array, a nested mapping or a list of mappings as inputs, without the goal."""
+    if isinstance(values, list | tuple) and values and isinstance(values[0], Mapping):
+        steps = [flatten(step) if isinstance(step, Mapping) else {} for step in values]
+        if any(step.keys() != steps[0].keys() for step in steps):
+            raise GASValueError(f"The steps of '{name}' do not all have the same keys.")
+        values = {key: [step[key] for step in steps] for key in steps[0]}
+    if not isinstance(values, Mapping):
+        return as_inputs(values, name)
+    flat = flatten(values)
+    state = {
+        key: as_inputs(flat[key], f"{name}/{key}")
+        for key in sorted(flat)
+        if not (is_under(key, goal_key) or is_under(key, "desired_goal"))
+    }
+    lengths = {key: len(array) for key, array in state.items()}
+    if not lengths:
+        raise GASValueError(f"'{name}' holds no state: its keys are {sorted(flat)}.")
+    if len(set(lengths.values())) > 1:
+        raise GASValueError(f"The entries of '{name}' differ in their number of rows: {lengths}.")
+    return state
+
+
+def check_action_space(space: object) -> None:
+    if space is not None and not isinstance(space, ActionSpace):
+        raise GASValueError(f"The action space must be a Box or a Discrete, not {space!r}.")
+
+
+def as_actions(values: Any, last_rows: np.ndarray, space: ActionSpace | None) -> np.ndarray:
+    """Return float32 (rows, action_dim) or int64 (rows,) actions, zero on `last_rows`."""
+    check_action_space(space)
+    actions = as_columns(as_numbers(values, "actions"))
+    if any(actions[last_rows].tobytes()):  # By bytes, so that -0.0 is cleared too.
+        actions = actions.copy()
+        actions[last_rows] = 0
+    width = actions.shape[1]
+    if space is not None and width != int(np.prod(space.shape or ())):
+        raise GASValueError(f"'actions' has {width} column(s), which does not fit {space}.")
+    if isinstance(space, spaces.Discrete):
+        indices = actions[:, 0]
+        check_finite(indices, "actions")
+        outside = (indices < space.start) | (indices >= space.start + space.n) | (indices % 1 != 0)
+        outside[last_rows] = False
+        if outside.any():
+            row = outside.argmax()
+            raise GASValueError(f"'actions' has {indices[row]} at row {row}, outside {space}.")
+        return np.ascontiguousarray(indices, dtype=np.int64)
+    if space is None and width == 1 and actions.dtype.kind != "f":
+        return np.ascontiguousarray(actions[:, 0], dtype=np.int64)
+    actions = as_float32(actions)
+    check_finite(actions, "actions")
+    return actions

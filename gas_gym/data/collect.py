@@ -1,0 +1,156 @@
+"""collect: recording a user's env."""
+
+import copy
+from collections.abc import Callable
+from contextlib import closing
+from numbers import Integral
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from gas_gym.data import arrays
+from gas_gym.data.dataset import Dataset
+from gas_gym.data.load import load_dataset
+from gas_gym.errors import GASValueError
+from gas_gym.progress import progress
+
+# Takes an observation, and whether it starts an episode.
+_Actor = Callable[[Any, bool], Any]
+
+
+def collect(
+    env: str | gymnasium.Env,
+    policy: Any = None,
+    steps: int = 100_000,
+    seed: int | None = 0,
+    *,
+    goal_key: str | None = None,
+    achieved_key: str | None = None,
+    progress_bar: bool = False,
+) -> Dataset:
+    """Record exactly `steps` transitions, resetting the env whenever an episode ends.
+
+    Args:
+        env: An env, or the id of one. An env that you pass stays open.
+        policy: None for uniformly random actions, a function from an observation to an action,
+            or anything with SB3's `predict`.
+        steps: The number of transitions.
+        seed: Seeds the first reset and the random actions.
+        goal_key: As in `load_dataset`.
+        achieved_key: As in `load_dataset`.
+        progress_bar: Show progress on standard error.
+
+    Example:
+        >>> collect("Pendulum-v1", steps=450)
+        Dataset(3 episodes, 450 transitions, observations (3,), actions (1,))
+    """
+    if isinstance(steps, bool) or not isinstance(steps, Integral) or steps < 1:
+        raise GASValueError(f"steps must be a whole number of at least 1, not {steps!r}.")
+    if seed is not None and (not isinstance(seed, Integral) or seed < 0):
+        raise GASValueError(f"seed must be None or a whole number of at least 0, not {seed!r}.")
+    if isinstance(env, str):
+        with closing(_make(env)) as made:
+            keys = {"goal_key": goal_key, "achieved_key": achieved_key}
+            return collect(made, policy, steps, seed, **keys, progress_bar=progress_bar)
+    if not isinstance(env, gymnasium.Env):
+        raise GASValueError(f"collect takes one Gymnasium env or its id, not {env!r}.")
+    _check_spaces(env, goal_key)
+    seed = None if seed is None else int(seed)
+    act = _actor(policy, env.action_space, seed)
+    space: Any = env.action_space
+
+    def as_dataset(episodes: list[dict[str, Any]]) -> Dataset:
+        return load_dataset(
+            episodes,
+            goal_key=goal_key,
+            achieved_key=achieved_key,
+            action_space=space,
+            split_at_jumps=False,  # Every reset is known.
+        )
+
+    episodes: list[dict[str, Any]] = []
+    observations: list[Any] = []
+    actions: list[np.ndarray] = []
+    with progress("Collecting", int(steps), show=progress_bar) as advance:
+        for step in range(steps):
+            if not observations:
+                observation, _ = env.reset(seed=None if episodes else seed)
+                observations.append(copy.deepcopy(observation))  # Envs reuse their buffers.
+            action = _fit(act(observation, not actions), space)
+            actions.append(action.copy())
+            observation, _, terminated, truncated, _ = env.step(
+                action.item() if isinstance(space, spaces.Discrete) else action
+            )
+            observations.append(copy.deepcopy(observation))
+            if step == 0:  # Report unusable keys or observations before the long part.
+                as_dataset([{"observations": observations, "actions": actions}])
+            if terminated or truncated or step == steps - 1:
+                state = arrays.as_observations(
+                    observations, "observations", goal_key or "desired_goal"
+                )
+                episodes.append({"observations": state, "actions": np.array(actions)})
+                observations, actions = [], []
+            advance(1)
+    return as_dataset(episodes)
+
+
+def _make(env_id: str) -> gymnasium.Env:
+    if env_id in gymnasium.registry:
+        return gymnasium.make(env_id)
+    from gas_gym.envs.make import make_env
+
+    return make_env(env_id)
+
+
+def _check_spaces(env: gymnasium.Env, goal_key: str | None) -> None:
+    arrays.check_action_space(env.action_space)
+    space = env.observation_space
+    if not isinstance(space, spaces.Dict):
+        if space.shape is None:
+            raise GASValueError(f"Observations must be arrays or a Dict, not {space}.")
+    elif goal_key is not None and goal_key not in space.spaces:
+        raise GASValueError(
+            f"goal_key={goal_key!r} is not in the observations, which have the keys "
+            f"{list(space.spaces)}."
+        )
+
+
+def _actor(policy: Any, space: spaces.Space, seed: int | None) -> _Actor:
+    if policy is None:
+        sampler = copy.deepcopy(space)
+        # The env's own generator starts from `seed`: the same stream would tie actions to resets.
+        sampler.seed(int(np.random.SeedSequence(seed).spawn(1)[0].generate_state(1)[0]))
+        return lambda observation, is_first: sampler.sample()
+    if hasattr(policy, "predict"):
+        state = None
+
+        def predict(observation: Any, is_first: bool) -> Any:
+            nonlocal state
+            action, state = policy.predict(
+                observation, state=None if is_first else state, episode_start=np.array([is_first])
+            )
+            return action
+
+        return predict
+    if callable(policy):
+        return lambda observation, is_first: policy(observation)
+    raise GASValueError(
+        f"policy must be None, a function of the observation or have predict(), not {policy!r}."
+    )
+
+
+def _fit(action: Any, space: arrays.ActionSpace) -> np.ndarray:
+    """Return a copy of the action in the shape and dtype of its space."""
+    try:
+        given = np.array(action, dtype=np.float64).reshape(space.shape or ())
+    except (ValueError, TypeError) as error:
+        raise GASValueError(f"The policy gave {action!r}, which does not fit {space}.") from error
+    if isinstance(space, spaces.Discrete):
+        is_valid = given % 1 == 0 and space.start <= given < space.start + space.n
+    else:
+        is_valid = np.isfinite(given).all()
+    if not is_valid:
+        raise GASValueError(f"The policy gave {action!r}, which is outside {space}.")
+    return given.astype(space.dtype)

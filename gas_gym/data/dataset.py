@@ -1,0 +1,182 @@
+"""The Dataset: recorded episodes, in the one form that training reads."""
+
+import hashlib
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gas_gym.data import arrays
+from gas_gym.data.arrays import ActionSpace, Observations
+from gas_gym.data.minari_format import write_minari
+from gas_gym.data.npz_format import write_npz
+from gas_gym.errors import GASValueError
+from gas_gym.files import PathLike
+
+
+class Dataset:
+    """Episodes laid end to end, one row per state. `load_dataset` and `collect` make one.
+
+    Arrays that already have the right dtype are shared with the caller, not copied: treat them
+    as read-only. Two datasets are equal when their observations, actions, episodes and achieved
+    goals are; `goal_key`, `action_space` and `n_skipped` depend on the source and do not count.
+
+    Attributes:
+        observations: float32 of shape (n_rows, ...), or a flat dict of such arrays with sorted
+            keys. Images stay uint8. The goal is never part of it.
+        actions: float32 (n_rows, action_dim), or int64 (n_rows,) when discrete. The last row
+            of an episode has no successor, and its action is zero.
+        episode_ends: int64 (n_episodes,), the row after each episode's last.
+        achieved_goals: float32 (n_rows, goal_dim), the goal that each row meets, or None.
+        goal_key: The key under which this data's env gives its goal.
+        action_space: The env's action space, or None when the source has none.
+        n_skipped: How many one-row episodes were left out for holding no transition.
+
+    Example:
+        >>> Dataset(np.arange(6.0), np.ones(6), episode_ends=[3, 4, 6])
+        Dataset(2 episodes, 3 transitions, observations (1,), actions (1,), 1 skipped)
+    """
+
+    def __init__(
+        self,
+        observations: Any,
+        actions: Any,
+        episode_ends: Any,
+        *,
+        achieved_goals: Any = None,
+        goal_key: str = "desired_goal",
+        action_space: ActionSpace | None = None,
+        n_skipped: int = 0,
+    ) -> None:
+        if not isinstance(goal_key, str):
+            raise GASValueError(f"goal_key must be a string, not {goal_key!r}.")
+        state = arrays.as_observations(observations, "observations", goal_key)
+        if isinstance(state, dict) and list(state) == ["observation"]:
+            state = state["observation"]
+        n_rows = arrays.count_rows(state)
+        lengths = _episode_lengths(episode_ends, n_rows)
+        actions = arrays.as_numbers(actions, "actions")
+        arrays.check_rows(actions, "actions", n_rows)
+        actions = arrays.as_actions(actions, lengths.cumsum() - 1, action_space)
+        if achieved_goals is not None:
+            achieved_goals = arrays.as_goals(achieved_goals, "achieved_goals", n_rows)
+
+        usable = lengths > 1
+        rows = slice(None) if usable.all() else np.repeat(usable, lengths)
+        self.observations: Observations = arrays.combine([state], lambda parts: parts[0][rows])
+        self.actions: np.ndarray = actions[rows]
+        self.episode_ends: np.ndarray = lengths[usable].cumsum()
+        self.achieved_goals: np.ndarray | None = (
+            None if achieved_goals is None else achieved_goals[rows]
+        )
+        self.goal_key = goal_key
+        self.action_space = action_space
+        self.n_skipped = n_skipped + int((~usable).sum())
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.actions)
+
+    @property
+    def n_episodes(self) -> int:
+        return len(self.episode_ends)
+
+    @property
+    def n_transitions(self) -> int:
+        return self.n_rows - self.n_episodes
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hex digest of the content that `==` compares."""
+        content = arrays.entries(self.observations)
+        content |= {"actions": self.actions, "episode_ends": self.episode_ends}
+        if self.achieved_goals is not None:
+            content["achieved_goals"] = self.achieved_goals
+        digest = hashlib.sha256()
+        for name, array in content.items():
+            digest.update(f"{name} {array.dtype} {array.shape}".encode())
+            digest.update(array.data)
+        return digest.hexdigest()
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Dataset):
+            return NotImplemented
+        return self.fingerprint == other.fingerprint
+
+    def __hash__(self) -> int:
+        return hash(self.fingerprint)
+
+    def __repr__(self) -> str:
+        parts = [
+            f"{self.n_episodes:,} episodes",
+            f"{self.n_transitions:,} transitions",
+            f"observations {arrays.row_shapes(self.observations)}",
+            f"actions {self.actions.shape[1:] or 'discrete'}",
+        ]
+        if self.achieved_goals is not None:
+            parts.append(f"achieved goals {self.achieved_goals.shape[1:]}")
+        if self.n_skipped:
+            parts.append(f"{self.n_skipped:,} skipped")
+        return f"Dataset({', '.join(parts)})"
+
+    def summary(self) -> dict[str, Any]:
+        """Return counts, shapes and ranges as plain values that JSON can hold."""
+        lengths = np.diff(self.episode_ends, prepend=0) - 1
+        state = self.observations
+        return {
+            "n_episodes": self.n_episodes,
+            "n_transitions": self.n_transitions,
+            "n_rows": self.n_rows,
+            "n_skipped": self.n_skipped,
+            "episode_steps": {
+                "min": int(lengths.min()),
+                "median": float(np.median(lengths)),
+                "max": int(lengths.max()),
+            },
+            "observations": (
+                {key: _describe(array) for key, array in state.items()}
+                if isinstance(state, dict)
+                else _describe(state)
+            ),
+            "actions": _describe(np.delete(self.actions, self.episode_ends - 1, axis=0)),
+            "action_space": None if self.action_space is None else str(self.action_space),
+            "achieved_goals": (
+                None if self.achieved_goals is None else _describe(self.achieved_goals)
+            ),
+            "goal_key": self.goal_key,
+            "fingerprint": self.fingerprint,
+        }
+
+    def save(self, path: PathLike) -> None:
+        """Write an .npz, atomically. OGBench's loader reads it when observations are flat."""
+        write_npz(self, path)
+
+    def save_minari(self, dataset_id: str) -> None:
+        """Add this data to the local Minari datasets, under an id such as "lab/walks-v0"."""
+        write_minari(self, dataset_id)
+
+
+def _episode_lengths(episode_ends: Any, n_rows: int) -> np.ndarray:
+    if n_rows == 0:
+        raise GASValueError("The data is empty: 'observations' has no rows.")
+    ends = arrays.as_numbers(episode_ends, "episode_ends")
+    if ends.ndim != 1 or ends.dtype.kind not in "iu":
+        raise GASValueError("'episode_ends' must be a list of whole row numbers.")
+    lengths = np.diff(ends.astype(np.int64), prepend=0)
+    if lengths.sum() != n_rows or lengths.min() < 1:
+        raise GASValueError(f"'episode_ends' must rise strictly and finish at {n_rows}, the rows.")
+    if lengths.max() == 1:
+        raise GASValueError(
+            f"The data holds no transition: each of its {n_rows} episode(s) has only one row. "
+            "If its flags do not mark resets, load it with one_trajectory=True."
+        )
+    return lengths
+
+
+def _describe(array: np.ndarray) -> dict[str, Any]:
+    return {
+        "shape": list(array.shape[1:]),
+        "dtype": str(array.dtype),
+        "min": array.min().item(),
+        "max": array.max().item(),
+    }

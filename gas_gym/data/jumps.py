@@ -1,0 +1,117 @@
+"""Finding resets that no flag marks. Each one would teach a shortcut that does not exist."""
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+
+from gas_gym.data import arrays
+from gas_gym.data.rows import Rows
+from gas_gym.errors import GASWarning
+
+_TIMES_USUAL = 8  # A leap is this many times a column's usual large step,
+_TIMES_NEIGHBOURS = 4  # this many times the steps just before and after it,
+_SHARE_OF_RANGE = 0.005  # and at least this share of the column's range.
+_MIN_MOVES = 5  # With fewer moves than this, a column has no usual step.
+_RATE_CORRELATION = 0.7
+_SAMPLE_VALUES = 2**20
+_MAX_COLUMNS = 1024  # Wider entries are pictures, where columns say nothing on their own.
+
+
+def handle_jumps(rows: Rows, *, split: bool) -> Rows:
+    """End an episode at each jump, or else warn about them."""
+    jumps = find_jumps(rows)
+    if split:
+        return replace(rows, episode_ends=np.union1d(rows.episode_ends, jumps + 1))
+    if len(jumps):
+        first, *others = rows.source_rows(jumps[:6])
+        more = f", and {len(jumps) - 1} more time(s): after rows {', '.join(map(str, others))}"
+        warnings.warn(
+            f"The observations jump from row {first} to row {first + 1} inside an episode"
+            f"{more if others else ''}{', ...' if len(jumps) > 6 else ''}. That looks like a "
+            "reset with no flag. Pass split_at_jumps=True to end episodes there, or "
+            "split_at_jumps=False if the env really moves that way.",
+            GASWarning,
+            stacklevel=2,
+        )
+    return rows
+
+
+def find_jumps(rows: Rows) -> np.ndarray:
+    """Return the rows after which the state jumps within an episode.
+
+    Each column is judged by its own steps, so units, noise and toggles do not matter. One column
+    may leap in healthy data (a collision, an angle that wraps), so a column is trusted only once
+    it has leapt together with another, or across values that the data never takes.
+    """
+    tables = [arrays.as_columns(array) for array in arrays.entries(rows.observations).values()]
+    tables = [table for table in tables if table.shape[1] <= _MAX_COLUMNS]
+    inside = np.ones(len(rows.actions), dtype=bool)
+    inside[rows.episode_ends - 1] = False
+    starts = np.flatnonzero(inside)
+    if not tables or len(starts) < _MIN_MOVES:
+        return starts[:0]
+
+    def values_at(indices: np.ndarray) -> np.ndarray:
+        picked = [table.take(indices, axis=0, mode="clip") for table in tables]
+        return np.concatenate(picked, axis=1, dtype=np.float64)
+
+    block = max(_SAMPLE_VALUES // sum(table.shape[1] for table in tables), 1)
+    sample = np.random.default_rng(0).choice(starts, min(block, len(starts)), replace=False)
+    values = values_at(sample + 1)
+    steps = values - values_at(sample)
+    usual = np.array([_usual_step(column) for column in np.abs(steps).T])
+    threshold = np.maximum(_TIMES_USUAL * usual, _SHARE_OF_RANGE * np.ptp(values, axis=0))
+
+    found = []
+    for first in range(0, len(inside), block):
+        size = np.abs(np.diff(values_at(np.arange(first - 1, first + block + 2)), axis=0))
+        large = size[1:-1] > threshold
+        at = np.flatnonzero(large.any(axis=1)[: len(inside) - first] & inside[first:][:block])
+        is_leap = large[at] & (
+            size[at + 1] > _TIMES_NEIGHBOURS * np.maximum(size[at], size[at + 2])
+        )
+        found.append((at[is_leap.any(axis=1)] + first, is_leap[is_leap.any(axis=1)]))
+    candidates, leaps = map(np.concatenate, zip(*found, strict=True))
+    if not len(candidates):
+        return candidates
+
+    # A velocity may change at once, as long as the position that it drives does not.
+    leaps &= ~(~leaps @ _is_rate_of(values, np.clip(steps, -usual, usual)).T)
+    before, after = values_at(candidates), values_at(candidates + 1)
+    across_gap = leaps & _crosses_gap(before, after, np.sort(values, axis=0))
+    # So may a sign: an angle at pi, a quaternion, a bounce.
+    leaps &= across_gap | (np.abs(before + after) > 2 * usual)
+    together = leaps & (leaps.sum(axis=1, keepdims=True) > 1)
+    trusted = (across_gap | together).any(axis=0)
+    return candidates[(leaps & trusted).any(axis=1)]
+
+
+def _usual_step(sizes: np.ndarray) -> float:
+    moves = sizes[sizes > 0]
+    return float(np.quantile(moves, 0.9, method="lower")) if len(moves) >= _MIN_MOVES else np.inf
+
+
+def _is_rate_of(values: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """Return whether column i follows the steps of another column j, shape (i, j)."""
+
+    def unit(columns: np.ndarray) -> np.ndarray:
+        centred = columns - columns.mean(axis=0)
+        return centred / np.linalg.norm(centred, axis=0).clip(min=1e-30)
+
+    is_rate = np.abs(unit(values).T @ unit(steps)) > _RATE_CORRELATION
+    np.fill_diagonal(is_rate, False)
+    return is_rate
+
+
+def _crosses_gap(before: np.ndarray, after: np.ndarray, sorted_values: np.ndarray) -> np.ndarray:
+    """Return whether each move has data on both sides, and none in its middle half."""
+    middle, reach = (before + after) / 2, np.abs(after - before) / 4
+    crosses = np.zeros(before.shape, dtype=bool)
+    for column, values in enumerate(sorted_values.T):
+        low = np.searchsorted(values, middle[:, column] - reach[:, column])
+        high = np.searchsorted(values, middle[:, column] + reach[:, column])
+        crosses[:, column] = (low == high) & (
+            np.minimum(low, len(values) - low) > len(values) / 100
+        )
+    return crosses

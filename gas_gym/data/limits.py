@@ -1,0 +1,70 @@
+"""What a data file may declare, checked before anything is allocated for it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from gas_gym.errors import GASError, GASFileError, GASValueError
+
+DEFAULT_MAX_BYTES = 16 * 2**30
+MAX_EXPANSION = 2000  # Deflate reaches about 1030 on constant data.
+MAX_NESTING = 8
+MAX_ENTRIES = 1024
+MAX_METADATA_BYTES = 16 * 2**20
+
+
+class Budget:
+    """The bytes that the arrays read from some files may take in all."""
+
+    def __init__(self, stored_bytes: int, max_bytes: int) -> None:
+        self._stored_bytes = stored_bytes
+        self._max_bytes = max_bytes
+        self._spent = 0
+
+    def spend(self, name: str, shape: Sequence[int], dtype: np.dtype) -> None:
+        """Raise unless an array of this shape and dtype may be read too."""
+        if dtype.hasobject:
+            raise GASValueError(
+                f"'{name}' holds Python objects, which are never loaded since pickle can run "
+                "code. Save it as plain arrays of numbers."
+            )
+        self._spent += abs(math.prod(shape)) * dtype.itemsize
+        if self._spent > MAX_EXPANSION * self._stored_bytes:
+            raise GASValueError(
+                f"'{name}' declares shape {tuple(shape)}, too large for the "
+                f"{self._stored_bytes:,} bytes on disk: the file is corrupted."
+            )
+        if self._spent > self._max_bytes:
+            raise GASValueError(
+                f"With '{name}' the arrays take {self._spent:,} bytes, past the limit of "
+                f"{self._max_bytes:,}. If that fits in memory, raise max_bytes=."
+            )
+
+
+def check_entries(name: str, *, depth: int, count: int) -> None:
+    if depth > MAX_NESTING or count > MAX_ENTRIES:
+        raise GASValueError(
+            f"'{name}' is past the limit of {MAX_NESTING} levels of nesting "
+            f"or {MAX_ENTRIES} entries."
+        )
+
+
+@contextmanager
+def parsing(path: Path, kind: str) -> Iterator[None]:
+    """Report whatever a parser raises on bad bytes as a damaged file."""
+    try:
+        yield
+    except GASError:
+        raise
+    except PermissionError as error:
+        raise GASFileError(f"Cannot read {path}: {error.strerror}.") from error
+    except MemoryError as error:
+        raise GASFileError(f"Cannot read {path}: it does not fit in memory.") from error
+    except Exception as error:  # zipfile, zlib, h5py and pyarrow share no narrower base.
+        raise GASFileError(
+            f"Cannot read {path}: it is truncated, corrupted or not {kind} "
+            f"({type(error).__name__}: {str(error)[:200]}). Copy or record it again."
+        ) from error

@@ -1,0 +1,89 @@
+"""load_dataset: any recorded data, as a Dataset."""
+
+from dataclasses import fields
+from typing import Any
+
+from gas_gym.data.arrays import ActionSpace
+from gas_gym.data.dataset import Dataset
+from gas_gym.data.goals import separate_goals
+from gas_gym.data.jumps import handle_jumps
+from gas_gym.data.limits import DEFAULT_MAX_BYTES
+from gas_gym.data.options import AchievedGoal, Options
+from gas_gym.data.rows import concatenate
+from gas_gym.data.sources import read_source
+from gas_gym.errors import GASValueError
+from gas_gym.files import PathLike
+
+
+def load_dataset(
+    source: Any,
+    *,
+    goal_key: str | None = None,
+    achieved_key: str | None = None,
+    achieved_goal: AchievedGoal | None = None,
+    action_space: ActionSpace | None = None,
+    one_trajectory: bool = False,
+    ignore_terminals: bool = False,
+    split_at_jumps: bool | None = None,
+    dataset_dir: PathLike | None = None,
+    max_bytes: int = DEFAULT_MAX_BYTES,
+    **unknown: Any,
+) -> Dataset:
+    """Read recorded trajectories. The same trajectories give the same Dataset in every form.
+
+    Args:
+        source: An OGBench name or .npz, a Minari id, folder or object, a D4RL .hdf5, a mapping
+            with `observations`, `actions` and `terminals` and/or `timeouts`, a list of
+            episodes, a Dataset, or a list of any of these.
+        goal_key: The key of the goal in Dict observations, if not "desired_goal".
+        achieved_key: The key that holds the goal each state meets, if not "achieved_goal".
+        achieved_goal: The same for flat data: column indices, or a function from all the
+            observations to their goals.
+        action_space: The env's Box or Discrete, where the source has none or a wrong one.
+        one_trajectory: Ignore the flags: the rows are one unbroken run.
+        ignore_terminals: End episodes at `timeouts` only.
+        split_at_jumps: What to do where the state jumps inside an episode. None warns, True
+            ends the episode there, and False does not look.
+        dataset_dir: Where OGBench's files are kept, if not in OGBench's own folder.
+        max_bytes: The most that the arrays of one file may take.
+
+    Example:
+        >>> load_dataset({
+        ...     "observations": [[0.0], [0.1], [0.2], [5.0], [5.1]],
+        ...     "actions": [[1.0]] * 5,
+        ...     "timeouts": [0, 0, 1, 0, 1],
+        ... })
+        Dataset(2 episodes, 3 transitions, observations (1,), actions (1,))
+    """
+    if unknown:
+        raise GASValueError(
+            f"load_dataset has no option {', '.join(map(repr, unknown))}. "
+            f"Its options are {', '.join(field.name for field in fields(Options))}."
+        )
+    options = Options(
+        goal_key=goal_key,
+        achieved_key=achieved_key,
+        achieved_goal=achieved_goal,
+        action_space=action_space,
+        one_trajectory=one_trajectory,
+        ignore_terminals=ignore_terminals,
+        split_at_jumps=split_at_jumps,
+        dataset_dir=dataset_dir,
+        max_bytes=max_bytes,
+    )
+    if isinstance(source, Dataset) and achieved_goal is None and options == Options():
+        return source
+
+    parts = [separate_goals(rows, options) for rows in read_source(source, options)]
+    if split_at_jumps or (split_at_jumps is None and not isinstance(source, Dataset)):
+        parts = [handle_jumps(rows, split=bool(split_at_jumps)) for rows in parts]
+    rows = concatenate(parts)
+    return Dataset(
+        rows.observations,
+        rows.actions,
+        rows.episode_ends,
+        achieved_goals=rows.achieved_goals,
+        goal_key=rows.goal_key,
+        action_space=rows.action_space,
+        n_skipped=rows.n_skipped,
+    )

@@ -1,0 +1,75 @@
+"""OGBench's .npz layout, with extra arrays for what that layout cannot say."""
+
+import zipfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from gymnasium import spaces
+
+from gas_gym.data.arrays import entries
+from gas_gym.data.limits import Budget, check_entries, parsing
+from gas_gym.data.tables import TABLE_KEYS
+from gas_gym.files import PathLike, atomic_write
+
+if TYPE_CHECKING:
+    from gas_gym.data.dataset import Dataset
+
+_EXTRA_KEYS = ("goal_key", "action_low", "action_high", "action_n", "action_start")
+
+
+def write_npz(dataset: "Dataset", path: PathLike) -> None:
+    terminals = np.zeros(dataset.n_rows, dtype=bool)
+    terminals[dataset.episode_ends - 1] = True
+    content: dict[str, Any] = dict(entries(dataset.observations))
+    content |= {"actions": dataset.actions, "terminals": terminals, "goal_key": dataset.goal_key}
+    if dataset.achieved_goals is not None:
+        content["achieved_goals"] = dataset.achieved_goals
+    space = dataset.action_space
+    if isinstance(space, spaces.Box):
+        content |= {"action_low": space.low, "action_high": space.high}
+    elif isinstance(space, spaces.Discrete):
+        content |= {"action_n": space.n, "action_start": space.start}
+    with atomic_write(path) as file:
+        np.savez(file, **content)
+
+
+def read_npz(path: Path, max_bytes: int) -> dict[str, Any]:
+    """Return the file's table. Arrays that a table does not use are not read: they are None."""
+    table: dict[str, Any] = {}
+    with parsing(path, "an .npz file"), zipfile.ZipFile(path) as archive:
+        budget = Budget(path.stat().st_size, max_bytes)
+        for count, member in enumerate(archive.namelist(), start=1):
+            name = member.removesuffix(".npy")
+            check_entries(name, depth=name.count("/"), count=count)
+            key, _, entry = name.partition("/")
+            if key not in (*TABLE_KEYS, *_EXTRA_KEYS):
+                table[key] = None
+            elif entry:
+                table.setdefault(key, {})[entry] = _read_array(archive, member, budget)
+            else:
+                table[key] = _read_array(archive, member, budget)
+        if "goal_key" in table:
+            table["goal_key"] = table["goal_key"].item()
+        if "action_low" in table:
+            low, high = table.pop("action_low"), table.pop("action_high")
+            table["action_space"] = spaces.Box(low, high, dtype=low.dtype)
+        elif "action_n" in table:
+            n, start = table.pop("action_n").item(), table.pop("action_start").item()
+            table["action_space"] = spaces.Discrete(n, start=start)
+    return table
+
+
+def _read_array(archive: zipfile.ZipFile, member: str, budget: Budget) -> np.ndarray:
+    npy = np.lib.format
+    with archive.open(member) as file:
+        is_first_version = npy.read_magic(file) == (1, 0)
+        read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+        shape, _, dtype = read_header(file)
+        budget.spend(member.removesuffix(".npy"), shape, dtype)
+        file.seek(0)
+        array = npy.read_array(file, allow_pickle=False)
+        # zipfile verifies the checksum only at the member's end.
+        if file.read(1):
+            raise ValueError(f"{member} is longer than its header declares")
+    return array

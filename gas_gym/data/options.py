@@ -1,0 +1,46 @@
+"""The options of load_dataset."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gas_gym.data.arrays import ActionSpace, check_action_space
+from gas_gym.data.limits import DEFAULT_MAX_BYTES
+from gas_gym.errors import GASValueError
+from gas_gym.files import PathLike
+
+AchievedGoal = Sequence[int] | slice | Callable[[Any], Any]
+
+_TYPES = {
+    "goal_key": (str | None, "a key"),
+    "achieved_key": (str | None, "a key"),
+    "one_trajectory": (bool | np.bool_, "True or False"),
+    "ignore_terminals": (bool | np.bool_, "True or False"),
+    "split_at_jumps": (bool | np.bool_ | None, "True, False or None"),
+    "max_bytes": (int | float, "a number"),
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    """See `load_dataset`."""
+
+    goal_key: str | None = None
+    achieved_key: str | None = None
+    achieved_goal: AchievedGoal | None = None
+    action_space: ActionSpace | None = None
+    one_trajectory: bool = False
+    ignore_terminals: bool = False
+    split_at_jumps: bool | None = None
+    dataset_dir: PathLike | None = None
+    max_bytes: int = DEFAULT_MAX_BYTES
+
+    def __post_init__(self) -> None:
+        for name, (kind, description) in _TYPES.items():
+            if not isinstance(getattr(self, name), kind):
+                raise GASValueError(f"{name} must be {description}, not {getattr(self, name)!r}.")
+        check_action_space(self.action_space)
+        if self.achieved_key is not None and self.achieved_goal is not None:
+            raise GASValueError("Pass achieved_key= or achieved_goal=, not both.")

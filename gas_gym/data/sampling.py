@@ -1,0 +1,82 @@
+"""A dataset on the training device, and the index arithmetic that draws batches from it."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+_LONGEST_HELD_OUT_PIECE = 1000
+
+
+@dataclass(frozen=True)
+class Trajectories:
+    """Flattened states and normalised actions, with some rows held out for checks."""
+
+    states: Tensor
+    actions: Tensor
+    episode_ends: NDArray[np.int64]
+    last_rows: Tensor
+    """For each row, the last row of its episode."""
+    rows: Tensor
+    """The rows to train on. Each has a successor."""
+    held_out_rows: Tensor
+    """The rows to check on: the training rows themselves when none can be spared."""
+
+    @classmethod
+    def split(
+        cls,
+        states: NDArray[np.float32],
+        actions: NDArray[np.generic],
+        episode_ends: NDArray[np.int64],
+        held_out: float,
+        device: torch.device,
+    ) -> "Trajectories":
+        """Hold out an evenly spaced share of the episodes, or of the pieces of long ones."""
+        lengths = np.diff(episode_ends, prepend=0)
+        last_rows = np.repeat(episode_ends - 1, lengths)
+        rows = np.flatnonzero(np.arange(len(states)) < last_rows)
+        pieces = np.cumsum((last_rows[rows] - 1 - rows) % _LONGEST_HELD_OUT_PIECE == 0)
+        pieces = np.concatenate([[0], pieces[:-1]])
+        # With few episodes, any one of them may be the only way to somewhere.
+        spare = held_out > 0 and pieces[-1] * held_out >= 4
+        held = pieces % round(1 / held_out) == 1 if spare else np.zeros(len(rows), bool)
+        arrays = last_rows, rows[~held], rows[held] if spare else rows
+        return cls(
+            _tensor(states, device),
+            _tensor(actions, device),
+            episode_ends,
+            *(_tensor(array, device) for array in arrays),
+        )
+
+    def later(self, rows: Tensor, steps: Tensor | int) -> Tensor:
+        """Return the rows `steps` later, cut at their episodes' ends."""
+        return torch.minimum(rows + steps, self.last_rows[rows])
+
+
+def _tensor(array: NDArray[np.generic], device: torch.device) -> Tensor:
+    return torch.from_numpy(np.require(array, requirements="CW")).to(device)
+
+
+def uniform(shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
+    return torch.rand(shape, generator=generator, device=generator.device)
+
+
+def choose(pool: Tensor, shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
+    """Draw from `pool` with replacement."""
+    return pool[torch.randint(len(pool), shape, generator=generator, device=generator.device)]
+
+
+def geometric(discount: float, shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
+    """Draw offsets of 1 or more, each further step having probability `discount`."""
+    return (torch.log1p(-uniform(shape, generator)) / math.log(discount)).long() + 1
+
+
+def evenly(pool: Tensor, count: int) -> Tensor:
+    """Return at most `count` of `pool`, spread over all of it without falling into step with it."""
+    if len(pool) <= count:
+        return pool
+    golden = np.arange(count) * (math.sqrt(5) - 1) / 2 % 1
+    return pool[torch.from_numpy(np.unique((golden * len(pool)).astype(np.int64)))]
