@@ -1,6 +1,10 @@
 """Finding the goal that each row achieves, and keeping copies of it out of the state."""
 
+import difflib
+import warnings
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +12,7 @@ from gas_gym.data import arrays
 from gas_gym.data.arrays import Observations
 from gas_gym.data.options import AchievedGoal, Options
 from gas_gym.data.rows import Rows
-from gas_gym.errors import GASValueError
+from gas_gym.errors import GASValueError, GASWarning
 
 
 def separate_goals(rows: Rows, options: Options) -> Rows:
@@ -34,6 +38,22 @@ def separate_goals(rows: Rows, options: Options) -> Rows:
     if options.achieved_goal is not None:
         goals = _select(state, options.achieved_goal)
     return replace(rows, observations=state, achieved_goals=goals)
+
+
+def warn_if_goal_key_is_a_typo(observations: Any, goal_key: str | None) -> None:
+    """Logs need not hold their goal, but a misspelt key would leave it in the state."""
+    if isinstance(observations, list | tuple) and observations:
+        observations = observations[0]
+    if goal_key is None or not isinstance(observations, Mapping):
+        return
+    keys = sorted(map(str, observations))
+    if goal_key not in keys and difflib.get_close_matches(goal_key, keys, cutoff=0.8):
+        warnings.warn(
+            f"goal_key={goal_key!r} is not in the observations, which have the keys {keys}. "
+            "If one of them is the goal, name it, or it becomes part of the state.",
+            GASWarning,
+            stacklevel=2,
+        )
 
 
 def _gather(state: Observations, parent: str) -> np.ndarray | None:

@@ -64,27 +64,36 @@ def find_jumps(rows: Rows) -> np.ndarray:
     threshold = np.maximum(_TIMES_USUAL * usual, _SHARE_OF_RANGE * np.ptp(values, axis=0))
 
     found = []
+    n_large = np.zeros(len(usual), dtype=int)
     for first in range(0, len(inside), block):
-        size = np.abs(np.diff(values_at(np.arange(first - 1, first + block + 2)), axis=0))
-        large = size[1:-1] > threshold
-        at = np.flatnonzero(large.any(axis=1)[: len(inside) - first] & inside[first:][:block])
-        is_leap = large[at] & (
-            size[at + 1] > _TIMES_NEIGHBOURS * np.maximum(size[at], size[at + 2])
-        )
+        # Row i of `size` is the step into row first + i.
+        last = min(first + block, len(inside))
+        size = np.abs(np.diff(values_at(np.arange(first - 1, last + 2)), axis=0))
+        large = (size[1:-1] > threshold) & inside[first:last, None]
+        at = np.flatnonzero(large.any(axis=1))
+        alone = size[at + 1] > _TIMES_NEIGHBOURS * np.maximum(size[at], size[at + 2])
+        n_large += large[at].sum(axis=0)
+        is_leap = large[at] & alone
         found.append((at[is_leap.any(axis=1)] + first, is_leap[is_leap.any(axis=1)]))
     candidates, leaps = map(np.concatenate, zip(*found, strict=True))
     if not len(candidates):
         return candidates
 
     # A velocity may change at once, as long as the position that it drives does not.
-    leaps &= ~(~leaps @ _is_rate_of(values, np.clip(steps, -usual, usual)).T)
+    is_driving = ~leaps @ _is_rate_of(values, steps).T
+    # So may a column whose large steps mostly come in bursts, as at impacts.
+    is_bursty = 2 * leaps.sum(axis=0) < n_large
     before, after = values_at(candidates), values_at(candidates + 1)
-    across_gap = leaps & _crosses_gap(before, after, np.sort(values, axis=0))
-    # So may a sign: an angle at pi, a quaternion, a bounce.
-    leaps &= across_gap | (np.abs(before + after) > 2 * usual)
-    together = leaps & (leaps.sum(axis=1, keepdims=True) > 1)
-    trusted = (across_gap | together).any(axis=0)
+    leaps &= ~(is_driving | is_bursty | _wraps(before, after, 2 * usual))
+    together = leaps.sum(axis=1, keepdims=True) > 1
+    trusted = (leaps & (together | _crosses_gap(before, after, values))).any(axis=0)
     return candidates[(leaps & trusted).any(axis=1)]
+
+
+def _wraps(before: np.ndarray, after: np.ndarray, tolerance: np.ndarray) -> np.ndarray:
+    """Return whether each move only flips a sign (a quaternion, a bounce) or is a full turn."""
+    size = np.abs(after - before)
+    return np.abs([before + after, size - 2 * np.pi, size - 360]).min(axis=0) <= tolerance
 
 
 def _usual_step(sizes: np.ndarray) -> float:
@@ -96,7 +105,8 @@ def _is_rate_of(values: np.ndarray, steps: np.ndarray) -> np.ndarray:
     """Return whether column i follows the steps of another column j, shape (i, j)."""
 
     def unit(columns: np.ndarray) -> np.ndarray:
-        centred = columns - columns.mean(axis=0)
+        clipped = columns.clip(*np.quantile(columns, [0.05, 0.95], axis=0))
+        centred = clipped - clipped.mean(axis=0)
         return centred / np.linalg.norm(centred, axis=0).clip(min=1e-30)
 
     is_rate = np.abs(unit(values).T @ unit(steps)) > _RATE_CORRELATION
@@ -104,11 +114,11 @@ def _is_rate_of(values: np.ndarray, steps: np.ndarray) -> np.ndarray:
     return is_rate
 
 
-def _crosses_gap(before: np.ndarray, after: np.ndarray, sorted_values: np.ndarray) -> np.ndarray:
+def _crosses_gap(before: np.ndarray, after: np.ndarray, sample: np.ndarray) -> np.ndarray:
     """Return whether each move has data on both sides, and none in its middle half."""
     middle, reach = (before + after) / 2, np.abs(after - before) / 4
     crosses = np.zeros(before.shape, dtype=bool)
-    for column, values in enumerate(sorted_values.T):
+    for column, values in enumerate(np.sort(sample.T)):
         low = np.searchsorted(values, middle[:, column] - reach[:, column])
         high = np.searchsorted(values, middle[:, column] + reach[:, column])
         crosses[:, column] = (low == high) & (

@@ -1,5 +1,6 @@
 """The options of load_dataset."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,7 @@ _TYPES = {
     "one_trajectory": (bool | np.bool_, "True or False"),
     "ignore_terminals": (bool | np.bool_, "True or False"),
     "split_at_jumps": (bool | np.bool_ | None, "True, False or None"),
+    "dataset_dir": (str | os.PathLike | None, "a folder"),
     "max_bytes": (int | float, "a number"),
 }
 

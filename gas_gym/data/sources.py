@@ -11,6 +11,7 @@ import h5py
 
 from gas_gym.data import arrays
 from gas_gym.data.dataset import Dataset
+from gas_gym.data.goals import warn_if_goal_key_is_a_typo
 from gas_gym.data.hdf5_format import read_d4rl
 from gas_gym.data.minari_format import minari_folder, read_minari
 from gas_gym.data.npz_format import read_npz
@@ -62,6 +63,8 @@ def _read_list(items: list[Any], options: Options) -> list[Rows]:
         return [_read_minari_episodes(episodes, options)]
     is_episode = [isinstance(item, Mapping) and not holds_many_episodes(item) for item in items]
     if all(is_episode):
+        if len(items) > 1:
+            _refuse_to_join(options)
         return [concatenate(_read_episodes(items, options))]
     parts = []
     for index, item in enumerate(items):
@@ -111,6 +114,7 @@ def _read_minari_episodes(episodes: Sequence[Table], options: Options) -> Rows:
 
 def _read_dataset(dataset: Dataset, options: Options) -> Rows:
     _refuse_to_join(options)
+    warn_if_goal_key_is_a_typo(dataset.observations, options.goal_key)
     goal_key = options.goal_key or dataset.goal_key
     return Rows(
         observations=arrays.as_observations(dataset.observations, "observations", goal_key),

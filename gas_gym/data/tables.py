@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gas_gym.data import arrays
+from gas_gym.data.goals import warn_if_goal_key_is_a_typo
 from gas_gym.data.options import Options
 from gas_gym.data.rows import Rows
 from gas_gym.errors import GASValueError, GASWarning
@@ -58,6 +59,7 @@ def _read_arrays(table: Table, options: Options) -> Rows:
             f"The data lacks {' and '.join(map(repr, missing))}; its keys are "
             f"{sorted(map(str, table))[:20]}."
         )
+    warn_if_goal_key_is_a_typo(table["observations"], options.goal_key)
     goal_key = options.goal_key or str(table.get("goal_key", "desired_goal"))
     observations = arrays.as_observations(table["observations"], "observations", goal_key)
     n_rows = arrays.count_rows(observations)
@@ -77,11 +79,23 @@ def _read_arrays(table: Table, options: Options) -> Rows:
 def _split(rows: Rows, table: Table, options: Options) -> Rows:
     n_rows = arrays.count_rows(rows.observations)
     arrays.check_rows(rows.actions, "actions", n_rows)
-    is_last = _flagged_ends(table, n_rows, options)
-    is_last[-1] = True
-    if _has(table, "next_observations"):
-        return _add_final_rows(rows, table, is_last)
-    return replace(rows, episode_ends=np.flatnonzero(is_last) + 1)
+    following = _next_observations(rows, table) if _has(table, "next_observations") else None
+    breaks = np.zeros(n_rows, dtype=bool)
+    if following is not None:
+        befores = arrays.entries(rows.observations)
+        for name, after in arrays.entries(following).items():
+            breaks[:-1] |= arrays.as_columns(after[:-1] != befores[name][1:]).any(axis=1)
+    flagged = _flagged_ends(table, breaks, options)
+    if 2 * (breaks & ~flagged).sum() > n_rows:
+        warnings.warn(
+            "Most rows of 'next_observations' differ from the next row of 'observations', so the "
+            "data falls into very short episodes. Give the transitions in their recorded order.",
+            GASWarning,
+            stacklevel=2,
+        )
+    ends = np.append(np.flatnonzero((flagged | breaks)[:-1]) + 1, n_rows)
+    rows = replace(rows, episode_ends=ends)
+    return rows if following is None else _add_final_rows(rows, following, table)
 
 
 def _flags(table: Table, keys: tuple[str, ...], n_rows: int) -> np.ndarray:
@@ -103,7 +117,8 @@ def _flags(table: Table, keys: tuple[str, ...], n_rows: int) -> np.ndarray:
     return is_set
 
 
-def _flagged_ends(table: Table, n_rows: int, options: Options) -> np.ndarray:
+def _flagged_ends(table: Table, known_resets: np.ndarray, options: Options) -> np.ndarray:
+    n_rows = len(known_resets)
     if options.one_trajectory:
         return np.zeros(n_rows, dtype=bool)
     if _has(table, "valids"):
@@ -113,7 +128,7 @@ def _flagged_ends(table: Table, n_rows: int, options: Options) -> np.ndarray:
     if options.ignore_terminals:
         return timeouts
     terminals = _flags(table, _TERMINAL_KEYS, n_rows)
-    in_run = terminals[:-1] & terminals[1:] & ~timeouts[:-1]
+    in_run = terminals[:-1] & terminals[1:] & ~(timeouts | known_resets)[:-1]
     if in_run.any() and not terminals.all():
         warnings.warn(
             f"'terminals' is set on consecutive rows, first at row {in_run.argmax()}, and each of "
@@ -125,32 +140,23 @@ def _flagged_ends(table: Table, n_rows: int, options: Options) -> np.ndarray:
     return terminals | timeouts
 
 
-def _add_final_rows(rows: Rows, table: Table, is_last: np.ndarray) -> Rows:
-    """Turn transitions into states: each episode gains its last next observation as a row."""
-    n_rows = len(is_last)
-    following = arrays.as_observations(
-        table["next_observations"], "next_observations", rows.goal_key
-    )
+def _next_observations(rows: Rows, table: Table) -> arrays.Observations:
+    name = "next_observations"
+    following = arrays.as_observations(table[name], name, rows.goal_key)
     shapes = arrays.row_shapes(following), arrays.row_shapes(rows.observations)
     if shapes[0] != shapes[1]:
         raise GASValueError(
-            f"Rows of 'next_observations' have shape {shapes[0]}, "
+            f"Rows of '{name}' have shape {shapes[0]}, "
             f"but rows of 'observations' have shape {shapes[1]}."
         )
-    unflagged = np.zeros(n_rows, dtype=bool)
-    for name, after in arrays.entries(following).items():
-        arrays.check_rows(after, "next_observations", n_rows)
-        before = arrays.entries(rows.observations)[name]
-        unflagged[:-1] |= arrays.as_columns(after[:-1] != before[1:]).any(axis=1)
-    unflagged &= ~is_last
-    if 2 * unflagged.sum() > n_rows:
-        warnings.warn(
-            "Most rows of 'next_observations' differ from the next row of 'observations', so the "
-            "data falls into very short episodes. Give the transitions in their recorded order.",
-            GASWarning,
-            stacklevel=2,
-        )
-    ends = np.flatnonzero(is_last | unflagged) + 1
+    for array in arrays.entries(following).values():
+        arrays.check_rows(array, name, len(rows.actions))
+    return following
+
+
+def _add_final_rows(rows: Rows, following: arrays.Observations, table: Table) -> Rows:
+    """Turn transitions into states: each episode gains its last next observation as a row."""
+    n_rows, ends = len(rows.actions), rows.episode_ends
 
     def add_final(pair: list[np.ndarray]) -> np.ndarray:
         return np.insert(pair[0], ends, pair[1][ends - 1], axis=0)
