@@ -1,1 +1,72 @@
-"""Graph-Assisted Stitching for Gymnasium and Stable-Baselines3."""
+"""Graph-Assisted Stitching for Gymnasium and Stable-Baselines3.
+
+The names below are the public interface. They load on first use, so that the command line
+starts without torch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from gas_gym.config import GASConfig
+from gas_gym.errors import GASDivergedError, GASError, GASFileError, GASValueError, GASWarning
+
+if TYPE_CHECKING:
+    from gas_gym.agent import GASAgent
+    from gas_gym.data.collect import collect
+    from gas_gym.data.dataset import Dataset
+    from gas_gym.data.load import load_dataset
+    from gas_gym.data.recording import record
+    from gas_gym.envs.make import make_env
+    from gas_gym.envs.vector import GASVectorPlannerWrapper
+    from gas_gym.envs.wrapper import GASPlannerWrapper
+    from gas_gym.planning.planner import Plan, Planner
+    from gas_gym.policies import GASPolicy
+    from gas_gym.reporting.evaluation import Evaluation, evaluate
+
+__all__ = [
+    "Dataset",
+    "Evaluation",
+    "GASAgent",
+    "GASConfig",
+    "GASDivergedError",
+    "GASError",
+    "GASFileError",
+    "GASPlannerWrapper",
+    "GASPolicy",
+    "GASValueError",
+    "GASVectorPlannerWrapper",
+    "GASWarning",
+    "Plan",
+    "Planner",
+    "collect",
+    "evaluate",
+    "load_dataset",
+    "make_env",
+    "record",
+]
+
+_MODULES = {
+    "Dataset": "data.dataset",
+    "Evaluation": "reporting.evaluation",
+    "GASAgent": "agent",
+    "GASPlannerWrapper": "envs.wrapper",
+    "GASPolicy": "policies",
+    "GASVectorPlannerWrapper": "envs.vector",
+    "Plan": "planning.planner",
+    "Planner": "planning.planner",
+    "collect": "data.collect",
+    "evaluate": "reporting.evaluation",
+    "load_dataset": "data.load",
+    "make_env": "envs.make",
+    "record": "data.recording",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'gas_gym' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"gas_gym.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,44 @@
+"""The low-level actor: from a state and a direction in ψ to an action."""
+
+import torch
+from torch import Tensor, nn
+
+from gas_gym.config import GASConfig
+from gas_gym.encoder import Encoder
+from gas_gym.networks import StackedMLP
+
+
+class Actor(nn.Module):
+    """Gives the mean of an action in [-1, 1], or the logits of a discrete one."""
+
+    shift: Tensor
+    scale: Tensor
+
+    def __init__(
+        self, encoder: Encoder, action_size: int, config: GASConfig, generator: torch.Generator
+    ) -> None:
+        super().__init__()
+        assert config.policy_width is not None
+        state_size = len(encoder.shift)
+        self.encoder, self.pulls_back = encoder, config.pull_back
+        self.feature_size = state_size * (1 + config.pull_back) + config.latent_size
+        sizes = [self.feature_size, *[config.policy_width] * config.depth, action_size]
+        self.network = StackedMLP(1, sizes, generator, layer_norm=False, last_scale=0.01)
+        self.register_buffer("shift", torch.zeros(state_size))
+        self.register_buffer("scale", torch.ones(state_size))
+
+    def features(
+        self, states: Tensor, directions: Tensor, hidden_dtype: torch.dtype = torch.float32
+    ) -> Tensor:
+        """Return what the actor and the critics see, shape (batch, feature size)."""
+        parts = [(states - self.shift) * self.scale, directions]
+        if self.pulls_back:
+            # A direction in ψ means something else at every place. Pulled back, it does not.
+            moves = directions[:, : self.encoder.size]
+            way = self.encoder.pull_back(states, moves, hidden_dtype)
+            parts.append(3 * way * moves.norm(dim=-1, keepdim=True))
+        return torch.cat(parts, dim=-1)
+
+    def forward(self, states: Tensor, directions: Tensor) -> Tensor:
+        """Return outputs of shape (batch, action size)."""
+        return self.network(self.features(states, directions))[0]

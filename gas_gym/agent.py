@@ -1,0 +1,295 @@
+"""`GASAgent`: holds the parts together."""
+
+import secrets
+import warnings
+from collections.abc import Mapping
+from numbers import Integral
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.vec_env import VecEnv
+
+from gas_gym.actions import ActionScale
+from gas_gym.checkpoint import Progress, load_checkpoint, load_model, save_model
+from gas_gym.config import GASConfig
+from gas_gym.data.dataset import Dataset
+from gas_gym.data.load import load_dataset
+from gas_gym.devices import choose_device
+from gas_gym.envs.attached import attach, with_achieved_goals
+from gas_gym.envs.spaces import check_env_fits
+from gas_gym.errors import GASValueError, GASWarning
+from gas_gym.files import PathLike, check_writable
+from gas_gym.model import Check, Model
+from gas_gym.observations import StateLayout
+from gas_gym.planning.planner import Memory, Planner
+from gas_gym.policies import GASPolicy
+from gas_gym.reporting.health import check_stage
+from gas_gym.reporting.summary import summarise
+from gas_gym.training.driver import Callbacks, Driver
+from gas_gym.training.resuming import check_same_run
+from gas_gym.training.stages import STAGES, Stages, reopen
+
+
+class GASAgent:
+    """Learns from recorded trajectories to reach any goal that they connect.
+
+    Args:
+        dataset: Anything that `load_dataset` takes.
+        config: The settings, or a preset's name. By default they are derived from the data.
+        env: An env, a VecEnv or an id. It supplies the action space and serves callbacks.
+            Learning never takes a step in it.
+        seed: Fixes the result for a given version, machine and thread count.
+        device: "auto" takes CUDA when there is one.
+
+    Example:
+        >>> steps = np.random.default_rng(0).uniform(-1, 1, (20, 50, 2))
+        >>> walks = [{"observations": s.cumsum(axis=0) - s, "actions": s} for s in steps]
+        >>> config = GASConfig(tdr_steps=200, policy_steps=100)
+        >>> agent = GASAgent(walks, config, seed=0).learn()
+        >>> action, state = agent.predict(np.array([0.0, 0.0]), goal=np.array([4.0, 0.0]))
+        >>> bool(action[0] > 0)
+        True
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        config: GASConfig | str | None = None,
+        *,
+        env: Any = None,
+        seed: int | None = None,
+        device: torch.device | str = "auto",
+    ) -> None:
+        config = GASConfig.preset(config) if isinstance(config, str) else config or GASConfig()
+        if not isinstance(config, GASConfig):
+            raise GASValueError(
+                f"config must be a GASConfig or a preset's name, not {type(config).__name__}. "
+                "Pass an env as env=."
+            )
+        if seed is not None and not (isinstance(seed, Integral) and seed >= 0):
+            raise GASValueError(f"seed must be a whole number from 0 up, or None, not {seed!r}.")
+        chosen, attached = choose_device(device), attach(env)
+        data = with_achieved_goals(load_dataset(dataset), attached)
+        layout = StateLayout.of(data.observations, data.goal_key)
+        actions = ActionScale.fit(
+            np.delete(data.actions, data.episode_ends - 1, axis=0),
+            attached.action_space if attached else data.action_space,
+        )
+        drawn = secrets.randbelow(2**31) if seed is None else int(seed)
+        self._hold(
+            Model(layout, actions, config, config, drawn, data.fingerprint), data, attached, chosen
+        )
+        self._any_seed = seed is None
+
+    def _hold(
+        self, model: Model, dataset: Dataset | None, env: VecEnv | None, device: torch.device
+    ) -> None:
+        self._dataset, self._env, self.device = dataset, env, device
+        self._any_seed = False
+        self.logger = Logger(folder=None, output_formats=[])
+        self._adopt(model)
+        if env is not None:
+            self._check_env(env.observation_space, env.action_space)
+
+    def _adopt(self, model: Model) -> None:
+        for network in filter(None, (model.encoder, model.actor)):
+            network.to(self.device)
+        self._model = model
+        self._stages: Stages | None = None
+        self._planner: Planner | None = None
+        self._policy: GASPolicy | None = None
+
+    def _check_env(self, observation_space: Any, action_space: Any) -> None:
+        check_env_fits(self._model.layout, observation_space)
+        self._model.actions.check(action_space)
+
+    @property
+    def config(self) -> GASConfig:
+        """The settings, with each derived value filled in once its stage has begun."""
+        return self._model.config
+
+    @property
+    def seed(self) -> int:
+        return self._model.seed
+
+    @property
+    def num_timesteps(self) -> int:
+        """The number of updates so far, which is what SB3's callbacks and logs count in."""
+        return self._model.updates
+
+    @property
+    def health(self) -> list[Check]:
+        """The checks made after each stage. A failed one has a `problem`, and has warned."""
+        return list(self._model.health)
+
+    @property
+    def planner(self) -> Planner:
+        self._planner = self._planner or self._model.planner()
+        return self._planner
+
+    @property
+    def policy(self) -> GASPolicy:
+        """The low-level policy, which acts on `GASPlannerWrapper`'s observations."""
+        self._policy = self._policy or GASPolicy(self._model)
+        return self._policy
+
+    def learn(
+        self,
+        *,
+        callback: Callbacks = None,
+        progress_bar: bool = False,
+        checkpoint: PathLike | None = None,
+        resume: bool = False,
+    ) -> Self:
+        """Run each of the three stages that has not finished yet.
+
+        Args:
+            callback: SB3 callbacks, called after every update. `EvalCallback` waits for the policy.
+            progress_bar: Show progress on standard error.
+            checkpoint: A file to write about every 15 seconds and after each stage.
+            resume: Carry on from `checkpoint`, or start afresh if it does not exist.
+        """
+        unfinished = None
+        if checkpoint is not None:
+            check_writable(checkpoint)
+            if resume and Path(checkpoint).expanduser().exists():
+                saved, unfinished = load_checkpoint(checkpoint)
+                check_same_run(saved, self._model, checkpoint, any_seed=self._any_seed)
+                self._adopt(saved)
+        elif resume:
+            raise GASValueError("resume=True needs checkpoint=, the file to resume from.")
+        stages = [stage for stage in STAGES if stage not in self._model.finished]
+        if not (stages or resume):
+            warnings.warn(
+                "Every stage has finished, so learn() has nothing to do. To redo a stage, call "
+                "learn_tdr(), build_graph() or learn_policy().",
+                GASWarning,
+                stacklevel=2,
+            )
+        return self._run(stages, {}, callback, progress_bar, checkpoint, unfinished)
+
+    def learn_tdr(
+        self, *, callback: Callbacks = None, progress_bar: bool = False, **settings: Any
+    ) -> Self:
+        """Learn ψ afresh, with any `settings` changed. The graph and the policy are dropped."""
+        return self._run(["tdr"], settings, callback, progress_bar)
+
+    def build_graph(self, *, progress_bar: bool = False, **settings: Any) -> Self:
+        """Build the graph on the current ψ, with any of the graph's `settings` changed."""
+        return self._run(["graph"], settings, None, progress_bar)
+
+    def learn_policy(
+        self, *, callback: Callbacks = None, progress_bar: bool = False, **settings: Any
+    ) -> Self:
+        """Learn the policy afresh on the current ψ, with any of its `settings` changed."""
+        return self._run(["policy"], settings, callback, progress_bar)
+
+    def _run(
+        self,
+        names: list[str],
+        settings: dict[str, Any],
+        callback: Callbacks,
+        progress_bar: bool,
+        checkpoint: PathLike | None = None,
+        unfinished: Progress | None = None,
+    ) -> Self:
+        if not names:
+            return self
+        if self._dataset is None:
+            raise GASValueError("Learning needs data. Use GASAgent.load(path, dataset=...).")
+        model = self._model
+        stages = self._stages = self._stages or Stages(model, self._dataset, self.device)
+        driver = Driver(self, model, callback, progress_bar, checkpoint)
+        for name in names:
+            resumed = unfinished if unfinished and unfinished.stage == name else None
+            if resumed is None:
+                reopen(model, name, settings)
+            self._planner = self._policy = None
+            if not stages.run(name, driver, resumed):
+                break
+            checks = check_stage(name, model, stages.data, stages.embeddings)
+            model.health += checks
+            model.finished.append(name)
+            driver.save()
+            driver.report(checks)
+        driver.finish()
+        return self
+
+    def predict(
+        self,
+        observation: Any,
+        state: tuple[np.ndarray, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+        *,
+        goal: Any = None,
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
+        """Return `(action, state)` for one observation or a batch, as SB3's models do.
+
+        The goal is `goal`, else the observation's `desired_goal`. An observation from
+        `GASPlannerWrapper` brings its direction instead. `state` is the episode's memory: pass it
+        back, or drop it to have every step decided afresh.
+        """
+        policy = self.policy
+        if goal is None and isinstance(observation, Mapping) and "direction" in observation:
+            return policy.predict(observation, state, episode_start, deterministic)
+        planner = self.planner
+        states, batched = self._model.layout.flatten(observation)
+        goals = planner._read_goals(observation, goal, len(states))
+        memory = None if state is None else Memory(*state)
+        steering = planner._steer(states, goals, memory, episode_start)
+        if not all(target.near_data for target in steering.targets):
+            warnings.warn(
+                "The goal is far from all of the data, so it may not be reached. Check its units, "
+                "or record data near it. planner.plan(observation, goal) tests a goal.",
+                GASWarning,
+                stacklevel=2,
+            )
+        actions = policy._act(states, steering.directions, deterministic)
+        return (actions if batched else actions[0]), steering.memory
+
+    def save(self, path: PathLike) -> None:
+        """Write one file, atomically, that is enough to act. It works after any stage."""
+        save_model(path, self._model)
+
+    @classmethod
+    def load(
+        cls,
+        path: PathLike,
+        env: Any = None,
+        device: torch.device | str = "auto",
+        *,
+        dataset: Any = None,
+    ) -> Self:
+        """Read a saved agent. No code in the file can run. With `dataset`, it can redo a stage."""
+        chosen, model, attached = choose_device(device), load_model(path), attach(env)
+        data = None if dataset is None else with_achieved_goals(load_dataset(dataset), attached)
+        if data is not None:
+            model.check_fits(data)
+        agent = cls.__new__(cls)
+        agent._hold(model, data, attached, chosen)
+        return agent
+
+    def summary(self) -> dict[str, Any]:
+        """Return what the agent holds, its settings and its health, as plain values."""
+        return summarise(self._model)
+
+    def set_logger(self, logger: Logger) -> None:
+        """Log to an SB3 logger, such as `configure(folder, ["csv", "tensorboard"])`."""
+        self.logger = logger
+
+    def get_env(self) -> VecEnv:
+        """Return the env that was given, for SB3's callbacks."""
+        if self._env is None:
+            raise GASValueError("This callback needs an env. Pass one as GASAgent(..., env=env).")
+        return self._env
+
+    def get_vec_normalize_env(self) -> None:
+        """Return None, for SB3's callbacks: the agent scales its own inputs."""
+
+    def __repr__(self) -> str:
+        finished = ", ".join(self._model.finished) or "nothing yet"
+        return f"GASAgent(state {dict(self._model.layout.shapes)}, learned: {finished})"

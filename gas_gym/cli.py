@@ -1,0 +1,192 @@
+"""The `gas-gym` command. Each command imports what it needs, so that `--help` is quick."""
+
+import json
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import gas_gym
+from gas_gym.config import GASConfig
+from gas_gym.errors import GASError, GASValueError, GASWarning
+from gas_gym.files import check_writable
+from gas_gym.reporting import text
+
+app = typer.Typer(
+    help="Graph-Assisted Stitching: reach far goals from recorded trajectories.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+AgentFile = Annotated[Path, typer.Argument(help="A saved agent.")]
+Seed = Annotated[int, typer.Option(min=0, help="Fixes the result.")]
+Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
+Episodes = Annotated[int, typer.Option(min=1, help="Episodes for each task.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+LoadOptions = Annotated[
+    list[str] | None,
+    typer.Option("--load", metavar="KEY=VALUE", help="An option of load_dataset. May repeat."),
+]
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, typer.Option(help="The folder for its files.")] = Path("gas-gym-demo"),
+    maze: Annotated[str, typer.Option(help="medium, large or giant.")] = "giant",
+    episodes: Episodes = 10,
+    seed: Seed = 0,
+    effort: Annotated[float, typer.Option(help="Trades time for quality.")] = 1.0,
+) -> None:
+    """Record scraps of a maze, learn to cross it, evaluate and draw. Nothing is downloaded."""
+    from gas_gym.reporting.plots import plot_agent
+
+    config, name = GASConfig(effort=effort), f"pointmaze-{maze}-stitch-v0"
+    data, saved, picture = out / f"{name}.npz", out / "maze.gas", out / "routes.png"
+    gas_gym.record(name, data, seed=seed, validation=False, progress_bar=True)
+    agent = gas_gym.GASAgent(data, config, seed=seed).learn(progress_bar=True)
+    agent.save(saved)
+    result = gas_gym.evaluate(agent, name, episodes, seed, progress_bar=True)
+    plot_agent(agent, picture, name)
+    print(f"Re-recorded data: {data}\nAgent: {saved}\nPicture: {picture}")
+    print(text.evaluation(result.summary()))
+
+
+@app.command()
+def record(
+    name: Annotated[str, typer.Argument(help="Such as pointmaze-giant-stitch or scene-play.")],
+    out: Annotated[Path, typer.Option(help="The .npz file to write.")],
+    episodes: Annotated[int | None, typer.Option(min=1, help="Default: the recipe's.")] = None,
+    seed: Seed = 0,
+    workers: Annotated[int | None, typer.Option(min=1, help="Default: all cores.")] = None,
+) -> None:
+    """Record a dataset in OGBench's format, by OGBench's recipe."""
+    path = gas_gym.record(
+        name, out, episodes=episodes, seed=seed, workers=workers, progress_bar=True
+    )
+    print(f"Re-recorded {name} to {path}")
+
+
+@app.command()
+def train(
+    data: Annotated[list[str], typer.Argument(help="Files, OGBench names or Minari ids.")],
+    out: Annotated[Path, typer.Option(help="The agent file to write.")],
+    env: Annotated[str | None, typer.Option(help="An env that gives the action space.")] = None,
+    preset: Annotated[str | None, typer.Option(help="Such as paper/antmaze-giant-stitch.")] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="A setting of GASConfig. May repeat."),
+    ] = None,
+    load: LoadOptions = None,
+    seed: Annotated[int | None, typer.Option(min=0, help="Default: a random one.")] = None,
+    device: Device = "auto",
+    resume: Annotated[bool, typer.Option("--resume", help="Carry on from OUT.checkpoint.")] = False,
+) -> None:
+    """Train an agent and save it. Checkpoints go to OUT.checkpoint until it is saved."""
+    config = (GASConfig.preset(preset) if preset else GASConfig()).replace(**_pairs(settings))
+    _check_output(out, *data)
+    checkpoint = out.with_name(f"{out.name}.checkpoint")
+    if checkpoint.exists() and not resume:
+        raise GASValueError(
+            f"{checkpoint} holds an unfinished run. Add --resume to carry on, or delete it."
+        )
+    dataset = gas_gym.load_dataset(data[0] if len(data) == 1 else data, **_pairs(load))
+    agent = gas_gym.GASAgent(dataset, config, env=env, seed=seed, device=device)
+    try:
+        agent.learn(progress_bar=True, checkpoint=checkpoint, resume=resume).save(out)
+    except KeyboardInterrupt:
+        typer.echo("Interrupted. Run the same command with --resume to carry on.", err=True)
+        raise typer.Exit(130) from None
+    checkpoint.unlink(missing_ok=True)
+    print(f"Saved {out}: {agent.planner}, seed {agent.seed}")
+
+
+@app.command("eval")
+def evaluate(
+    file: AgentFile,
+    env: Annotated[str, typer.Option(help="An env id or an OGBench dataset's name.")],
+    episodes: Episodes = 50,
+    seed: Seed = 0,
+    max_steps: Annotated[int | None, typer.Option(min=1, help="Default: the env's.")] = None,
+    device: Device = "auto",
+    as_json: AsJson = False,
+) -> None:
+    """Measure an agent's success rate."""
+    agent = gas_gym.GASAgent.load(file, device=device)
+    result = gas_gym.evaluate(agent, env, episodes, seed, max_steps=max_steps, progress_bar=True)
+    print(json.dumps(result.summary()) if as_json else text.evaluation(result.summary()))
+
+
+@app.command()
+def inspect(
+    file: Annotated[str, typer.Argument(help="A saved agent, or data as for train.")],
+    load: LoadOptions = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show what an agent or a dataset holds, and how healthy it is."""
+    from gas_gym.container import is_container
+
+    if Path(file).suffix in (".gas", ".checkpoint") or is_container(file):
+        summary = {"kind": "agent"} | gas_gym.GASAgent.load(file, device="cpu").summary()
+    else:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", GASWarning)
+            summary = {"kind": "dataset"} | gas_gym.load_dataset(file, **_pairs(load)).summary()
+        summary["warnings"] = [str(w.message) for w in caught if w.category is GASWarning]
+    print(json.dumps(summary) if as_json else text.contents(summary))
+
+
+@app.command()
+def plot(
+    file: AgentFile,
+    out: Annotated[Path, typer.Option(help="The picture to write: .png, .pdf or .svg.")],
+    env: Annotated[str | None, typer.Option(help="Also draw a route for each task.")] = None,
+    seed: Seed = 0,
+) -> None:
+    """Draw an agent's graph, and its routes in an env."""
+    from gas_gym.reporting.plots import plot_agent
+
+    _check_output(out, file)
+    plot_agent(gas_gym.GASAgent.load(file, device="cpu"), out, env, seed)
+    print(f"Drew {out}")
+
+
+def _check_output(out: Path, *inputs: str | Path) -> None:
+    if out.resolve() in (Path(each).resolve() for each in inputs):
+        raise GASValueError(f"--out would overwrite the input {out}. Give another file name.")
+    check_writable(out)
+
+
+def _pairs(items: list[str] | None) -> dict[str, Any]:
+    """Read KEY=VALUE items. A value is a number, true, false, none, a JSON list, or else text."""
+    pairs = {}
+    for item in items or []:
+        key, equals, value = (part.strip() for part in item.partition("="))
+        if not equals:
+            raise GASValueError(f"{item!r} is not of the form KEY=VALUE, such as horizon=8.")
+        pairs[key.replace("-", "_")] = _value(value)
+    return pairs
+
+
+def _value(word: str) -> Any:
+    for parse in (int, float, lambda word: json.loads(word.lower().replace("none", "null"))):
+        try:
+            return parse(word)
+        except ValueError:
+            continue
+    return word
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"Warning: {message}", file=sys.stderr)
+
+
+def main() -> None:
+    warnings.showwarning = _show_warning
+    try:
+        app(prog_name="gas-gym")
+    except GASError as error:
+        sys.exit(f"Error: {error}")

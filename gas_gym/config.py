@@ -1,0 +1,142 @@
+"""The settings of the method. The paper's and the default ones are values of one config."""
+
+import dataclasses
+import difflib
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, Literal, Self, get_args, get_origin
+
+from gas_gym.errors import GASValueError
+from gas_gym.presets import PRESETS
+
+
+@dataclass(frozen=True, kw_only=True)
+class GASConfig:
+    """What to learn and how. A setting left as `None` is derived from the data.
+
+    `docs/settings.md` explains each setting.
+
+    Example:
+        >>> GASConfig(horizon=12).horizon
+        12.0
+        >>> GASConfig.preset("paper/antmaze-giant-stitch").discount
+        0.995
+    """
+
+    effort: float = 1.0
+    """Trades time for quality: multiplies the derived numbers of updates."""
+    horizon: float | None = None
+    """H, the distance between subgoals, in steps."""
+
+    # Networks and their optimiser
+    depth: int = 3
+    batch_size: int = 256
+    learning_rate: float = 1e-3
+    decay_learning_rate: bool = True
+    target_rate: float = 0.05
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    inputs: Literal["slow", "scaled", "raw"] = "slow"
+    held_out: float = 0.02
+
+    # Temporal distance representation
+    tdr_steps: int | None = None
+    tdr_width: int | None = None
+    latent_size: int = 32
+    discount: float | None = None
+    tdr_expectile: float = 0.95
+    tdr_encoders: int = 1
+    stretch_penalty: float = 1.0
+
+    # Graph and planner
+    te_threshold: float | None = None
+    edges: Literal["observed", "nearby"] = "observed"
+    hand_over: int = 0
+    goal_tolerance: float | None = None
+
+    # Low-level policy
+    policy_steps: int | None = None
+    policy_width: int | None = None
+    objective: Literal["ddpg+bc", "bc"] = "ddpg+bc"
+    alpha: float | None = None
+    policy_discount: float | None = None
+    iql_expectile: float = 0.7
+    pull_back: bool = True
+    brisk_rows: bool = True
+    arrival: float = 2.0
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = _checked(field.name, getattr(self, field.name), field.type)
+            object.__setattr__(self, field.name, value)
+
+    @classmethod
+    def preset(cls, name: str, **changes: Any) -> Self:
+        """Return a named set of settings, such as `"paper/antmaze-giant-stitch"`."""
+        settings = PRESETS.get(str(name).removesuffix("-v0"))
+        if settings is None:
+            raise GASValueError(f"There is no preset {name!r}. Choose from: {', '.join(PRESETS)}.")
+        return cls().replace(**settings | changes)
+
+    def replace(self, **changes: Any) -> Self:
+        """Return a copy with some settings changed."""
+        names = [field.name for field in dataclasses.fields(self)]
+        for name in changes.keys() - names:
+            close = difflib.get_close_matches(name, names, n=1)
+            fix = f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(names)}."
+            raise GASValueError(f"There is no setting {name!r}. {fix}")
+        return dataclasses.replace(self, **changes)
+
+
+# Each range is (lowest, highest, whether the ends themselves are allowed).
+_RANGES: Mapping[str, tuple[float, float, bool]] = {
+    "effort": (0, 1e4, False),
+    "horizon": (1, 1024, True),
+    "tdr_width": (1, 4096, True),
+    "policy_width": (1, 4096, True),
+    "depth": (1, 16, True),
+    "batch_size": (2, 2**20, True),
+    "learning_rate": (0, math.inf, False),
+    "target_rate": (1e-6, 1, True),
+    "held_out": (0, 0.5, True),
+    "tdr_steps": (1, 1e9, True),
+    "latent_size": (3, 1024, True),
+    "discount": (0, 1, False),
+    "tdr_expectile": (0, 1, False),
+    "tdr_encoders": (1, 8, True),
+    "stretch_penalty": (0, 1e6, True),
+    "te_threshold": (-1, 1, True),
+    "hand_over": (0, 1024, True),
+    "goal_tolerance": (0, math.inf, False),
+    "policy_steps": (1, 1e9, True),
+    "alpha": (0, 1e6, True),
+    "policy_discount": (0, 1, False),
+    "iql_expectile": (0, 1, False),
+    "arrival": (0, 1024, True),
+}
+
+
+def _checked(name: str, value: Any, annotation: Any) -> Any:
+    """Return `value` as the plain Python type of its setting, or raise."""
+    kinds = get_args(annotation) or (annotation,)
+    if value is None and type(None) in kinds:
+        return None
+    if get_origin(annotation) is Literal:
+        if isinstance(value, str) and value in kinds:
+            return value
+        expected = "one of " + ", ".join(map(repr, kinds))
+    elif bool in kinds:
+        if isinstance(value, bool):
+            return value
+        expected = "true or false"
+    else:
+        low, high, closed = _RANGES[name]
+        if isinstance(value, Real) and not isinstance(value, bool):
+            number: Any = value
+            inside = low <= number <= high if closed else low < number < high
+            if inside and (float in kinds or isinstance(value, Integral) or number % 1 == 0):
+                return kinds[0](value)
+        span = f"from {low:g} to {high:g}" if closed else f"above {low:g} and below {high:g}"
+        expected = f"a {'number' if float in kinds else 'whole number'} {span}"
+    raise GASValueError(f"The setting {name} must be {expected}, not {value!r}.")

@@ -1,0 +1,75 @@
+"""ψ: the network that maps a state to a point, so that distance is steps."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+
+from gas_gym.config import GASConfig
+from gas_gym.networks import StackedMLP
+
+_ROWS_AT_ONCE = 4096
+
+
+class Encoder(nn.Module):
+    """ψ with its input scaling. Training stacks several; the first is ψ."""
+
+    shift: Tensor
+    scale: Tensor
+    """What each centred input is multiplied by: 0 for an input that ψ ignores."""
+    step: Tensor
+    """The size of each input's change over one step."""
+
+    def __init__(self, state_size: int, config: GASConfig, generator: torch.Generator) -> None:
+        super().__init__()
+        assert config.tdr_width is not None
+        # With `arrival`, the last axis of a direction is not one of ψ's: see `to_direction`.
+        self.size = config.latent_size - (config.arrival > 0)
+        sizes = [state_size, *[config.tdr_width] * config.depth, self.size]
+        raw = config.inputs == "raw"
+        self.network = StackedMLP(
+            config.tdr_encoders, sizes, generator, layer_norm=True, spread=not raw
+        )
+        # Distances run to hundreds of steps, which small weights would take long to reach.
+        self.gain = 1.0 if raw else 10.0
+        self.register_buffer("shift", torch.zeros(state_size))
+        self.register_buffer("scale", torch.ones(state_size))
+        self.register_buffer("step", torch.ones(state_size))
+
+    def forward(self, states: Tensor, hidden_dtype: torch.dtype = torch.float32) -> Tensor:
+        """Map (batch, state size) to (encoders, batch, size)."""
+        return self.gain * self.network((states - self.shift) * self.scale, hidden_dtype)
+
+    @torch.no_grad()
+    def embed(self, states: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Return ψ of any number of states."""
+        embeddings = np.empty((len(states), self.size), np.float32)
+        for start in range(0, len(states), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            block = torch.tensor(states[rows], device=self.shift.device)
+            embeddings[rows] = self(block)[0].cpu().numpy()
+        return embeddings
+
+    def pull_back(
+        self, states: Tensor, moves: Tensor, hidden_dtype: torch.dtype = torch.float32
+    ) -> Tensor:
+        """Return the unit vector of Jᵀ·move, in steps: which way the state itself should go."""
+        gradient = self.network.input_gradient(
+            (states - self.shift) * self.scale, moves, hidden_dtype
+        )
+        return functional.normalize(gradient * (self.scale * self.step), dim=-1)
+
+
+def to_direction(moves: Tensor, arrival: float) -> Tensor:
+    """Return the unit direction for each move in ψ.
+
+    With `arrival` > 0 the move gains a last axis of that length. That axis takes over as the
+    subgoal comes near, so a unit vector can also say "slow down" and "stay".
+    """
+    if arrival:
+        moves = functional.pad(moves, (0, 1), value=arrival)
+    else:
+        # No move at all has no direction, and any unit vector will do.
+        moves = torch.where(moves.any(dim=-1, keepdim=True), moves, 1.0)
+    return functional.normalize(moves, dim=-1)

@@ -1,0 +1,98 @@
+"""What the single and the vector wrapper share: the new spaces, and one env's episode."""
+
+import os
+from copy import deepcopy
+from typing import Any, Literal
+
+import numpy as np
+from gymnasium import spaces
+
+from gas_gym.checkpoint import load_model
+from gas_gym.envs.goals import GoalFunction, GoalSource
+from gas_gym.envs.spaces import check_env_fits, steered_space
+from gas_gym.errors import GASValueError
+from gas_gym.files import PathLike
+from gas_gym.planning.planner import Planner, Steering
+
+Reward = Literal["env", "direction"]
+
+
+def as_planner(planner: Planner | PathLike) -> Planner:
+    if isinstance(planner, str | os.PathLike):
+        return load_model(planner).planner()
+    if not isinstance(planner, Planner):
+        raise GASValueError(
+            f"planner must be agent.planner or a saved agent's path, not {type(planner).__name__}."
+        )
+    return planner
+
+
+class Guide:
+    """Follows one env through its episodes, turning each observation into a steered one."""
+
+    def __init__(
+        self,
+        planner: Planner,
+        observation_space: spaces.Space[Any],
+        reward: Reward,
+        goal_key: str | None,
+        goal_fn: GoalFunction | None,
+    ) -> None:
+        if reward not in ("env", "direction"):
+            raise GASValueError(f"reward must be 'env' or 'direction', not {reward!r}.")
+        layout = planner._layout
+        if goal_key in layout.shapes:
+            raise GASValueError(
+                f"The agent learned {goal_key!r} as part of the state, so it cannot be the goal. "
+                f"Load or collect the data with goal_key={goal_key!r}, and train again."
+            )
+        entries = check_env_fits(layout, observation_space)
+        self.planner, self.reward = planner, reward
+        self.source = GoalSource(goal_key or layout.goal_key, goal_fn)
+        self.observation_space = steered_space(entries, planner._config.latent_size)
+        self._goal: Any = None
+        self._steering: Steering | None = None
+
+    def start(
+        self, observation: Any, info: dict[str, Any]
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Begin an episode. Returns the steered observation and the additions to `info`."""
+        self._goal = self._steering = None
+        return self._steer(observation, info)
+
+    def advance(
+        self, observation: Any, reward: Any, info: dict[str, Any]
+    ) -> tuple[dict[str, Any], Any, dict[str, Any]]:
+        """Take in a step. Returns the steered observation, the reward and the additions."""
+        before = self._steering
+        steered, additions = self._steer(observation, info)
+        if self.reward == "direction" and before and self._steering:
+            move = self._steering.memory.points[0] - before.memory.points[0]
+            reward = float(move @ before.directions[0, : len(move)])
+        return steered, reward, additions
+
+    def _steer(
+        self, observation: Any, info: dict[str, Any]
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        planner, layout = self.planner, self.planner._layout
+        self._goal = self.source.find(observation, info, self._goal)
+        states, _ = layout.flatten(observation)
+        goals = planner._read_goals(None, self._goal, 1)
+        steering = planner._steer(states, goals, self._steering and self._steering.memory)
+        self._steering, aim = steering, steering.aims[0]
+
+        nodes = planner._graph.states
+        # The subgoal keeps one form throughout, which vector envs need in order to batch it.
+        if aim.subgoal < len(nodes):
+            subgoal = nodes[aim.subgoal]
+        elif goals.partial:
+            subgoal = nodes[np.linalg.norm(planner._graph.nodes - aim.point, axis=1).argmin()]
+        else:
+            subgoal = goals.rows[0]
+        steered = deepcopy(layout.entries(observation))
+        return steered | {"direction": steering.directions[0].copy()}, {
+            "subgoal": layout.unflatten(subgoal),
+            "steps_left": aim.steps,
+            "reachable": steering.goal_problem(0) is None,
+            "off_graph": not planner._near_data(states[0]),
+        }

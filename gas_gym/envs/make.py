@@ -1,0 +1,164 @@
+"""`make_env`: any goal env, with its goal in the observation and its outcome in `info`."""
+
+import importlib.util
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from numbers import Integral
+from typing import Any, SupportsFloat
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from gymnasium.utils import RecordConstructorArgs
+
+from gas_gym.envs.goals import GoalFunction, GoalSource, succeeded
+from gas_gym.errors import GASValueError
+
+_OGBENCH_DATA_KINDS = {"navigate", "stitch", "explore", "play", "noisy"}
+
+
+def make_env(
+    id: str,
+    task_id: int | None = None,
+    *,
+    goal_key: str | None = None,
+    goal_fn: GoalFunction | None = None,
+    **kwargs: Any,
+) -> gymnasium.Env[Any, Any]:
+    """Make a registered goal env, or the env of an OGBench dataset.
+
+    Its observations are dicts that hold the goal under `desired_goal`, and each step's `info`
+    has `is_success`.
+
+    Args:
+        id: A Gymnasium id or an OGBench dataset's name.
+        task_id: The task of every episode, counted from 1, for envs that have tasks.
+        goal_key: Where the observation or `info` holds the goal, if not in the usual places.
+        goal_fn: Computes the goal from `(observation, info)` instead.
+        **kwargs: Passed to `gymnasium.make`.
+    """
+    return GoalEnv(make_registered(id, **kwargs), task_id, goal_key, goal_fn)
+
+
+def make_registered(id: str, **kwargs: Any) -> gymnasium.Env[Any, Any]:
+    """Make an env as it is, first registering OGBench's or Gymnasium-Robotics' if need be."""
+    if not isinstance(id, str):
+        raise GASValueError(f"An env id must be a string, not {type(id).__name__}.")
+    name = id
+    if name not in gymnasium.registry:
+        importlib.import_module("ogbench")
+        words = [word for word in id.removesuffix("-v0").split("-") if word != "oraclerep"]
+        name = "-".join([*(word for word in words if word not in _OGBENCH_DATA_KINDS), "v0"])
+        if name not in gymnasium.registry:
+            name = id
+        elif "oraclerep" in id:
+            kwargs.setdefault("use_oracle_rep", True)
+    if name not in gymnasium.registry and importlib.util.find_spec("gymnasium_robotics"):
+        importlib.import_module("gymnasium_robotics")
+    try:
+        return gymnasium.make(name, **kwargs)
+    except (gymnasium.error.Error, ModuleNotFoundError) as error:
+        raise GASValueError(
+            f"Cannot make the env {id!r}: {error} Give an OGBench name or a registered id "
+            "('module:Name-v0' imports your module first; Gymnasium-Robotics' envs need the "
+            "'robotics' extra)."
+        ) from error
+
+
+def count_tasks(env: gymnasium.Env[Any, Any]) -> int:
+    """Return how many numbered tasks an env has: 0 if it has none."""
+    return int(getattr(env.unwrapped, "num_tasks", 0))
+
+
+class GoalEnv(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
+    """The wrapper that `make_env` applies."""
+
+    def __init__(
+        self,
+        env: gymnasium.Env[Any, Any],
+        task_id: int | None = None,
+        goal_key: str | None = None,
+        goal_fn: GoalFunction | None = None,
+    ) -> None:
+        RecordConstructorArgs.__init__(
+            self, task_id=task_id, goal_key=goal_key, goal_fn=goal_fn, _disable_deepcopy=True
+        )
+        super().__init__(env)
+        tasks = count_tasks(env)
+        if task_id is not None and not (isinstance(task_id, Integral) and 1 <= task_id <= tasks):
+            fix = (
+                f"Choose from 1 to {tasks}." if tasks else "It has no numbered tasks: leave it out."
+            )
+            raise GASValueError(f"The env has no task_id {task_id!r}. {fix}")
+        self.task_id = task_id
+        self._source = GoalSource(goal_key, goal_fn)
+        self._goal: Any = None
+        self._uses_global_random = type(env.unwrapped).__module__.startswith("ogbench")
+        self._random = np.random.MT19937()
+
+        inner = env.observation_space
+        entries = dict(inner.spaces) if isinstance(inner, spaces.Dict) else {"observation": inner}
+        held = [key for key in self._source.observation_keys if key in entries]
+        self._kept = [key for key in entries if key not in held]
+        self._goal_space = entries[held[0]] if held and not goal_fn else self._probe_goal(inner)
+        self.observation_space = spaces.Dict(
+            {key: entries[key] for key in self._kept} | {"desired_goal": self._goal_space}
+        )
+
+    def _probe_goal(self, inner: spaces.Space[Any]) -> spaces.Space[Any]:
+        """Return the space of a goal that the observation space does not declare."""
+        with self._own_randomness():
+            goal = self._source.find(*self.env.reset())
+        if isinstance(goal, Mapping):
+            return spaces.Dict({key: _unbounded(value) for key, value in goal.items()})
+        image = isinstance(inner, spaces.Box) and inner.dtype == np.uint8 and goal in inner
+        return inner if image else _unbounded(goal)
+
+    @contextmanager
+    def _own_randomness(self) -> Iterator[None]:
+        """Lend this env's generator to NumPy's global functions, from which OGBench draws."""
+        if not self._uses_global_random:
+            yield
+            return
+        callers = np.random.get_bit_generator()  # type: ignore[attr-defined,unused-ignore]
+        np.random.set_bit_generator(self._random)  # type: ignore[attr-defined,unused-ignore]
+        try:
+            yield
+        finally:
+            np.random.set_bit_generator(callers)  # type: ignore[attr-defined,unused-ignore]
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        if self.task_id is not None and "task_info" not in (options or {}):
+            options = {"task_id": self.task_id} | (options or {})
+        if seed is not None and self._uses_global_random:
+            self._random = np.random.MT19937(seed)
+            self.env.unwrapped.action_space.seed(seed)
+        with self._own_randomness():
+            observation, info = self.env.reset(seed=seed, options=options)
+        self._goal = None
+        return self._with_goal(observation, info), info
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        with self._own_randomness():
+            observation, reward, terminated, truncated, info = self.env.step(action)
+        info = info | {"is_success": succeeded(info, terminated)}
+        return self._with_goal(observation, info), reward, terminated, truncated, info
+
+    def _with_goal(self, observation: Any, info: dict[str, Any]) -> dict[str, Any]:
+        self._goal = self._source.find(observation, info, self._goal)
+        entries = observation if isinstance(observation, Mapping) else {"observation": observation}
+        goal = copy_into(self._goal_space, self._goal)
+        return {key: entries[key] for key in self._kept} | {"desired_goal": goal}
+
+
+def _unbounded(example: Any) -> spaces.Box:
+    return spaces.Box(-np.inf, np.inf, np.shape(example), np.float64)
+
+
+def copy_into(space: spaces.Space[Any], value: Any) -> Any:
+    """Return a copy of `value` with the dtype that `space` declares."""
+    if isinstance(space, spaces.Dict):
+        return {key: copy_into(entry, value[key]) for key, entry in space.items()}
+    return np.array(value, space.dtype)[()] if space.dtype is not None else value

@@ -1,0 +1,33 @@
+"""Checking an env's observations against an agent's, and the space of steered observations."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from gas_gym.errors import GASValueError
+from gas_gym.observations import StateLayout
+
+
+def check_env_fits(layout: StateLayout, space: spaces.Space[Any]) -> dict[str, spaces.Space[Any]]:
+    """Return the space of each entry of the state, or raise if the env lacks one."""
+    entries = layout.entries(space, "env's observation")
+    for key, entry in entries.items():
+        shape = entry.shape or (1,)
+        if shape != layout.shapes[key]:
+            raise GASValueError(
+                f"The env's {key!r} has shape {entry.shape}, but the agent's data has shape "
+                f"{layout.shapes[key]}. Use an env like the one that the data came from."
+            )
+    return entries
+
+
+def steered_space(entries: Mapping[str, spaces.Space[Any]], direction_size: int) -> spaces.Dict:
+    """Return the state's entries beside `direction`, all at the top level as SB3 requires."""
+    if "direction" in entries:
+        raise GASValueError(
+            "The state has an entry named 'direction', which steered observations need for "
+            "themselves. Rename it in the data and in the env."
+        )
+    return spaces.Dict({**entries, "direction": spaces.Box(-1, 1, (direction_size,), np.float32)})

@@ -1,0 +1,97 @@
+"""`GASVectorPlannerWrapper`: the planner wrapper for a Gymnasium `VectorEnv`."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
+
+from gas_gym.envs.goals import GoalFunction
+from gas_gym.envs.guide import Guide, Reward, as_planner
+from gas_gym.errors import GASValueError
+from gas_gym.files import PathLike
+from gas_gym.planning.planner import Planner
+
+Info = dict[str, Any]
+
+
+class GASVectorPlannerWrapper(VectorWrapper):
+    """`GASPlannerWrapper` for a `VectorEnv`, in any autoreset mode. It takes the same arguments.
+
+    Each sub-env follows its own goal. `goal_fn` is given one sub-env's observation and `info`.
+    """
+
+    def __init__(
+        self,
+        env: VectorEnv,
+        planner: Planner | PathLike,
+        *,
+        reward: Reward = "env",
+        goal_key: str | None = None,
+        goal_fn: GoalFunction | None = None,
+    ) -> None:
+        if not isinstance(env, VectorEnv):
+            raise GASValueError(
+                f"GASVectorPlannerWrapper takes a Gymnasium VectorEnv, not {type(env).__name__}. "
+                "Use GASPlannerWrapper on one env, or on each sub-env of an SB3 VecEnv."
+            )
+        super().__init__(env)
+        self.planner = as_planner(planner)
+        self._guides = [
+            Guide(self.planner, env.single_observation_space, reward, goal_key, goal_fn)
+            for _ in range(env.num_envs)
+        ]
+        self.single_observation_space = self._guides[0].observation_space
+        self.observation_space = batch_space(self.single_observation_space, env.num_envs)
+        self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self._ended = np.zeros(env.num_envs, bool)
+        self._latest: list[Any] = [None] * env.num_envs
+
+    def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Any, Info]:
+        # Read first: the vector env takes the mask out of the options.
+        mask = (options or {}).get("reset_mask", np.ones(self.num_envs, bool))
+        observations, infos = self.env.reset(seed=seed, options=options)
+        for index, observation in enumerate(iterate(self.env.observation_space, observations)):
+            if mask[index]:
+                self._start(index, observation, infos)
+        self._ended &= ~mask
+        return self._batch(), infos
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Info]:
+        observations, rewards, terminated, truncated, infos = self.env.step(actions)
+        rewards, ended = np.array(rewards, np.float64), terminated | truncated
+        for index, observation in enumerate(iterate(self.env.observation_space, observations)):
+            if self._mode == AutoresetMode.NEXT_STEP and self._ended[index]:
+                self._start(index, observation, infos)
+            elif self._mode == AutoresetMode.SAME_STEP and ended[index]:
+                final, final_infos = infos["final_obs"], infos.setdefault("final_info", {})
+                self._advance(index, final[index], rewards, final_infos)
+                final[index] = self._latest[index]
+                self._start(index, observation, infos)
+            else:
+                self._advance(index, observation, rewards, infos)
+        self._ended = ended
+        return self._batch(), rewards, terminated, truncated, infos
+
+    def _start(self, index: int, observation: Any, infos: Info) -> None:
+        self._latest[index], additions = self._guides[index].start(observation, _own(infos, index))
+        self._add_info(infos, additions, index)
+
+    def _advance(self, index: int, observation: Any, rewards: np.ndarray, infos: Info) -> None:
+        self._latest[index], rewards[index], additions = self._guides[index].advance(
+            observation, rewards[index], _own(infos, index)
+        )
+        self._add_info(infos, additions, index)
+
+    def _batch(self) -> Any:
+        space = self.single_observation_space
+        return concatenate(space, self._latest, create_empty_array(space, self.num_envs))
+
+
+def _own(infos: Info, index: int) -> Info:
+    """Return one sub-env's part of a vector env's `info`."""
+    return {
+        key: _own(value, index) if isinstance(value, dict) else value[index]
+        for key, value in infos.items()
+        if f"_{key}" in infos and infos[f"_{key}"][index]
+    }

@@ -1,0 +1,74 @@
+"""Everything that an agent has learned, apart from the data that it learned from."""
+
+from copy import deepcopy
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gas_gym.actions import ActionScale
+from gas_gym.actor import Actor
+from gas_gym.config import GASConfig
+from gas_gym.data.dataset import Dataset
+from gas_gym.encoder import Encoder
+from gas_gym.errors import GASValueError
+from gas_gym.observations import StateLayout
+from gas_gym.planning.goals import Coverage, GoalIndex
+from gas_gym.planning.graph import NodeGraph
+from gas_gym.planning.planner import Planner
+
+
+@dataclass(frozen=True)
+class Check:
+    """One health check's measurement, and what it means if it failed."""
+
+    stage: str
+    name: str
+    value: float
+    problem: str | None = None
+    """The likely cause and the setting to change; None if the check passed."""
+
+    @property
+    def ok(self) -> bool:
+        return self.problem is None
+
+
+@dataclass
+class Model:
+    """The parts exist from the start of their stage; `finished` says which stages are complete."""
+
+    layout: StateLayout
+    actions: ActionScale
+    requested: GASConfig
+    """The settings as they were given."""
+    config: GASConfig
+    """The same, with the values derived so far filled in."""
+    seed: int
+    fingerprint: str
+    """Of the data."""
+    finished: list[str] = field(default_factory=list)
+    updates: int = 0
+    health: list[Check] = field(default_factory=list)
+    encoder: Encoder | None = None
+    graph: NodeGraph | None = None
+    coverage: Coverage | None = None
+    goal_index: GoalIndex | None = None
+    actor: Actor | None = None
+
+    def check_fits(self, dataset: Dataset) -> None:
+        """Raise unless the model can go on learning from `dataset`."""
+        shapes = StateLayout.of(dataset.observations, dataset.goal_key).shapes
+        if shapes != self.layout.shapes:
+            raise GASValueError(
+                f"The data's states have {shapes}, but the agent's have {self.layout.shapes}. "
+                "Give data like the one that it learned from."
+            )
+        ActionScale.fit(np.delete(dataset.actions, dataset.episode_ends - 1, 0), self.actions.space)
+
+    def planner(self) -> Planner:
+        if self.encoder is None or self.graph is None or self.coverage is None:
+            raise GASValueError("The agent has no graph yet. Call learn() or build_graph() first.")
+        # Planning is a row at a time, which is quickest on the CPU wherever training ran.
+        encoder = deepcopy(self.encoder).cpu()
+        return Planner(
+            self.layout, encoder, self.graph, self.coverage, self.goal_index, self.config
+        )

@@ -1,0 +1,88 @@
+"""The one network shape that every part uses: several MLPs run as one."""
+
+import itertools
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+SPREAD = 1.0
+
+
+class StackedMLP(nn.Module):
+    """Independent MLPs whose weights are stacked, so one batched product serves them all.
+
+    Each hidden layer is GELU, then LayerNorm if asked for.
+
+    Args:
+        members: How many independent networks.
+        sizes: Input size, hidden sizes, output size.
+        generator: The source of the initial weights.
+        last_scale: Variance of the last layer's initial weights, relative to the others'.
+        spread: Start the first layer's bends all over the range of standardised inputs, not
+            at the origin. With few inputs, that resolves fine detail such as walls much sooner.
+    """
+
+    def __init__(
+        self,
+        members: int,
+        sizes: list[int],
+        generator: torch.Generator,
+        *,
+        layer_norm: bool,
+        last_scale: float = 1.0,
+        spread: bool = False,
+    ) -> None:
+        super().__init__()
+        self.weights = nn.ParameterList()
+        self.biases = nn.ParameterList()
+        for layer, (inputs, outputs) in enumerate(itertools.pairwise(sizes), start=2):
+            scale = last_scale if layer == len(sizes) else 1.0
+            bound = math.sqrt(6 * scale / (inputs + outputs))
+            weight = torch.empty(members, inputs, outputs)
+            self.weights.append(weight.uniform_(-bound, bound, generator=generator))
+            self.biases.append(torch.zeros(members, 1, outputs))
+        if spread:
+            with torch.no_grad():
+                self.weights[0].normal_(0, SPREAD / math.sqrt(sizes[0]), generator=generator)
+                self.biases[0].uniform_(-SPREAD, SPREAD, generator=generator)
+        normed = sizes[1:-1] if layer_norm else []
+        self.norm_gains = nn.ParameterList(torch.ones(members, 1, size) for size in normed)
+        self.norm_shifts = nn.ParameterList(torch.zeros(members, 1, size) for size in normed)
+
+    def forward(
+        self, inputs: Tensor, hidden_dtype: torch.dtype = torch.float32, *, frozen: bool = False
+    ) -> Tensor:
+        """Map (batch, inputs) to (members, batch, outputs).
+
+        The first and last layers stay float32 whatever `hidden_dtype` is: bfloat16 would round
+        a position by about one step. With `frozen`, gradients reach the inputs alone.
+        """
+        weights, biases, gains, shifts = (
+            [tensor.detach() if frozen else tensor for tensor in group.parameters()]
+            for group in (self.weights, self.biases, self.norm_gains, self.norm_shifts)
+        )
+        hidden = torch.baddbmm(biases[0], inputs.expand(len(biases[0]), -1, -1), weights[0])
+        hidden = hidden.to(hidden_dtype)
+        for layer in range(1, len(weights)):
+            weight, bias = weights[layer], biases[layer]
+            hidden = functional.gelu(hidden)
+            if gains:
+                hidden = functional.layer_norm(hidden, hidden.shape[-1:], eps=1e-6)
+                # Folding the norm's gain and shift into the weights saves two passes over the batch.
+                bias = torch.baddbmm(bias, shifts[layer - 1], weight)
+                weight = gains[layer - 1].mT * weight
+            dtype = hidden_dtype if layer < len(weights) - 1 else torch.float32
+            hidden = torch.baddbmm(bias.to(dtype), hidden.to(dtype), weight.to(dtype))
+        return hidden
+
+    def input_gradient(
+        self, inputs: Tensor, outputs: Tensor, hidden_dtype: torch.dtype = torch.float32
+    ) -> Tensor:
+        """Return Jᵀ·outputs for each row, J being the first member's Jacobian there."""
+        with torch.inference_mode(False), torch.enable_grad():
+            inputs = inputs.clone().requires_grad_()
+            return torch.autograd.grad(self(inputs, hidden_dtype, frozen=True)[0], inputs, outputs)[
+                0
+            ]

@@ -1,0 +1,133 @@
+"""Turning observations into network input, for training and acting alike."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gas_gym.errors import GASValueError
+
+Shape = tuple[int, ...]
+
+
+def lookup(observation: Mapping[str, Any], key: str) -> Any:
+    """Return the entry at `key`, where "a/b" means `observation["a"]["b"]`, or None."""
+    if key in observation:
+        return observation[key]
+    outer, _, inner = key.partition("/")
+    nested = observation.get(outer)
+    return lookup(nested, inner) if isinstance(nested, Mapping) else None
+
+
+def as_numbers(value: Any, what: str) -> NDArray[np.float32]:
+    """Return `value` as a finite float32 array, or raise an error that names `what`."""
+    if isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], dict):
+        raise GASValueError(
+            f"The {what} is a pair (observation, info), as `env.reset()` returns. "
+            "Unpack it first: `observation, info = env.reset()`."
+        )
+    try:
+        array = np.asarray(value, dtype=np.float32)
+    except (TypeError, ValueError) as error:
+        raise GASValueError(
+            f"The {what} must be an array of numbers, not {type(value).__name__}."
+        ) from error
+    if not np.isfinite(array).all():
+        raise GASValueError(
+            f"The {what} holds NaN or infinity. Check the env or sensor it is from."
+        )
+    return array
+
+
+def as_rows(array: NDArray[np.float32], shape: Shape) -> tuple[NDArray[np.float32], bool] | None:
+    """Return one item or a batch as (rows, whether it was a batch); None if `shape` does not fit."""
+    if shape == (1,) and array.ndim == 0:
+        return array.reshape(1, 1), False
+    batched = array.shape != shape
+    if batched and (array.ndim == 0 or array.shape[1:] != shape):
+        return None
+    return array.reshape(-1, math.prod(shape)), batched
+
+
+@dataclass(frozen=True)
+class StateLayout:
+    """The entries that make up a state, in order. A flat state has one, named "observation"."""
+
+    shapes: Mapping[str, Shape]
+    goal_key: str = "desired_goal"
+
+    @classmethod
+    def of(cls, observations: NDArray[Any] | Mapping[str, Any], goal_key: str) -> "StateLayout":
+        """Return the layout of a dataset's observations."""
+        entries = (
+            observations if isinstance(observations, Mapping) else {"observation": observations}
+        )
+        return cls({key: entries[key].shape[1:] for key in sorted(entries)}, goal_key)
+
+    @property
+    def size(self) -> int:
+        return sum(math.prod(shape) for shape in self.shapes.values())
+
+    def entries(self, observation: Any, what: str = "observation") -> dict[str, Any]:
+        """Return the state's entries of an observation, unconverted."""
+        if not isinstance(observation, Mapping):
+            if len(self.shapes) == 1:
+                return dict.fromkeys(self.shapes, observation)
+            raise GASValueError(
+                f"The {what} must be a dict with the keys {list(self.shapes)}, "
+                f"as in the agent's data, not {type(observation).__name__}."
+            )
+        found = {key: lookup(observation, key) for key in self.shapes}
+        if any(value is None for value in found.values()):
+            raise GASValueError(
+                f"The {what} has the keys {list(observation)}, but the agent needs "
+                f"{list(self.shapes)}. Use an env like the one that its data came from."
+            )
+        return found
+
+    def flatten(
+        self, observation: Any, what: str = "observation"
+    ) -> tuple[NDArray[np.float32], bool]:
+        """Return states of shape (batch, size), and whether the observation was a batch."""
+        parts = []
+        for key, value in self.entries(observation, what).items():
+            name = what if key == "observation" else f"{what}'s entry {key!r}"
+            array = as_numbers(value, name)
+            shape = self.shapes[key]
+            # The data holds a Discrete entry as a column, but an env gives it as a scalar.
+            scalars = shape == (1,) and array.ndim == 1 and np.asarray(value).dtype.kind in "iub"
+            part = as_rows(array, () if scalars else shape)
+            if part is None:
+                raise GASValueError(
+                    f"The {name} has shape {array.shape}, but the agent learned from shape "
+                    f"{self.shapes[key]}. Use an env like the one that its data came from."
+                )
+            parts.append(part)
+        if len(parts) == 1:
+            return parts[0]
+        if len({len(rows) for rows, _ in parts}) > 1:
+            raise GASValueError(
+                f"The {what}'s entries have different batch sizes. Batch them alike."
+            )
+        states = np.concatenate([rows for rows, _ in parts], axis=1)
+        return states, all(batched for _, batched in parts)
+
+    def unflatten(self, states: NDArray[np.float32]) -> Any:
+        """Return a copy of `states`, shape (..., size), in the form of the data's observations."""
+        entries, start = {}, 0
+        for key, shape in self.shapes.items():
+            stop = start + math.prod(shape)
+            entries[key] = states[..., start:stop].reshape(states.shape[:-1] + shape).copy()
+            start = stop
+        return entries["observation"] if list(entries) == ["observation"] else entries
+
+    def column_names(self) -> list[str]:
+        """Return a name for each column of a flattened state."""
+        return [
+            f"{key}[{column}]"
+            for key, shape in self.shapes.items()
+            for column in range(math.prod(shape))
+        ]

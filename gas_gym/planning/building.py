@@ -1,0 +1,66 @@
+"""Stage 2: from the embedded data to the graph."""
+
+import numpy as np
+
+from gas_gym.config import GASConfig
+from gas_gym.errors import GASValueError
+from gas_gym.planning.edges import Traffic, nearby_edges, observed_edges
+from gas_gym.planning.graph import NodeGraph, components, edge_lengths
+from gas_gym.planning.neighbours import Floats, Indices, leader_labels, nearest, nearest_within
+
+MAX_NODES = 200_000
+import os
+
+POP = float(os.environ.get("POP", 1))
+
+
+def cluster(points: Floats, horizon: float) -> tuple[Floats, Indices]:
+    """Return each cluster's mean, and the index of its member nearest to that mean."""
+    labels = leader_labels(points, horizon / 2, min(len(points), MAX_NODES))
+    if labels[-1] < 0:
+        raise GASValueError(
+            f"A horizon of {horizon:g} steps gives more than {MAX_NODES:,} nodes. "
+            "Raise horizon or te_threshold, or leave them unset."
+        )
+    sums = np.stack([np.bincount(labels, axis) for axis in points.T], axis=1)
+    means = (sums / np.bincount(labels)[:, None]).astype(np.float32)
+    order = np.lexsort((np.linalg.norm(points - means[labels], axis=1), labels))
+    return means, order[np.searchsorted(labels[order], np.arange(len(means)))]
+
+
+def bridges(nodes: Floats, edges: Indices) -> Indices:
+    """Return edges, both ways, that join separate components by their nearest pairs of nodes."""
+    labels, found = components(len(nodes), edges), []
+    while labels.min() != labels.max():
+        names, sizes = np.unique(labels, return_counts=True)
+        smallest = labels == names[sizes.argmin()]
+        inside, outside = np.flatnonzero(smallest), np.flatnonzero(~smallest)
+        partners, distances = nearest(nodes[inside], nodes[outside])
+        a, b = inside[distances.argmin()], outside[partners[distances.argmin()]]
+        found += [(a, b), (b, a)]
+        labels[smallest] = labels[b]
+    return np.array(found, np.int64).reshape(-1, 2)
+
+
+def build_graph(
+    embeddings: Floats, states: Floats, episode_ends: Indices, kept: Indices, config: GASConfig
+) -> NodeGraph:
+    """Cluster the `kept` rows into nodes, and join them."""
+    horizon = config.horizon
+    assert horizon is not None
+    nodes, members = cluster(embeddings[kept], horizon)
+    labels = nearest_within(embeddings, nodes, horizon * 0.6)
+    traffic = Traffic.count(labels, episode_ends, nodes, 2 * horizon)
+    if config.edges == "observed":
+        edges = observed_edges(nodes, traffic, horizon)
+    else:
+        edges = nearby_edges(nodes, horizon)
+        edges = np.concatenate([edges, bridges(nodes, edges)])
+        edges = edges[np.lexsort(edges.T[::-1])]
+    weights, support = edge_lengths(nodes, edges), traffic.moves(*edges.T)
+    if config.edges == "observed":
+        # Routes prefer short hops that the data makes often.
+        weights = weights * np.maximum(1, weights / horizon) * (1 + POP / np.sqrt(support + 0.25))
+    # Every hop must cost something, or a route could circle for free.
+    weights = weights.clip(min=1e-3).astype(np.float32)
+    return NodeGraph(nodes, states[kept[members]], edges, weights, support)

@@ -1,0 +1,28 @@
+"""What an agent holds, as plain values."""
+
+import dataclasses
+from typing import Any
+
+from gas_gym.model import Model
+
+
+def summarise(model: Model) -> dict[str, Any]:
+    settings, requested = dataclasses.asdict(model.config), dataclasses.asdict(model.requested)
+    ignored = [] if model.encoder is None else (model.encoder.scale == 0).nonzero()[:, 0].tolist()
+    names = model.layout.column_names() if ignored else []
+    return {
+        "stages": list(model.finished),
+        "seed": model.seed,
+        "updates": model.updates,
+        "state": {key: list(shape) for key, shape in model.layout.shapes.items()},
+        "ignored_by_tdr": [names[column] for column in ignored],
+        "action_space": str(model.actions.space),
+        "goal_key": model.layout.goal_key,
+        "partial_goal_size": model.goal_index and model.goal_index.goals.shape[1],
+        "nodes": model.graph and len(model.graph.nodes),
+        "edges": model.graph and len(model.graph.edges),
+        "settings": settings,
+        "derived": {name: value for name, value in settings.items() if value != requested[name]},
+        "health": [dataclasses.asdict(check) | {"ok": check.ok} for check in model.health],
+        "data_fingerprint": model.fingerprint,
+    }

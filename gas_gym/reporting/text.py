@@ -1,0 +1,44 @@
+"""Summaries as text for a terminal."""
+
+from collections.abc import Mapping
+from typing import Any
+
+
+def evaluation(summary: Mapping[str, Any]) -> str:
+    """Return a line for each task, then the success rate."""
+    tasks = [task for task in summary["tasks"] if task["task"] is not None]
+    lines = [
+        f"Task {task['task']}: {task['success_rate']:.0%}, {task['mean_length']:.0f} steps on average"
+        for task in tasks
+    ]
+    low, high = summary["interval"]
+    total = (
+        f"Success rate: {summary['success_rate']:.1%} "
+        f"(95% interval {low:.1%} to {high:.1%}, {summary['n_episodes']} episodes)"
+    )
+    return "\n".join([*lines, total])
+
+
+def contents(summary: Mapping[str, Any]) -> str:
+    """Return an agent's or a dataset's summary, one fact to a line."""
+    sections = {"settings", "derived", "health", "warnings"}
+    lines = [f"{key}: {_inline(value)}" for key, value in summary.items() if key not in sections]
+    if "settings" in summary:
+        lines.append("settings:")
+        for name, value in summary["settings"].items():
+            lines.append(f"  {name}: {value}{' (derived)' if name in summary['derived'] else ''}")
+        lines.append("health:")
+        for check in summary["health"]:
+            lines.append(f"  {check['name']}: {check['value']:.3f}, {check['problem'] or 'ok'}")
+    else:
+        lines += [f"warning: {warning}" for warning in summary["warnings"]] or ["health: ok"]
+    # A file's own strings must not be able to drive the terminal.
+    return "\n".join(line if line.isprintable() else ascii(line) for line in lines)
+
+
+def _inline(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return ", ".join(f"{key} {_inline(item)}" for key, item in value.items())
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return ", ".join(value) or "none"
+    return "none" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,87 @@
+"""Deriving each setting that was left unset, from the data alone."""
+
+from typing import Any
+
+import numpy as np
+
+from gas_gym.config import GASConfig
+from gas_gym.data.sampling import Trajectories, evenly
+from gas_gym.planning.neighbours import Floats, leader_labels, nearest_within
+
+_HORIZONS = (12, 16, 24, 32, 48, 64, 96, 128)
+_PROBE_STEPS = 24
+_PROBE_ROWS = 30_000
+_NODE_BUDGET = 4000
+_COVERED_SHARE = 0.9
+_EFFICIENT_SHARE = 0.1
+_FEWEST_KEPT_ROWS = 30_000
+
+
+def fill(config: GASConfig, **derived: Any) -> GASConfig:
+    """Return `config` with the derived values in place of those that are unset."""
+    return config.replace(**{k: v for k, v in derived.items() if getattr(config, k) is None})
+
+
+def _updates(count: float, config: GASConfig, data: Trajectories) -> int:
+    """Scale a number of updates by the effort, and down for data that is soon learned by heart."""
+    small = np.clip(np.sqrt(len(data.rows) / 200_000), 0.3, 1)
+    return max(1, round(round(count * small, -2) * config.effort))
+
+
+def for_tdr(config: GASConfig, data: Trajectories, *, extent: float, inputs: int) -> GASConfig:
+    """Size ψ for a world `extent` steps across, described by this many `inputs`."""
+    return fill(
+        config,
+        discount=round(1 - 1 / float(np.clip(extent, 50, 200)), 4),
+        tdr_width=128 if inputs <= 12 else 256,
+        tdr_steps=_updates(np.clip(30 * extent + 600 * inputs, 4000, 30_000), config, data),
+    )
+
+
+def with_horizon(config: GASConfig, data: Trajectories, embeddings: Floats) -> GASConfig:
+    """Choose the shortest `H` that trajectories often cover and that gives a dense graph."""
+    if config.horizon is not None:
+        return config
+    rows = evenly(data.rows, _PROBE_ROWS)
+    here, later = (
+        embeddings[each.cpu().numpy()] for each in (rows, data.later(rows, _PROBE_STEPS))
+    )
+    shortest = np.clip(np.quantile(np.linalg.norm(later - here, axis=1), 0.75).round(), 3, 8)
+    unseen = embeddings[evenly(data.held_out_rows, 2000).cpu().numpy()]
+    for horizon in (float(shortest), *_HORIZONS):
+        labels = leader_labels(here, horizon / 2, _NODE_BUDGET)
+        leaders = here[labels >= 0][np.unique(labels[labels >= 0], return_index=True)[1]]
+        if (nearest_within(unseen, leaders, horizon / 2) >= 0).mean() >= _COVERED_SHARE:
+            break
+    return config.replace(horizon=horizon)
+
+
+def with_te_threshold(config: GASConfig, efficiency: Floats) -> GASConfig:
+    """Keep the most efficient tenth of the states, or more where that would be too few."""
+    known = efficiency[efficiency <= 1.5]
+    share = max(_EFFICIENT_SHARE, _FEWEST_KEPT_ROWS / max(len(known), 1))
+    # Above 0.99, straighter is no better, and corners would lose all their states.
+    threshold = min(float(np.quantile(known, 1 - share)), 0.99) if share < 1 else -1.0
+    return fill(config, te_threshold=max(round(threshold, 4), -1.0))
+
+
+def for_policy(config: GASConfig, data: Trajectories) -> GASConfig:
+    """Size the policy for the number of values that it reads and sets."""
+    assert config.horizon is not None
+    size = data.states.shape[1] + 4 * data.actions[0].numel()
+    return fill(
+        config,
+        policy_width=128 if size <= 24 else 256,
+        policy_steps=_updates(np.clip(200 * size, 3000, 30_000), config, data),
+        policy_discount=round(1 - 1 / (2.5 * config.horizon), 4),
+    )
+
+
+def with_alpha(config: GASConfig, explained: float) -> GASConfig:
+    """Trust the data's actions as far as they follow from the state and where it was going.
+
+    Args:
+        explained: The share of the actions' variation that a short run of cloning explains.
+    """
+    alpha = 10 ** np.interp(explained, [0.3, 0.8], [-1.5, 0])
+    return fill(config, alpha=float(f"{alpha:.2g}"))

@@ -1,0 +1,101 @@
+"""Running a trainer for a user: progress bars, SB3's callbacks and logger, and checkpoints."""
+
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from stable_baselines3.common.callbacks import (
+    BaseCallback,
+    CallbackList,
+    ConvertCallback,
+    EvalCallback,
+)
+
+from gas_gym.checkpoint import Progress, save_model
+from gas_gym.errors import GASValueError, GASWarning
+from gas_gym.files import PathLike
+from gas_gym.model import Check, Model
+from gas_gym.progress import progress
+from gas_gym.training.loop import Trainer
+
+CHECKPOINT_SECONDS = 15.0
+
+Callbacks = BaseCallback | Callable[..., bool] | list[Any] | None
+
+
+def _each(callback: Callbacks) -> Iterator[BaseCallback]:
+    if isinstance(callback, list | tuple | CallbackList):
+        for item in callback.callbacks if isinstance(callback, CallbackList) else callback:
+            yield from _each(item)
+    elif isinstance(callback, BaseCallback):
+        yield callback
+    elif callable(callback):
+        yield ConvertCallback(callback)
+    elif callback is not None:
+        raise GASValueError(
+            f"callback must be an SB3 callback, a function or a list of them, not {callback!r}."
+        )
+
+
+def _evaluates(callback: BaseCallback | None) -> bool:
+    """Return whether a callback, or one that it triggers, needs an agent that can act."""
+    children = _each(getattr(callback, "callback", None)) if callback else ()
+    return isinstance(callback, EvalCallback) or any(map(_evaluates, children))
+
+
+class Driver:
+    """Serves one call of `learn`. `agent` is what callbacks see as their model."""
+
+    def __init__(
+        self,
+        agent: Any,
+        model: Model,
+        callback: Callbacks,
+        progress_bar: bool,
+        checkpoint: PathLike | None,
+    ) -> None:
+        self.agent, self.model = agent, model
+        self.progress_bar, self.checkpoint = progress_bar, checkpoint
+        self.callbacks = CallbackList(list(_each(callback)))
+        self.callbacks.init_callback(agent)
+        self.callbacks.on_training_start({"self": agent}, {})
+
+    def train(self, stage: str, trainer: Trainer) -> bool:
+        """Run a trainer to its end. Returns False if a callback stopped it."""
+        can_act = stage == "policy" and self.model.graph is not None
+        callbacks = [each for each in self.callbacks.callbacks if can_act or not _evaluates(each)]
+        logger, saved_at = self.agent.logger, time.monotonic()
+        label = f"Learning the {trainer.name}"
+        with progress(label, trainer.steps, show=self.progress_bar, done=trainer.done) as advance:
+            for checked in trainer.run():
+                self.model.updates += 1
+                advance(1)
+                if checked:
+                    for name, loss in trainer.losses.items():
+                        logger.record(f"train/{name}", loss)
+                    logger.record("time/total_timesteps", self.model.updates)
+                    logger.dump(self.model.updates)
+                # A list, so that every callback sees the step even when one stops the run.
+                go_on = all([callback.on_step() for callback in callbacks])
+                if not go_on or time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
+                    trainer.check_finite()
+                    self.save(Progress(stage, trainer.done, trainer.state()))
+                    saved_at = time.monotonic()
+                if not go_on:
+                    return False
+        return True
+
+    def save(self, unfinished: Progress | None = None) -> None:
+        if self.checkpoint is not None:
+            save_model(self.checkpoint, self.model, unfinished)
+
+    def report(self, checks: list[Check]) -> None:
+        for check in checks:
+            self.agent.logger.record(f"health/{check.name}", check.value)
+            if check.problem:
+                warnings.warn(check.problem, GASWarning, stacklevel=4)
+        self.agent.logger.dump(self.model.updates)
+
+    def finish(self) -> None:
+        self.callbacks.on_training_end()

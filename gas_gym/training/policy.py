@@ -1,0 +1,164 @@
+"""Stage 3: learning to follow a direction, with IQL critics and a DDPG+BC actor."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from gas_gym.actor import Actor
+from gas_gym.config import GASConfig
+from gas_gym.data.sampling import Trajectories, choose, evenly, geometric
+from gas_gym.encoder import to_direction
+from gas_gym.networks import StackedMLP
+from gas_gym.planning.efficiency import subgoal_rows
+from gas_gym.planning.neighbours import Floats, Grid
+from gas_gym.training import losses
+from gas_gym.training.loop import Trainer, seeded
+
+_NEIGHBOUR_SPAN = 500
+
+
+class PolicyTrainer(Trainer):
+    """Teaches the actor to move along any direction in a frozen ψ."""
+
+    name = "policy"
+    stream = 2
+
+    def __init__(
+        self, actor: Actor, data: Trajectories, embeddings: Floats, config: GASConfig, seed: int
+    ) -> None:
+        assert config.policy_steps and config.policy_width and config.horizon
+        assert config.policy_discount is not None and config.alpha is not None
+        device = data.states.device
+        self.actor, self.data, self.alpha = actor.to(device), data, config.alpha
+        self.discount = config.policy_discount
+        self.discrete = not data.actions.is_floating_point()
+        networks = nn.ModuleDict({"actor": actor.network})
+        if config.objective == "ddpg+bc":
+            generator = seeded(seed, self.stream)
+            hidden = [config.policy_width // SHRINK] * config.depth
+            inputs, actions = actor.feature_size, actor.network.biases[-1].shape[-1]
+            # With discrete actions, a critic values them all at once.
+            sizes = [inputs, *hidden, actions] if self.discrete else [inputs + actions, *hidden, 1]
+            networks["critics"] = StackedMLP(2, sizes, generator, layer_norm=True)
+            networks["value"] = StackedMLP(1, [inputs, *hidden, 1], generator, layer_norm=True)
+        followed = networks["critics"] if "critics" in networks else nn.Module()
+        super().__init__(
+            networks, followed, config, steps=config.policy_steps, seed=seed, device=device
+        )
+        self.parts = networks
+        self.embeddings = torch.from_numpy(embeddings).to(device)
+        subgoals = subgoal_rows(embeddings, data.episode_ends, config.horizon)
+        self.subgoals = torch.from_numpy(subgoals).to(device)
+        self.cloned_rows = self._brisk_rows(config.horizon) if config.brisk_rows else data.rows
+        rows = data.rows.cpu().numpy()
+        cells = Grid.over(embeddings, config.horizon).cells(embeddings)[rows]
+        shuffled = np.random.default_rng(0).permutation(len(rows))
+        by_place = shuffled[np.argsort(cells[shuffled], kind="stable")]
+        self.rows_by_place = torch.from_numpy(rows[by_place]).to(device)
+
+    def _brisk_rows(self, horizon: float) -> Tensor:
+        """Return the half of the rows that reach their subgoals fastest."""
+        speeds = torch.cat(
+            [
+                self.moves(rows, self.subgoals[rows]).norm(dim=-1) / (self.subgoals[rows] - rows)
+                for rows in self.data.rows.split(65536)
+            ]
+        )
+        return self.data.rows[speeds >= speeds.median()]
+
+    def moves(self, rows: Tensor, targets: Tensor) -> Tensor:
+        return self.embeddings[targets] - self.embeddings[rows]
+
+    def draw_subgoals(self, rows: Tensor, generator: torch.Generator) -> Tensor:
+        """Return each row's first state `H` away, or one at a geometric offset if that is sooner."""
+        offsets = geometric(self.discount, rows.shape, generator)
+        return torch.minimum(self.subgoals[rows], rows + offsets)
+
+    def sample(self, shape: tuple[int, int], generator: torch.Generator) -> tuple[Tensor, ...]:
+        cloned = choose(self.cloned_rows, shape, generator)
+        count, device = len(self.rows_by_place), self.device
+        places = torch.randint(count, shape, generator=generator, device=device)
+        if self.config.pull_back:
+            # The critics practise on a move made nearby: a real way to go, and unrelated to the
+            # action that is being valued. Most directions in ψ lead off the data altogether.
+            span = torch.randint(1, _NEIGHBOUR_SPAN, shape, generator=generator, device=device)
+            nearby = self.rows_by_place[(places + span) % count]
+            practice = self.moves(nearby, self.draw_subgoals(nearby, generator))
+        else:
+            size = (*shape, self.embeddings.shape[1])
+            practice = torch.randn(size, generator=generator, device=device)
+        return cloned, self.draw_subgoals(cloned, generator), self.rows_by_place[places], practice
+
+    def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
+        cloned, subgoals, rows, practice = batch
+        if self.config.objective == "bc":
+            features = self.features(cloned, self.moves(cloned, subgoals))
+            outputs = self.actor.network(features, self.hidden_dtype)[0]
+            return {"actor_loss": self.cloning_loss(outputs, cloned).mean()}
+        reward, practice_next = self._progress(practice, self.moves(rows, rows + 1))
+        features, here, following = self.features(
+            torch.cat([cloned, rows, rows + 1]),
+            torch.cat([self.moves(cloned, subgoals), practice, practice_next]),
+        ).chunk(3)
+        return {
+            **self._critic_losses(here, self.data.actions[rows], reward, following),
+            "actor_loss": self._actor_loss(features, cloned),
+        }
+
+    def features(self, rows: Tensor, moves: Tensor) -> Tensor:
+        directions = to_direction(moves, self.config.arrival)
+        return self.actor.features(self.data.states[rows], directions, self.hidden_dtype)
+
+    def cloning_loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
+        if self.discrete:
+            return functional.cross_entropy(outputs, self.data.actions[rows], reduction="none")
+        return losses.gaussian_cloning_loss(outputs, self.data.actions[rows])
+
+    @torch.no_grad()
+    def explained(self) -> float:
+        """Return the share of the held-out cloning loss that the actor saves over a fixed action."""
+        rows = evenly(self.data.held_out_rows, 4096)
+        subgoals = self.draw_subgoals(rows, seeded(self.seed, device=self.device))
+        outputs = self.actor.network(self.features(rows, self.moves(rows, subgoals)))[0]
+        fixed = outputs.mean(dim=0).expand_as(outputs)
+        loss, baseline = (self.cloning_loss(each, rows).mean() for each in (outputs, fixed))
+        return float(1 - loss / baseline.clamp_min(1e-9))
+
+    def _progress(self, wanted: Tensor, made: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the reward for the move that was made, and the move that is wanted next."""
+        if self.config.arrival:
+            # The subgoal is a point, so passing it earns nothing.
+            left = wanted - made
+            return wanted.norm(dim=-1) - left.norm(dim=-1), left
+        return (made * functional.normalize(wanted, dim=-1)).sum(dim=-1), wanted
+
+    def _q(self, critics: nn.Module, features: Tensor, actions: Tensor, **options: bool) -> Tensor:
+        """Value actions, or distributions over discrete ones. Returns (critics, batch)."""
+        if self.discrete:
+            return (critics(features, self.hidden_dtype, **options) * actions).sum(dim=-1)
+        return critics(torch.cat([features, actions], dim=-1), self.hidden_dtype, **options)[..., 0]
+
+    def _critic_losses(
+        self, here: Tensor, actions: Tensor, reward: Tensor, following: Tensor
+    ) -> dict[str, Tensor]:
+        if self.discrete:
+            actions = functional.one_hot(actions, self.actor.network.biases[-1].shape[-1])
+        with torch.no_grad():
+            target_q = self._q(self.target, here, actions)
+            next_value = self.parts["value"](following, self.hidden_dtype)[0, :, 0]
+        value = self.parts["value"](here, self.hidden_dtype)[0, :, 0]
+        q = self._q(self.parts["critics"], here, actions)
+        return {
+            "value_loss": losses.value_loss(value, target_q, expectile=self.config.iql_expectile),
+            "critic_loss": losses.critic_loss(q, reward, next_value, discount=self.discount),
+        }
+
+    def _actor_loss(self, features: Tensor, rows: Tensor) -> Tensor:
+        outputs = self.actor.network(features, self.hidden_dtype)[0]
+        actions = outputs.softmax(dim=-1) if self.discrete else outputs.clamp(-1, 1)
+        q = self._q(self.parts["critics"], features, actions, frozen=True)
+        return losses.ddpg_bc_loss(q, self.cloning_loss(outputs, rows), alpha=self.alpha)
+
+
+SHRINK = 2

@@ -1,0 +1,186 @@
+"""The three stages of learning: each derives its settings, then makes its part of the model."""
+
+import dataclasses
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from gas_gym.actor import Actor
+from gas_gym.checkpoint import Progress
+from gas_gym.config import GASConfig
+from gas_gym.data.dataset import Dataset
+from gas_gym.data.sampling import Trajectories, evenly
+from gas_gym.devices import fastest_precision
+from gas_gym.encoder import Encoder
+from gas_gym.errors import GASValueError
+from gas_gym.model import Model
+from gas_gym.planning.building import build_graph
+from gas_gym.planning.efficiency import subgoal_rows, temporal_efficiency
+from gas_gym.planning.goals import MAX_INDEXED_GOALS, Coverage, GoalIndex
+from gas_gym.planning.graph import NodeGraph
+from gas_gym.planning.neighbours import Floats, nearest
+from gas_gym.progress import progress
+from gas_gym.training import calibration
+from gas_gym.training.driver import Driver
+from gas_gym.training.inputs import InputStatistics
+from gas_gym.training.loop import seeded
+from gas_gym.training.policy import PolicyTrainer
+from gas_gym.training.tdr import TDRTrainer
+
+STAGES = ("tdr", "graph", "policy")
+
+_TRAINING = {"effort", "batch_size", "learning_rate", "decay_learning_rate", "target_rate"}
+# The settings that may change when a stage is redone on the same ψ.
+_OWN_SETTINGS = {
+    "graph": {"horizon", "te_threshold", "edges", "hand_over", "goal_tolerance"},
+    "policy": _TRAINING
+    | {"horizon", "precision", "policy_steps", "policy_width", "policy_discount", "objective"}
+    | {"alpha", "iql_expectile", "pull_back", "brisk_rows"},
+}
+_ALPHA_PROBE_UPDATES = 500
+
+
+def reopen(model: Model, stage: str, settings: Mapping[str, Any]) -> None:
+    """Drop what redoing `stage` makes stale, and apply the changed `settings`."""
+    requested = model.requested.replace(**settings)
+    if stage == "tdr":
+        stale, config = set(STAGES), requested
+        model.encoder, model.updates = None, 0
+    elif "tdr" not in model.finished:
+        raise GASValueError(f"The {stage} needs ψ. Call learn_tdr() first, or learn().")
+    elif foreign := sorted(settings.keys() - _OWN_SETTINGS[stage]):
+        raise GASValueError(
+            f"Redoing the {stage} cannot change {', '.join(foreign)}. "
+            f"Its settings are: {', '.join(sorted(_OWN_SETTINGS[stage]))}."
+        )
+    else:
+        # The horizon is shared with the other stage, so it stays unless it is changed by name.
+        again = _OWN_SETTINGS[stage] - {"horizon"} | settings.keys()
+        stale = {stage}
+        config = model.config.replace(**{name: getattr(requested, name) for name in again})
+    model.requested, model.config = requested, config
+    model.finished = [name for name in model.finished if name not in stale]
+    model.health = [check for check in model.health if check.stage not in stale]
+    if "graph" in stale:
+        model.graph = model.coverage = model.goal_index = None
+    if "policy" in stale:
+        model.actor = None
+
+
+class Stages:
+    """Runs stages on one model and dataset, keeping what they share."""
+
+    def __init__(self, model: Model, dataset: Dataset, device: torch.device) -> None:
+        self.model, self.dataset, self.device = model, dataset, device
+        self.states = model.layout.flatten(dataset.observations)[0]
+
+    @cached_property
+    def data(self) -> Trajectories:
+        actions = self.model.actions.normalise(self.dataset.actions)
+        ends, held_out = self.dataset.episode_ends, self.model.config.held_out
+        return Trajectories.split(self.states, actions, ends, held_out, self.device)
+
+    @cached_property
+    def inputs(self) -> InputStatistics:
+        return InputStatistics.measure(self.data.states, self.data)
+
+    @cached_property
+    def embeddings(self) -> Floats:
+        assert self.model.encoder is not None
+        return self.model.encoder.embed(self.states)
+
+    def run(self, stage: str, driver: Driver, resumed: Progress | None) -> bool:
+        """Run one stage, from `resumed` if given. Returns False if a callback stopped it."""
+        model = self.model
+        if model.config.precision == "auto":
+            model.config = model.config.replace(precision=fastest_precision(self.device))
+        if stage == "graph":
+            with progress("Building the graph", 1, show=driver.progress_bar) as advance:
+                self._build_graph()
+                advance(1)
+            return True
+        trainer = self._tdr_trainer() if stage == "tdr" else self._policy_trainer()
+        if resumed:
+            trainer.restore(resumed.done, resumed.tensors)
+        finished = driver.train(stage, trainer)
+        if finished and stage == "tdr":
+            trainer.networks.requires_grad_(False)
+        return finished
+
+    def _tdr_trainer(self) -> TDRTrainer:
+        for stale in ("data", "embeddings"):
+            self.__dict__.pop(stale, None)
+        model, inputs = self.model, self.inputs
+        if not inputs.step.any():
+            raise GASValueError(
+                "The observations never change within an episode, so there is nothing to learn. "
+                "If they came from an env that reuses its array, copy each one as you record it."
+            )
+        used = inputs.slow() if model.config.inputs == "slow" else inputs.spread > 0
+        config = model.config = calibration.for_tdr(
+            model.config, self.data, extent=inputs.extent(used), inputs=int(used.sum())
+        )
+        encoder = model.encoder = Encoder(model.layout.size, config, seeded(model.seed, 0))
+        if config.inputs != "raw":
+            encoder.shift.copy_(inputs.mean)
+            encoder.scale.copy_(inputs.weighted(used))
+            encoder.step.copy_(inputs.step)
+        return TDRTrainer(encoder, self.data, config, model.seed)
+
+    def _build_graph(self) -> None:
+        model, embeddings, ends = self.model, self.embeddings, self.dataset.episode_ends
+        config = calibration.with_horizon(model.config, self.data, embeddings)
+        assert config.horizon is not None and model.encoder is not None
+        subgoals = subgoal_rows(embeddings, ends, config.horizon)
+        efficiency = temporal_efficiency(embeddings, ends, subgoals, round(config.horizon))
+        config = calibration.with_te_threshold(config, efficiency)
+        assert config.horizon is not None and config.te_threshold is not None
+        kept = np.flatnonzero(efficiency >= config.te_threshold)
+        graph = build_graph(embeddings, self.states, ends, kept, config)
+        scale = (self.inputs.per_step * (model.encoder.scale != 0)).cpu().numpy()
+        sample = self.states[self._spread_rows(2000)]
+        model.coverage = Coverage.of(graph.states, scale, sample, config.horizon)
+        model.goal_index = self._index_goals(graph, config.horizon)
+        model.config, model.graph = config, graph
+
+    def _spread_rows(self, count: int) -> np.ndarray:
+        return evenly(torch.arange(len(self.states)), count).numpy()
+
+    def _index_goals(self, graph: NodeGraph, horizon: float) -> GoalIndex | None:
+        """Sample from all rows: the TE filter drops states at rest, where goals often lie."""
+        achieved = self.dataset.achieved_goals
+        if achieved is None or np.array_equal(achieved, self.states):
+            return None
+        statistics = InputStatistics.measure(torch.tensor(achieved, device=self.device), self.data)
+        scale, rows = statistics.per_step.cpu().numpy(), self._spread_rows(MAX_INDEXED_GOALS)
+        others = achieved[np.random.default_rng(0).integers(len(achieved), size=500)]
+        reach = Coverage.of(achieved[rows], scale, others, horizon).reach
+        points = self.embeddings[rows]
+        return GoalIndex(achieved[rows], points, nearest(points, graph.nodes)[0], scale, reach)
+
+    def _policy_trainer(self) -> PolicyTrainer:
+        model = self.model
+        config = calibration.with_horizon(model.config, self.data, self.embeddings)
+        config = calibration.for_policy(config, self.data)
+        if config.alpha is None:
+            updates = min(_ALPHA_PROBE_UPDATES, config.policy_steps or 1)
+            cloning = dataclasses.replace(config, objective="bc", alpha=1, policy_steps=updates)
+            probe = self._new_policy_trainer(cloning)
+            for _ in probe.run():
+                pass
+            config = calibration.with_alpha(config, probe.explained())
+        trainer = self._new_policy_trainer(config)
+        model.config, model.actor = config, trainer.actor
+        return trainer
+
+    def _new_policy_trainer(self, config: GASConfig) -> PolicyTrainer:
+        model = self.model
+        assert model.encoder is not None
+        actor = Actor(model.encoder, model.actions.size, config, seeded(model.seed, 3))
+        if config.inputs != "raw":
+            actor.shift.copy_(self.inputs.mean)
+            actor.scale.copy_(self.inputs.standardise)
+        return PolicyTrainer(actor, self.data, self.embeddings, config, model.seed)
