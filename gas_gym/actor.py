@@ -23,7 +23,14 @@ class Actor(nn.Module):
         self.encoder, self.pulls_back = encoder, config.pull_back
         self.feature_size = state_size * (1 + config.pull_back) + config.latent_size
         sizes = [self.feature_size, *[config.policy_width] * config.depth, action_size]
-        self.network = StackedMLP(1, sizes, generator, layer_norm=False, last_scale=0.01)
+        self.network = StackedMLP(
+            1,
+            sizes,
+            generator,
+            layer_norm=False,
+            last_scale=0.01,
+            spread=float(config.inputs != "raw"),
+        )
         self.register_buffer("shift", torch.zeros(state_size))
         self.register_buffer("scale", torch.ones(state_size))
 

@@ -48,6 +48,7 @@ class GASConfig:
     tdr_expectile: float = 0.95
     tdr_encoders: int = 1
     stretch_penalty: float = 1.0
+    near_goals: float = 5.0
 
     # Graph and planner
     te_threshold: float | None = None
@@ -59,11 +60,13 @@ class GASConfig:
     policy_steps: int | None = None
     policy_width: int | None = None
     objective: Literal["ddpg+bc", "bc"] = "ddpg+bc"
+    critic_width: int | None = None
+    q_scale: Literal["slope", "value"] = "slope"
     alpha: float | None = None
     policy_discount: float | None = None
     iql_expectile: float = 0.7
     pull_back: bool = True
-    brisk_rows: bool = True
+    briskness: float = 4.0
     arrival: float = 2.0
 
     def __post_init__(self) -> None:
@@ -95,6 +98,7 @@ _RANGES: Mapping[str, tuple[float, float, bool]] = {
     "horizon": (1, 1024, True),
     "tdr_width": (1, 4096, True),
     "policy_width": (1, 4096, True),
+    "critic_width": (1, 4096, True),
     "depth": (1, 16, True),
     "batch_size": (2, 2**20, True),
     "learning_rate": (0, math.inf, False),
@@ -105,6 +109,7 @@ _RANGES: Mapping[str, tuple[float, float, bool]] = {
     "discount": (0, 1, False),
     "tdr_expectile": (0, 1, False),
     "tdr_encoders": (1, 8, True),
+    "near_goals": (0, 1e6, True),
     "stretch_penalty": (0, 1e6, True),
     "te_threshold": (-1, 1, True),
     "hand_over": (0, 1024, True),
@@ -113,6 +118,7 @@ _RANGES: Mapping[str, tuple[float, float, bool]] = {
     "alpha": (0, 1e6, True),
     "policy_discount": (0, 1, False),
     "iql_expectile": (0, 1, False),
+    "briskness": (0, 32, True),
     "arrival": (0, 1024, True),
 }
 

@@ -10,6 +10,8 @@ from gas_gym.config import GASConfig
 from gas_gym.networks import StackedMLP
 
 _ROWS_AT_ONCE = 4096
+# The root mean square of the scaled inputs. Above 1, ψ starts out with finer detail.
+INPUT_SPREAD = 3.0
 
 
 class Encoder(nn.Module):
@@ -29,7 +31,11 @@ class Encoder(nn.Module):
         sizes = [state_size, *[config.tdr_width] * config.depth, self.size]
         raw = config.inputs == "raw"
         self.network = StackedMLP(
-            config.tdr_encoders, sizes, generator, layer_norm=True, spread=not raw
+            config.tdr_encoders,
+            sizes,
+            generator,
+            layer_norm=True,
+            spread=0 if raw else INPUT_SPREAD,
         )
         # Distances run to hundreds of steps, which small weights would take long to reach.
         self.gain = 1.0 if raw else 10.0

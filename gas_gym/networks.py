@@ -7,8 +7,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-SPREAD = 1.0
-
 
 class StackedMLP(nn.Module):
     """Independent MLPs whose weights are stacked, so one batched product serves them all.
@@ -20,8 +18,8 @@ class StackedMLP(nn.Module):
         sizes: Input size, hidden sizes, output size.
         generator: The source of the initial weights.
         last_scale: Variance of the last layer's initial weights, relative to the others'.
-        spread: Start the first layer's bends all over the range of standardised inputs, not
-            at the origin. With few inputs, that resolves fine detail such as walls much sooner.
+        spread: The inputs' root mean square, to start the first layer's bends all over their
+            range and not at the origin. With few inputs, that resolves fine detail such as walls much sooner.
     """
 
     def __init__(
@@ -32,7 +30,7 @@ class StackedMLP(nn.Module):
         *,
         layer_norm: bool,
         last_scale: float = 1.0,
-        spread: bool = False,
+        spread: float = 0.0,
     ) -> None:
         super().__init__()
         self.weights = nn.ParameterList()
@@ -45,8 +43,8 @@ class StackedMLP(nn.Module):
             self.biases.append(torch.zeros(members, 1, outputs))
         if spread:
             with torch.no_grad():
-                self.weights[0].normal_(0, SPREAD / math.sqrt(sizes[0]), generator=generator)
-                self.biases[0].uniform_(-SPREAD, SPREAD, generator=generator)
+                self.weights[0].normal_(0, 1 / math.sqrt(sizes[0]), generator=generator)
+                self.biases[0].uniform_(-spread, spread, generator=generator)
         normed = sizes[1:-1] if layer_norm else []
         self.norm_gains = nn.ParameterList(torch.ones(members, 1, size) for size in normed)
         self.norm_shifts = nn.ParameterList(torch.zeros(members, 1, size) for size in normed)

@@ -5,6 +5,8 @@ from typing import Any
 _PAPER: dict[str, Any] = {
     "tdr_width": 512,
     "policy_width": 512,
+    "critic_width": 512,
+    "q_scale": "value",
     "depth": 3,
     "batch_size": 1024,
     "learning_rate": 3e-4,
@@ -15,13 +17,14 @@ _PAPER: dict[str, Any] = {
     "held_out": 0.0,
     "latent_size": 32,
     "tdr_encoders": 2,
+    "near_goals": 0.0,
     "stretch_penalty": 0.0,
     "edges": "nearby",
     "hand_over": 2,
     "objective": "ddpg+bc",
     "iql_expectile": 0.7,
     "pull_back": False,
-    "brisk_rows": False,
+    "briskness": 0.0,
     "arrival": 0.0,
 }
 

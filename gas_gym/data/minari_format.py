@@ -4,8 +4,6 @@ They are read here, and not by Minari, since Minari builds the env that a folder
 when a space is missing, and that imports whatever module the file asks for.
 """
 
-# mypy: disable-error-code="import-untyped"
-
 import json
 import math
 import shutil

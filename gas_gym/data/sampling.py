@@ -69,6 +69,12 @@ def choose(pool: Tensor, shape: tuple[int, ...], generator: torch.Generator) -> 
     return pool[torch.randint(len(pool), shape, generator=generator, device=generator.device)]
 
 
+def weighted(cumulative: Tensor, shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
+    """Draw indices in proportion to weights, given the weights' running total."""
+    draws = torch.rand(shape, generator=generator, device=generator.device, dtype=cumulative.dtype)
+    return torch.searchsorted(cumulative, draws * cumulative[-1])
+
+
 def geometric(discount: float, shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
     """Draw offsets of 1 or more, each further step having probability `discount`."""
     return (torch.log1p(-uniform(shape, generator)) / math.log(discount)).long() + 1

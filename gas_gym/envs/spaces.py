@@ -12,7 +12,7 @@ from gas_gym.observations import StateLayout
 
 def check_env_fits(layout: StateLayout, space: spaces.Space[Any]) -> dict[str, spaces.Space[Any]]:
     """Return the space of each entry of the state, or raise if the env lacks one."""
-    entries = layout.entries(space, "env's observation")
+    entries = layout.entries(_plain(space), "env's observation")
     for key, entry in entries.items():
         shape = entry.shape or (1,)
         if shape != layout.shapes[key]:
@@ -21,6 +21,13 @@ def check_env_fits(layout: StateLayout, space: spaces.Space[Any]) -> dict[str, s
                 f"{layout.shapes[key]}. Use an env like the one that the data came from."
             )
     return entries
+
+
+def _plain(space: spaces.Space[Any]) -> Any:
+    # For a Dict space, `in` asks about samples and not about keys.
+    if isinstance(space, spaces.Dict):
+        return {key: _plain(entry) for key, entry in space.items()}
+    return space
 
 
 def steered_space(entries: Mapping[str, spaces.Space[Any]], direction_size: int) -> spaces.Dict:

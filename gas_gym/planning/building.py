@@ -4,14 +4,12 @@ import numpy as np
 
 from gas_gym.config import GASConfig
 from gas_gym.errors import GASValueError
+from gas_gym.planning.barriers import crosses_backwards
 from gas_gym.planning.edges import Traffic, nearby_edges, observed_edges
 from gas_gym.planning.graph import NodeGraph, components, edge_lengths
 from gas_gym.planning.neighbours import Floats, Indices, leader_labels, nearest, nearest_within
 
 MAX_NODES = 200_000
-import os
-
-POP = float(os.environ.get("POP", 1))
 
 
 def cluster(points: Floats, horizon: float) -> tuple[Floats, Indices]:
@@ -53,6 +51,7 @@ def build_graph(
     traffic = Traffic.count(labels, episode_ends, nodes, 2 * horizon)
     if config.edges == "observed":
         edges = observed_edges(nodes, traffic, horizon)
+        edges = edges[~crosses_backwards(edges, nodes, embeddings, labels, episode_ends, horizon)]
     else:
         edges = nearby_edges(nodes, horizon)
         edges = np.concatenate([edges, bridges(nodes, edges)])
@@ -60,7 +59,7 @@ def build_graph(
     weights, support = edge_lengths(nodes, edges), traffic.moves(*edges.T)
     if config.edges == "observed":
         # Routes prefer short hops that the data makes often.
-        weights = weights * np.maximum(1, weights / horizon) * (1 + POP / np.sqrt(support + 0.25))
+        weights = weights * np.maximum(1, weights / horizon) * (1 + 1 / np.sqrt(support + 0.25))
     # Every hop must cost something, or a route could circle for free.
     weights = weights.clip(min=1e-3).astype(np.float32)
     return NodeGraph(nodes, states[kept[members]], edges, weights, support)

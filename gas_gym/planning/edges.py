@@ -14,8 +14,8 @@ _STRAY_SHARE = 0.05
 _WELL_KNOWN = 10
 # With this many moves one way and none back, the way back is closed.
 _ONE_WAY = 3
-# How many returns must be missing before a node is taken to lie across a one-way passage.
-_MISSING_RETURNS = 5.0
+# Getting there by a longer way than this, relative to the distance, is going round something.
+_DETOUR = 1.6
 _MAX_VISITS_AHEAD = 64
 
 
@@ -34,7 +34,7 @@ class Traffic:
     def count(
         cls, labels: Indices, episode_ends: Indices, nodes: Floats, reach: float
     ) -> "Traffic":
-        """Follow each trajectory from each node it visits until it is `reach` away."""
+        """Follow each trajectory from each node it visits until it has walked `reach`."""
         visits, keys, counts, direct = _count(labels, episode_ends, nodes, reach)
         order = np.argsort(keys)
         return cls(visits, keys[order], counts[order], keys[direct])
@@ -61,14 +61,17 @@ def _count(
             if label >= 0 and (length == 0 or path[length - 1] != label):
                 path[length], length = label, length + 1
         for visit in range(length):
-            source = path[visit]
+            source, walked = path[visit], 0.0
             visits[source] += 1
             for later in range(visit + 1, min(length, visit + _MAX_VISITS_AHEAD)):
                 target, is_next = path[later], later == visit + 1
-                beyond = squared_distance(nodes, source, nodes, target) > reach * reach
-                if target == source or (beyond and not is_next):
+                walked += np.sqrt(squared_distance(nodes, path[later - 1], nodes, target))
+                if target == source or (walked > reach and not is_next):
                     break
-                if counted_for[target] != start + visit:
+                straight = walked <= _DETOUR * np.sqrt(
+                    squared_distance(nodes, source, nodes, target)
+                )
+                if straight and counted_for[target] != start + visit:
                     counted_for[target] = start + visit
                     key = source * size + target
                     tally[key] = (tally.get(key, 0) + 2) | is_next
@@ -92,36 +95,4 @@ def observed_edges(nodes: Floats, traffic: Traffic, horizon: float) -> Indices:
     there, back = traffic.moves(sources, targets), traffic.moves(targets, sources)
     known = np.minimum(traffic.visits[sources], traffic.visits[targets]) >= _WELL_KNOWN
     keep = np.where(there > 0, there > _STRAY_SHARE * back, ~known & (back < _ONE_WAY))
-    edges = np.stack([sources, targets], axis=1)[keep]
-    return edges[~_leaks(edges, nodes, traffic)]
-
-
-def _leaks(edges: Indices, nodes: Floats, traffic: Traffic) -> np.ndarray:
-    """Mark the edges that would carry a route backwards through a one-way passage.
-
-    A node that lies across such a passage is entered and left on both sides, so each of its edges
-    is real, yet no trajectory ever goes through it from below to above. It keeps only the edges
-    that go with the flow.
-    """
-    leaks = np.zeros(len(edges), bool)
-    across = np.zeros(len(nodes), bool)
-    splits = np.arange(len(nodes) + 1)
-    by_target = np.argsort(edges[:, 1], kind="stable")
-    outs, ins = np.searchsorted(edges[:, 0], splits), np.searchsorted(edges[by_target, 1], splits)
-    made = traffic.moves(edges[:, 0], edges[:, 1])
-    flows = np.zeros(len(nodes))
-    for node in np.flatnonzero(traffic.visits >= _WELL_KNOWN):
-        entering, leaving = by_target[ins[node] : ins[node + 1]], np.arange(*outs[node : node + 2])
-        below, above = edges[entering, :1], edges[leaving, 1][None]
-        expected = np.outer(made[entering], made[leaving]) / traffic.visits[node]
-        inward, outward = nodes[node] - nodes[below[:, 0]], nodes[above[0]] - nodes[node]
-        through = (
-            (expected >= _MISSING_RETURNS)
-            & (inward @ outward.T > 0)
-            & (traffic.moves(below, above) == 0)
-            & (traffic.moves(above, below) >= _MISSING_RETURNS)
-        )
-        across[node] = through.any()
-        leaks[entering[through.any(axis=1)]] = leaks[leaving[through.any(axis=0)]] = True
-    print("across", across.sum())
-    return leaks | across[edges].all(axis=1)
+    return np.stack([sources, targets], axis=1)[keep]

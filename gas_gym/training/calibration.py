@@ -8,10 +8,11 @@ from gas_gym.config import GASConfig
 from gas_gym.data.sampling import Trajectories, evenly
 from gas_gym.planning.neighbours import Floats, leader_labels, nearest_within
 
-_HORIZONS = (12, 16, 24, 32, 48, 64, 96, 128)
+_HORIZONS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 _PROBE_STEPS = 24
 _PROBE_ROWS = 30_000
 _NODE_BUDGET = 4000
+_SMALL_WORLD_NODES = 300
 _COVERED_SHARE = 0.9
 _EFFICIENT_SHARE = 0.1
 _FEWEST_KEPT_ROWS = 30_000
@@ -32,7 +33,7 @@ def for_tdr(config: GASConfig, data: Trajectories, *, extent: float, inputs: int
     """Size ψ for a world `extent` steps across, described by this many `inputs`."""
     return fill(
         config,
-        discount=round(1 - 1 / float(np.clip(extent, 50, 200)), 4),
+        discount=round(1 - 1 / float(np.clip(extent, 100, 200)), 4),
         tdr_width=128 if inputs <= 12 else 256,
         tdr_steps=_updates(np.clip(30 * extent + 600 * inputs, 4000, 30_000), config, data),
     )
@@ -46,10 +47,12 @@ def with_horizon(config: GASConfig, data: Trajectories, embeddings: Floats) -> G
     here, later = (
         embeddings[each.cpu().numpy()] for each in (rows, data.later(rows, _PROBE_STEPS))
     )
-    shortest = np.clip(np.quantile(np.linalg.norm(later - here, axis=1), 0.75).round(), 3, 8)
+    usual = min(8, np.quantile(np.linalg.norm(later - here, axis=1), 0.9))
     unseen = embeddings[evenly(data.held_out_rows, 2000).cpu().numpy()]
-    for horizon in (float(shortest), *_HORIZONS):
-        labels = leader_labels(here, horizon / 2, _NODE_BUDGET)
+    for horizon in _HORIZONS:
+        # Shorter than usual is worth its detail only in a small world.
+        budget = _NODE_BUDGET if horizon >= usual else _SMALL_WORLD_NODES
+        labels = leader_labels(here, horizon / 2, budget)
         leaders = here[labels >= 0][np.unique(labels[labels >= 0], return_index=True)[1]]
         if (nearest_within(unseen, leaders, horizon / 2) >= 0).mean() >= _COVERED_SHARE:
             break
@@ -72,16 +75,21 @@ def for_policy(config: GASConfig, data: Trajectories) -> GASConfig:
     return fill(
         config,
         policy_width=128 if size <= 24 else 256,
+        critic_width=64 if size <= 24 else 128,
         policy_steps=_updates(np.clip(200 * size, 3000, 30_000), config, data),
         policy_discount=round(1 - 1 / (2.5 * config.horizon), 4),
     )
 
 
-def with_alpha(config: GASConfig, explained: float) -> GASConfig:
-    """Trust the data's actions as far as they follow from the state and where it was going.
+def with_alpha(config: GASConfig, noise: float, data: Trajectories) -> GASConfig:
+    """Let the critics move an action only as far as the data has explored around it.
+
+    With `q_scale="slope"`, the actor settles about 1/alpha from the cloned action.
 
     Args:
-        explained: The share of the actions' variation that a short run of cloning explains.
+        noise: How far the data's actions lie from what a short run of cloning predicts.
     """
-    alpha = 10 ** np.interp(explained, [0.3, 0.8], [-1.5, 0])
-    return fill(config, alpha=float(f"{alpha:.2g}"))
+    if config.q_scale == "value":
+        return fill(config, alpha=1.0)
+    shift = max(noise, 0.01) / np.sqrt(data.actions[0].numel())
+    return fill(config, alpha=float(f"{1 / shift:.2g}"))

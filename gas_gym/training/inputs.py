@@ -75,8 +75,9 @@ class InputStatistics:
         return signal
 
     def weighted(self, used: Tensor) -> Tensor:
-        """Return ψ's factors: one step is alike in every `used` input, and the widest spans ±2."""
-        return self.per_step * used / (self.spread * self.per_step)[used].max()
+        """Return ψ's factors: a step is alike in each `used` input, and the mean square is 1."""
+        factors = self.per_step * used
+        return factors / (self.spread * factors).square().mean().sqrt()
 
     def extent(self, used: Tensor) -> float:
         """Return roughly how many steps it takes to cross the widest of the `used` inputs."""

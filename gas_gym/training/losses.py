@@ -57,14 +57,17 @@ def gaussian_cloning_loss(mean: Tensor, action: Tensor) -> Tensor:
     return 0.5 * (mean - action).square().sum(dim=-1)
 
 
-def ddpg_bc_loss(q: Tensor, cloning: Tensor, *, alpha: float) -> Tensor:
+def ddpg_bc_loss(
+    q: Tensor, cloning: Tensor, *, alpha: float, scale: Tensor | None = None
+) -> Tensor:
     """Return the actor's loss: raise Q while staying near the data.
 
     Args:
         q: Each critic's value of the actor's action, shape (critics, batch).
         cloning: -log π of the recorded action, shape (batch,).
+        scale: What Q is divided by, to keep `alpha` independent of the reward's size. The
+            paper's is mean|Q|.
     """
     lowest = q.amin(dim=0)
-    # Normalising Q keeps alpha independent of the reward's scale.
-    scale = lowest.detach().abs().mean().clamp_min(1e-6)
-    return (alpha * cloning - lowest / scale).mean()
+    scale = lowest.abs().mean() if scale is None else scale
+    return (alpha * cloning - lowest / scale.detach().clamp_min(1e-6)).mean()

@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from gas_gym.actor import Actor
 from gas_gym.config import GASConfig
-from gas_gym.data.sampling import Trajectories, choose, evenly, geometric
+from gas_gym.data.sampling import Trajectories, evenly, geometric, weighted
 from gas_gym.encoder import to_direction
 from gas_gym.networks import StackedMLP
 from gas_gym.planning.efficiency import subgoal_rows
@@ -27,7 +27,7 @@ class PolicyTrainer(Trainer):
     def __init__(
         self, actor: Actor, data: Trajectories, embeddings: Floats, config: GASConfig, seed: int
     ) -> None:
-        assert config.policy_steps and config.policy_width and config.horizon
+        assert config.policy_steps and config.critic_width and config.horizon
         assert config.policy_discount is not None and config.alpha is not None
         device = data.states.device
         self.actor, self.data, self.alpha = actor.to(device), data, config.alpha
@@ -36,12 +36,20 @@ class PolicyTrainer(Trainer):
         networks = nn.ModuleDict({"actor": actor.network})
         if config.objective == "ddpg+bc":
             generator = seeded(seed, self.stream)
-            hidden = [config.policy_width // SHRINK] * config.depth
+            hidden = [config.critic_width] * config.depth
             inputs, actions = actor.feature_size, actor.network.biases[-1].shape[-1]
             # With discrete actions, a critic values them all at once.
             sizes = [inputs, *hidden, actions] if self.discrete else [inputs + actions, *hidden, 1]
-            networks["critics"] = StackedMLP(2, sizes, generator, layer_norm=True)
-            networks["value"] = StackedMLP(1, [inputs, *hidden, 1], generator, layer_norm=True)
+            networks["critics"] = StackedMLP(
+                2, sizes, generator, layer_norm=True, spread=float(config.inputs != "raw")
+            )
+            networks["value"] = StackedMLP(
+                1,
+                [inputs, *hidden, 1],
+                generator,
+                layer_norm=True,
+                spread=float(config.inputs != "raw"),
+            )
         followed = networks["critics"] if "critics" in networks else nn.Module()
         super().__init__(
             networks, followed, config, steps=config.policy_steps, seed=seed, device=device
@@ -50,22 +58,18 @@ class PolicyTrainer(Trainer):
         self.embeddings = torch.from_numpy(embeddings).to(device)
         subgoals = subgoal_rows(embeddings, data.episode_ends, config.horizon)
         self.subgoals = torch.from_numpy(subgoals).to(device)
-        self.cloned_rows = self._brisk_rows(config.horizon) if config.brisk_rows else data.rows
+        speeds = torch.cat([self._speeds(rows) for rows in data.rows.split(65536)])
+        self.cumulative_weights = speeds.double().pow(config.briskness).cumsum(dim=0)
         rows = data.rows.cpu().numpy()
         cells = Grid.over(embeddings, config.horizon).cells(embeddings)[rows]
         shuffled = np.random.default_rng(0).permutation(len(rows))
         by_place = shuffled[np.argsort(cells[shuffled], kind="stable")]
         self.rows_by_place = torch.from_numpy(rows[by_place]).to(device)
 
-    def _brisk_rows(self, horizon: float) -> Tensor:
-        """Return the half of the rows that reach their subgoals fastest."""
-        speeds = torch.cat(
-            [
-                self.moves(rows, self.subgoals[rows]).norm(dim=-1) / (self.subgoals[rows] - rows)
-                for rows in self.data.rows.split(65536)
-            ]
-        )
-        return self.data.rows[speeds >= speeds.median()]
+    def _speeds(self, rows: Tensor) -> Tensor:
+        """Return the distance per step at which each row goes to its subgoal: at best about 1."""
+        subgoals = self.subgoals[rows]
+        return (self.moves(rows, subgoals).norm(dim=-1) / (subgoals - rows)).clamp(1e-3, 1.2)
 
     def moves(self, rows: Tensor, targets: Tensor) -> Tensor:
         return self.embeddings[targets] - self.embeddings[rows]
@@ -76,7 +80,7 @@ class PolicyTrainer(Trainer):
         return torch.minimum(self.subgoals[rows], rows + offsets)
 
     def sample(self, shape: tuple[int, int], generator: torch.Generator) -> tuple[Tensor, ...]:
-        cloned = choose(self.cloned_rows, shape, generator)
+        cloned = self.data.rows[weighted(self.cumulative_weights, shape, generator)]
         count, device = len(self.rows_by_place), self.device
         places = torch.randint(count, shape, generator=generator, device=device)
         if self.config.pull_back:
@@ -116,14 +120,15 @@ class PolicyTrainer(Trainer):
         return losses.gaussian_cloning_loss(outputs, self.data.actions[rows])
 
     @torch.no_grad()
-    def explained(self) -> float:
-        """Return the share of the held-out cloning loss that the actor saves over a fixed action."""
+    def action_noise(self) -> float:
+        """Return how far held-out actions lie from the actor's: a root mean square distance."""
         rows = evenly(self.data.held_out_rows, 4096)
         subgoals = self.draw_subgoals(rows, seeded(self.seed, device=self.device))
         outputs = self.actor.network(self.features(rows, self.moves(rows, subgoals)))[0]
-        fixed = outputs.mean(dim=0).expand_as(outputs)
-        loss, baseline = (self.cloning_loss(each, rows).mean() for each in (outputs, fixed))
-        return float(1 - loss / baseline.clamp_min(1e-9))
+        taken = self.data.actions[rows]
+        if self.discrete:
+            outputs, taken = outputs.softmax(dim=-1), functional.one_hot(taken, outputs.shape[-1])
+        return float((outputs - taken).square().sum(dim=-1).mean().sqrt())
 
     def _progress(self, wanted: Tensor, made: Tensor) -> tuple[Tensor, Tensor]:
         """Return the reward for the move that was made, and the move that is wanted next."""
@@ -157,8 +162,13 @@ class PolicyTrainer(Trainer):
     def _actor_loss(self, features: Tensor, rows: Tensor) -> Tensor:
         outputs = self.actor.network(features, self.hidden_dtype)[0]
         actions = outputs.softmax(dim=-1) if self.discrete else outputs.clamp(-1, 1)
-        q = self._q(self.parts["critics"], features, actions, frozen=True)
-        return losses.ddpg_bc_loss(q, self.cloning_loss(outputs, rows), alpha=self.alpha)
-
-
-SHRINK = 2
+        probe = actions.detach().requires_grad_()
+        q = self._q(self.parts["critics"], features, probe, frozen=True).amin(dim=0)
+        (slope,) = torch.autograd.grad(q.sum(), probe)
+        if self.discrete:
+            slope = slope - slope.mean(dim=-1, keepdim=True)
+        # The same value and gradient as Q itself, without a second pass back through the critics.
+        q = q.detach() + (slope * (actions - probe.detach())).sum(dim=-1)
+        scale = slope.norm(dim=-1).mean() if self.config.q_scale == "slope" else None
+        cloning = self.cloning_loss(outputs, rows)
+        return losses.ddpg_bc_loss(q[None], cloning, alpha=self.alpha, scale=scale)

@@ -14,7 +14,7 @@ from gas_gym.config import GASConfig
 from gas_gym.data.dataset import Dataset
 from gas_gym.data.sampling import Trajectories, evenly
 from gas_gym.devices import fastest_precision
-from gas_gym.encoder import Encoder
+from gas_gym.encoder import INPUT_SPREAD, Encoder
 from gas_gym.errors import GASValueError
 from gas_gym.model import Model
 from gas_gym.planning.building import build_graph
@@ -38,7 +38,7 @@ _OWN_SETTINGS = {
     "graph": {"horizon", "te_threshold", "edges", "hand_over", "goal_tolerance"},
     "policy": _TRAINING
     | {"horizon", "precision", "policy_steps", "policy_width", "policy_discount", "objective"}
-    | {"alpha", "iql_expectile", "pull_back", "brisk_rows"},
+    | {"alpha", "critic_width", "q_scale", "iql_expectile", "pull_back", "briskness"},
 }
 _ALPHA_PROBE_UPDATES = 500
 
@@ -126,7 +126,7 @@ class Stages:
         encoder = model.encoder = Encoder(model.layout.size, config, seeded(model.seed, 0))
         if config.inputs != "raw":
             encoder.shift.copy_(inputs.mean)
-            encoder.scale.copy_(inputs.weighted(used))
+            encoder.scale.copy_(INPUT_SPREAD * inputs.weighted(used))
             encoder.step.copy_(inputs.step)
         return TDRTrainer(encoder, self.data, config, model.seed)
 
@@ -171,7 +171,7 @@ class Stages:
             probe = self._new_policy_trainer(cloning)
             for _ in probe.run():
                 pass
-            config = calibration.with_alpha(config, probe.explained())
+            config = calibration.with_alpha(config, probe.action_noise(), self.data)
         trainer = self._new_policy_trainer(config)
         model.config, model.actor = config, trainer.actor
         return trainer
@@ -182,5 +182,7 @@ class Stages:
         actor = Actor(model.encoder, model.actions.size, config, seeded(model.seed, 3))
         if config.inputs != "raw":
             actor.shift.copy_(self.inputs.mean)
-            actor.scale.copy_(self.inputs.standardise)
+            # A few inputs would be drowned by the direction's many, so they are turned up.
+            boost = max(1.0, (config.latent_size / model.layout.size) ** 0.5)
+            actor.scale.copy_(boost * self.inputs.standardise)
         return PolicyTrainer(actor, self.data, self.embeddings, config, model.seed)

@@ -23,34 +23,50 @@ class TDRTrainer(Trainer):
         device = data.states.device
         super().__init__(encoder, encoder, config, steps=config.tdr_steps, seed=seed, device=device)
         self.data, self.discount = data, config.discount
-        # Rounding a distant point's ψ would drown the one-step differences that TD learns from.
-        self.hidden_dtype = torch.float32
 
     def sample(self, shape: tuple[int, int], generator: torch.Generator) -> tuple[Tensor, ...]:
         rows = choose(self.data.rows, shape, generator)
         later = self.data.later(rows, geometric(self.discount, shape, generator))
         anywhere = choose(self.data.rows, shape, generator)
-        return rows, torch.where(uniform(shape, generator) < SAME_TRAJECTORY_SHARE, later, anywhere)
+        goals = torch.where(uniform(shape, generator) < SAME_TRAJECTORY_SHARE, later, anywhere)
+        return rows, goals, uniform(shape, generator)
 
     def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
-        rows, goals = batch
+        rows, goals, draws = batch
         config = self.config
         states = self.data.states[torch.cat([rows, goals, rows + 1])]
         with torch.no_grad():
-            slow_here, slow_goal, slow_next = self.target(states, self.hidden_dtype).chunk(3, dim=1)
+            slow_here, slow_goal, slow_next = self.target(states).chunk(3, dim=1)
         needed = states if config.stretch_penalty else states[: 2 * len(rows)]
-        here, goal, *following = self.networks(needed, self.hidden_dtype).split(len(rows), dim=1)
-        losses = {
-            "tdr_loss": tdr_loss(
-                latent_distance(here, goal),
-                latent_distance(slow_here, slow_goal),
-                latent_distance(slow_next, slow_goal),
-                rows == goals,
+        here, goal, *following = self.networks(needed).split(len(rows), dim=1)
+
+        def towards(chosen: Tensor | slice) -> Tensor:
+            return tdr_loss(
+                latent_distance(here, goal[:, chosen]),
+                latent_distance(slow_here, slow_goal[:, chosen]),
+                latent_distance(slow_next, slow_goal[:, chosen]),
+                rows == goals[chosen],
                 discount=self.discount,
                 expectile=config.tdr_expectile,
             )
-        }
+
+        losses = {"tdr_loss": towards(slice(None))}
+        if config.near_goals:
+            near = _near_goals(slow_here[0], slow_goal[0], draws)
+            losses["near_loss"] = config.near_goals * towards(near)
         if following:
             stretch = stretch_loss(latent_distance(here, following[0]))
             losses["stretch_loss"] = config.stretch_penalty * stretch
         return losses
+
+
+def _near_goals(here: Tensor, goals: Tensor, draws: Tensor) -> Tensor:
+    """Draw a second goal for each row from the batch, favouring those that ψ puts close by.
+
+    Two places on either side of a wall are pushed apart only when they are paired, and goals drawn
+    from all the data almost never pair them.
+    """
+    distance = torch.cdist(here, goals)
+    weights = (distance > 1.5) / (distance + 2).pow(3) + 1e-12
+    cumulative = weights.cumsum(dim=1)
+    return torch.searchsorted(cumulative, draws[:, None] * cumulative[:, -1:])[:, 0]

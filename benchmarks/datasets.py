@@ -1,0 +1,64 @@
+"""The benchmarks' data. Each dataset is recorded here on first use, then kept."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from benchmarks.worlds import Distortion, Wanderer
+from gas_gym import Dataset, collect, load_dataset, make_env, record
+
+WORK = Path(os.environ.get("GAS_BENCHMARK_DIR", Path(__file__).with_name("work")))
+
+# About 1M rows each, where the recipe has 5M.
+_EPISODES = {"antmaze-medium-explore": 2000, "antmaze-large-explore": 2000}
+
+
+def ogbench(name: str) -> Dataset:
+    path = WORK / f"{name}-v0.npz"
+    if not path.exists():
+        record(name, path, episodes=_EPISODES.get(name), validation=False, progress_bar=True)
+    return load_dataset(path, split_at_jumps=False if "teleport" in name else None)
+
+
+def _kept(name: str, make: Callable[[], Dataset]) -> Dataset:
+    path = WORK / f"{name}.npz"
+    if not path.exists():
+        make().save(path)
+    return load_dataset(path)
+
+
+def grid_walks() -> Dataset:
+    """Uniformly random walks of at most 50 steps."""
+    env = gymnasium.make("GridMaze-v0", max_episode_steps=50)
+    return _kept("grid-walks", lambda: collect(env, steps=100_000))
+
+
+def one_way_scraps() -> Dataset:
+    """Wandering for at most 40 steps, which is a third of the way round at full speed."""
+    env = gymnasium.make("OneWayRooms-v0", max_episode_steps=40)
+    return _kept("one-way-scraps", lambda: collect(env, Wanderer(0), steps=200_000))
+
+
+def fetch_reach_random() -> Dataset:
+    return _kept("fetch-reach-random", lambda: collect(make_env("FetchReach-v4"), steps=50_000))
+
+
+def point_maze_minari() -> Dataset:
+    """100-step episodes of wandering in PointMaze_Large, stored and read back through Minari."""
+    os.environ["MINARI_DATASETS_PATH"] = str(WORK / "minari")
+    name = "benchmarks/point-maze-large-v0"
+    if not (WORK / "minari" / name).exists():
+        env = make_env("PointMaze_Large-v3", max_episode_steps=100)
+        collect(env, Wanderer(0, turn_chance=0.04), steps=300_000).save_minari(name)
+    return load_dataset(name)
+
+
+def distorted(name: str) -> dict[str, Any]:
+    data = ogbench(name)
+    terminals = np.isin(np.arange(data.n_rows), data.episode_ends - 1)
+    observations = Distortion(0)(np.asarray(data.observations))
+    return {"observations": observations, "actions": data.actions, "terminals": terminals}
