@@ -1,1 +1,1 @@
-"""Benchmarks: each module is one table, run as `python -m benchmarks.NAME`."""
+"""The benchmarks behind `docs/results.md`. Run a table with `python -m benchmarks TABLE`."""

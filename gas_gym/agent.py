@@ -28,7 +28,7 @@ from gas_gym.planning.planner import Memory, Planner
 from gas_gym.policies import GASPolicy
 from gas_gym.reporting.health import check_stage
 from gas_gym.reporting.summary import summarise
-from gas_gym.training.driver import Callbacks, Driver
+from gas_gym.training.driver import Callbacks, Driver, evaluation_env
 from gas_gym.training.resuming import check_same_run
 from gas_gym.training.stages import STAGES, Stages, reopen
 
@@ -202,6 +202,8 @@ class GASAgent:
             raise GASValueError("Learning needs data. Use GASAgent.load(path, dataset=...).")
         model = self._model
         stages = self._stages = self._stages or Stages(model, self._dataset, self.device)
+        # EvalCallback insists that its model has an env, though it only ever uses its own.
+        self._env = self._env or evaluation_env(callback)
         driver = Driver(self, model, callback, progress_bar, checkpoint)
         for name in names:
             resumed = unfinished if unfinished and unfinished.stage == name else None
@@ -281,10 +283,8 @@ class GASAgent:
         """Log to an SB3 logger, such as `configure(folder, ["csv", "tensorboard"])`."""
         self.logger = logger
 
-    def get_env(self) -> VecEnv:
+    def get_env(self) -> VecEnv | None:
         """Return the env that was given, for SB3's callbacks."""
-        if self._env is None:
-            raise GASValueError("This callback needs an env. Pass one as GASAgent(..., env=env).")
         return self._env
 
     def get_vec_normalize_env(self) -> None:

@@ -88,7 +88,7 @@ def load_checkpoint(path: PathLike) -> tuple[Model, Progress | None]:
         LookupError,
         AssertionError,
         RuntimeError,
-        OverflowError,
+        ArithmeticError,
     ) as error:
         raise damaged(path, f"{type(error).__name__}: {error}") from error
 

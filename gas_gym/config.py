@@ -47,7 +47,7 @@ class GASConfig:
     discount: float | None = None
     tdr_expectile: float = 0.95
     tdr_encoders: int = 1
-    stretch_penalty: float = 1.0
+    stretch_penalty: float = 4.0
     near_goals: float = 5.0
 
     # Graph and planner

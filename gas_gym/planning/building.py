@@ -10,6 +10,8 @@ from gas_gym.planning.graph import NodeGraph, components, edge_lengths
 from gas_gym.planning.neighbours import Floats, Indices, leader_labels, nearest, nearest_within
 
 MAX_NODES = 200_000
+# What a route pays, in horizons, for each factor of e by which a move is unlikely.
+_SURPRISE = 1.5
 
 
 def cluster(points: Floats, horizon: float) -> tuple[Floats, Indices]:
@@ -58,8 +60,9 @@ def build_graph(
         edges = edges[np.lexsort(edges.T[::-1])]
     weights, support = edge_lengths(nodes, edges), traffic.moves(*edges.T)
     if config.edges == "observed":
-        # Routes prefer short hops that the data makes often.
-        weights = weights * np.maximum(1, weights / horizon) * (1 + 1 / np.sqrt(support + 0.25))
+        # Routes prefer short hops that the data usually makes from there: the policy does those best.
+        chance = (support + 0.25) / (traffic.visits[edges[:, 0]] + 1)
+        weights = weights * np.maximum(1, weights / horizon) - _SURPRISE * horizon * np.log(chance)
     # Every hop must cost something, or a route could circle for free.
     weights = weights.clip(min=1e-3).astype(np.float32)
     return NodeGraph(nodes, states[kept[members]], edges, weights, support)

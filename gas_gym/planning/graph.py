@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 
 from gas_gym.planning.neighbours import Floats, Indices
 
+# More than any real route costs.
+DOUBT = 1e7
+
 
 @dataclass(frozen=True)
 class NodeGraph:
@@ -40,16 +43,28 @@ class NodeGraph:
         return graph
 
     @cached_property
+    def options(self) -> tuple[Indices, NDArray[np.float64]]:
+        """The edges and their weights, then each one-way edge reversed at the price of `DOUBT`.
+
+        The data may simply lack the way back. Where nothing else reaches a goal, trying as few
+        such moves as possible is the best guess, though the goal still counts as unreachable.
+        """
+        keys = [len(self.nodes), 1]
+        one_way = ~np.isin(self.edges[:, ::-1] @ keys, self.edges @ keys)
+        edges = np.concatenate([self.edges, self.edges[one_way, ::-1]])
+        return edges, np.append(self.weights, DOUBT + self.weights[one_way].astype(np.float64))
+
+    @cached_property
     def _with_goal(self) -> igraph.Graph:
         """The graph, and one more vertex for the goal with an edge to it from every node."""
         count = len(self.nodes)
         exits = np.stack([np.arange(count), np.full(count, count)], axis=1)
-        edges = np.concatenate([self.edges, exits])
+        edges = np.concatenate([self.options[0], exits])
         return igraph.Graph(n=count + 1, edges=edges.tolist(), directed=True)
 
     def costs_to_goal(self, exit_costs: NDArray[np.float64]) -> NDArray[np.float64]:
         """Return each node's least cost, given what leaving each node for the goal costs."""
-        weights = np.concatenate([self.weights, exit_costs]).tolist()
+        weights = np.concatenate([self.options[1], exit_costs]).tolist()
         costs = self._with_goal.distances(source=len(self.nodes), weights=weights, mode="in")
         return np.array(costs[0][:-1])
 

@@ -7,12 +7,12 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from gas_gym.planning.graph import NodeGraph
+from gas_gym.planning.graph import DOUBT, NodeGraph
 from gas_gym.planning.neighbours import Floats, Indices, nearest, squared_distance
 
 # Any node may leave the graph for the goal at this price, plus a steep one for the distance. A node
 # that no route connects then still knows the way to the nearest place that it can reach.
-_NO_ROUTE = 1e9
+_NO_ROUTE = 1e3 * DOUBT
 _OFF_GRAPH_RATE = 100.0
 
 
@@ -58,12 +58,12 @@ class Routes:
         lengths = distances.astype(np.float64)
         exits = np.where(joined, lengths, _NO_ROUTE + _OFF_GRAPH_RATE * lengths)
         costs = graph.costs_to_goal(exits)
-        following = _following(costs, exits, len(costs) + closest, graph.edges, graph.weights)
+        following = _following(costs, exits, len(costs) + closest, *graph.options)
         return cls(graph, targets, horizon, observed, costs, following)
 
     def connects(self, vertex: int) -> bool:
         """Return whether the path from `vertex` reaches the goal along the graph."""
-        return vertex >= len(self.costs) or bool(self.costs[vertex] < _NO_ROUTE)
+        return vertex >= len(self.costs) or bool(self.costs[vertex] < DOUBT)
 
     def path(self, vertex: int) -> list[int]:
         """Return the vertices from `vertex` to the goal."""
@@ -94,7 +94,7 @@ class Routes:
 
 @njit(cache=True)
 def _following(
-    costs: np.ndarray, exits: np.ndarray, goals: Indices, edges: Indices, weights: Floats
+    costs: np.ndarray, exits: np.ndarray, goals: Indices, edges: Indices, weights: np.ndarray
 ) -> Indices:
     following, least = goals.copy(), exits.copy()
     for edge in range(len(edges)):

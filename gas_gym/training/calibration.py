@@ -35,7 +35,7 @@ def for_tdr(config: GASConfig, data: Trajectories, *, extent: float, inputs: int
         config,
         discount=round(1 - 1 / float(np.clip(extent, 100, 200)), 4),
         tdr_width=128 if inputs <= 12 else 256,
-        tdr_steps=_updates(np.clip(30 * extent + 600 * inputs, 4000, 30_000), config, data),
+        tdr_steps=_updates(np.clip(12 * extent + 600 * inputs, 4000, 30_000), config, data),
     )
 
 
@@ -76,7 +76,7 @@ def for_policy(config: GASConfig, data: Trajectories) -> GASConfig:
         config,
         policy_width=128 if size <= 24 else 256,
         critic_width=64 if size <= 24 else 128,
-        policy_steps=_updates(np.clip(200 * size, 3000, 30_000), config, data),
+        policy_steps=_updates(np.clip(130 * size, 4000, 30_000), config, data),
         policy_discount=round(1 - 1 / (2.5 * config.horizon), 4),
     )
 

@@ -3,14 +3,16 @@
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 from stable_baselines3.common.callbacks import (
     BaseCallback,
     CallbackList,
     ConvertCallback,
     EvalCallback,
+    EventCallback,
 )
+from stable_baselines3.common.vec_env import VecEnv
 
 from gas_gym.checkpoint import Progress, save_model
 from gas_gym.errors import GASValueError, GASWarning
@@ -38,10 +40,14 @@ def _each(callback: Callbacks) -> Iterator[BaseCallback]:
         )
 
 
-def _evaluates(callback: BaseCallback | None) -> bool:
-    """Return whether a callback, or one that it triggers, needs an agent that can act."""
-    children = _each(getattr(callback, "callback", None)) if callback else ()
-    return isinstance(callback, EvalCallback) or any(map(_evaluates, children))
+def evaluation_env(callback: Callbacks) -> VecEnv | None:
+    """Return the env of the first `EvalCallback` among these callbacks and those they trigger."""
+    for each in _each(callback):
+        if isinstance(each, EvalCallback):
+            return cast(VecEnv, each.eval_env)
+        if isinstance(each, EventCallback) and (env := evaluation_env(each.callback)):
+            return env
+    return None
 
 
 class Driver:
@@ -64,7 +70,9 @@ class Driver:
     def train(self, stage: str, trainer: Trainer) -> bool:
         """Run a trainer to its end. Returns False if a callback stopped it."""
         can_act = stage == "policy" and self.model.graph is not None
-        callbacks = [each for each in self.callbacks.callbacks if can_act or not _evaluates(each)]
+        callbacks = [
+            each for each in self.callbacks.callbacks if can_act or not evaluation_env(each)
+        ]
         logger, saved_at = self.agent.logger, time.monotonic()
         label = f"Learning the {trainer.name}"
         with progress(label, trainer.steps, show=self.progress_bar, done=trainer.done) as advance:

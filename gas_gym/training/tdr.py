@@ -6,8 +6,8 @@ from torch import Tensor
 from gas_gym.config import GASConfig
 from gas_gym.data.sampling import Trajectories, choose, geometric, uniform
 from gas_gym.encoder import Encoder
-from gas_gym.training.losses import latent_distance, stretch_loss, tdr_loss
 from gas_gym.training.loop import Trainer
+from gas_gym.training.losses import latent_distance, stretch_loss, tdr_loss
 
 SAME_TRAJECTORY_SHARE = 0.625
 
@@ -69,4 +69,4 @@ def _near_goals(here: Tensor, goals: Tensor, draws: Tensor) -> Tensor:
     distance = torch.cdist(here, goals)
     weights = (distance > 1.5) / (distance + 2).pow(3) + 1e-12
     cumulative = weights.cumsum(dim=1)
-    return torch.searchsorted(cumulative, draws[:, None] * cumulative[:, -1:])[:, 0]
+    return (cumulative < draws[:, None] * cumulative[:, -1:]).sum(dim=1)

@@ -1,0 +1,71 @@
+"""Runs a table's missing rows, keeping each result as it comes, then prints the table."""
+
+import argparse
+import json
+import multiprocessing
+import os
+import platform
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import torch
+
+from benchmarks.datasets import WORK
+from benchmarks.measure import Result
+from benchmarks.tables import TABLES, Row
+from gas_gym.devices import choose_device
+from gas_gym.files import atomic_write
+from gas_gym.reporting.evaluation import wilson_interval
+
+
+def _machine() -> Result:
+    return {
+        "machine": f"{platform.machine()}, {os.cpu_count()} cores",
+        "device": str(choose_device("auto")),
+        "threads": torch.get_num_threads(),
+        "torch": torch.__version__,
+    }
+
+
+def _line(row: Row, results: list[Result]) -> str:
+    if not results:
+        return f"| {row.name} | not run | | | | |"
+    episodes = sum(result["episodes"] for result in results)
+    rate = sum(result["successes"] for result in results) / episodes
+    low, high = wilson_interval(rate, episodes)
+    by_seed = ", ".join(f"{100 * each['successes'] / each['episodes']:.1f}" for each in results)
+    seconds, memory = (max(each[key] for each in results) for key in ("seconds", "peak_mb"))
+    interval = f"{100 * low:.1f}-{100 * high:.1f}"
+    return f"| {row.name} | {100 * rate:.1f} | {interval} | {by_seed} | {seconds} | {memory} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("table", choices=list(TABLES))
+    parser.add_argument("--only", default="", help="run only the rows whose name holds this text")
+    parser.add_argument("--results", type=Path, default=WORK / "results")
+    arguments = parser.parse_args()
+    folder = arguments.results / arguments.table
+    folder.mkdir(parents=True, exist_ok=True)
+
+    lines = [
+        "| Row | Success, % | 95% interval | By seed | Longest learn, s | Peak MB |",
+        "|---" * 6 + "|",
+    ]
+    for row in TABLES[arguments.table]:
+        paths = {seed: folder / f"{row.name}-{seed}.json" for seed in row.seeds}
+        for seed, path in paths.items():
+            if arguments.only in row.name and not path.exists():
+                # A process for each run, so that its peak memory is its own.
+                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                    result = {"row": row.name, "seed": seed} | pool.submit(row.run, seed).result()
+                with atomic_write(path) as file:
+                    file.write(json.dumps(result | _machine()).encode() + b"\n")
+                print(path.read_text(), end="", file=sys.stderr, flush=True)
+        lines.append(_line(row, [json.loads(p.read_text()) for p in paths.values() if p.exists()]))
+    print("\n".join(lines))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,26 @@
+import pytest
+import torch
+
+from gas_gym import GASAgent, collect
+from tests.rooms import QUICK, room
+
+# The tests' networks are too small to gain from threads, and results depend on their number.
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def scraps():
+    """Random walks of 8 steps: none can get round the wall."""
+    return collect(room(steps=8, terminate=False), steps=24_000, seed=0)
+
+
+@pytest.fixture(scope="session")
+def agent(scraps):
+    return GASAgent(scraps, QUICK, seed=0, device="cpu").learn()
+
+
+@pytest.fixture(scope="session")
+def agent_file(agent, tmp_path_factory):
+    path = tmp_path_factory.mktemp("agent") / "room.gas"
+    agent.save(path)
+    return path

@@ -1,0 +1,127 @@
+"""Callbacks, logs, checkpoints and divergence."""
+
+import csv
+
+import pytest
+from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback, EvalCallback
+from stable_baselines3.common.logger import configure
+from stable_baselines3.common.monitor import Monitor
+
+from gas_gym import GASAgent, GASDivergedError, GASError, collect
+from gas_gym.training import driver
+from tests.rooms import INSTANT, UNHEALTHY, room
+
+pytestmark = pytest.mark.filterwarnings(UNHEALTHY)
+
+CONFIG = INSTANT.replace(tdr_steps=130, policy_steps=120, alpha=None, horizon=None)
+
+
+class At(BaseCallback):
+    def __init__(self, update, action):
+        super().__init__()
+        self.update, self.action = update, action
+
+    def _on_step(self):
+        return self.action(self.model) if self.num_timesteps == self.update else True
+
+
+def interrupt(agent):
+    raise KeyboardInterrupt
+
+
+@pytest.fixture(scope="module")
+def unbroken(scraps, tmp_path_factory):
+    path = tmp_path_factory.mktemp("unbroken") / "a.gas"
+    GASAgent(scraps, CONFIG, seed=3, device="cpu").learn().save(path)
+    return path.read_bytes()
+
+
+@pytest.mark.parametrize("action", [interrupt, lambda agent: False], ids=["ctrl-c", "stopped"])
+@pytest.mark.parametrize("update", [1, 107, 130, 131, 250])
+def test_resuming_ends_with_the_same_file(scraps, unbroken, tmp_path, monkeypatch, update, action):
+    checkpoint = tmp_path / "checkpoint"
+    with monkeypatch.context() as patch:
+        patch.setattr(driver, "CHECKPOINT_SECONDS", 0.1)
+        broken = GASAgent(scraps, CONFIG, seed=3, device="cpu")
+        try:
+            broken.learn(callback=At(update, action), checkpoint=checkpoint)
+        except KeyboardInterrupt:
+            assert action is interrupt
+    assert broken.num_timesteps == update
+    counter = At(0, None)
+    resumed = GASAgent(scraps, CONFIG, seed=3, device="cpu")
+    resumed.learn(callback=counter, checkpoint=checkpoint, resume=True).save(tmp_path / "a.gas")
+    assert (tmp_path / "a.gas").read_bytes() == unbroken
+    if action is not interrupt:
+        assert counter.n_calls == 250 - update
+
+
+def test_resuming_another_run_is_refused_naming_what_differs(scraps, tmp_path):
+    path = tmp_path / "checkpoint"
+    GASAgent(scraps, INSTANT, seed=3).learn(checkpoint=path, resume=True)
+    saved = path.read_bytes()
+    for data, config, seed, message in [
+        (scraps, INSTANT.replace(horizon=5), 3, "horizon was 4.0 and is now 5.0"),
+        (scraps, INSTANT, 4, "seed was 3 and is now 4"),
+        (collect(room(), steps=100), INSTANT, 3, "data"),
+    ]:
+        with pytest.raises(GASError, match=message):
+            GASAgent(data, config, seed=seed).learn(checkpoint=path, resume=True)
+    assert path.read_bytes() == saved
+    assert GASAgent(scraps, INSTANT).learn(checkpoint=path, resume=True).seed == 3
+
+
+def test_an_unwritable_checkpoint_fails_before_training(scraps, tmp_path):
+    (tmp_path / "file").touch()
+    agent = GASAgent(scraps, INSTANT)
+    with pytest.raises(GASError, match="Cannot write"):
+        agent.learn(checkpoint=tmp_path / "file" / "checkpoint")
+    assert agent.num_timesteps == 0
+
+
+def test_divergence_stops_and_keeps_the_last_good_checkpoint(
+    scraps, unbroken, tmp_path, monkeypatch
+):
+    def poison(agent):
+        next(agent.policy.actor.network.parameters()).data.fill_(float("nan"))
+        return True
+
+    monkeypatch.setattr(driver, "CHECKPOINT_SECONDS", 0.1)
+    path = tmp_path / "checkpoint"
+    with pytest.raises(GASDivergedError, match="policy diverged"):
+        GASAgent(scraps, CONFIG, seed=3, device="cpu").learn(
+            callback=At(180, poison), checkpoint=path
+        )
+    assert 130 <= GASAgent.load(path).num_timesteps < 180
+    GASAgent(scraps, CONFIG, seed=3, device="cpu").learn(checkpoint=path, resume=True)
+    assert path.read_bytes() == unbroken
+
+
+def test_a_wild_learning_rate_is_named(scraps):
+    with pytest.raises(GASDivergedError, match="learning_rate"):
+        GASAgent(scraps, INSTANT.replace(learning_rate=1e30), seed=0).learn()
+
+
+def test_sb3_callbacks_and_loggers(scraps, unbroken, tmp_path):
+    agent = GASAgent(scraps, CONFIG, env=room(), seed=3, device="cpu")
+    agent.set_logger(configure(str(tmp_path), ["csv", "tensorboard"]))
+    evaluating = EvalCallback(
+        Monitor(room(steps=5)), eval_freq=50, n_eval_episodes=2, verbose=0,
+        best_model_save_path=tmp_path, log_path=tmp_path,
+    )  # fmt: skip
+    agent.learn(callback=[evaluating, CheckpointCallback(100, tmp_path)]).save(tmp_path / "a.gas")
+
+    assert evaluating.evaluations_timesteps == [180, 230]
+    assert GASAgent.load(tmp_path / "best_model").predict([1, 1], goal=[2, 2])[0].shape == (2,)
+    assert GASAgent.load(tmp_path / "rl_model_100_steps.zip").num_timesteps == 100
+    with (tmp_path / "progress.csv").open() as file:
+        columns = set(next(csv.reader(file)))
+    assert {"train/tdr_loss", "train/actor_loss", "eval/mean_reward", "health/stretch"} <= columns
+    assert list(tmp_path.glob("events.out.tfevents*"))
+    assert (tmp_path / "a.gas").read_bytes() == unbroken
+
+
+def test_eval_callback_needs_no_training_env(scraps):
+    evaluating = EvalCallback(Monitor(room(steps=5)), eval_freq=30, n_eval_episodes=1, verbose=0)
+    GASAgent(scraps, INSTANT, seed=0).learn(callback=evaluating)
+    assert evaluating.last_mean_reward == 0
