@@ -51,7 +51,7 @@ class ActionScale:
                     return cls(space, low, high)
         else:
             raise GASValueError(
-                f"Actions must be a Box or Discrete, not {space}. Convert them with an ActionWrapper."
+                f"Actions must be a Box or Discrete, not {space}. Use an ActionWrapper."
             )
         raise GASValueError(
             f"The data's actions have {rows.shape[1]} values from {low.min():g} to {high.max():g}, "

@@ -14,7 +14,8 @@ def choose_device(device: torch.device | str) -> torch.device:
     available = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
     if {"cuda": "cuda:0"}.get(str(device), str(device)) not in available:
         raise GASValueError(
-            f"The device {str(device)!r} is not available. Choose from: auto, {', '.join(available)}."
+            f"The device {str(device)!r} is not available. "
+            f"Choose from: auto, {', '.join(available)}."
         )
     return torch.device(device)
 

@@ -19,7 +19,7 @@ class StackedMLP(nn.Module):
         generator: The source of the initial weights.
         last_scale: Variance of the last layer's initial weights, relative to the others'.
         spread: The inputs' root mean square, to start the first layer's bends all over their
-            range and not at the origin. With few inputs, that resolves fine detail such as walls much sooner.
+            range and not at the origin. With few inputs, that resolves walls much sooner.
     """
 
     def __init__(
@@ -68,7 +68,7 @@ class StackedMLP(nn.Module):
             hidden = functional.gelu(hidden)
             if gains:
                 hidden = functional.layer_norm(hidden, hidden.shape[-1:], eps=1e-6)
-                # Folding the norm's gain and shift into the weights saves two passes over the batch.
+                # Folding gain and shift into the weights saves two passes over the batch.
                 bias = torch.baddbmm(bias, shifts[layer - 1], weight)
                 weight = gains[layer - 1].mT * weight
             dtype = hidden_dtype if layer < len(weights) - 1 else torch.float32

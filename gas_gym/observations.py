@@ -43,7 +43,7 @@ def as_numbers(value: Any, what: str) -> NDArray[np.float32]:
 
 
 def as_rows(array: NDArray[np.float32], shape: Shape) -> tuple[NDArray[np.float32], bool] | None:
-    """Return one item or a batch as (rows, whether it was a batch); None if `shape` does not fit."""
+    """Return one item or a batch as (rows, whether a batch); None if `shape` does not fit."""
     if shape == (1,) and array.ndim == 0:
         return array.reshape(1, 1), False
     batched = array.shape != shape

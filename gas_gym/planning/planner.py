@@ -157,7 +157,7 @@ class Planner:
         return f"Planner({nodes:,} nodes, {edges:,} edges, horizon {self._horizon:g})"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Planner":
-        # Gymnasium copies a wrapper's arguments whenever its spec is read. No episode state is here.
+        # Gymnasium copies a wrapper's arguments whenever its spec is read. A planner is constant.
         return self
 
     def _read_goals(self, observation: Any, goal: Any, count: int) -> Goals:

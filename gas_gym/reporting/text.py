@@ -8,7 +8,7 @@ def evaluation(summary: Mapping[str, Any]) -> str:
     """Return a line for each task, then the success rate."""
     tasks = [task for task in summary["tasks"] if task["task"] is not None]
     lines = [
-        f"Task {task['task']}: {task['success_rate']:.0%}, {task['mean_length']:.0f} steps on average"
+        f"Task {task['task']}: {task['success_rate']:.0%}, {task['mean_length']:.0f} steps each"
         for task in tasks
     ]
     low, high = summary["interval"]

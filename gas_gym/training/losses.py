@@ -42,7 +42,7 @@ def stretch_loss(step_distance: Tensor) -> Tensor:
 
 
 def value_loss(value: Tensor, target_q: Tensor, *, expectile: float) -> Tensor:
-    """Return IQL's loss: V, shape (batch,), tracks an expectile of the lowest (critics, batch) Q."""
+    """Return IQL's loss: V (batch,) tracks an expectile of the lowest Q (critics, batch)."""
     error = target_q.detach().amin(dim=0) - value
     return expectile_loss(error, error, expectile).mean()
 

@@ -75,7 +75,7 @@ class PolicyTrainer(Trainer):
         return self.embeddings[targets] - self.embeddings[rows]
 
     def draw_subgoals(self, rows: Tensor, generator: torch.Generator) -> Tensor:
-        """Return each row's first state `H` away, or one at a geometric offset if that is sooner."""
+        """Return each row's first state `H` away, or one at a geometric offset if sooner."""
         offsets = geometric(self.discount, rows.shape, generator)
         return torch.minimum(self.subgoals[rows], rows + offsets)
 
