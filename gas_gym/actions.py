@@ -1,5 +1,6 @@
 """Between an env's actions and the actor's, which lie in [-1, 1] or count from 0."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from gas_gym.errors import GASValueError
+from gas_gym.errors import GASValueError, GASWarning
 
 ActionSpace = spaces.Box | spaces.Discrete
 MAX_CHOICES = 4096
@@ -46,7 +47,9 @@ class ActionScale:
         elif isinstance(space, spaces.Box):
             if space.low.size == rows.shape[1]:
                 bounds = space.low.reshape(-1), space.high.reshape(-1)
-                if (high >= bounds[0]).all() and (low <= bounds[1]).all():
+                # Logs often hold actions from before the env clipped them, but not mostly.
+                middle, slack = np.median(rows, axis=0), 1e-6 * np.maximum(-low, high)
+                if (middle >= bounds[0] - slack).all() and (middle <= bounds[1] + slack).all():
                     low, high = np.clip([low, high], *bounds).astype(np.float32)
                     return cls(space, low, high)
         else:
@@ -93,6 +96,16 @@ class ActionScale:
             fits = self.space.start in space and self.space.start + self.space.n - 1 in space
         elif isinstance(space, spaces.Box) and not self.discrete:
             fits = space.shape == self.space.shape
+            if fits:
+                allowed = np.clip([self.low, self.high], space.low.ravel(), space.high.ravel())
+                fits = bool((np.ptp(allowed, axis=0) >= 0.25 * (self.high - self.low)).all())
+                if fits and not np.allclose(allowed, [self.low, self.high]):
+                    warnings.warn(
+                        f"The agent's actions run from {self.low} to {self.high}, past the env's "
+                        f"{space}. If it is the right env, train with env= to keep them inside.",
+                        GASWarning,
+                        stacklevel=4,
+                    )
         if not fits:
             raise GASValueError(
                 f"The env takes actions in {space}, but the agent gives {self.space}. "

@@ -1,5 +1,6 @@
 """`GASAgent`: holds the parts together."""
 
+import dataclasses
 import secrets
 import warnings
 from collections.abc import Mapping
@@ -10,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from stable_baselines3.common.logger import Logger
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from gas_gym.actions import ActionScale
 from gas_gym.checkpoint import Progress, load_checkpoint, load_model, save_model
@@ -18,19 +19,19 @@ from gas_gym.config import GASConfig
 from gas_gym.data.dataset import Dataset
 from gas_gym.data.load import load_dataset
 from gas_gym.devices import choose_device
-from gas_gym.envs.attached import attach, with_achieved_goals
-from gas_gym.envs.spaces import check_env_fits
+from gas_gym.envs.attached import Attached, attach, fit_to_goals
+from gas_gym.envs.spaces import check_env_fits, check_key_is_free
 from gas_gym.errors import GASValueError, GASWarning
 from gas_gym.files import PathLike, check_writable
-from gas_gym.model import Check, Model
+from gas_gym.model import STAGES, Check, Model
 from gas_gym.observations import StateLayout
 from gas_gym.planning.planner import Memory, Planner
 from gas_gym.policies import GASPolicy
 from gas_gym.reporting.health import check_stage
 from gas_gym.reporting.summary import summarise
 from gas_gym.training.driver import Callbacks, Driver, evaluation_env
-from gas_gym.training.resuming import check_same_run
-from gas_gym.training.stages import STAGES, Stages, reopen
+from gas_gym.training.resuming import check_same_run, set_aside
+from gas_gym.training.stages import Stages, reopen
 
 
 class GASAgent:
@@ -72,8 +73,9 @@ class GASAgent:
         if seed is not None and not (isinstance(seed, Integral) and seed >= 0):
             raise GASValueError(f"seed must be a whole number from 0 up, or None, not {seed!r}.")
         chosen, attached = choose_device(device), attach(env)
-        data = with_achieved_goals(load_dataset(dataset), attached)
+        data = fit_to_goals(load_dataset(dataset), attached)
         layout = StateLayout.of(data.observations, data.goal_key)
+        check_key_is_free(layout.shapes)
         actions = ActionScale.fit(
             np.delete(data.actions, data.episode_ends - 1, axis=0),
             attached.action_space if attached else data.action_space,
@@ -85,7 +87,7 @@ class GASAgent:
         self._any_seed = seed is None
 
     def _hold(
-        self, model: Model, dataset: Dataset | None, env: VecEnv | None, device: torch.device
+        self, model: Model, dataset: Dataset | None, env: Attached | None, device: torch.device
     ) -> None:
         self._dataset, self._env, self.device = dataset, env, device
         self._any_seed = False
@@ -98,7 +100,6 @@ class GASAgent:
         for network in filter(None, (model.encoder, model.actor)):
             network.to(self.device)
         self._model = model
-        self._stages: Stages | None = None
         self._planner: Planner | None = None
         self._policy: GASPolicy | None = None
 
@@ -155,10 +156,15 @@ class GASAgent:
         unfinished = None
         if checkpoint is not None:
             check_writable(checkpoint)
-            if resume and Path(checkpoint).expanduser().exists():
-                saved, unfinished = load_checkpoint(checkpoint)
-                check_same_run(saved, self._model, checkpoint, any_seed=self._any_seed)
+            path = Path(checkpoint).expanduser()
+            if path.exists() and resume:
+                saved, unfinished = load_checkpoint(path)
+                fingerprint = (self._dataset or self._model).fingerprint
+                wanted = dataclasses.replace(self._model, fingerprint=fingerprint)
+                check_same_run(saved, wanted, path, any_seed=self._any_seed)
                 self._adopt(saved)
+            elif path.exists():
+                set_aside(path)
         elif resume:
             raise GASValueError("resume=True needs checkpoint=, the file to resume from.")
         stages = [stage for stage in STAGES if stage not in self._model.finished]
@@ -201,17 +207,25 @@ class GASAgent:
         if self._dataset is None:
             raise GASValueError("Learning needs data. Use GASAgent.load(path, dataset=...).")
         model = self._model
-        stages = self._stages = self._stages or Stages(model, self._dataset, self.device)
+        stages = Stages(model, self._dataset, self.device)
         # EvalCallback insists that its model has an env, though it only ever uses its own.
         self._env = self._env or evaluation_env(callback)
         driver = Driver(self, model, callback, progress_bar, checkpoint)
         for name in names:
             resumed = unfinished if unfinished and unfinished.stage == name else None
+            before = dataclasses.replace(model)
             if resumed is None:
                 reopen(model, name, settings)
+            model.fingerprint = self._dataset.fingerprint
             self._planner = self._policy = None
-            if not stages.run(name, driver, resumed):
-                break
+            try:
+                if not stages.run(name, driver, resumed):
+                    break
+            except BaseException:
+                # A redo that fails or is interrupted must not cost what it was to replace.
+                if name in before.finished:
+                    self._adopt(before)
+                raise
             checks = check_stage(name, model, stages.data, stages.embeddings)
             model.health += checks
             model.finished.append(name)
@@ -251,6 +265,7 @@ class GASAgent:
                 stacklevel=2,
             )
         actions = policy._act(states, steering.directions, deterministic)
+        batched = self._model.layout.is_batch(batched, episode_start)
         return (actions if batched else actions[0]), steering.memory
 
     def save(self, path: PathLike) -> None:
@@ -268,7 +283,7 @@ class GASAgent:
     ) -> Self:
         """Read a saved agent. No code in the file can run. With `dataset`, it can redo a stage."""
         chosen, model, attached = choose_device(device), load_model(path), attach(env)
-        data = None if dataset is None else with_achieved_goals(load_dataset(dataset), attached)
+        data = None if dataset is None else fit_to_goals(load_dataset(dataset), attached)
         if data is not None:
             model.check_fits(data)
         agent = cls.__new__(cls)
@@ -283,9 +298,14 @@ class GASAgent:
         """Log to an SB3 logger, such as `configure(folder, ["csv", "tensorboard"])`."""
         self.logger = logger
 
+    def dump_logs(self) -> None:
+        """Write out what has been logged, for SB3's callbacks."""
+        self.logger.dump(self.num_timesteps)
+
     def get_env(self) -> VecEnv | None:
         """Return the env that was given, for SB3's callbacks."""
-        return self._env
+        env = self._env
+        return env if env is None or isinstance(env, VecEnv) else DummyVecEnv([lambda: env])
 
     def get_vec_normalize_env(self) -> None:
         """Return None, for SB3's callbacks: the agent scales its own inputs."""

@@ -130,7 +130,7 @@ class _Reader:
     def indices(self, name: str, shape: tuple[int | None, ...], limit: int) -> NDArray[np.int64]:
         array = self.take(name, shape, np.int64)
         if ((array < 0) | (array >= limit)).any():
-            raise ValueError(f"{name} names a node that does not exist")
+            raise ValueError(f"{name} holds an index that is out of range")
         return array
 
     def fill(self, module: nn.Module, prefix: str, wanted: Mapping[str, Tensor]) -> None:
@@ -206,12 +206,15 @@ def _read_graph(model: Model, size: int, reader: _Reader) -> None:
     )
     if reader.names("goal_index"):
         goals = reader.take("goal_index.goals", (None, None))
-        if not goals.size:
-            raise ValueError("the index of goals is empty")
+        columns = reader.indices("goal_index.columns", (None,), state_size)
+        if not goals.size or len(columns) not in (0, goals.shape[1]):
+            raise ValueError("the index of goals is empty, or its columns do not fit")
         model.goal_index = GoalIndex(
             goals,
-            reader.take("goal_index.embeddings", (len(goals), size)),
+            reader.take("goal_index.states", (len(goals), state_size)),
+            reader.take("goal_index.speeds", (len(goals),)),
             reader.indices("goal_index.anchors", (len(goals),), len(nodes)),
+            columns,
             reader.take("goal_index.scale", goals.shape[1:]),
             float(reader.take("goal_index.reach", (), np.float64)),
         )

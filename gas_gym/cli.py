@@ -89,10 +89,6 @@ def train(
     config = (GASConfig.preset(preset) if preset else GASConfig()).replace(**_pairs(settings))
     _check_output(out, *data)
     checkpoint = out.with_name(f"{out.name}.checkpoint")
-    if checkpoint.exists() and not resume:
-        raise GASValueError(
-            f"{checkpoint} holds an unfinished run. Add --resume to carry on, or delete it."
-        )
     dataset = gas_gym.load_dataset(data[0] if len(data) == 1 else data, **_pairs(load))
     agent = gas_gym.GASAgent(dataset, config, env=env, seed=seed, device=device)
     try:

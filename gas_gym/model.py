@@ -16,6 +16,8 @@ from gas_gym.planning.goals import Coverage, GoalIndex
 from gas_gym.planning.graph import NodeGraph
 from gas_gym.planning.planner import Planner
 
+STAGES = ("tdr", "graph", "policy")
+
 
 @dataclass(frozen=True)
 class Check:

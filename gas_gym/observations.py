@@ -44,8 +44,14 @@ def as_numbers(value: Any, what: str) -> NDArray[np.float32]:
 
 def as_rows(array: NDArray[np.float32], shape: Shape) -> tuple[NDArray[np.float32], bool] | None:
     """Return one item or a batch as (rows, whether a batch); None if `shape` does not fit."""
-    if shape == (1,) and array.ndim == 0:
-        return array.reshape(1, 1), False
+    # The data holds a Discrete entry as a column, but an env gives it as a whole number.
+    if (
+        shape == (1,)
+        and array.shape != shape
+        and array.ndim < 2
+        and (array.ndim == 0 or not (array % 1).any())
+    ):
+        return array.reshape(-1, 1), array.ndim == 1
     batched = array.shape != shape
     if batched and (array.ndim == 0 or array.shape[1:] != shape):
         return None
@@ -96,10 +102,7 @@ class StateLayout:
         for key, value in self.entries(observation, what).items():
             name = what if key == "observation" else f"{what}'s entry {key!r}"
             array = as_numbers(value, name)
-            shape = self.shapes[key]
-            # The data holds a Discrete entry as a column, but an env gives it as a scalar.
-            scalars = shape == (1,) and array.ndim == 1 and np.asarray(value).dtype.kind in "iub"
-            part = as_rows(array, () if scalars else shape)
+            part = as_rows(array, self.shapes[key])
             if part is None:
                 raise GASValueError(
                     f"The {name} has shape {array.shape}, but the agent learned from shape "
@@ -113,7 +116,11 @@ class StateLayout:
                 f"The {what}'s entries have different batch sizes. Batch them alike."
             )
         states = np.concatenate([rows for rows, _ in parts], axis=1)
-        return states, all(batched for _, batched in parts)
+        return states, any(batched for _, batched in parts)
+
+    def is_batch(self, batched: bool, episode_start: Any) -> bool:
+        """Tell one state of one value from a batch of one scalar, which has the same shape."""
+        return batched or (self.size == 1 and np.ndim(episode_start) == 1)
 
     def unflatten(self, states: NDArray[np.float32]) -> Any:
         """Return a copy of `states`, shape (..., size), in the form of the data's observations."""

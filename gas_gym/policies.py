@@ -59,7 +59,7 @@ class GASPolicy(BasePolicy):
                 "Wrap the env with this agent's own planner."
             )
         actions = self._act(states, directions[0], deterministic)
-        return (actions if batched and directions[1] else actions[0]), state
+        return (actions if batched or directions[1] else actions[0]), state
 
     @torch.no_grad()
     def _act(

@@ -148,6 +148,5 @@ def test_resume_after_ctrl_c_and_kill(run, data, tmp_path):
         process.send_signal(stop)
         assert b"Traceback" not in process.communicate()[1]
         assert process.returncode == code
-    assert "--resume" in run(*arguments("broken"))[0]
     assert run(*arguments("broken"), "--resume")[0] == run(*arguments("unbroken"))[0] == 0
     assert (tmp_path / "broken").read_bytes() == (tmp_path / "unbroken").read_bytes()

@@ -3,11 +3,17 @@
 import csv
 
 import pytest
-from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback, EvalCallback
+from stable_baselines3.common.callbacks import (
+    BaseCallback,
+    CheckpointCallback,
+    EvalCallback,
+    LogEveryNTimesteps,
+    ProgressBarCallback,
+)
 from stable_baselines3.common.logger import configure
 from stable_baselines3.common.monitor import Monitor
 
-from gas_gym import GASAgent, GASDivergedError, GASError, collect
+from gas_gym import GASAgent, GASDivergedError, GASError, GASWarning, collect
 from gas_gym.training import driver
 from tests.rooms import INSTANT, UNHEALTHY, room
 
@@ -125,3 +131,30 @@ def test_eval_callback_needs_no_training_env(scraps):
     evaluating = EvalCallback(Monitor(room(steps=5)), eval_freq=30, n_eval_episodes=1, verbose=0)
     GASAgent(scraps, INSTANT, seed=0).learn(callback=evaluating)
     assert evaluating.last_mean_reward == 0
+
+
+def test_sb3s_logging_and_progress_callbacks(scraps, capsys):
+    agent = GASAgent(scraps, INSTANT, seed=0)
+    agent.learn(callback=[LogEveryNTimesteps(10), lambda locals_, globals_: True])
+    assert agent.num_timesteps == 60 and not capsys.readouterr().err
+    agent.learn_policy(callback=ProgressBarCallback.__new__(ProgressBarCallback))  # Needs no tqdm.
+    assert agent.num_timesteps == 60 and "Learning the policy" in capsys.readouterr().err
+
+
+def test_an_interrupted_redo_keeps_the_trained_agent(scraps, agent_file, tmp_path):
+    agent = GASAgent.load(agent_file, dataset=scraps)
+    for redo, update in [(agent.learn_policy, agent.config.tdr_steps + 2), (agent.learn_tdr, 2)]:
+        with pytest.raises(KeyboardInterrupt):
+            redo(callback=At(update, interrupt), learning_rate=0.1)
+        agent.save(tmp_path / "a.gas")
+        assert (tmp_path / "a.gas").read_bytes() == agent_file.read_bytes()
+
+
+def test_an_unfinished_checkpoint_is_neither_lost_nor_continued_on_other_data(scraps, tmp_path):
+    path = tmp_path / "run"
+    GASAgent(scraps, INSTANT, seed=0).learn(callback=At(5, lambda agent: False), checkpoint=path)
+    with pytest.raises(GASError, match="data"):
+        GASAgent.load(path, dataset=collect(room(), steps=100)).learn(checkpoint=path, resume=True)
+    with pytest.warns(GASWarning, match=r"run\.old"):
+        GASAgent(scraps, INSTANT, seed=0).learn(checkpoint=path)
+    assert GASAgent.load(tmp_path / "run.old").num_timesteps == 5

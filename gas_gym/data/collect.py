@@ -15,6 +15,7 @@ from gas_gym.data.dataset import Dataset
 from gas_gym.data.load import load_dataset
 from gas_gym.errors import GASValueError
 from gas_gym.progress import progress
+from gas_gym.registry import make_registered
 
 # Takes an observation, and whether it starts an episode.
 _Actor = Callable[[Any, bool], Any]
@@ -51,7 +52,7 @@ def collect(
     if seed is not None and (not isinstance(seed, Integral) or seed < 0):
         raise GASValueError(f"seed must be None or a whole number of at least 0, not {seed!r}.")
     if isinstance(env, str):
-        with closing(_make(env)) as made:
+        with closing(make_registered(env)) as made:
             keys = {"goal_key": goal_key, "achieved_key": achieved_key}
             return collect(made, policy, steps, seed, **keys, progress_bar=progress_bar)
     if not isinstance(env, gymnasium.Env):
@@ -94,14 +95,6 @@ def collect(
                 observations, actions = [], []
             advance(1)
     return as_dataset(episodes)
-
-
-def _make(env_id: str) -> gymnasium.Env:
-    if env_id in gymnasium.registry:
-        return gymnasium.make(env_id)
-    from gas_gym.envs.make import make_env
-
-    return make_env(env_id)
 
 
 def _check_spaces(env: gymnasium.Env, goal_key: str | None) -> None:

@@ -57,7 +57,7 @@ class Trajectories:
 
 
 def _tensor(array: NDArray[np.generic], device: torch.device) -> Tensor:
-    return torch.from_numpy(np.require(array, requirements="CW")).to(device)
+    return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(device)
 
 
 def uniform(shape: tuple[int, ...], generator: torch.Generator) -> Tensor:

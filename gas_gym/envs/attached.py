@@ -5,48 +5,61 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import spaces
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+from stable_baselines3.common.vec_env import VecEnv
 
 from gas_gym.data.dataset import Dataset
-from gas_gym.envs.make import make_registered
 from gas_gym.errors import GASValueError
+from gas_gym.planning.goals import copied_columns
+from gas_gym.registry import make_registered
+
+Attached = gymnasium.Env | VecEnv
 
 _RESETS = 8
 
 
-def attach(env: Any) -> VecEnv | None:
-    """Return an env, a VecEnv or an id as the VecEnv that SB3's callbacks expect."""
-    if env is None or isinstance(env, VecEnv):
-        return env
-    single = make_registered(env) if isinstance(env, str) else env
-    if not isinstance(single, gymnasium.Env):
+def attach(env: Any) -> Attached | None:
+    """Return the env for an env, a VecEnv, an id or None."""
+    if isinstance(env, str):
+        return make_registered(env)
+    if not (env is None or isinstance(env, gymnasium.Env | VecEnv)):
         raise GASValueError(
             f"env must be a Gymnasium env, an SB3 VecEnv or an id, not {type(env).__name__}."
         )
-    return DummyVecEnv([lambda: single])
+    return env
 
 
-def with_achieved_goals(dataset: Dataset, env: VecEnv | None) -> Dataset:
-    """Give flat data its achieved goals, if the env shows which columns they are."""
-    states = dataset.observations
-    if env is None or dataset.achieved_goals is not None or isinstance(states, dict):
+def fit_to_goals(dataset: Dataset, env: Attached | None) -> Dataset:
+    """Return the data in a form that the env's goals can be matched to, or raise."""
+    space = env and env.observation_space
+    if env is None or not isinstance(space, spaces.Dict):
         return dataset
-    space = env.observation_space
-    if not (isinstance(space, spaces.Dict) and {"observation", "achieved_goal"} <= space.keys()):
+    goal = space.spaces.get(dataset.goal_key)
+    states, achieved = dataset.observations, dataset.achieved_goals
+    entries = list(states.values()) if isinstance(states, dict) else [states]
+    forms = [array.shape[1:] for array in (achieved, *entries) if array is not None]
+    if goal is None or goal.shape is None or (goal.shape or (1,)) in forms:
         return dataset
-    resets: list[Any] = [env.reset() for _ in range(_RESETS)]
-    seen, achieved = (
-        np.concatenate([reset[key].reshape(env.num_envs, -1) for reset in resets])
-        for key in ("observation", "achieved_goal")
-    )
-    matches = (achieved[:, :, None] == seen[:, None, :]).all(axis=0)
-    if seen.shape[1:] != states.shape[1:] or (matches.sum(axis=1) != 1).any():
-        return dataset
-    return Dataset(
-        states,
-        dataset.actions,
-        dataset.episode_ends,
-        achieved_goals=states[:, matches.argmax(axis=1)],
-        goal_key=dataset.goal_key,
-        action_space=dataset.action_space,
+    if achieved is None and {"observation", "achieved_goal"} <= space.keys():
+        resets: list[Any] = [env.reset() for _ in range(_RESETS)]
+        count = env.num_envs if isinstance(env, VecEnv) else 1
+        seen, met = (
+            np.concatenate(
+                [(r[0] if isinstance(r, tuple) else r)[key].reshape(count, -1) for r in resets]
+            )
+            for key in ("observation", "achieved_goal")
+        )
+        copies = copied_columns(met, seen)
+        if forms == [seen.shape[1:]] and (copies.sum(axis=1) == 1).all():
+            return Dataset(
+                states,
+                dataset.actions,
+                dataset.episode_ends,
+                achieved_goals=entries[0][:, copies.argmax(axis=1)],
+                goal_key=dataset.goal_key,
+                action_space=dataset.action_space,
+            )
+    raise GASValueError(
+        f"The env's goals have shape {goal.shape}, but the data's states and achieved goals have "
+        f"{forms}. Use the env that the data came from, or say what each state achieves when "
+        "loading it: achieved_goal=[columns], or achieved_key= for dict observations."
     )

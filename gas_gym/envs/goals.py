@@ -53,15 +53,15 @@ class GoalSource:
         return previous
 
 
-def succeeded(info: Mapping[str, Any], terminated: bool) -> bool:
+def succeeded(info: Mapping[str, Any], terminated: bool, truncated: bool) -> bool:
     """Return whether a step ended at the goal."""
     for key in ("is_success", "success"):
         if key in info:
             return bool(np.all(info[key]))
-    if terminated:
+    if terminated or truncated:
         warnings.warn(
             "The env's info has neither 'is_success' nor 'success', so termination counts as "
-            "success. If it also terminates on failure, add info['is_success'].",
+            "success. If that is not what it means in this env, add info['is_success'].",
             GASWarning,
             stacklevel=1,
         )

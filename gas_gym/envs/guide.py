@@ -78,7 +78,7 @@ class Guide:
         self._goal = self.source.find(observation, info, self._goal)
         states, _ = layout.flatten(observation)
         goals = planner._read_goals(None, self._goal, 1)
-        steering = planner._steer(states, goals, self._steering and self._steering.memory)
+        steering = planner._steer(states, goals, self._steering.memory if self._steering else None)
         self._steering, aim = steering, steering.aims[0]
 
         nodes = planner._graph.states

@@ -1,6 +1,5 @@
 """`make_env`: any goal env, with its goal in the observation and its outcome in `info`."""
 
-import importlib.util
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from numbers import Integral
@@ -13,8 +12,7 @@ from gymnasium.utils import RecordConstructorArgs
 
 from gas_gym.envs.goals import GoalFunction, GoalSource, succeeded
 from gas_gym.errors import GASValueError
-
-_OGBENCH_DATA_KINDS = {"navigate", "stitch", "explore", "play", "noisy"}
+from gas_gym.registry import make_registered
 
 
 def make_env(
@@ -38,31 +36,6 @@ def make_env(
         **kwargs: Passed to `gymnasium.make`.
     """
     return GoalEnv(make_registered(id, **kwargs), task_id, goal_key, goal_fn)
-
-
-def make_registered(id: str, **kwargs: Any) -> gymnasium.Env[Any, Any]:
-    """Make an env as it is, first registering OGBench's or Gymnasium-Robotics' if need be."""
-    if not isinstance(id, str):
-        raise GASValueError(f"An env id must be a string, not {type(id).__name__}.")
-    name = id
-    if name not in gymnasium.registry:
-        importlib.import_module("ogbench")
-        words = [word for word in id.removesuffix("-v0").split("-") if word != "oraclerep"]
-        name = "-".join([*(word for word in words if word not in _OGBENCH_DATA_KINDS), "v0"])
-        if name not in gymnasium.registry:
-            name = id
-        elif "oraclerep" in id:
-            kwargs.setdefault("use_oracle_rep", True)
-    if name not in gymnasium.registry and importlib.util.find_spec("gymnasium_robotics"):
-        importlib.import_module("gymnasium_robotics")
-    try:
-        return gymnasium.make(name, **kwargs)
-    except (gymnasium.error.Error, ModuleNotFoundError) as error:
-        raise GASValueError(
-            f"Cannot make the env {id!r}: {error} Give an OGBench name or a registered id "
-            "('module:Name-v0' imports your module first; Gymnasium-Robotics' envs need the "
-            "'robotics' extra)."
-        ) from error
 
 
 def count_tasks(env: gymnasium.Env[Any, Any]) -> int:
@@ -143,7 +116,7 @@ class GoalEnv(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         with self._own_randomness():
             observation, reward, terminated, truncated, info = self.env.step(action)
-        info = info | {"is_success": succeeded(info, terminated)}
+        info = info | {"is_success": succeeded(info, terminated, truncated)}
         return self._with_goal(observation, info), reward, terminated, truncated, info
 
     def _with_goal(self, observation: Any, info: dict[str, Any]) -> dict[str, Any]:

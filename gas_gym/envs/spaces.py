@@ -30,11 +30,14 @@ def _plain(space: spaces.Space[Any]) -> Any:
     return space
 
 
-def steered_space(entries: Mapping[str, spaces.Space[Any]], direction_size: int) -> spaces.Dict:
-    """Return the state's entries beside `direction`, all at the top level as SB3 requires."""
+def check_key_is_free(entries: Mapping[str, Any]) -> None:
     if "direction" in entries:
         raise GASValueError(
             "The state has an entry named 'direction', which steered observations need for "
             "themselves. Rename it in the data and in the env."
         )
+
+
+def steered_space(entries: Mapping[str, spaces.Space[Any]], direction_size: int) -> spaces.Dict:
+    """Return the state's entries beside `direction`, all at the top level as SB3 requires."""
     return spaces.Dict({**entries, "direction": spaces.Box(-1, 1, (direction_size,), np.float32)})

@@ -85,7 +85,8 @@ class GASVectorPlannerWrapper(VectorWrapper):
 
     def _batch(self) -> Any:
         space = self.single_observation_space
-        return concatenate(space, self._latest, create_empty_array(space, self.num_envs))
+        batch: Any = create_empty_array(space, self.num_envs)
+        return concatenate(space, self._latest, batch)
 
 
 def _own(infos: Info, index: int) -> Info:

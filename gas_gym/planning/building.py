@@ -61,7 +61,7 @@ def build_graph(
     weights, support = edge_lengths(nodes, edges), traffic.moves(*edges.T)
     if config.edges == "observed":
         # Routes prefer short hops that the data usually makes from there: the policy knows those.
-        chance = (support + 0.25) / (traffic.visits[edges[:, 0]] + 1)
+        chance = (support + 0.05) / (traffic.visits[edges[:, 0]] + 1)
         weights = weights * np.maximum(1, weights / horizon) - _SURPRISE * horizon * np.log(chance)
     # Every hop must cost something, or a route could circle for free.
     weights = weights.clip(min=1e-3).astype(np.float32)

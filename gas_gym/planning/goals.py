@@ -1,12 +1,16 @@
 """Matching goals and states to the data once the data itself is gone."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gas_gym.planning.neighbours import Floats, Indices, nearest
+from gas_gym.planning.neighbours import Floats, Indices, nearest, pairs_within
 
 MAX_INDEXED_GOALS = 32_768
+_ENOUGH_MATCHES = 64
+_SPEED_MARGIN = 0.1
 
 
 @dataclass(frozen=True)
@@ -30,30 +34,53 @@ class Coverage:
 
 @dataclass(frozen=True)
 class GoalIndex:
-    """A sample of the data's achieved goals, with the point in ψ of each one's state."""
+    """A sample of the data's states, with the goal that each achieves."""
 
     goals: Floats
-    embeddings: Floats
+    states: Floats
+    speeds: Floats
+    """How fast each state's achieved goal is changing, in steps per step."""
     anchors: Indices
-    """The node nearest to each embedding."""
+    """The node nearest to each state."""
+    columns: Indices
+    """Where in a state its achieved goal stands. Empty if it is not a part of the state."""
     scale: Floats
     reach: float
 
-    def match(self, goal: Floats, tolerance: float | None) -> tuple[Floats, bool]:
-        """Return the points in ψ that meet `goal`, and whether the data comes near it at all.
-
-        With no `tolerance`, a state meets the goal if it is within half a step of it, or about
-        as near as any.
-        """
-        steps = np.linalg.norm((self.goals - goal) * self.scale, axis=1)
+    def match(
+        self,
+        goal: Floats,
+        tolerance: float | None,
+        horizon: float,
+        embed: Callable[[Floats], Floats],
+    ) -> tuple[Floats, bool]:
+        """Return the points in ψ that meet `goal`, and whether the data comes near it at all."""
+        gaps = np.linalg.norm((self.goals - goal) * self.scale, axis=1)
+        near = gaps.min() <= self.reach
         if tolerance is None:
-            gaps, tolerance = steps, steps.min() + 0.5
-            near = steps.min() <= self.reach
+            tolerance = gaps.min() + 0.5
+            if len(self.columns):
+                # These states will be moved onto the goal, so more of them can be drawn on.
+                enough = np.sort(gaps)[:_ENOUGH_MATCHES][-1]
+                tolerance = max(tolerance, min(enough, horizon / 2))
         else:
             gaps = np.linalg.norm(self.goals - goal, axis=1)
-            near = gaps.min() <= tolerance
-        meeting = np.flatnonzero(gaps <= max(tolerance, gaps.min()))
-        meeting = meeting[np.argsort(gaps[meeting], kind="stable")]
-        # States beside one node are alike to a route, so the closest match stands for them all.
-        best = np.unique(self.anchors[meeting], return_index=True)[1]
-        return self.embeddings[meeting[best]], bool(near)
+            near |= gaps.min() <= tolerance
+        rows = np.flatnonzero(gaps <= max(tolerance, gaps.min()))
+        # States beside one node are alike to a route, so the best of them stands for them all.
+        rows = rows[np.argsort((self.speeds if len(self.columns) else gaps)[rows], kind="stable")]
+        rows = rows[np.unique(self.anchors[rows], return_index=True)[1]]
+        states = self.states[rows]
+        if len(self.columns) and near:
+            states[:, self.columns] = goal
+        points = embed(states)
+        # A state that only rushes through the goal gives way to a nearby one that can stay there.
+        pairs = pairs_within(points, 2 * horizon)
+        lead = np.subtract(*self.speeds[rows][pairs].T)
+        rushed = np.append(pairs[lead > _SPEED_MARGIN, 0], pairs[lead < -_SPEED_MARGIN, 1])
+        return np.delete(points, rushed, axis=0), bool(near)
+
+
+def copied_columns(goals: Floats, states: Floats) -> NDArray[np.bool_]:
+    """Return whether each column of `goals` equals each column of `states` in every row."""
+    return np.array([(states == column[:, None]).all(axis=0) for column in goals.T])

@@ -208,7 +208,9 @@ class Planner:
         target = self._targets.pop(key, None)
         if target is None:
             if partial and self._goal_index:
-                points, near = self._goal_index.match(goal, self._config.goal_tolerance)
+                points, near = self._goal_index.match(
+                    goal, self._config.goal_tolerance, self._horizon, self._encoder.embed
+                )
             else:
                 points, near = self._encoder.embed(goal[None]), self._near_data(goal)
             observed = self._config.edges == "observed"

@@ -125,7 +125,7 @@ def _aim(
         away[node] = np.sqrt(squared_distance(here, 0, nodes, node))
     for target in range(len(targets)):
         away[count + target] = np.sqrt(squared_distance(here, 0, targets, target))
-    anchor, goal = away[:count].argmin(), count + away[count:].argmin()
+    anchor, goal = int(away[:count].argmin()), count + int(away[count:].argmin())
 
     entry = anchor
     choices = edges[first_edges[anchor] : first_edges[anchor + 1], 1].copy()

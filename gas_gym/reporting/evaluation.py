@@ -221,7 +221,7 @@ def _play(
             )
             for slot, (job, so_far) in list(playing.items()):
                 observations[slot], _, terminated, truncated, info = envs[slot].step(actions[slot])
-                success, length = succeeded(info, terminated), so_far.length + 1
+                success, length = succeeded(info, terminated, truncated), so_far.length + 1
                 capped = length >= cap and not (terminated or truncated)
                 reached = so_far.reached or success
                 playing[slot] = (

@@ -49,7 +49,7 @@ _KEY = "● start    ★ goal    dots: planned waypoints    line: the episode"
 
 def _view(axes: Axes, planner: Planner, *, in_maze: bool = False) -> View:
     """Choose two coordinates for a state: its own if they say enough, else ψ's main axes."""
-    used = np.flatnonzero(planner._coverage.scale)
+    used = np.flatnonzero(planner._encoder.scale.numpy())
     if in_maze or len(used) == 2:
         columns = [0, 1] if in_maze else used
         names = np.array(planner._layout.column_names())[columns]
@@ -80,7 +80,7 @@ def _draw_graph(axes: Axes, planner: Planner, view: View) -> None:
     points = view(graph.states)
     lines = list(points[np.unique(np.sort(graph.edges, axis=1), axis=0)])
     axes.add_collection(LineCollection(lines, colors="lightsteelblue", linewidths=0.5, zorder=1))
-    axes.scatter(*points.T, s=3, c="slategrey", zorder=2)
+    axes.plot(*points.T, ".", markersize=3, color="slategrey", zorder=2)
     axes.set_title(f"{len(points):,} nodes, {len(graph.edges):,} edges")
 
 
@@ -95,16 +95,15 @@ def _draw_task(
         action, state = agent.predict(observation, state, deterministic=True)
         observation, _, terminated, truncated, info = env.step(action)
         visited.append(planner._layout.flatten(observation)[0])
-        success = succeeded(info, terminated)
+        success = succeeded(info, terminated, truncated)
         if terminated or truncated:
             break
     track = view(np.concatenate(visited))
     outcome = f"{'reached in' if success else 'missed after'} {len(track) - 1} steps"
     axes.plot(*track.T, color=colour, linewidth=1.6, label=f"Task {task or 1}: {outcome}")
     waypoints = view(planner._layout.flatten(plan.waypoints)[0])
-    axes.scatter(*waypoints.T, s=12, color=colour, zorder=3)
-    axes.scatter(*track[0], s=110, color=colour, edgecolors="black", zorder=4)
+    axes.plot(*waypoints.T, "o", markersize=3, color=colour, zorder=3)
+    axes.plot(*track[0], "o", markersize=11, color=colour, markeredgecolor="black", zorder=4)
     if not goals.partial:
-        axes.scatter(
-            *view(goals.rows)[0], s=300, marker="*", color=colour, edgecolors="black", zorder=4
-        )
+        goal = view(goals.rows)[0]
+        axes.plot(*goal, "*", markersize=18, color=colour, markeredgecolor="black", zorder=4)

@@ -76,7 +76,9 @@ def for_policy(config: GASConfig, data: Trajectories) -> GASConfig:
         config,
         policy_width=128 if size <= 24 else 256,
         critic_width=64 if size <= 24 else 128,
-        policy_steps=_updates(np.clip(130 * size, 4000, 30_000), config, data),
+        policy_steps=_updates(
+            np.clip(max(130 * size, 500 * config.horizon), 4000, 30_000), config, data
+        ),
         policy_discount=round(1 - 1 / (2.5 * config.horizon), 4),
     )
 
@@ -89,7 +91,5 @@ def with_alpha(config: GASConfig, noise: float, data: Trajectories) -> GASConfig
     Args:
         noise: How far the data's actions lie from what a short run of cloning predicts.
     """
-    if config.q_scale == "value":
-        return fill(config, alpha=1.0)
     shift = max(noise, 0.01) / np.sqrt(data.actions[0].numel())
     return fill(config, alpha=float(f"{1 / shift:.2g}"))

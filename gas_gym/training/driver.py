@@ -3,7 +3,7 @@
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any, cast
+from typing import Any
 
 from stable_baselines3.common.callbacks import (
     BaseCallback,
@@ -11,6 +11,7 @@ from stable_baselines3.common.callbacks import (
     ConvertCallback,
     EvalCallback,
     EventCallback,
+    ProgressBarCallback,
 )
 from stable_baselines3.common.vec_env import VecEnv
 
@@ -44,7 +45,7 @@ def evaluation_env(callback: Callbacks) -> VecEnv | None:
     """Return the env of the first `EvalCallback` among these callbacks and those they trigger."""
     for each in _each(callback):
         if isinstance(each, EvalCallback):
-            return cast(VecEnv, each.eval_env)
+            return each.eval_env
         if isinstance(each, EventCallback) and (env := evaluation_env(each.callback)):
             return env
     return None
@@ -62,8 +63,11 @@ class Driver:
         checkpoint: PathLike | None,
     ) -> None:
         self.agent, self.model = agent, model
-        self.progress_bar, self.checkpoint = progress_bar, checkpoint
-        self.callbacks = CallbackList(list(_each(callback)))
+        # SB3's bar needs the total at the start, before it is derived, so ours stands in for it.
+        given = list(_each(callback))
+        others = [each for each in given if not isinstance(each, ProgressBarCallback)]
+        self.progress_bar, self.checkpoint = progress_bar or others != given, checkpoint
+        self.callbacks = CallbackList(others)
         self.callbacks.init_callback(agent)
         self.callbacks.on_training_start({"self": agent}, {})
 

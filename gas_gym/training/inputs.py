@@ -57,6 +57,13 @@ class InputStatistics:
         moves = (self.spread > 0) & (self.step > 0)
         return torch.where(moves, 1 / self.step, self.standardise)
 
+    def novelty(self, used: Tensor) -> Tensor:
+        """Return the factors that turn a difference from the data into steps away from it."""
+        # The data cannot change a constant, so each percent of it counts as a step.
+        return torch.where(
+            self.spread > 0, self.per_step * used, 100 / self.mean.abs().clamp_min(1)
+        )
+
     def _memory(self, change: Tensor) -> Tensor:
         """Return the autocorrelation that a change of this size implies."""
         return (1 - (change * self.standardise).square() / 2) * (self.spread > 0)

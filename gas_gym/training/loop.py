@@ -58,7 +58,8 @@ class Trainer(ABC):
 
     def run(self) -> Iterator[bool]:
         """Update until done, yielding after each update whether its losses were just checked."""
-        targets, followed = list(self.target.parameters()), list(self.followed.parameters())
+        targets: list[Tensor] = list(self.target.parameters())
+        followed: list[Tensor] = list(self.followed.parameters())
         while self.done < self.steps:
             block, first = divmod(self.done, BLOCK)
             # Seeding by block means that a checkpoint needs no generator's state.

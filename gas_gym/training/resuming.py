@@ -1,10 +1,14 @@
-"""Deciding whether a checkpoint belongs to the run that wants to resume from it."""
+"""What to do with a checkpoint that is already there."""
 
 import dataclasses
+import warnings
+from contextlib import suppress
+from pathlib import Path
 
-from gas_gym.errors import GASValueError
+from gas_gym.checkpoint import load_model
+from gas_gym.errors import GASValueError, GASWarning
 from gas_gym.files import PathLike
-from gas_gym.model import Model
+from gas_gym.model import STAGES, Model
 
 
 def check_same_run(saved: Model, wanted: Model, path: PathLike, *, any_seed: bool) -> None:
@@ -25,3 +29,17 @@ def check_same_run(saved: Model, wanted: Model, path: PathLike, *, any_seed: boo
             f"Cannot resume from {path}: {'; '.join(differences)}. "
             "Use the same data and settings, or start afresh without resuming."
         )
+
+
+def set_aside(path: Path) -> None:
+    """Keep a file that a fresh run would overwrite, unless it is a finished run's checkpoint."""
+    with suppress(GASValueError):
+        if path.stat().st_size == 0 or set(load_model(path).finished) == set(STAGES):
+            return
+    kept = path.replace(path.with_name(f"{path.name}.old"))
+    warnings.warn(
+        f"Starting afresh, so the earlier {path} was moved to {kept.name}. To carry on from it "
+        "instead, move it back and resume (--resume, or resume=True).",
+        GASWarning,
+        stacklevel=3,
+    )

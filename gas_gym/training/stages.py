@@ -16,10 +16,10 @@ from gas_gym.data.sampling import Trajectories, evenly
 from gas_gym.devices import fastest_precision
 from gas_gym.encoder import INPUT_SPREAD, Encoder
 from gas_gym.errors import GASValueError
-from gas_gym.model import Model
+from gas_gym.model import STAGES, Model
 from gas_gym.planning.building import build_graph
 from gas_gym.planning.efficiency import subgoal_rows, temporal_efficiency
-from gas_gym.planning.goals import MAX_INDEXED_GOALS, Coverage, GoalIndex
+from gas_gym.planning.goals import MAX_INDEXED_GOALS, Coverage, GoalIndex, copied_columns
 from gas_gym.planning.graph import NodeGraph
 from gas_gym.planning.neighbours import Floats, nearest
 from gas_gym.progress import progress
@@ -29,8 +29,6 @@ from gas_gym.training.inputs import InputStatistics
 from gas_gym.training.loop import seeded
 from gas_gym.training.policy import PolicyTrainer
 from gas_gym.training.tdr import TDRTrainer
-
-STAGES = ("tdr", "graph", "policy")
 
 _TRAINING = {"effort", "batch_size", "learning_rate", "decay_learning_rate", "target_rate"}
 # The settings that may change when a stage is redone on the same ψ.
@@ -48,7 +46,7 @@ def reopen(model: Model, stage: str, settings: Mapping[str, Any]) -> None:
     requested = model.requested.replace(**settings)
     if stage == "tdr":
         stale, config = set(STAGES), requested
-        model.encoder, model.updates = None, 0
+        model.encoder = None
     elif "tdr" not in model.finished:
         raise GASValueError(f"The {stage} needs ψ. Call learn_tdr() first, or learn().")
     elif foreign := sorted(settings.keys() - _OWN_SETTINGS[stage]):
@@ -68,6 +66,7 @@ def reopen(model: Model, stage: str, settings: Mapping[str, Any]) -> None:
         model.graph = model.coverage = model.goal_index = None
     if "policy" in stale:
         model.actor = None
+        model.updates = 0 if stage == "tdr" else config.tdr_steps or 0
 
 
 class Stages:
@@ -111,8 +110,6 @@ class Stages:
         return finished
 
     def _tdr_trainer(self) -> TDRTrainer:
-        for stale in ("data", "embeddings"):
-            self.__dict__.pop(stale, None)
         model, inputs = self.model, self.inputs
         if not inputs.step.any():
             raise GASValueError(
@@ -140,7 +137,7 @@ class Stages:
         assert config.horizon is not None and config.te_threshold is not None
         kept = np.flatnonzero(efficiency >= config.te_threshold)
         graph = build_graph(embeddings, self.states, ends, kept, config)
-        scale = (self.inputs.per_step * (model.encoder.scale != 0)).cpu().numpy()
+        scale = self.inputs.novelty(model.encoder.scale != 0).cpu().numpy()
         sample = self.states[self._spread_rows(2000)]
         model.coverage = Coverage.of(graph.states, scale, sample, config.horizon)
         model.goal_index = self._index_goals(graph, config.horizon)
@@ -155,16 +152,26 @@ class Stages:
         if achieved is None or np.array_equal(achieved, self.states):
             return None
         statistics = InputStatistics.measure(torch.tensor(achieved, device=self.device), self.data)
-        scale, rows = statistics.per_step.cpu().numpy(), self._spread_rows(MAX_INDEXED_GOALS)
+        scale, rows = (
+            statistics.novelty(statistics.spread > 0).cpu().numpy(),
+            self._spread_rows(MAX_INDEXED_GOALS),
+        )
         others = achieved[np.random.default_rng(0).integers(len(achieved), size=500)]
         reach = Coverage.of(achieved[rows], scale, others, horizon).reach
-        points = self.embeddings[rows]
-        return GoalIndex(achieved[rows], points, nearest(points, graph.nodes)[0], scale, reach)
+        goals, states = achieved[rows], self.states[rows]
+        moving = np.minimum(rows, self.data.last_rows.cpu().numpy()[rows] - 1)
+        speeds = np.linalg.norm((achieved[moving + 1] - achieved[moving]) * scale, axis=1)
+        anchors = nearest(self.embeddings[rows], graph.nodes)[0]
+        copies = copied_columns(goals, states)
+        columns = copies.argmax(axis=1) if copies.any(axis=1).all() else rows[:0]
+        return GoalIndex(goals, states, speeds, anchors, columns, scale, reach)
 
     def _policy_trainer(self) -> PolicyTrainer:
         model = self.model
         config = calibration.with_horizon(model.config, self.data, self.embeddings)
         config = calibration.for_policy(config, self.data)
+        if config.objective == "bc" or config.q_scale == "value":
+            config = calibration.fill(config, alpha=1.0)
         if config.alpha is None:
             updates = min(_ALPHA_PROBE_UPDATES, config.policy_steps or 1)
             cloning = dataclasses.replace(config, objective="bc", alpha=1, policy_steps=updates)

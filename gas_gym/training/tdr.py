@@ -10,6 +10,7 @@ from gas_gym.training.loop import Trainer
 from gas_gym.training.losses import latent_distance, stretch_loss, tdr_loss
 
 SAME_TRAJECTORY_SHARE = 0.625
+_NEAR_CANDIDATES = 256
 
 
 class TDRTrainer(Trainer):
@@ -66,7 +67,7 @@ def _near_goals(here: Tensor, goals: Tensor, draws: Tensor) -> Tensor:
     Two places on either side of a wall are pushed apart only when they are paired, and goals drawn
     from all the data almost never pair them.
     """
-    distance = torch.cdist(here, goals)
+    distance = torch.cdist(here, goals[:_NEAR_CANDIDATES])
     weights = (distance > 1.5) / (distance + 2).pow(3) + 1e-12
     cumulative = weights.cumsum(dim=1)
     return (cumulative < draws[:, None] * cumulative[:, -1:]).sum(dim=1)
