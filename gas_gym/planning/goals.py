@@ -29,7 +29,7 @@ class Coverage:
     def of(cls, examples: Floats, scale: Floats, others: Floats, horizon: float) -> "Coverage":
         """Reach a little further from `examples` than `others`, which are also data, require."""
         gaps = nearest(others * scale, examples * scale)[1]
-        return cls(scale, max(horizon, 1.5 * float(np.quantile(gaps, 0.999))))
+        return cls(scale, max(2 * horizon, 1.5 * float(np.quantile(gaps, 0.999))))
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,9 @@ from gas_gym.planning.neighbours import Floats, Indices, nearest, squared_distan
 # that no route connects then still knows the way to the nearest place that it can reach.
 _NO_ROUTE = 1e3 * DOUBT
 _OFF_GRAPH_RATE = 100.0
+# A path that comes back within this many horizons only changes lanes, and can be cut short. One
+# that takes longer is going round something.
+_SHORT_LOOP = 5
 
 
 class Aim(NamedTuple):
@@ -143,8 +146,8 @@ def _aim(
         vertex, vertices = after, vertices + 1
         if away[vertex] > horizon:
             beyond = vertex if beyond < 0 else beyond
-        elif beyond < 0 or not observed:
-            subgoal = vertex
+        elif not observed or steps <= _SHORT_LOOP * horizon:
+            subgoal, beyond = vertex, -1
     if handed_over or vertices <= hand_over:
         return targets[goal - count].copy(), goal, goal, float(away[goal]), True
 
