@@ -12,10 +12,9 @@ from pathlib import Path
 import torch
 
 from benchmarks.datasets import WORK
-from benchmarks.measure import Result
+from benchmarks.measure import Result, write_result
 from benchmarks.tables import TABLES, Row
 from gas_gym.devices import choose_device
-from gas_gym.files import atomic_write
 from gas_gym.reporting.evaluation import wilson_interval
 
 
@@ -30,14 +29,18 @@ def _machine() -> Result:
 
 def _line(row: Row, results: list[Result]) -> str:
     if not results:
-        return f"| {row.name} | not run | | | | |"
+        return f"| {row.name} | not run | | | | | |"
+    warned = ", ".join(sorted({name for each in results for name in each.get("warnings", ())}))
+    if "episodes" not in results[0]:
+        return f"| {row.name} | | | | | | {warned} |"
     episodes = sum(result["episodes"] for result in results)
     rate = sum(result["successes"] for result in results) / episodes
     low, high = wilson_interval(rate, episodes)
     by_seed = ", ".join(f"{100 * each['successes'] / each['episodes']:.1f}" for each in results)
     seconds, memory = (max(each[key] for each in results) for key in ("seconds", "peak_mb"))
     interval = f"{100 * low:.1f}-{100 * high:.1f}"
-    return f"| {row.name} | {100 * rate:.1f} | {interval} | {by_seed} | {seconds} | {memory} |"
+    cells = row.name, f"{100 * rate:.1f}", interval, by_seed, seconds, memory, warned
+    return f"| {' | '.join(map(str, cells))} |"
 
 
 def main() -> None:
@@ -50,8 +53,8 @@ def main() -> None:
     folder.mkdir(parents=True, exist_ok=True)
 
     lines = [
-        "| Row | Success, % | 95% interval | By seed | Longest learn, s | Peak MB |",
-        "|---" * 6 + "|",
+        "| Row | Success, % | 95% interval | By seed | Longest learn, s | Peak MB | Warnings |",
+        "|---" * 7 + "|",
     ]
     for row in TABLES[arguments.table]:
         paths = {seed: folder / f"{row.name}-{seed}.json" for seed in row.seeds}
@@ -60,8 +63,7 @@ def main() -> None:
                 # A process for each run, so that its peak memory is its own.
                 with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
                     result = {"row": row.name, "seed": seed} | pool.submit(row.run, seed).result()
-                with atomic_write(path) as file:
-                    file.write(json.dumps(result | _machine()).encode() + b"\n")
+                write_result(path, result | _machine())
                 print(path.read_text(), end="", file=sys.stderr, flush=True)
         lines.append(_line(row, [json.loads(p.read_text()) for p in paths.values() if p.exists()]))
     print("\n".join(lines))

@@ -1,5 +1,6 @@
 """Training an agent with the defaults and measuring it."""
 
+import json
 import resource
 import time
 from collections.abc import Callable, Iterator
@@ -8,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.datasets import WORK
-from gas_gym import Evaluation, GASAgent, evaluate
+from gas_gym import Evaluation, GASAgent, GASConfig, evaluate
+from gas_gym.files import atomic_write
 
 Result = dict[str, Any]
 
@@ -29,13 +31,28 @@ def agent_path(name: str, seed: int) -> Path:
     return WORK / "agents" / f"{name}-{seed}.gas"
 
 
-def train(name: str, data: Any, seed: int) -> tuple[GASAgent, Result]:
-    """Learn with `GASConfig()`. A run that is cut short starts again, so that its time is whole."""
-    agent, result = GASAgent(data, seed=seed), {}
-    with timed(result):
-        agent.learn()
-    agent.save(agent_path(name, seed))
-    return agent, result | describe(agent)
+def trained(
+    name: str, data: Any, seed: int, config: GASConfig | None = None
+) -> tuple[GASAgent, Result]:
+    """Learn an agent, or read the one kept under this name, and give what learning it took.
+
+    A run that is cut short starts again, so that its time is whole.
+    """
+    path = agent_path(name, seed)
+    cost = path.with_suffix(".json")
+    if not cost.exists():
+        agent, result = GASAgent(data, config, seed=seed), {}
+        with timed(result):
+            agent.learn()
+        agent.save(path)
+        write_result(cost, result)
+    agent = GASAgent.load(path, dataset=data)
+    return agent, json.loads(cost.read_text()) | describe(agent)
+
+
+def write_result(path: Path, result: Result) -> None:
+    with atomic_write(path) as file:
+        file.write(json.dumps(result).encode() + b"\n")
 
 
 def describe(agent: GASAgent) -> Result:
@@ -59,5 +76,5 @@ def score(evaluation: Evaluation) -> Result:
 
 def defaults(name: str, data: Callable[[], Any], env: Any, tasks: int, seed: int) -> Result:
     """Train on `data`, then play 250 episodes, split over the env's tasks."""
-    agent, result = train(name, data(), seed)
+    agent, result = trained(name, data(), seed)
     return result | score(evaluate(agent, env, -(-EPISODES // tasks), seed))

@@ -6,7 +6,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from benchmarks import datasets
-from benchmarks.measure import Result, agent_path, score, timed, train
+from benchmarks.measure import Result, agent_path, score, timed, trained
 from gas_gym import GASPlannerWrapper, evaluate, make_env
 
 DATA = "pointmaze-large-stitch"
@@ -26,7 +26,7 @@ class _Normalised:
 def ppo(steered: bool, seed: int) -> Result:
     result, planner = {}, agent_path(DATA, seed)
     if steered:
-        result["planner_seconds"] = train(DATA, datasets.ogbench(DATA), seed)[1]["seconds"]
+        result["planner_seconds"] = trained(DATA, datasets.ogbench(DATA), seed)[1]["seconds"]
 
     def make() -> Any:
         env = make_env(DATA)

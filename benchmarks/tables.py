@@ -4,12 +4,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-import gymnasium
-
 from benchmarks import datasets
-from benchmarks.measure import EPISODES, Result, defaults, score, train
+from benchmarks.ablations import CHANGES, ablation
+from benchmarks.comparisons import baseline, known_task, truncated
+from benchmarks.faults import FAULTS, fault
+from benchmarks.measure import EPISODES, Result, defaults, score, trained
 from benchmarks.ppo import ppo
-from benchmarks.worlds import Distorted, GridMaze
+from benchmarks.worlds import GridMaze
 from gas_gym import evaluate
 
 
@@ -29,7 +30,7 @@ def _own(name: str, data: Callable[[], object], env: str, tasks: int = 1) -> Row
 
 
 def _grid(seed: int) -> Result:
-    agent, result = train("grid", datasets.grid_walks(), seed)
+    agent, result = trained("grid", datasets.grid_walks(), seed)
     evaluation, maze, ratios = evaluate(agent, "GridMaze-v0", EPISODES, seed), GridMaze(), []
     for episode in evaluation.episodes:
         maze.reset(seed=episode.seed)
@@ -38,11 +39,8 @@ def _grid(seed: int) -> Result:
     return result | score(evaluation) | detours
 
 
-def _distorted_maze() -> gymnasium.Env:
-    return Distorted(gymnasium.make("ogbench:pointmaze-giant-v0").unwrapped)
-
-
-gymnasium.register("DistortedMaze-v0", "benchmarks.tables:_distorted_maze", max_episode_steps=1000)
+_COMPARED = ("antmaze-giant-stitch", "antmaze-large-navigate", "antmaze-large-explore")
+_POINT_MAZE = "pointmaze-medium-navigate"
 
 TABLES = {
     "pointmaze": [
@@ -76,4 +74,22 @@ TABLES = {
         _ogbench("cube-single-play"),
         _ogbench("pointmaze-teleport-stitch"),
     ],
+    "baselines": [
+        Row(
+            "check-gcbc-fetch-reach",
+            partial(known_task, "gcbc", "FetchReach-v4", datasets.fetch_reach_random),
+        ),
+        Row(
+            f"check-hiql-{_POINT_MAZE}",
+            partial(known_task, "hiql", _POINT_MAZE, partial(datasets.ogbench, _POINT_MAZE)),
+        ),
+        *(Row(f"{name}-truncated", partial(truncated, name)) for name in _COMPARED),
+        *(
+            Row(f"{name}-{method}", partial(baseline, method, name))
+            for method in ("gcbc", "hiql")
+            for name in _COMPARED
+        ),
+    ],
+    "ablations": [Row(name, partial(ablation, name, "antmaze-giant-stitch")) for name in CHANGES],
+    "health": [Row(name, partial(fault, name)) for name in FAULTS],
 }

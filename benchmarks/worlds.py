@@ -173,5 +173,10 @@ class Distorted(gymnasium.Wrapper):
         return self.distort(observation), *outcome
 
 
+def distorted_maze() -> gymnasium.Env:
+    return Distorted(gymnasium.make("ogbench:pointmaze-giant-v0").unwrapped)
+
+
+gymnasium.register("DistortedMaze-v0", "benchmarks.worlds:distorted_maze", max_episode_steps=1000)
 gymnasium.register("GridMaze-v0", "benchmarks.worlds:GridMaze", max_episode_steps=150)
 gymnasium.register("OneWayRooms-v0", "benchmarks.worlds:OneWayRooms", max_episode_steps=300)

@@ -226,7 +226,7 @@ class GASAgent:
                 if name in before.finished:
                     self._adopt(before)
                 raise
-            checks = check_stage(name, model, stages.data, stages.embeddings)
+            checks = check_stage(name, stages)
             model.health += checks
             model.finished.append(name)
             driver.save()

@@ -37,7 +37,7 @@ class GASConfig:
     decay_learning_rate: bool = True
     target_rate: float = 0.05
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    inputs: Literal["slow", "scaled", "raw"] = "slow"
+    inputs: Literal["objects", "slow", "scaled", "raw"] | None = None
     held_out: float = 0.02
 
     # Temporal distance representation
@@ -45,10 +45,10 @@ class GASConfig:
     tdr_width: int | None = None
     latent_size: int = 32
     discount: float | None = None
-    tdr_expectile: float = 0.95
+    tdr_expectile: float | None = None
     tdr_encoders: int = 1
     stretch_penalty: float = 4.0
-    near_goals: float = 5.0
+    near_goals: float | None = None
 
     # Graph and planner
     te_threshold: float | None = None
@@ -59,7 +59,7 @@ class GASConfig:
     # Low-level policy
     policy_steps: int | None = None
     policy_width: int | None = None
-    objective: Literal["ddpg+bc", "bc"] = "ddpg+bc"
+    objective: Literal["ddpg+bc", "bc"] | None = None
     critic_width: int | None = None
     q_scale: Literal["slope", "value"] = "slope"
     alpha: float | None = None
@@ -67,7 +67,7 @@ class GASConfig:
     iql_expectile: float = 0.7
     pull_back: bool = True
     briskness: float = 4.0
-    arrival: float = 2.0
+    arrival: float | None = None
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -128,10 +128,11 @@ def _checked(name: str, value: Any, annotation: Any) -> Any:
     kinds = get_args(annotation) or (annotation,)
     if value is None and type(None) in kinds:
         return None
-    if get_origin(annotation) is Literal:
-        if isinstance(value, str) and value in kinds:
+    choices = kinds[0] if get_origin(kinds[0]) is Literal else annotation
+    if get_origin(choices) is Literal:
+        if isinstance(value, str) and value in get_args(choices):
             return value
-        expected = "one of " + ", ".join(map(repr, kinds))
+        expected = "one of " + ", ".join(map(repr, get_args(choices)))
     elif bool in kinds:
         if isinstance(value, bool):
             return value

@@ -11,7 +11,7 @@ from gas_gym.networks import StackedMLP
 
 _ROWS_AT_ONCE = 4096
 # The root mean square of the scaled inputs. Above 1, ψ starts out with finer detail.
-INPUT_SPREAD = 3.0
+_INPUT_SPREADS = {"raw": 0.0, "objects": 1.0, "slow": 3.0, "scaled": 3.0}
 
 
 class Encoder(nn.Module):
@@ -25,20 +25,16 @@ class Encoder(nn.Module):
 
     def __init__(self, state_size: int, config: GASConfig, generator: torch.Generator) -> None:
         super().__init__()
-        assert config.tdr_width is not None
+        assert config.tdr_width is not None and config.inputs is not None
         # With `arrival`, the last axis of a direction is not one of ψ's: see `to_direction`.
-        self.size = config.latent_size - (config.arrival > 0)
+        self.size = config.latent_size - bool(config.arrival)
         sizes = [state_size, *[config.tdr_width] * config.depth, self.size]
-        raw = config.inputs == "raw"
+        self.spread = _INPUT_SPREADS[config.inputs]
         self.network = StackedMLP(
-            config.tdr_encoders,
-            sizes,
-            generator,
-            layer_norm=True,
-            spread=0 if raw else INPUT_SPREAD,
+            config.tdr_encoders, sizes, generator, layer_norm=True, spread=self.spread
         )
         # Distances run to hundreds of steps, which small weights would take long to reach.
-        self.gain = 1.0 if raw else 10.0
+        self.gain = 1.0 if config.inputs == "raw" else 10.0
         self.register_buffer("shift", torch.zeros(state_size))
         self.register_buffer("scale", torch.ones(state_size))
         self.register_buffer("step", torch.ones(state_size))
@@ -67,7 +63,7 @@ class Encoder(nn.Module):
         return functional.normalize(gradient * (self.scale * self.step), dim=-1)
 
 
-def to_direction(moves: Tensor, arrival: float) -> Tensor:
+def to_direction(moves: Tensor, arrival: float | None) -> Tensor:
     """Return the unit direction for each move in ψ.
 
     With `arrival` > 0 the move gains a last axis of that length. That axis takes over as the

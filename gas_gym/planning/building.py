@@ -12,6 +12,8 @@ from gas_gym.planning.neighbours import Floats, Indices, leader_labels, nearest,
 MAX_NODES = 200_000
 # What a route pays, in horizons, for each factor of e by which a move is unlikely.
 _SURPRISE = 1.5
+# What it pays, in horizons, for an event that the data shows only once.
+_RARITY = 4.0
 
 
 def cluster(points: Floats, horizon: float) -> tuple[Floats, Indices]:
@@ -66,3 +68,17 @@ def build_graph(
     # Every hop must cost something, or a route could circle for free.
     weights = weights.clip(min=1e-3).astype(np.float32)
     return NodeGraph(nodes, states[kept[members]], edges, weights, support)
+
+
+def build_event_graph(
+    points: Floats, states: Floats, episode_ends: Indices, horizon: float
+) -> NodeGraph:
+    """Cluster the objects' rests, given in order, and join those that one event leads between."""
+    nodes, members = cluster(points, horizon)
+    labels = nearest(points, nodes)[0]
+    events = np.delete(np.stack([labels, np.roll(labels, -1)], axis=1), episode_ends - 1, axis=0)
+    edges, support = np.unique(events[events[:, 0] != events[:, 1]], axis=0, return_counts=True)
+    # A rare or long event is likely an accident, which the policy cannot repeat.
+    doubt = _RARITY / support + np.square(edge_lengths(nodes, edges) / horizon)
+    weights = (horizon * (1 + doubt)).astype(np.float32)
+    return NodeGraph(nodes, states[members], edges, weights, support)

@@ -17,7 +17,7 @@ from gas_gym.observations import StateLayout, as_numbers, as_rows
 from gas_gym.planning.goals import Coverage, GoalIndex
 from gas_gym.planning.graph import NodeGraph
 from gas_gym.planning.neighbours import Floats, nearest
-from gas_gym.planning.routes import Aim, Routes
+from gas_gym.planning.routes import Aim, EventRoutes, Routes
 
 if TYPE_CHECKING:
     import igraph
@@ -214,7 +214,8 @@ class Planner:
             else:
                 points, near = self._encoder.embed(goal[None]), self._near_data(goal)
             observed = self._config.edges == "observed"
-            target = _Target(Routes.to(points, self._graph, self._horizon, observed=observed), near)
+            kind = EventRoutes if self._config.inputs == "objects" else Routes
+            target = _Target(kind.to(points, self._graph, self._horizon, observed=observed), near)
         self._targets[key] = target
         if len(self._targets) > _CACHED_GOALS:
             self._targets.popitem(last=False)

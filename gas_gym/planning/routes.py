@@ -1,7 +1,7 @@
 """The way to one goal from every node, and where on it to aim from a point in ψ."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
@@ -48,21 +48,28 @@ class Routes:
     @classmethod
     def to(cls, targets: Floats, graph: NodeGraph, horizon: float, *, observed: bool) -> "Routes":
         closest, distances = nearest(graph.nodes, targets)
-        if observed:
-            # Near is not enough: a wall or a drop may lie between a node and the goal.
-            anchors, gaps = nearest(targets, graph.nodes)
-            joined = np.zeros(len(graph.nodes), bool)
-            joined[anchors] = True
-            joined[graph.edges[joined[graph.edges[:, 1]], 0]] = True
-            joined &= distances <= horizon
-            joined[anchors[gaps.argmin()]] = True
-        else:
-            joined = distances <= max(horizon, 1.2 * distances.min())
+        joined = cls._joined(targets, graph, distances, horizon, observed)
         lengths = distances.astype(np.float64)
         exits = np.where(joined, lengths, _NO_ROUTE + _OFF_GRAPH_RATE * lengths)
         costs = graph.costs_to_goal(exits)
         following = _following(costs, exits, len(costs) + closest, *graph.options)
         return cls(graph, targets, horizon, observed, costs, following)
+
+    @staticmethod
+    def _joined(
+        targets: Floats, graph: NodeGraph, distances: Floats, horizon: float, observed: bool
+    ) -> NDArray[np.bool_]:
+        """Return which nodes lead straight to the goal, given their `distances` from it."""
+        if not observed:
+            return distances <= max(horizon, 1.2 * distances.min())
+        # Near is not enough: a wall or a drop may lie between a node and the goal.
+        anchors, gaps = nearest(targets, graph.nodes)
+        joined = np.zeros(len(graph.nodes), bool)
+        joined[anchors] = True
+        joined[graph.edges[joined[graph.edges[:, 1]], 0]] = True
+        joined &= distances <= horizon
+        joined[anchors[gaps.argmin()]] = True
+        return joined
 
     def connects(self, vertex: int) -> bool:
         """Return whether the path from `vertex` reaches the goal along the graph."""
@@ -93,6 +100,23 @@ class Routes:
                 handed_over,
             )
         )
+
+
+class EventRoutes(Routes):
+    """Routes between the objects' rests. Halfway through an event is no place to aim at."""
+
+    @staticmethod
+    def _joined(targets: Floats, graph: NodeGraph, *_: Any) -> NDArray[np.bool_]:
+        return np.isin(np.arange(len(graph.nodes)), nearest(targets, graph.nodes)[0])
+
+    def aim(self, point: Floats, hand_over: int, handed_over: bool) -> Aim:
+        nodes = self.graph.nodes
+        *stops, goal = self.path(int(nearest(point[None], nodes)[0][0]))
+        target = self.targets[goal - len(nodes)]
+        # The goal stands in for its own node, so that the last event ends exactly there.
+        ahead = np.vstack([point, nodes[stops[1:-1]], target])
+        steps = float(np.linalg.norm(np.diff(ahead, axis=0), axis=1).sum())
+        return Aim(ahead[1], stops[1] if len(stops) > 2 else goal, stops[0], steps, False)
 
 
 @njit(cache=True)

@@ -6,11 +6,13 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from gas_gym.data.sampling import Trajectories, evenly
+from gas_gym.data.sampling import evenly
 from gas_gym.encoder import to_direction
-from gas_gym.model import Check, Model
+from gas_gym.model import Check
 from gas_gym.planning.graph import components
-from gas_gym.planning.neighbours import Floats, nearest
+from gas_gym.planning.neighbours import nearest
+from gas_gym.training.loop import seeded
+from gas_gym.training.stages import Stages
 
 _ROWS = 4096
 _STEPS = 4
@@ -19,19 +21,22 @@ _STEPS = 4
 _Measurement = tuple[str, float, bool, str]
 
 
-def check_stage(stage: str, model: Model, data: Trajectories, embeddings: Floats) -> list[Check]:
-    """Measure the part of `model` that `stage` has just made, on held-out rows."""
+def check_stage(stage: str, stages: Stages) -> list[Check]:
+    """Measure the part of the model that `stage` has just made, on held-out rows."""
     measure = {"tdr": _tdr, "graph": _graph, "policy": _policy}[stage]
     return [
         Check(stage, name, float(value), None if passes else f"Health check {name}: {problem}")
-        for name, value, passes, problem in measure(model, data, embeddings)
+        for name, value, passes, problem in measure(stages)
     ]
 
 
-def _tdr(model: Model, data: Trajectories, embeddings: Floats) -> Iterator[_Measurement]:
+def _tdr(stages: Stages) -> Iterator[_Measurement]:
+    model, data = stages.model, stages.tdr_data
+    assert model.encoder is not None
     rows = evenly(data.held_out_rows, _ROWS)
-    here, later = rows.cpu().numpy(), data.later(rows, _STEPS).cpu().numpy()
-    pace = np.linalg.norm(embeddings[later] - embeddings[here], axis=1) / (later - here)
+    later = data.later(rows, _STEPS)
+    here, there = (model.encoder.embed(data.states[each].cpu().numpy()) for each in (rows, later))
+    pace = np.linalg.norm(there - here, axis=1) / (later - rows).cpu().numpy()
     # Data wanders and idles, so only its quickest moves should cover a unit of ψ per step.
     stretch = np.quantile(pace, 0.95)
     yield (
@@ -49,7 +54,8 @@ def _tdr(model: Model, data: Trajectories, embeddings: Floats) -> Iterator[_Meas
     )
 
 
-def _graph(model: Model, data: Trajectories, embeddings: Floats) -> Iterator[_Measurement]:
+def _graph(stages: Stages) -> Iterator[_Measurement]:
+    model, data, embeddings = stages.model, stages.data, stages.embeddings
     graph, horizon = model.graph, model.config.horizon
     assert graph is not None and horizon is not None
     gaps = nearest(embeddings[evenly(data.held_out_rows, _ROWS).cpu().numpy()], graph.nodes)[1]
@@ -88,23 +94,35 @@ def _graph(model: Model, data: Trajectories, embeddings: Floats) -> Iterator[_Me
 
 
 @torch.no_grad()
-def _policy(model: Model, data: Trajectories, embeddings: Floats) -> Iterator[_Measurement]:
+def _policy(stages: Stages) -> Iterator[_Measurement]:
+    model, data, embeddings = stages.model, stages.data, stages.embeddings
     actor, rows = model.actor, evenly(data.held_out_rows, _ROWS)
     assert actor is not None
-    here, later = rows.cpu().numpy(), data.later(rows, _STEPS).cpu().numpy()
-    moves = torch.from_numpy(embeddings[later] - embeddings[here]).to(rows.device)
-    moves = functional.normalize(moves, dim=-1) * (model.config.horizon or 1)
+    if stages.events:
+        moves = stages.subgoals(model.config).draw_moves(rows, seeded(0, device=rows.device))
+        # An event has no opposite, so some other row's stands in for it.
+        others = moves.roll(len(moves) // 2, dims=0)
+    else:
+        here, later = rows.cpu().numpy(), data.later(rows, _STEPS).cpu().numpy()
+        moves = torch.from_numpy(embeddings[later] - embeddings[here]).to(rows.device)
+        moves = functional.normalize(moves, dim=-1) * (model.config.horizon or 1)
+        others = -moves
     onward, back = (
-        actor(data.states[rows], to_direction(sign * moves, model.config.arrival))
-        for sign in (1, -1)
+        actor(data.states[rows], to_direction(each, model.config.arrival))
+        for each in (moves, others)
     )
     taken = data.actions[rows]
     if model.actions.discrete:
         taken = functional.one_hot(taken, model.actions.size).float()
         onward, back = onward.softmax(dim=-1), back.softmax(dim=-1)
-    # Turning round must change the action, and change it the way that the data acted.
-    taken, change = taken - taken.mean(dim=0), (onward.clamp(-1, 1) - back.clamp(-1, 1)) / 2
-    steering = float((change * taken).sum() / taken.square().sum().clamp_min(1e-9))
+    if stages.events:
+        # Most of a reach is the same whatever it is for, so compare the errors that are left.
+        right, wrong = ((each - taken).square().sum() for each in (onward, back))
+        steering = float(1 - right / wrong.clamp_min(1e-9))
+    else:
+        # Turning round must change the action, and change it the way that the data acted.
+        taken, change = taken - taken.mean(dim=0), (onward.clamp(-1, 1) - back.clamp(-1, 1)) / 2
+        steering = float((change * taken).sum() / taken.square().sum().clamp_min(1e-9))
     yield (
         "steering",
         steering,

@@ -29,10 +29,20 @@ def _updates(count: float, config: GASConfig, data: Trajectories) -> int:
     return max(1, round(round(count * small, -2) * config.effort))
 
 
+def for_events(config: GASConfig, steps: int) -> GASConfig:
+    """Make `H` one event, of this many `steps`, and a direction tell how far its subgoal is."""
+    horizon = config.horizon or min(steps, 1024)
+    # Retimed events have no lucky steps for a high expectile to seize on, and no thin walls.
+    return fill(config, horizon=horizon, arrival=horizon, tdr_expectile=0.995, near_goals=0.0)
+
+
 def for_tdr(config: GASConfig, data: Trajectories, *, extent: float, inputs: int) -> GASConfig:
     """Size ψ for a world `extent` steps across, described by this many `inputs`."""
     return fill(
         config,
+        arrival=2.0,
+        tdr_expectile=0.95,
+        near_goals=5.0,
         discount=round(1 - 1 / float(np.clip(extent, 100, 200)), 4),
         tdr_width=128 if inputs <= 12 else 256,
         tdr_steps=_updates(np.clip(12 * extent + 600 * inputs, 4000, 30_000), config, data),
@@ -72,13 +82,16 @@ def for_policy(config: GASConfig, data: Trajectories) -> GASConfig:
     """Size the policy for the number of values that it reads and sets."""
     assert config.horizon is not None
     size = data.states.shape[1] + 4 * data.actions[0].numel()
+    updates = np.clip(max(130 * size, 500 * config.horizon), 4000, 30_000)
+    if config.inputs == "objects":
+        # ψ stands still while the body reaches, so critics have next to no reward to learn from.
+        config, updates = fill(config, objective="bc"), 1000 * min(size, 100)
     return fill(
         config,
+        objective="ddpg+bc",
         policy_width=128 if size <= 24 else 256,
         critic_width=64 if size <= 24 else 128,
-        policy_steps=_updates(
-            np.clip(max(130 * size, 500 * config.horizon), 4000, 30_000), config, data
-        ),
+        policy_steps=_updates(updates, config, data),
         policy_discount=round(1 - 1 / (2.5 * config.horizon), 4),
     )
 

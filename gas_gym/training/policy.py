@@ -7,13 +7,13 @@ from torch.nn import functional
 
 from gas_gym.actor import Actor
 from gas_gym.config import GASConfig
-from gas_gym.data.sampling import Trajectories, evenly, geometric, weighted
+from gas_gym.data.sampling import Trajectories, evenly, weighted
 from gas_gym.encoder import to_direction
 from gas_gym.networks import StackedMLP
-from gas_gym.planning.efficiency import subgoal_rows
-from gas_gym.planning.neighbours import Floats, Grid
+from gas_gym.planning.neighbours import Grid
 from gas_gym.training import losses
 from gas_gym.training.loop import Trainer, seeded
+from gas_gym.training.subgoals import Subgoals
 
 _NEIGHBOUR_SPAN = 500
 
@@ -25,7 +25,7 @@ class PolicyTrainer(Trainer):
     stream = 2
 
     def __init__(
-        self, actor: Actor, data: Trajectories, embeddings: Floats, config: GASConfig, seed: int
+        self, actor: Actor, data: Trajectories, subgoals: Subgoals, config: GASConfig, seed: int
     ) -> None:
         assert config.policy_steps and config.critic_width and config.horizon
         assert config.policy_discount is not None and config.alpha is not None
@@ -55,29 +55,14 @@ class PolicyTrainer(Trainer):
             networks, followed, config, steps=config.policy_steps, seed=seed, device=device
         )
         self.parts = networks
-        self.embeddings = torch.from_numpy(embeddings).to(device)
-        subgoals = subgoal_rows(embeddings, data.episode_ends, config.horizon)
-        self.subgoals = torch.from_numpy(subgoals).to(device)
-        speeds = torch.cat([self._speeds(rows) for rows in data.rows.split(65536)])
+        self.subgoals, self.embeddings = subgoals, subgoals.embeddings
+        speeds = torch.cat([subgoals.speeds(rows) for rows in data.rows.split(65536)])
         self.cumulative_weights = speeds.double().pow(config.briskness).cumsum(dim=0)
-        rows = data.rows.cpu().numpy()
+        rows, embeddings = data.rows.cpu().numpy(), self.embeddings.cpu().numpy()
         cells = Grid.over(embeddings, config.horizon).cells(embeddings)[rows]
         shuffled = np.random.default_rng(0).permutation(len(rows))
         by_place = shuffled[np.argsort(cells[shuffled], kind="stable")]
         self.rows_by_place = torch.from_numpy(rows[by_place]).to(device)
-
-    def _speeds(self, rows: Tensor) -> Tensor:
-        """Return the distance per step at which each row goes to its subgoal: at best about 1."""
-        subgoals = self.subgoals[rows]
-        return (self.moves(rows, subgoals).norm(dim=-1) / (subgoals - rows)).clamp(1e-3, 1.2)
-
-    def moves(self, rows: Tensor, targets: Tensor) -> Tensor:
-        return self.embeddings[targets] - self.embeddings[rows]
-
-    def draw_subgoals(self, rows: Tensor, generator: torch.Generator) -> Tensor:
-        """Return each row's first state `H` away, or one at a geometric offset if sooner."""
-        offsets = geometric(self.discount, rows.shape, generator)
-        return torch.minimum(self.subgoals[rows], rows + offsets)
 
     def sample(self, shape: tuple[int, int], generator: torch.Generator) -> tuple[Tensor, ...]:
         cloned = self.data.rows[weighted(self.cumulative_weights, shape, generator)]
@@ -88,22 +73,24 @@ class PolicyTrainer(Trainer):
             # action that is being valued. Most directions in ψ lead off the data altogether.
             span = torch.randint(1, _NEIGHBOUR_SPAN, shape, generator=generator, device=device)
             nearby = self.rows_by_place[(places + span) % count]
-            practice = self.moves(nearby, self.draw_subgoals(nearby, generator))
+            practice = self.subgoals.draw_moves(nearby, generator)
         else:
             size = (*shape, self.embeddings.shape[1])
             practice = torch.randn(size, generator=generator, device=device)
-        return cloned, self.draw_subgoals(cloned, generator), self.rows_by_place[places], practice
+        moves = self.subgoals.draw_moves(cloned, generator)
+        return cloned, moves, self.rows_by_place[places], practice
 
     def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
-        cloned, subgoals, rows, practice = batch
+        cloned, moves, rows, practice = batch
         if self.config.objective == "bc":
-            features = self.features(cloned, self.moves(cloned, subgoals))
+            features = self.features(cloned, moves)
             outputs = self.actor.network(features, self.hidden_dtype)[0]
             return {"actor_loss": self.cloning_loss(outputs, cloned).mean()}
-        reward, practice_next = self._progress(practice, self.moves(rows, rows + 1))
+        made = self.embeddings[rows + 1] - self.embeddings[rows]
+        reward, practice_next = self._progress(practice, made)
         features, here, following = self.features(
             torch.cat([cloned, rows, rows + 1]),
-            torch.cat([self.moves(cloned, subgoals), practice, practice_next]),
+            torch.cat([moves, practice, practice_next]),
         ).chunk(3)
         return {
             **self._critic_losses(here, self.data.actions[rows], reward, following),
@@ -123,8 +110,8 @@ class PolicyTrainer(Trainer):
     def action_noise(self) -> float:
         """Return how far held-out actions lie from the actor's: a root mean square distance."""
         rows = evenly(self.data.held_out_rows, 4096)
-        subgoals = self.draw_subgoals(rows, seeded(self.seed, device=self.device))
-        outputs = self.actor.network(self.features(rows, self.moves(rows, subgoals)))[0]
+        moves = self.subgoals.draw_moves(rows, seeded(self.seed, device=self.device))
+        outputs = self.actor.network(self.features(rows, moves))[0]
         taken = self.data.actions[rows]
         if self.discrete:
             outputs, taken = outputs.softmax(dim=-1), functional.one_hot(taken, outputs.shape[-1])

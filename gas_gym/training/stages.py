@@ -14,10 +14,10 @@ from gas_gym.config import GASConfig
 from gas_gym.data.dataset import Dataset
 from gas_gym.data.sampling import Trajectories, evenly
 from gas_gym.devices import fastest_precision
-from gas_gym.encoder import INPUT_SPREAD, Encoder
+from gas_gym.encoder import Encoder
 from gas_gym.errors import GASValueError
 from gas_gym.model import STAGES, Model
-from gas_gym.planning.building import build_graph
+from gas_gym.planning.building import build_event_graph, build_graph
 from gas_gym.planning.efficiency import subgoal_rows, temporal_efficiency
 from gas_gym.planning.goals import MAX_INDEXED_GOALS, Coverage, GoalIndex, copied_columns
 from gas_gym.planning.graph import NodeGraph
@@ -25,9 +25,11 @@ from gas_gym.planning.neighbours import Floats, nearest
 from gas_gym.progress import progress
 from gas_gym.training import calibration
 from gas_gym.training.driver import Driver
+from gas_gym.training.events import Events
 from gas_gym.training.inputs import InputStatistics
 from gas_gym.training.loop import seeded
 from gas_gym.training.policy import PolicyTrainer
+from gas_gym.training.subgoals import EventSubgoals, HorizonSubgoals, Subgoals
 from gas_gym.training.tdr import TDRTrainer
 
 _TRAINING = {"effort", "batch_size", "learning_rate", "decay_learning_rate", "target_rate"}
@@ -87,6 +89,22 @@ class Stages:
         return InputStatistics.measure(self.data.states, self.data)
 
     @cached_property
+    def _found_events(self) -> Events:
+        return Events.find(self.data, self.inputs, self._goal_columns().any(axis=0))
+
+    @property
+    def events(self) -> Events | None:
+        """The objects' events, if ψ is over objects."""
+        return self._found_events if self.model.config.inputs == "objects" else None
+
+    @cached_property
+    def tdr_data(self) -> Trajectories:
+        """The trajectories whose steps ψ counts."""
+        if self.events is None:
+            return self.data
+        return self.events.retimed(self.data, self.model.config.held_out)
+
+    @cached_property
     def embeddings(self) -> Floats:
         assert self.model.encoder is not None
         return self.model.encoder.embed(self.states)
@@ -116,31 +134,52 @@ class Stages:
                 "The observations never change within an episode, so there is nothing to learn. "
                 "If they came from an env that reuses its array, copy each one as you record it."
             )
-        used = inputs.slow() if model.config.inputs == "slow" else inputs.spread > 0
+        if model.config.inputs is None:
+            suits = self._found_events.outweigh_body(self.data, inputs, self._goal_columns())
+            model.config = model.config.replace(inputs="objects" if suits else "slow")
+        if events := self.events:
+            events.require_some()
+            model.config = calibration.for_events(model.config, events.steps)
+            used = torch.from_numpy(events.objects).to(self.device)
+            inputs = InputStatistics.measure(self.tdr_data.states, self.tdr_data)
+        else:
+            used = inputs.slow() if model.config.inputs == "slow" else inputs.spread > 0
         config = model.config = calibration.for_tdr(
             model.config, self.data, extent=inputs.extent(used), inputs=int(used.sum())
         )
         encoder = model.encoder = Encoder(model.layout.size, config, seeded(model.seed, 0))
         if config.inputs != "raw":
             encoder.shift.copy_(inputs.mean)
-            encoder.scale.copy_(INPUT_SPREAD * inputs.weighted(used))
+            encoder.scale.copy_(encoder.spread * inputs.weighted(used))
             encoder.step.copy_(inputs.step)
-        return TDRTrainer(encoder, self.data, config, model.seed)
+        return TDRTrainer(encoder, self.tdr_data, config, model.seed)
+
+    def _goal_columns(self) -> np.ndarray:
+        """Return whether each column of a partial goal is a copy of each input."""
+        achieved, rows = self.dataset.achieved_goals, self._spread_rows(2000)
+        if achieved is None or np.array_equal(achieved, self.states):
+            return np.zeros((0, self.model.layout.size), bool)
+        return copied_columns(achieved[rows], self.states[rows])
 
     def _build_graph(self) -> None:
         model, embeddings, ends = self.model, self.embeddings, self.dataset.episode_ends
         config = calibration.with_horizon(model.config, self.data, embeddings)
         assert config.horizon is not None and model.encoder is not None
-        subgoals = subgoal_rows(embeddings, ends, config.horizon)
-        efficiency = temporal_efficiency(embeddings, ends, subgoals, round(config.horizon))
-        config = calibration.with_te_threshold(config, efficiency)
-        assert config.horizon is not None and config.te_threshold is not None
-        kept = np.flatnonzero(efficiency >= config.te_threshold)
-        graph = build_graph(embeddings, self.states, ends, kept, config)
+        horizon = config.horizon
+        if events := self.events:
+            stops, ends = events.stops, events.episode_ends
+            graph = build_event_graph(embeddings[stops], self.states[stops], ends, horizon)
+        else:
+            subgoals = subgoal_rows(embeddings, ends, horizon)
+            efficiency = temporal_efficiency(embeddings, ends, subgoals, round(horizon))
+            config = calibration.with_te_threshold(config, efficiency)
+            assert config.te_threshold is not None
+            kept = np.flatnonzero(efficiency >= config.te_threshold)
+            graph = build_graph(embeddings, self.states, ends, kept, config)
         scale = self.inputs.novelty(model.encoder.scale != 0).cpu().numpy()
         sample = self.states[self._spread_rows(2000)]
-        model.coverage = Coverage.of(graph.states, scale, sample, config.horizon)
-        model.goal_index = self._index_goals(graph, config.horizon)
+        model.coverage = Coverage.of(graph.states, scale, sample, horizon)
+        model.goal_index = self._index_goals(graph, horizon)
         model.config, model.graph = config, graph
 
     def _spread_rows(self, count: int) -> np.ndarray:
@@ -192,4 +231,11 @@ class Stages:
             # A few inputs would be drowned by the direction's many, so they are turned up.
             boost = max(1.0, (config.latent_size / model.layout.size) ** 0.5)
             actor.scale.copy_(boost * self.inputs.standardise)
-        return PolicyTrainer(actor, self.data, self.embeddings, config, model.seed)
+        return PolicyTrainer(actor, self.data, self.subgoals(config), config, model.seed)
+
+    def subgoals(self, config: GASConfig) -> Subgoals:
+        if self.events is None:
+            return HorizonSubgoals(self.data, self.embeddings, config)
+        psi, horizon = self.model.encoder, config.horizon
+        assert psi is not None and horizon is not None
+        return EventSubgoals(self.data, self.embeddings, self.events, psi, horizon)

@@ -20,10 +20,10 @@ class TDRTrainer(Trainer):
     stream = 1
 
     def __init__(self, encoder: Encoder, data: Trajectories, config: GASConfig, seed: int) -> None:
-        assert config.tdr_steps is not None and config.discount is not None
+        assert config.tdr_steps and config.discount and config.tdr_expectile
         device = data.states.device
         super().__init__(encoder, encoder, config, steps=config.tdr_steps, seed=seed, device=device)
-        self.data, self.discount = data, config.discount
+        self.data, self.discount, self.expectile = data, config.discount, config.tdr_expectile
 
     def sample(self, shape: tuple[int, int], generator: torch.Generator) -> tuple[Tensor, ...]:
         rows = choose(self.data.rows, shape, generator)
@@ -48,7 +48,7 @@ class TDRTrainer(Trainer):
                 latent_distance(slow_next, slow_goal[:, chosen]),
                 rows == goals[chosen],
                 discount=self.discount,
-                expectile=config.tdr_expectile,
+                expectile=self.expectile,
             )
 
         losses = {"tdr_loss": towards(slice(None))}

@@ -1,0 +1,92 @@
+"""One change at a time from the defaults, at half effort. Only the stages it touches are redone."""
+
+from collections.abc import Callable
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+
+from benchmarks import datasets
+from benchmarks.measure import Result, describe, score, timed, trained
+from gas_gym import GASAgent, GASConfig, evaluate
+from gas_gym.planning import building
+from gas_gym.training import stages
+from gas_gym.training.subgoals import HorizonSubgoals
+
+CONFIG = GASConfig(effort=0.5)
+EPISODES_PER_TASK = 20
+
+Change = Callable[[GASAgent], object]
+
+
+def _tdr(**settings: Any) -> Change:
+    return lambda agent: agent.learn_tdr(**settings).learn()
+
+
+def _graph(**settings: Any) -> Change:
+    return lambda agent: agent.build_graph(**settings)
+
+
+def _policy(**settings: Any) -> Change:
+    return lambda agent: agent.learn_policy(**settings)
+
+
+def _farthest_points(agent: GASAgent) -> None:
+    """Choose as many nodes from the same states, each the farthest from those chosen so far."""
+    count = agent.summary()["nodes"]
+
+    def cluster(points: np.ndarray, horizon: float) -> tuple[np.ndarray, np.ndarray]:
+        chosen, gaps = [0], np.full(len(points), np.inf, np.float32)
+        norms = np.square(points).sum(axis=1)
+        while len(chosen) < count:
+            latest = chosen[-1]
+            gaps = np.minimum(gaps, norms + norms[latest] - 2 * (points @ points[latest]))
+            chosen.append(int(gaps.argmax()))
+        return points[chosen], np.array(chosen)
+
+    with mock.patch.object(building, "cluster", cluster):
+        agent.build_graph()
+
+
+def _fixed_step_subgoals(agent: GASAgent) -> None:
+    """Train towards the state `H` steps later, however near or far it is."""
+
+    class FixedSteps(HorizonSubgoals):
+        def __init__(self, data: Any, embeddings: np.ndarray, config: Any) -> None:
+            super().__init__(data, embeddings, config)
+            self.rows = data.later(
+                torch.arange(len(embeddings)).to(self.rows), round(config.horizon)
+            )
+
+    with mock.patch.object(stages, "HorizonSubgoals", FixedSteps):
+        agent.learn_policy()
+
+
+CHANGES: dict[str, Change] = {
+    "reference": lambda agent: None,
+    "no-te-filter": _graph(te_threshold=-1),
+    "farthest-points": _farthest_points,
+    "fixed-step-subgoals": _fixed_step_subgoals,
+    "nearby-edges": _graph(edges="nearby"),
+    "hand-over": _graph(hand_over=2),
+    "cloning-alone": _policy(objective="bc"),
+    "no-pull-back": _policy(pull_back=False),
+    "no-briskness": _policy(briskness=0),
+    "q-over-value": _policy(q_scale="value"),
+    "long-policy-discount": _policy(policy_discount=0.995),
+    "raw-inputs": _tdr(inputs="raw"),
+    "all-inputs": _tdr(inputs="scaled"),
+    "high-expectile": _tdr(tdr_expectile=0.999),
+    "no-near-goals": _tdr(near_goals=0),
+    "no-stretch-penalty": _tdr(stretch_penalty=0),
+    "no-arrival": _tdr(arrival=0),
+}
+
+
+def ablation(change: str, name: str, seed: int) -> Result:
+    agent = trained(f"{name}-half-effort", datasets.ogbench(name), seed, CONFIG)[0]
+    result: Result = {}
+    with timed(result):
+        CHANGES[change](agent)
+    return result | describe(agent) | score(evaluate(agent, name, EPISODES_PER_TASK, seed))

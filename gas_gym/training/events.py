@@ -1,0 +1,146 @@
+"""Data in which a body, such as an arm, moves objects that otherwise lie still.
+
+Every pose of the body with every arrangement of the objects is more than a graph can cover. So ψ
+sees the objects alone, a node is an arrangement at rest, and an edge is an event: all that happens
+between one rest and the next. Bringing the body to an object is left to the policy.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from gas_gym.data.sampling import Trajectories, evenly
+from gas_gym.errors import GASValueError
+from gas_gym.planning.neighbours import Floats, Indices
+from gas_gym.training.inputs import InputStatistics
+
+Mask = NDArray[np.bool_]
+
+# A rest lasts at least this many steps.
+_REST = 8
+# A change this small beside the usual event is a nudge.
+_NUDGE = 0.15
+# An input drifts if events change it by under this share of what drawing it afresh would.
+_DRIFT = 0.5
+_AFFORDABLE_BODY_INPUTS = 4
+_FEWEST_EVENTS = 30
+_LONGEST_MEAN_EVENT = 200
+
+
+def object_inputs(data: Trajectories, inputs: InputStatistics) -> Mask:
+    """Return which inputs often lie still, and stay where they are put."""
+    rows = evenly(data.rows, 50_000)
+    soon, later = (
+        (data.states[data.later(rows, lag)] - data.states[rows]) * inputs.standardise
+        for lag in (_REST, 2 * _REST)
+    )
+    still = (soon.abs() < 0.02 * soon.square().mean(dim=0).sqrt()).float().mean(dim=0)
+    memory = 1 - later.square().mean(dim=0) / 2
+    return ((still > 0.25) & (memory > 0.5)).cpu().numpy()
+
+
+@dataclass(frozen=True)
+class Events:
+    """The objects' rests, in order. An event leads from each to the next of its episode."""
+
+    objects: Mask
+    """Which inputs."""
+    positions: Floats
+    """Those inputs in every row, standardised."""
+    stops: Indices
+    """The first row of each rest."""
+    departures: Indices
+    """The last row of each rest."""
+    episode_ends: Indices
+    """Counted in rests."""
+
+    @classmethod
+    def find(cls, data: Trajectories, inputs: InputStatistics, goals: Mask) -> "Events":
+        """Find the objects and their rests. Inputs that are `goals` are never a by-product."""
+        objects = object_inputs(data, inputs)
+        objects[objects] = goals[objects] | ~cls._of(objects, data, inputs)._by_products()
+        return cls._of(objects, data, inputs)
+
+    def _by_products(self) -> Mask:
+        """Return which inputs only drift while others are being set, as a carried cube turns."""
+        before, after = (self.positions[self.stops[self.origins + ahead]].T for ahead in (0, 1))
+        moved, random = np.abs(after - before) > 0.1, np.random.default_rng(0)
+        drifts = np.zeros(len(moved), bool)
+        for column in np.flatnonzero(moved.any(axis=1)):
+            start, end = before[column, moved[column]], after[column, moved[column]]
+            afresh = np.abs(end - random.permutation(start)).mean()
+            drifts[column] = np.median(np.abs(end - start)) < _DRIFT * afresh
+        return drifts & (moved[:, moved[~drifts].any(axis=0)].sum(axis=1) > moved.sum(axis=1) / 2)
+
+    @classmethod
+    def _of(cls, objects: Mask, data: Trajectories, inputs: InputStatistics) -> "Events":
+        positions = (data.states[:, objects] * inputs.standardise[objects]).cpu().numpy()
+        last_rows = data.last_rows.cpu().numpy()
+        rows = np.flatnonzero(np.arange(len(positions)) + _REST <= last_rows)
+        change = np.linalg.norm(positions[rows + _REST] - positions[rows], axis=1)
+        still = rows[change < 0.1 * np.sqrt(np.square(change).sum() / max(len(rows), 1))]
+        stops = still[np.diff(still, prepend=-2) > 1]
+        departures = still[np.diff(still, append=len(positions) + 1) > 1] + _REST
+        sizes = np.linalg.norm(np.diff(positions[stops], axis=0), axis=1)
+        within = np.diff(last_rows[stops]) == 0
+        new = np.ones(len(stops), bool)
+        if within.any():
+            new[1:] = ~within | (sizes > _NUDGE * np.median(sizes[within]))
+        stops, departures = stops[new], departures[np.roll(new, -1)]
+        ends = np.unique(np.searchsorted(stops, data.episode_ends))
+        return cls(objects, positions, stops, departures, ends[ends > 0])
+
+    @property
+    def origins(self) -> Indices:
+        """The rests that an event follows."""
+        return np.delete(np.arange(len(self.stops)), self.episode_ends - 1)
+
+    @property
+    def steps(self) -> int:
+        """The usual time from one rest to the next."""
+        return round(float(np.median(np.diff(self.stops)[self.origins])))
+
+    def outweigh_body(
+        self, data: Trajectories, inputs: InputStatistics, goal_columns: Mask
+    ) -> bool:
+        """Return whether the data is about its objects, and the body too much to map as well."""
+        body = inputs.slow().cpu().numpy() & ~self.objects
+        return bool(
+            body.sum() > _AFFORDABLE_BODY_INPUTS
+            and len(self.origins) >= max(_FEWEST_EVENTS, len(data.states) / _LONGEST_MEAN_EVENT)
+            and (goal_columns & self.objects).any(axis=1).all()
+        )
+
+    def require_some(self) -> None:
+        if not len(self.origins):
+            raise GASValueError(
+                "inputs='objects' needs inputs that lie still for at least "
+                f"{_REST} steps between moves, and the data has none. Leave inputs unset."
+            )
+
+    def retimed(self, data: Trajectories, held_out: float) -> Trajectories:
+        """Return the trajectories with no rests, and each event spread evenly over `steps` rows.
+
+        A button flips in one step, after many spent reaching for it. This charges those to it.
+        """
+        moves = np.linalg.norm(np.diff(self.positions, axis=0), axis=1).astype(np.float64)
+        walked = np.concatenate([[0], np.cumsum(moves + 1e-9)])
+        counts = np.ones(len(self.stops), np.int64)
+        counts[self.origins] = self.steps
+        rests = np.repeat(np.arange(len(self.stops)), counts)
+        shares = (np.arange(len(rests)) - (counts.cumsum() - counts)[rests]) / self.steps
+        wanted = np.interp(rests + shares, np.arange(len(self.stops)), walked[self.stops])
+        times = torch.from_numpy(np.interp(wanted, walked, np.arange(len(walked))))
+        rows = times.long().to(data.states.device)
+        states = data.states[rows].lerp_(
+            data.states[data.later(rows, 1)], times.frac().to(data.states)[:, None]
+        )
+        return Trajectories.split(
+            states.cpu().numpy(),
+            data.actions[rows].cpu().numpy(),
+            counts.cumsum()[self.episode_ends - 1],
+            held_out,
+            data.states.device,
+        )
