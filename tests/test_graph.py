@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from numpy.linalg import norm
 
 from gas_gym import GASConfig
-from gas_gym.planning.building import build_graph, cluster
+from gas_gym.planning.building import build_event_graph, build_graph, cluster
 from gas_gym.planning.efficiency import subgoal_rows, temporal_efficiency
-from gas_gym.planning.graph import components
+from gas_gym.planning.graph import NodeGraph, components
 from gas_gym.planning.neighbours import nearest_within
-from gas_gym.planning.routes import Routes
+from gas_gym.planning.routes import EventRoutes, Routes
 
 quick = settings(max_examples=25, deadline=None, derandomize=True)
 cases = given(
@@ -163,3 +163,21 @@ def test_nearness_alone_makes_no_edge():
         graph = graph_of(points, ends, 4, edges)
         sides = graph.nodes[graph.edges, 2] > 1.5
         assert (sides[:, 0] != sides[:, 1]).any() == crossed
+
+
+def test_a_path_that_only_changes_lanes_is_cut_short():
+    # The path leaves the horizon backwards, then passes the start again in the next lane.
+    nodes = np.float32([[0, 0, 0], [-5, 1, 0], [0, 2, 0], [3, 2, 0], [7, 2, 0], [11, 2, 0]])
+    edges, ones = np.array([[node, node + 1] for node in range(5)]), np.ones(5, np.int64)
+    graph = NodeGraph(nodes, nodes, edges, ones.astype(np.float32), ones)
+    assert Routes.to(nodes[-1:], graph, 4.0, observed=True).aim(nodes[0], 0, False).point[0] > 3
+
+
+def test_an_edge_made_by_rests_on_a_border_is_not_a_shortcut():
+    # Each event moves one axis by 10. Those from x = 4.9 to x = 5.1 change cluster on both.
+    square = [[(0, 0), (10, 0)], [(10, 0), (10, 10)]] * 40 + [[(4.9, 0), (5.3, 10)]] * 10
+    points = np.pad(np.float32(square).reshape(-1, 2), ((0, 0), (0, 1)))
+    graph = build_event_graph(points, points, np.arange(1, 91) * 2, 12.0)
+    routes = EventRoutes.to(points[3:4], graph, 12.0, observed=True)
+    np.testing.assert_allclose(routes.aim(points[0], 0, False).point, (10, 0, 0), atol=0.1)
+    np.testing.assert_array_equal(routes.aim(points[1], 0, False).point, points[3])

@@ -14,6 +14,8 @@ MAX_NODES = 200_000
 _SURPRISE = 1.5
 # What it pays, in horizons, for an event that the data shows only once.
 _RARITY = 4.0
+# An edge that differs from its events by this many horizons costs one more.
+_MISFIT = 0.2
 
 
 def cluster(points: Floats, horizon: float) -> tuple[Floats, Indices]:
@@ -76,9 +78,16 @@ def build_event_graph(
     """Cluster the objects' rests, given in order, and join those that one event leads between."""
     nodes, members = cluster(points, horizon)
     labels = nearest(points, nodes)[0]
-    events = np.delete(np.stack([labels, np.roll(labels, -1)], axis=1), episode_ends - 1, axis=0)
-    edges, support = np.unique(events[events[:, 0] != events[:, 1]], axis=0, return_counts=True)
-    # A rare or long event is likely an accident, which the policy cannot repeat.
-    doubt = _RARITY / support + np.square(edge_lengths(nodes, edges) / horizon)
+    origins = np.setdiff1d(np.flatnonzero(np.diff(labels)), episode_ends - 1)
+    edges, kinds, support = np.unique(
+        labels[origins[:, None] + [0, 1]], axis=0, return_inverse=True, return_counts=True
+    )
+    made = np.zeros((len(edges), nodes.shape[1]), np.float32)
+    np.add.at(made, kinds.ravel(), points[origins + 1] - points[origins])
+    # Rests on a cluster's border make edges that promise more than their events did.
+    misfit = np.linalg.norm(
+        nodes[edges[:, 1]] - nodes[edges[:, 0]] - made / support[:, None], axis=1
+    )
+    doubt = _RARITY / support + np.square(misfit / (_MISFIT * horizon))
     weights = (horizon * (1 + doubt)).astype(np.float32)
     return NodeGraph(nodes, states[members], edges, weights, support)

@@ -20,6 +20,8 @@ Mask = NDArray[np.bool_]
 
 # A rest lasts at least this many steps.
 _REST = 8
+# A rest this short beside the usual one is a pause within an event.
+_PAUSE = 0.5
 # A change this small beside the usual event is a nudge.
 _NUDGE = 0.15
 # An input drifts if events change it by under this share of what drawing it afresh would.
@@ -38,7 +40,7 @@ def object_inputs(data: Trajectories, inputs: InputStatistics) -> Mask:
     )
     still = (soon.abs() < 0.02 * soon.square().mean(dim=0).sqrt()).float().mean(dim=0)
     memory = 1 - later.square().mean(dim=0) / 2
-    return ((still > 0.25) & (memory > 0.5)).cpu().numpy()
+    return ((still > 0.25) & (memory > 0.4)).cpu().numpy()
 
 
 @dataclass(frozen=True)
@@ -60,8 +62,8 @@ class Events:
     def find(cls, data: Trajectories, inputs: InputStatistics, goals: Mask) -> "Events":
         """Find the objects and their rests. Inputs that are `goals` are never a by-product."""
         objects = object_inputs(data, inputs)
-        objects[objects] = goals[objects] | ~cls._of(objects, data, inputs)._by_products()
-        return cls._of(objects, data, inputs)
+        objects[objects] = goals[objects] | ~cls.of(objects, data, inputs)._by_products()
+        return cls.of(objects, data, inputs)
 
     def _by_products(self) -> Mask:
         """Return which inputs only drift while others are being set, as a carried cube turns."""
@@ -75,7 +77,7 @@ class Events:
         return drifts & (moved[:, moved[~drifts].any(axis=0)].sum(axis=1) > moved.sum(axis=1) / 2)
 
     @classmethod
-    def _of(cls, objects: Mask, data: Trajectories, inputs: InputStatistics) -> "Events":
+    def of(cls, objects: Mask, data: Trajectories, inputs: InputStatistics) -> "Events":
         positions = (data.states[:, objects] * inputs.standardise[objects]).cpu().numpy()
         last_rows = data.last_rows.cpu().numpy()
         rows = np.flatnonzero(np.arange(len(positions)) + _REST <= last_rows)
@@ -83,6 +85,9 @@ class Events:
         still = rows[change < 0.1 * np.sqrt(np.square(change).sum() / max(len(rows), 1))]
         stops = still[np.diff(still, prepend=-2) > 1]
         departures = still[np.diff(still, append=len(positions) + 1) > 1] + _REST
+        if len(stops):
+            lasting = departures - stops >= _PAUSE * np.median(departures - stops)
+            stops, departures = stops[lasting], departures[lasting]
         sizes = np.linalg.norm(np.diff(positions[stops], axis=0), axis=1)
         within = np.diff(last_rows[stops]) == 0
         new = np.ones(len(stops), bool)

@@ -90,12 +90,18 @@ class Stages:
 
     @cached_property
     def _found_events(self) -> Events:
+        if (psi := self.model.encoder) and "tdr" in self.model.finished:
+            # The data may be new, but the objects are those that ψ sees.
+            return Events.of((psi.scale != 0).cpu().numpy(), self.data, self.inputs)
         return Events.find(self.data, self.inputs, self._goal_columns().any(axis=0))
 
     @property
     def events(self) -> Events | None:
         """The objects' events, if ψ is over objects."""
-        return self._found_events if self.model.config.inputs == "objects" else None
+        if self.model.config.inputs != "objects":
+            return None
+        self._found_events.require_some()
+        return self._found_events
 
     @cached_property
     def tdr_data(self) -> Trajectories:
@@ -138,7 +144,6 @@ class Stages:
             suits = self._found_events.outweigh_body(self.data, inputs, self._goal_columns())
             model.config = model.config.replace(inputs="objects" if suits else "slow")
         if events := self.events:
-            events.require_some()
             model.config = calibration.for_events(model.config, events.steps)
             used = torch.from_numpy(events.objects).to(self.device)
             inputs = InputStatistics.measure(self.tdr_data.states, self.tdr_data)

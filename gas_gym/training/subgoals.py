@@ -71,7 +71,7 @@ class EventSubgoals:
         latest, upcoming = self._around(rows, 0), self._around(rows, 1)
         # Long before an event, the body is busy with something that came to nothing.
         wait = (self.departures[latest] - rows).clamp_min(self.usual_rest)
-        return torch.where(self.stops[upcoming] > rows, self.usual_rest / wait, 1e-3)
+        return torch.where(self.stops[upcoming] > rows, (self.usual_rest / wait).sqrt(), 1e-3)
 
     def draw_moves(self, rows: Tensor, generator: torch.Generator) -> Tensor:
         here = self.embeddings[rows]
