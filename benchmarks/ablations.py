@@ -1,4 +1,4 @@
-"""One change at a time from the defaults, at half effort. Only the stages it touches are redone."""
+"""One change at a time from the defaults, at 0.4 of the effort. Only the stages it touches are redone."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +14,7 @@ from gas_gym.planning import building
 from gas_gym.training import stages
 from gas_gym.training.subgoals import HorizonSubgoals
 
-CONFIG = GASConfig(effort=0.5)
+CONFIG = GASConfig(effort=0.4)
 EPISODES_PER_TASK = 20
 
 Change = Callable[[GASAgent], object]
@@ -85,7 +85,7 @@ CHANGES: dict[str, Change] = {
 
 
 def ablation(change: str, name: str, seed: int) -> Result:
-    agent = trained(f"{name}-half-effort", datasets.ogbench(name), seed, CONFIG)[0]
+    agent = trained(f"{name}-ablated", datasets.ogbench(name), seed, CONFIG)[0]
     result: Result = {}
     with timed(result):
         CHANGES[change](agent)

@@ -13,8 +13,8 @@ from gas_gym import Dataset, collect, load_dataset, make_env, record
 
 WORK = Path(os.environ.get("GAS_BENCHMARK_DIR", Path(__file__).with_name("work")))
 
-# About 1M rows each, where the recipe has 5M.
-_EPISODES = {"antmaze-medium-explore": 2000, "antmaze-large-explore": 2000}
+# Fewer than the recipes have: explore is cut from 5M rows to 1M, and cube from 1M to 200,000.
+_EPISODES = {"antmaze-medium-explore": 2000, "antmaze-large-explore": 2000, "cube-single-play": 200}
 
 
 def ogbench(name: str) -> Dataset:

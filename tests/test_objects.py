@@ -99,12 +99,15 @@ def test_it_stitches_more_events_than_any_episode_has(handler):
 def test_what_a_partial_goal_holds_is_never_ignored(play, columns, inputs, kept):
     agent = GASAgent(load_dataset(play, achieved_goal=columns), INSTANT, seed=0).learn()
     assert agent.config.inputs == inputs and kept in seen(agent)
+    start, goal = play[0]["observations"][[0, -1]]
+    assert agent.planner.plan(start, goal[columns]).reachable
 
 
 @pytest.mark.filterwarnings(UNHEALTHY)
-def test_a_body_of_few_inputs_stays_in_the_graph(play):
-    small = [each | {"observations": each["observations"][:, [0, 1, *SWITCHES]]} for each in play]
-    assert seen(GASAgent(small, INSTANT, seed=0).learn_tdr()) == [0, 1, 2, 3, 4]
+@pytest.mark.parametrize("columns", [[0, 1, *SWITCHES], range(7)], ids=["small body", "one flag"])
+def test_the_body_stays_in_the_graph_unless_objects_outweigh_it(play, columns):
+    fewer = [each | {"observations": each["observations"][:, columns]} for each in play]
+    assert len(seen(GASAgent(fewer, INSTANT, seed=0).learn_tdr())) == len(columns)
 
 
 def test_objects_are_refused_where_nothing_rests():

@@ -12,6 +12,7 @@ from gas_gym.planning.neighbours import Floats, Indices, leader_labels, nearest,
 MAX_NODES = 200_000
 # What a route pays, in horizons, for each factor of e by which a move is unlikely.
 _SURPRISE = 1.5
+_PLENTY_OF_MOVES = 30
 # What it pays, in horizons, for an event that the data shows only once.
 _RARITY = 4.0
 # An edge that differs from its events by this many horizons costs one more.
@@ -46,6 +47,15 @@ def bridges(nodes: Floats, edges: Indices) -> Indices:
     return np.array(found, np.int64).reshape(-1, 2)
 
 
+def _trust(there: Indices, back: Indices) -> float:
+    """Return how much the counts of moves are worth. Few, from a random walk, are mostly luck."""
+    total = (there + back).astype(np.float64)
+    # 0 if each move's direction is a coin toss, 1 if every edge is only ever used one way.
+    habit = (np.square(there - back) - total).sum() / max((total * (total - 1)).sum(), 1)
+    plenty = there.sum() / max(len(there), 1) / _PLENTY_OF_MOVES
+    return float(np.clip(max(2 * habit, plenty), 0.2, 1))
+
+
 def build_graph(
     embeddings: Floats, states: Floats, episode_ends: Indices, kept: Indices, config: GASConfig
 ) -> NodeGraph:
@@ -65,8 +75,9 @@ def build_graph(
     weights, support = edge_lengths(nodes, edges), traffic.moves(*edges.T)
     if config.edges == "observed":
         # Routes prefer short hops that the data usually makes from there: the policy knows those.
+        price = _SURPRISE * horizon * _trust(support, traffic.moves(*edges.T[::-1]))
         chance = (support + 0.05) / (traffic.visits[edges[:, 0]] + 1)
-        weights = weights * np.maximum(1, weights / horizon) - _SURPRISE * horizon * np.log(chance)
+        weights = weights * np.maximum(1, weights / horizon) - price * np.log(chance)
     # Every hop must cost something, or a route could circle for free.
     weights = weights.clip(min=1e-3).astype(np.float32)
     return NodeGraph(nodes, states[kept[members]], edges, weights, support)

@@ -28,19 +28,23 @@ _NUDGE = 0.15
 _DRIFT = 0.5
 _AFFORDABLE_BODY_INPUTS = 4
 _FEWEST_EVENTS = 30
+_FEWEST_ARRANGEMENTS = 6
 _LONGEST_MEAN_EVENT = 200
 
 
-def object_inputs(data: Trajectories, inputs: InputStatistics) -> Mask:
-    """Return which inputs often lie still, and stay where they are put."""
+def _changes(data: Trajectories, inputs: InputStatistics, lag: int) -> Floats:
     rows = evenly(data.rows, 50_000)
-    soon, later = (
-        (data.states[data.later(rows, lag)] - data.states[rows]) * inputs.standardise
-        for lag in (_REST, 2 * _REST)
-    )
-    still = (soon.abs() < 0.02 * soon.square().mean(dim=0).sqrt()).float().mean(dim=0)
-    memory = 1 - later.square().mean(dim=0) / 2
-    return ((still > 0.25) & (memory > 0.4)).cpu().numpy()
+    change = data.states[data.later(rows, lag)] - data.states[rows]
+    return (change * inputs.standardise).cpu().numpy()
+
+
+def _often_still(data: Trajectories, inputs: InputStatistics) -> Mask:
+    change = _changes(data, inputs, _REST)
+    return (np.abs(change) < 0.02 * np.sqrt(np.square(change).mean(axis=0))).mean(axis=0) > 0.25
+
+
+def _stays_put(data: Trajectories, inputs: InputStatistics) -> Mask:
+    return 1 - np.square(_changes(data, inputs, 2 * _REST)).mean(axis=0) / 2 > 0.4
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,7 @@ class Events:
     @classmethod
     def find(cls, data: Trajectories, inputs: InputStatistics, goals: Mask) -> "Events":
         """Find the objects and their rests. Inputs that are `goals` are never a by-product."""
-        objects = object_inputs(data, inputs)
+        objects = _often_still(data, inputs) & _stays_put(data, inputs)
         objects[objects] = goals[objects] | ~cls.of(objects, data, inputs)._by_products()
         return cls.of(objects, data, inputs)
 
@@ -111,10 +115,12 @@ class Events:
         self, data: Trajectories, inputs: InputStatistics, goal_columns: Mask
     ) -> bool:
         """Return whether the data is about its objects, and the body too much to map as well."""
-        body = inputs.slow().cpu().numpy() & ~self.objects
+        body = inputs.slow().cpu().numpy() & ~_often_still(data, inputs)
         return bool(
             body.sum() > _AFFORDABLE_BODY_INPUTS
             and len(self.origins) >= max(_FEWEST_EVENTS, len(data.states) / _LONGEST_MEAN_EVENT)
+            # A gripper that is open or shut also rests, but the data is not about that.
+            and len(np.unique(self.positions[self.stops].round(), axis=0)) >= _FEWEST_ARRANGEMENTS
             and (goal_columns & self.objects).any(axis=1).all()
         )
 
