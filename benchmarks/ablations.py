@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from benchmarks import datasets
-from benchmarks.measure import Result, describe, score, timed, trained
+from benchmarks.measure import Result, describe, forgetful, score, timed, trained
 from gas_gym import GASAgent, GASConfig, evaluate
 from gas_gym.planning import building
 from gas_gym.training import stages
@@ -17,7 +17,8 @@ from gas_gym.training.subgoals import HorizonSubgoals
 CONFIG = GASConfig(effort=0.4)
 EPISODES_PER_TASK = 20
 
-Change = Callable[[GASAgent], object]
+Change = Callable[[GASAgent], Any]
+"""Changes an agent, and returns what is to be evaluated."""
 
 
 def _tdr(**settings: Any) -> Change:
@@ -32,7 +33,7 @@ def _policy(**settings: Any) -> Change:
     return lambda agent: agent.learn_policy(**settings)
 
 
-def _farthest_points(agent: GASAgent) -> None:
+def _farthest_points(agent: GASAgent) -> GASAgent:
     """Choose as many nodes from the same states, each the farthest from those chosen so far."""
     count = agent.summary()["nodes"]
 
@@ -46,10 +47,10 @@ def _farthest_points(agent: GASAgent) -> None:
         return points[chosen], np.array(chosen)
 
     with mock.patch.object(building, "cluster", cluster):
-        agent.build_graph()
+        return agent.build_graph()
 
 
-def _fixed_step_subgoals(agent: GASAgent) -> None:
+def _fixed_step_subgoals(agent: GASAgent) -> GASAgent:
     """Train towards the state `H` steps later, however near or far it is."""
 
     class FixedSteps(HorizonSubgoals):
@@ -60,16 +61,17 @@ def _fixed_step_subgoals(agent: GASAgent) -> None:
             )
 
     with mock.patch.object(stages, "HorizonSubgoals", FixedSteps):
-        agent.learn_policy()
+        return agent.learn_policy()
 
 
 CHANGES: dict[str, Change] = {
-    "reference": lambda agent: None,
+    "reference": lambda agent: agent,
     "no-te-filter": _graph(te_threshold=-1),
     "farthest-points": _farthest_points,
     "fixed-step-subgoals": _fixed_step_subgoals,
     "nearby-edges": _graph(edges="nearby"),
     "hand-over": _graph(hand_over=2),
+    "no-side-step": forgetful,
     "cloning-alone": _policy(objective="bc"),
     "no-pull-back": _policy(pull_back=False),
     "no-briskness": _policy(briskness=0),
@@ -88,5 +90,5 @@ def ablation(change: str, name: str, seed: int) -> Result:
     agent = trained(f"{name}-ablated", datasets.ogbench(name), seed, CONFIG)[0]
     result: Result = {}
     with timed(result):
-        CHANGES[change](agent)
-    return result | describe(agent) | score(evaluate(agent, name, EPISODES_PER_TASK, seed))
+        changed = CHANGES[change](agent)
+    return result | describe(agent) | score(evaluate(changed, name, EPISODES_PER_TASK, seed))

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from benchmarks.datasets import WORK
@@ -63,6 +64,11 @@ def describe(agent: GASAgent) -> Result:
         "health": {check.name: round(check.value, 3) for check in agent.health},
         "warnings": [check.name for check in agent.health if not check.ok],
     }
+
+
+def forgetful(agent: GASAgent) -> Any:
+    """Return the agent as a caller who drops `state` has it."""
+    return SimpleNamespace(predict=lambda seen, **_: agent.predict(seen, deterministic=True))
 
 
 def score(evaluation: Evaluation) -> Result:

@@ -8,7 +8,7 @@ from benchmarks import datasets
 from benchmarks.ablations import CHANGES, ablation
 from benchmarks.comparisons import baseline, known_task, truncated
 from benchmarks.faults import FAULTS, fault
-from benchmarks.measure import EPISODES, Result, defaults, score, trained
+from benchmarks.measure import EPISODES, Result, defaults, forgetful, score, trained
 from benchmarks.ppo import ppo
 from benchmarks.worlds import GridMaze
 from gas_gym import evaluate
@@ -39,6 +39,12 @@ def _grid(seed: int) -> Result:
     return result | score(evaluation) | detours
 
 
+def _one_way(keep_state: bool, seed: int) -> Result:
+    agent, result = trained("one-way-rooms", datasets.one_way_scraps(), seed)
+    actor = agent if keep_state else forgetful(agent)
+    return result | score(evaluate(actor, "OneWayRooms-v0", 63, seed))
+
+
 _COMPARED = ("antmaze-giant-stitch", "antmaze-large-navigate", "antmaze-large-explore")
 _POINT_MAZE = "pointmaze-medium-navigate"
 
@@ -57,7 +63,9 @@ TABLES = {
             "DistortedMaze-v0",
             tasks=5,
         ),
-        _own("one-way-rooms", datasets.one_way_scraps, "OneWayRooms-v0", tasks=4),
+        # Seed 0 of this world was used in tuning.
+        Row("one-way-rooms", partial(_one_way, True), (1, 2)),
+        Row("one-way-rooms-no-state", partial(_one_way, False), (1, 2)),
         Row("ppo-steered", partial(ppo, True)),
         Row("ppo-bare", partial(ppo, False)),
     ],

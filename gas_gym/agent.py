@@ -25,7 +25,8 @@ from gas_gym.errors import GASValueError, GASWarning
 from gas_gym.files import PathLike, check_writable
 from gas_gym.model import STAGES, Check, Model
 from gas_gym.observations import StateLayout
-from gas_gym.planning.planner import Memory, Planner
+from gas_gym.planning.memory import Memory
+from gas_gym.planning.planner import Planner
 from gas_gym.policies import GASPolicy
 from gas_gym.reporting.health import check_stage
 from gas_gym.reporting.summary import summarise

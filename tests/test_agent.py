@@ -59,6 +59,17 @@ def test_it_stays_at_a_start_that_is_the_goal(agent):
     assert result.success_rate == 1
 
 
+def test_a_stalled_env_side_steps_and_the_others_do_not(agent):
+    held, goals = np.array([[2.0, 2], [2, 2], GOAL]), np.array([GOAL] * 3)
+    usual, state, departed = agent.predict(held, goal=goals, deterministic=True)[0], None, []
+    for _ in range(5 * round(agent.config.horizon)):
+        # The first env is stuck, the second is forever starting, and the third has arrived.
+        actions, state = agent.predict(held, state, np.array([0, 1, 0]), True, goal=goals)
+        departed.append((actions != usual).any(axis=1))
+    assert np.any(departed, axis=0).tolist() == [True, False, False]
+    assert not departed[0].any() and not departed[-1].any()
+
+
 def test_far_goals_and_states_are_flagged(agent):
     far = np.array([300.0, -80.0])
     assert "goal is far" in agent.planner.plan(START, far).problem

@@ -33,6 +33,9 @@ class NodeGraph:
         """Node i's edges are rows `first_edges[i]` up to `first_edges[i + 1]`."""
         return np.searchsorted(self.edges[:, 0], np.arange(len(self.nodes) + 1))
 
+    def successors(self, node: int) -> Indices:
+        return self.edges[self.first_edges[node] : self.first_edges[node + 1], 1]
+
     def to_igraph(self) -> igraph.Graph:
         """Return a new `igraph.Graph` that the caller is free to change."""
         graph = igraph.Graph(n=len(self.nodes), edges=self.edges.tolist(), directed=True)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from gas_gym.config import GASConfig
 from gas_gym.encoder import Encoder, to_direction
@@ -16,6 +15,7 @@ from gas_gym.errors import GASValueError
 from gas_gym.observations import StateLayout, as_numbers, as_rows
 from gas_gym.planning.goals import Coverage, GoalIndex
 from gas_gym.planning.graph import NodeGraph
+from gas_gym.planning.memory import Memory
 from gas_gym.planning.neighbours import Floats, nearest
 from gas_gym.planning.routes import Aim, EventRoutes, Routes
 
@@ -56,14 +56,6 @@ class Goals(NamedTuple):
 
     rows: Floats
     partial: bool
-
-
-class Memory(NamedTuple):
-    """What is remembered about each env's episode. It is the `state` that `predict` returns."""
-
-    handed_over: NDArray[np.bool_]
-    points: Floats
-    goals: Floats
 
 
 class _Target(NamedTuple):
@@ -228,16 +220,15 @@ class Planner:
         points = self._encoder.embed(states)
         if not np.isfinite(points).all():
             raise GASValueError("The observation is too large to embed. Check its units.")
-        handed_over = np.zeros(len(states), bool)
-        if memory is not None and memory.goals.shape == goals.rows.shape:
-            same_goal = (memory.goals == goals.rows).all(axis=1)
-            no_jump = np.linalg.norm(points - memory.points, axis=1) <= self._horizon
-            handed_over = memory.handed_over & same_goal & no_jump & ~np.asarray(starts, bool)
-        targets = [self._target(goal, goals.partial) for goal in goals.rows]
-        aims = [
-            target.routes.aim(point, self._config.hand_over, bool(handed))
-            for target, point, handed in zip(targets, points, handed_over, strict=True)
-        ]
+        config, horizon = self._config, self._horizon
+        memory = Memory.carried_to(points, goals.rows, memory, starts, horizon)
+        targets, aims = [self._target(goal, goals.partial) for goal in goals.rows], []
+        for env, target in enumerate(targets):
+            aim = target.routes.aim(points[env], config.hand_over, bool(memory.handed_over[env]))
+            memory.handed_over[env] = aim.handed_over
+            # Objects stand still while the body works, and that is no stall.
+            if config.edges == "observed" and config.inputs != "objects":
+                aim = memory.side_step(env, aim, self._graph, horizon)
+            aims.append(aim)
         moves = torch.from_numpy(np.stack([aim.point for aim in aims]) - points)
-        memory = Memory(np.array([aim.handed_over for aim in aims]), points, goals.rows.copy())
-        return Steering(to_direction(moves, self._config.arrival).numpy(), memory, aims, targets)
+        return Steering(to_direction(moves, config.arrival).numpy(), memory, aims, targets)
