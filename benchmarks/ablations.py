@@ -1,4 +1,4 @@
-"""One change at a time from the defaults, at 0.4 of the effort. Only the stages it touches are redone."""
+"""One change at a time from the defaults, at low effort. Only the stages it touches are redone."""
 
 from collections.abc import Callable
 from typing import Any
@@ -71,7 +71,7 @@ CHANGES: dict[str, Change] = {
     "fixed-step-subgoals": _fixed_step_subgoals,
     "nearby-edges": _graph(edges="nearby"),
     "hand-over": _graph(hand_over=2),
-    "no-side-step": forgetful,
+    "no-recovery": forgetful,
     "cloning-alone": _policy(objective="bc"),
     "no-pull-back": _policy(pull_back=False),
     "no-briskness": _policy(briskness=0),

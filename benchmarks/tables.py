@@ -45,7 +45,11 @@ def _one_way(keep_state: bool, seed: int) -> Result:
     return result | score(evaluate(actor, "OneWayRooms-v0", 63, seed))
 
 
-_COMPARED = ("antmaze-giant-stitch", "antmaze-large-navigate", "antmaze-large-explore")
+_COMPARED = {
+    "antmaze-giant-stitch": (0,),
+    "antmaze-large-navigate": (1,),
+    "antmaze-large-explore": (0,),
+}
 _POINT_MAZE = "pointmaze-medium-navigate"
 
 TABLES = {
@@ -74,7 +78,7 @@ TABLES = {
         _ogbench("antmaze-large-stitch"),
         _ogbench("antmaze-medium-stitch"),
         _ogbench("antmaze-giant-navigate"),
-        _ogbench("antmaze-large-navigate"),
+        _ogbench("antmaze-large-navigate", (1,)),  # Seed 0 was used in tuning.
         _ogbench("antmaze-medium-navigate"),
         _ogbench("antmaze-large-explore"),
         _ogbench("antmaze-medium-explore"),
@@ -91,11 +95,14 @@ TABLES = {
             f"check-hiql-{_POINT_MAZE}",
             partial(known_task, "hiql", _POINT_MAZE, partial(datasets.ogbench, _POINT_MAZE)),
         ),
-        *(Row(f"{name}-truncated", partial(truncated, name)) for name in _COMPARED),
         *(
-            Row(f"{name}-{method}", partial(baseline, method, name))
+            Row(f"{name}-truncated", partial(truncated, name), seeds)
+            for name, seeds in _COMPARED.items()
+        ),
+        *(
+            Row(f"{name}-{method}", partial(baseline, method, name), seeds)
             for method in ("gcbc", "hiql")
-            for name in _COMPARED
+            for name, seeds in _COMPARED.items()
         ),
     ],
     "ablations": [Row(name, partial(ablation, name, "antmaze-giant-stitch")) for name in CHANGES],

@@ -11,6 +11,7 @@ from gas_gym.planning.neighbours import Floats, Indices, nearest, pairs_within
 MAX_INDEXED_GOALS = 32_768
 _ENOUGH_MATCHES = 64
 _SPEED_MARGIN = 0.1
+_RIVAL = 0.6
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,17 @@ class GoalIndex:
         lead = np.subtract(*self.speeds[rows][pairs].T)
         rushed = np.append(pairs[lead > _SPEED_MARGIN, 0], pairs[lead < -_SPEED_MARGIN, 1])
         return np.delete(points, rushed, axis=0), bool(near)
+
+
+def in_any_pose(goal: Floats, states: Floats, scale: Floats, horizon: float) -> Floats:
+    """Return `goal`, then its place in each pose that one of `states` has near it.
+
+    The place is the two inputs that take the most steps to cross, and any that rival them.
+    """
+    extents = states.std(axis=0) * scale
+    place = extents >= _RIVAL * np.sort(extents)[-2:][0]
+    gaps = np.linalg.norm(((states - goal) * scale)[:, place], axis=1)
+    return np.vstack([goal, np.where(place, goal, states[gaps <= horizon / 2])])
 
 
 def copied_columns(goals: Floats, states: Floats) -> NDArray[np.bool_]:

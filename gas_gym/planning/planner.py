@@ -13,7 +13,7 @@ from gas_gym.config import GASConfig
 from gas_gym.encoder import Encoder, to_direction
 from gas_gym.errors import GASValueError
 from gas_gym.observations import StateLayout, as_numbers, as_rows
-from gas_gym.planning.goals import Coverage, GoalIndex
+from gas_gym.planning.goals import Coverage, GoalIndex, in_any_pose
 from gas_gym.planning.graph import NodeGraph
 from gas_gym.planning.memory import Memory
 from gas_gym.planning.neighbours import Floats, nearest
@@ -98,7 +98,7 @@ class Planner:
         self._graph, self._coverage, self._goal_index = graph, coverage, goal_index
         self._config, self._horizon = config, config.horizon
         self._examples = graph.states * coverage.scale
-        self._targets: OrderedDict[tuple[bool, bytes], _Target] = OrderedDict()
+        self._targets: OrderedDict[tuple[bool, bool, bytes], _Target] = OrderedDict()
 
     @cached_property
     def graph(self) -> "igraph.Graph":
@@ -195,8 +195,8 @@ class Planner:
         gap = nearest(state[None] * self._coverage.scale, self._examples)[1][0]
         return bool(gap <= self._coverage.reach)
 
-    def _target(self, goal: Floats, partial: bool) -> _Target:
-        key = partial, goal.tobytes()
+    def _target(self, goal: Floats, partial: bool, loose: bool) -> _Target:
+        key = partial, loose and not partial, goal.tobytes()
         target = self._targets.pop(key, None)
         if target is None:
             if partial and self._goal_index:
@@ -204,7 +204,11 @@ class Planner:
                     goal, self._config.goal_tolerance, self._horizon, self._encoder.embed
                 )
             else:
-                points, near = self._encoder.embed(goal[None]), self._near_data(goal)
+                states = goal[None]
+                if loose:
+                    scale = self._coverage.scale
+                    states = in_any_pose(goal, self._graph.states, scale, self._horizon)
+                points, near = self._encoder.embed(states), self._near_data(goal)
             observed = self._config.edges == "observed"
             kind = EventRoutes if self._config.inputs == "objects" else Routes
             target = _Target(kind.to(points, self._graph, self._horizon, observed=observed), near)
@@ -222,13 +226,17 @@ class Planner:
             raise GASValueError("The observation is too large to embed. Check its units.")
         config, horizon = self._config, self._horizon
         memory = Memory.carried_to(points, goals.rows, memory, starts, horizon)
-        targets, aims = [self._target(goal, goals.partial) for goal in goals.rows], []
+        targets = [
+            self._target(goal, goals.partial, bool(loose))
+            for goal, loose in zip(goals.rows, memory.loose, strict=True)
+        ]
+        aims = []
         for env, target in enumerate(targets):
             aim = target.routes.aim(points[env], config.hand_over, bool(memory.handed_over[env]))
             memory.handed_over[env] = aim.handed_over
             # Objects stand still while the body works, and that is no stall.
             if config.edges == "observed" and config.inputs != "objects":
-                aim = memory.side_step(env, aim, self._graph, horizon)
+                aim = memory.recover(env, aim, self._graph, horizon)
             aims.append(aim)
         moves = torch.from_numpy(np.stack([aim.point for aim in aims]) - points)
         return Steering(to_direction(moves, config.arrival).numpy(), memory, aims, targets)
