@@ -31,8 +31,9 @@ from gas_gym.policies import GASPolicy
 from gas_gym.reporting.health import check_stage
 from gas_gym.reporting.summary import summarise
 from gas_gym.training.driver import Callbacks, Driver, evaluation_env
+from gas_gym.training.redoing import reopen
 from gas_gym.training.resuming import check_same_run, set_aside
-from gas_gym.training.stages import Stages, reopen
+from gas_gym.training.stages import Stages
 
 
 class GASAgent:

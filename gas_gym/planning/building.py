@@ -90,9 +90,8 @@ def build_event_graph(
     nodes, members = cluster(points, horizon)
     labels = nearest(points, nodes)[0]
     origins = np.setdiff1d(np.flatnonzero(np.diff(labels)), episode_ends - 1)
-    edges, kinds, support = np.unique(
-        labels[origins[:, None] + [0, 1]], axis=0, return_inverse=True, return_counts=True
-    )
+    events = np.stack([labels[origins], labels[origins + 1]], axis=1)
+    edges, kinds, support = np.unique(events, axis=0, return_inverse=True, return_counts=True)
     made = np.zeros((len(edges), nodes.shape[1]), np.float32)
     np.add.at(made, kinds.ravel(), points[origins + 1] - points[origins])
     # Rests on a cluster's border make edges that promise more than their events did.

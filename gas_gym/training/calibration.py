@@ -80,9 +80,10 @@ def with_te_threshold(config: GASConfig, efficiency: Floats) -> GASConfig:
 
 def for_policy(config: GASConfig, data: Trajectories) -> GASConfig:
     """Size the policy for the number of values that it reads and sets."""
-    assert config.horizon is not None
+    horizon = config.horizon
+    assert horizon is not None
     size = data.states.shape[1] + 4 * data.actions[0].numel()
-    updates = np.clip(max(130 * size, 500 * config.horizon), 4000, 30_000)
+    updates = np.clip(max(130 * size, 500 * horizon), 4000, 30_000)
     if config.inputs == "objects":
         # ψ stands still while the body reaches, so critics have next to no reward to learn from.
         config, updates = fill(config, objective="bc"), 1000 * min(size, 100)
@@ -92,7 +93,7 @@ def for_policy(config: GASConfig, data: Trajectories) -> GASConfig:
         policy_width=128 if size <= 24 else 256,
         critic_width=64 if size <= 24 else 128,
         policy_steps=_updates(updates, config, data),
-        policy_discount=round(1 - 1 / (2.5 * config.horizon), 4),
+        policy_discount=round(1 - 1 / (2.5 * horizon), 4),
     )
 
 

@@ -63,10 +63,11 @@ class Events:
     """Counted in rests."""
 
     @classmethod
-    def find(cls, data: Trajectories, inputs: InputStatistics, goals: Mask) -> "Events":
-        """Find the objects and their rests. Inputs that are `goals` are never a by-product."""
+    def find(cls, data: Trajectories, inputs: InputStatistics, goal_columns: Mask) -> "Events":
+        """Find the objects and their rests. What a partial goal holds is never a by-product."""
         objects = _often_still(data, inputs) & _stays_put(data, inputs)
-        objects[objects] = goals[objects] | ~cls.of(objects, data, inputs)._by_products()
+        wanted = goal_columns[:, objects].any(axis=0)
+        objects[objects] = wanted | ~cls.of(objects, data, inputs)._by_products()
         return cls.of(objects, data, inputs)
 
     def _by_products(self) -> Mask:
@@ -82,7 +83,8 @@ class Events:
 
     @classmethod
     def of(cls, objects: Mask, data: Trajectories, inputs: InputStatistics) -> "Events":
-        positions = (data.states[:, objects] * inputs.standardise[objects]).cpu().numpy()
+        columns = np.flatnonzero(objects).tolist()
+        positions = (data.states[:, columns] * inputs.standardise[columns]).cpu().numpy()
         last_rows = data.last_rows.cpu().numpy()
         rows = np.flatnonzero(np.arange(len(positions)) + _REST <= last_rows)
         change = np.linalg.norm(positions[rows + _REST] - positions[rows], axis=1)

@@ -1,9 +1,7 @@
 """The three stages of learning: each derives its settings, then makes its part of the model."""
 
 import dataclasses
-from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +14,7 @@ from gas_gym.data.sampling import Trajectories, evenly
 from gas_gym.devices import fastest_precision
 from gas_gym.encoder import Encoder
 from gas_gym.errors import GASValueError
-from gas_gym.model import STAGES, Model
+from gas_gym.model import Model
 from gas_gym.planning.building import build_event_graph, build_graph
 from gas_gym.planning.efficiency import subgoal_rows, temporal_efficiency
 from gas_gym.planning.goals import MAX_INDEXED_GOALS, Coverage, GoalIndex, copied_columns
@@ -32,43 +30,7 @@ from gas_gym.training.policy import PolicyTrainer
 from gas_gym.training.subgoals import EventSubgoals, HorizonSubgoals, Subgoals
 from gas_gym.training.tdr import TDRTrainer
 
-_TRAINING = {"effort", "batch_size", "learning_rate", "decay_learning_rate", "target_rate"}
-# The settings that may change when a stage is redone on the same ψ.
-_OWN_SETTINGS = {
-    "graph": {"horizon", "te_threshold", "edges", "hand_over", "goal_tolerance"},
-    "policy": _TRAINING
-    | {"horizon", "precision", "policy_steps", "policy_width", "policy_discount", "objective"}
-    | {"alpha", "critic_width", "q_scale", "iql_expectile", "pull_back", "briskness"},
-}
 _ALPHA_PROBE_UPDATES = 500
-
-
-def reopen(model: Model, stage: str, settings: Mapping[str, Any]) -> None:
-    """Drop what redoing `stage` makes stale, and apply the changed `settings`."""
-    requested = model.requested.replace(**settings)
-    if stage == "tdr":
-        stale, config = set(STAGES), requested
-        model.encoder = None
-    elif "tdr" not in model.finished:
-        raise GASValueError(f"The {stage} needs ψ. Call learn_tdr() first, or learn().")
-    elif foreign := sorted(settings.keys() - _OWN_SETTINGS[stage]):
-        raise GASValueError(
-            f"Redoing the {stage} cannot change {', '.join(foreign)}. "
-            f"Its settings are: {', '.join(sorted(_OWN_SETTINGS[stage]))}."
-        )
-    else:
-        # The horizon is shared with the other stage, so it stays unless it is changed by name.
-        again = _OWN_SETTINGS[stage] - {"horizon"} | settings.keys()
-        stale = {stage}
-        config = model.config.replace(**{name: getattr(requested, name) for name in again})
-    model.requested, model.config = requested, config
-    model.finished = [name for name in model.finished if name not in stale]
-    model.health = [check for check in model.health if check.stage not in stale]
-    if "graph" in stale:
-        model.graph = model.coverage = model.goal_index = None
-    if "policy" in stale:
-        model.actor = None
-        model.updates = 0 if stage == "tdr" else config.tdr_steps or 0
 
 
 class Stages:
@@ -93,7 +55,7 @@ class Stages:
         if (psi := self.model.encoder) and "tdr" in self.model.finished:
             # The data may be new, but the objects are those that ψ sees.
             return Events.of((psi.scale != 0).cpu().numpy(), self.data, self.inputs)
-        return Events.find(self.data, self.inputs, self._goal_columns().any(axis=0))
+        return Events.find(self.data, self.inputs, self._goal_columns())
 
     @property
     def events(self) -> Events | None:

@@ -1,0 +1,47 @@
+"""What the episode's memory changes after a stall or a miss."""
+
+import numpy as np
+import pytest
+
+from gas_gym.planning.goals import in_any_pose
+from gas_gym.planning.graph import NodeGraph
+from gas_gym.planning.memory import Memory
+from gas_gym.planning.routes import Aim
+
+HORIZON = 4.0
+NODES = np.float32([[0, 0, 0], [3, 0, 0], [0, 3, 0]])
+# Node 2 lies over a drop.
+GRAPH = NodeGraph(NODES, NODES, np.array([[0, 1], [0, 2], [1, 0]]), np.ones(3), np.ones(3))
+
+
+def follow(route_lengths):
+    """Return the subgoals that are aimed at, and whether any pose will do, step by step."""
+    memory, subgoals, loose = None, [], []
+    for step, length in enumerate(route_lengths):
+        here = np.float32([[step / 1000, 0, 0]])
+        memory = Memory.carried_to(here, NODES[:1], memory, None, HORIZON)
+        subgoals.append(memory.recover(0, Aim(NODES[0], 9, 0, length, False), GRAPH, HORIZON)[1])
+        loose.append(bool(memory.loose[0]))
+    return subgoals, loose
+
+
+@pytest.mark.parametrize("lengths", [np.linspace(100, 0, 200), [2] * 100], ids=["slow", "arrived"])
+def test_progress_changes_nothing(lengths):
+    subgoals, loose = follow(lengths)
+    assert set(subgoals) == {9} and not any(loose)
+
+
+def test_a_side_step_never_goes_over_a_drop():
+    subgoals, loose = follow([100] * 400)
+    assert set(subgoals) == {9, 1} and not any(loose)
+
+
+def test_after_a_miss_any_pose_will_do_until_the_place_is_reached():
+    loose = follow([9, 7, 5, 10, 14] + [1] * 40)[1]
+    assert not any(loose[:4]) and loose[4] and not loose[-1]
+
+
+def test_a_pose_is_what_takes_few_steps_to_cross():
+    states = np.float32([[0, 0, 1], [1, 0, -1], [50, 0, 0], [0, 30, 0]])
+    poses = in_any_pose(np.float32([0.5, 0, 0]), states, np.ones(3, np.float32), HORIZON)
+    assert poses.tolist() == [[0.5, 0, 0], [0.5, 0, 1], [0.5, 0, -1]]
