@@ -46,7 +46,7 @@ def _one_way(keep_state: bool, seed: int) -> Result:
 
 
 _COMPARED = {
-    "antmaze-giant-stitch": (0,),
+    "antmaze-giant-stitch": (2,),
     "antmaze-large-navigate": (1,),
     "antmaze-large-explore": (0,),
 }

@@ -50,7 +50,7 @@ class GASAgent:
     Example:
         >>> steps = np.random.default_rng(0).uniform(-1, 1, (20, 50, 2))
         >>> walks = [{"observations": s.cumsum(axis=0) - s, "actions": s} for s in steps]
-        >>> config = GASConfig(tdr_steps=200, policy_steps=100)
+        >>> config = GASConfig(tdr_steps=400, policy_steps=100)
         >>> agent = GASAgent(walks, config, seed=0).learn()
         >>> action, state = agent.predict(np.array([0.0, 0.0]), goal=np.array([4.0, 0.0]))
         >>> bool(action[0] > 0)

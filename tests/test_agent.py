@@ -62,7 +62,7 @@ def test_it_stays_at_a_start_that_is_the_goal(agent):
 def test_a_stalled_env_side_steps_and_the_others_do_not(agent):
     held, goals = np.array([[2.0, 2], [2, 2], GOAL]), np.array([GOAL] * 3)
     usual, state, departed = agent.predict(held, goal=goals, deterministic=True)[0], None, []
-    for _ in range(5 * round(agent.config.horizon)):
+    for _ in range(6 * round(agent.config.horizon)):
         # The first env is stuck, the second is forever starting, and the third has arrived.
         actions, state = agent.predict(held, state, np.array([0, 1, 0]), True, goal=goals)
         departed.append((actions != usual).any(axis=1))

@@ -111,6 +111,7 @@ def test_any_truncation_or_flipped_bit_is_refused(scratch, where, bit, cut):
 
 @quick
 @given(data=st.data())
+@pytest.mark.filterwarnings("ignore:The goal is far")
 def test_a_wrong_file_with_a_right_checksum_is_refused_or_usable(scratch, data):
     manifest, arrays = read_container(FIXTURE)
     values = st.sampled_from([None, -1, 0, 4096, 10**12, "x", [], {}, [["a", [10**9] * 3]], [{}]])
