@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
+import mujoco
 import numpy as np
 import ogbench.locomaze  # noqa: F401  (registers the mazes)
 
@@ -86,6 +87,8 @@ class AntDriver(MazeDriver):
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
         self._walker = Walker()
+        # With so few walls, testing them all finds the same contacts sooner than searching does.
+        self._env.model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_MIDPHASE.value
 
     def _act(self, observation: np.ndarray, heading: np.ndarray) -> np.ndarray:
         return self._walker(observation, heading)
