@@ -64,6 +64,11 @@ def _fixed_step_subgoals(agent: GASAgent) -> GASAgent:
         return agent.learn_policy()
 
 
+def _plain_quaternions(agent: GASAgent) -> GASAgent:
+    with mock.patch.object(stages, "find_quaternions", return_value=()):
+        return agent.learn_tdr().learn()
+
+
 CHANGES: dict[str, Change] = {
     "reference": lambda agent: agent,
     "no-te-filter": _graph(te_threshold=-1),
@@ -79,6 +84,7 @@ CHANGES: dict[str, Change] = {
     "long-policy-discount": _policy(policy_discount=0.995),
     "raw-inputs": _tdr(inputs="raw"),
     "all-inputs": _tdr(inputs="scaled"),
+    "plain-quaternions": _plain_quaternions,
     "high-expectile": _tdr(tdr_expectile=0.999),
     "no-near-goals": _tdr(near_goals=0),
     "no-stretch-penalty": _tdr(stretch_penalty=0),

@@ -1,4 +1,4 @@
-"""What each table's rows are. Seeds 0 to 2 are for reporting; tuning uses 100 and up."""
+"""What each table's rows are. No row reports a seed that was tuned or diagnosed on."""
 
 from collections.abc import Callable
 from functools import partial
@@ -45,11 +45,8 @@ def _one_way(keep_state: bool, seed: int) -> Result:
     return result | score(evaluate(actor, "OneWayRooms-v0", 63, seed))
 
 
-_COMPARED = {
-    "antmaze-giant-stitch": (2,),
-    "antmaze-large-navigate": (1,),
-    "antmaze-large-explore": (0,),
-}
+_ANT_SEED = (3,)
+_COMPARED = "antmaze-giant-stitch", "antmaze-large-navigate", "antmaze-large-explore"
 _POINT_MAZE = "pointmaze-medium-navigate"
 
 TABLES = {
@@ -67,21 +64,20 @@ TABLES = {
             "DistortedMaze-v0",
             tasks=5,
         ),
-        # Seed 0 of this world was used in tuning.
         Row("one-way-rooms", partial(_one_way, True), (1, 2)),
         Row("one-way-rooms-no-state", partial(_one_way, False), (1, 2)),
         Row("ppo-steered", partial(ppo, True)),
         Row("ppo-bare", partial(ppo, False)),
     ],
     "hard-tasks": [
-        _ogbench("antmaze-giant-stitch", (0, 1, 2)),
-        _ogbench("antmaze-large-stitch"),
-        _ogbench("antmaze-medium-stitch"),
-        _ogbench("antmaze-giant-navigate"),
-        _ogbench("antmaze-large-navigate", (1,)),  # Seed 0 was used in tuning.
-        _ogbench("antmaze-medium-navigate"),
-        _ogbench("antmaze-large-explore"),
-        _ogbench("antmaze-medium-explore"),
+        _ogbench("antmaze-giant-stitch", (3, 4, 5)),
+        _ogbench("antmaze-large-stitch", _ANT_SEED),
+        _ogbench("antmaze-medium-stitch", _ANT_SEED),
+        _ogbench("antmaze-giant-navigate", _ANT_SEED),
+        _ogbench("antmaze-large-navigate", _ANT_SEED),
+        _ogbench("antmaze-medium-navigate", _ANT_SEED),
+        _ogbench("antmaze-large-explore", _ANT_SEED),
+        _ogbench("antmaze-medium-explore", _ANT_SEED),
         _ogbench("scene-play"),
         _ogbench("cube-single-play"),
         _ogbench("pointmaze-teleport-stitch"),
@@ -95,16 +91,15 @@ TABLES = {
             f"check-hiql-{_POINT_MAZE}",
             partial(known_task, "hiql", _POINT_MAZE, partial(datasets.ogbench, _POINT_MAZE)),
         ),
+        *(Row(f"{name}-truncated", partial(truncated, name), _ANT_SEED) for name in _COMPARED),
         *(
-            Row(f"{name}-truncated", partial(truncated, name), seeds)
-            for name, seeds in _COMPARED.items()
-        ),
-        *(
-            Row(f"{name}-{method}", partial(baseline, method, name), seeds)
+            Row(f"{name}-{method}", partial(baseline, method, name), _ANT_SEED)
             for method in ("gcbc", "hiql")
-            for name, seeds in _COMPARED.items()
+            for name in _COMPARED
         ),
     ],
-    "ablations": [Row(name, partial(ablation, name, "antmaze-giant-stitch")) for name in CHANGES],
+    "ablations": [
+        Row(name, partial(ablation, name, "antmaze-giant-stitch"), _ANT_SEED) for name in CHANGES
+    ],
     "health": [Row(name, partial(fault, name)) for name in FAULTS],
 }

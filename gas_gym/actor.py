@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from gas_gym.config import GASConfig
 from gas_gym.encoder import Encoder
 from gas_gym.networks import StackedMLP
+from gas_gym.rotations import with_matrices
 
 
 class Actor(nn.Module):
@@ -19,9 +20,9 @@ class Actor(nn.Module):
     ) -> None:
         super().__init__()
         assert config.policy_width is not None
-        state_size = len(encoder.shift)
+        input_size = len(encoder.shift)
         self.encoder, self.pulls_back = encoder, config.pull_back
-        self.feature_size = state_size * (1 + config.pull_back) + config.latent_size
+        self.feature_size = input_size * (1 + config.pull_back) + config.latent_size
         sizes = [self.feature_size, *[config.policy_width] * config.depth, action_size]
         self.network = StackedMLP(
             1,
@@ -31,18 +32,19 @@ class Actor(nn.Module):
             last_scale=0.01,
             spread=float(config.inputs != "raw"),
         )
-        self.register_buffer("shift", torch.zeros(state_size))
-        self.register_buffer("scale", torch.ones(state_size))
+        self.register_buffer("shift", torch.zeros(input_size))
+        self.register_buffer("scale", torch.ones(input_size))
 
     def features(
         self, states: Tensor, directions: Tensor, hidden_dtype: torch.dtype = torch.float32
     ) -> Tensor:
         """Return what the actor and the critics see, shape (batch, feature size)."""
-        parts = [(states - self.shift) * self.scale, directions]
+        inputs = with_matrices(states, self.encoder.quaternions)
+        parts = [(inputs - self.shift) * self.scale, directions]
         if self.pulls_back:
             # A direction in ψ means something else at every place. Pulled back, it does not.
             moves = directions[:, : self.encoder.size]
-            way = self.encoder.pull_back(states, moves, hidden_dtype)
+            way = self.encoder.pull_back(inputs, moves, hidden_dtype)
             parts.append(3 * way * moves.norm(dim=-1, keepdim=True))
         return torch.cat(parts, dim=-1)
 

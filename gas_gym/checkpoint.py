@@ -53,6 +53,7 @@ def save_model(path: PathLike, model: Model, progress: Progress | None = None) -
     manifest = {
         "state": [[key, list(shape)] for key, shape in model.layout.shapes.items()],
         "goal_key": model.layout.goal_key,
+        "quaternions": model.encoder.quaternions if model.encoder else (),
         "requested": dataclasses.asdict(model.requested),
         "config": dataclasses.asdict(model.config),
         "seed": model.seed,
@@ -157,10 +158,13 @@ def _model(manifest: Mapping[str, Any], reader: _Reader) -> Model:
     )
     if not (model.finished or reader.names("encoder")):
         return model
+    size, quaternions = model.layout.size, tuple(map(_count, manifest["quaternions"]))
+    if any(start + 4 > size for start in quaternions):
+        raise ValueError("a quaternion lies outside the state")
     # The meta device allocates nothing, so sizes in the manifest cost nothing until the file's
     # own arrays have matched them.
     with torch.device("meta"):
-        model.encoder = Encoder(model.layout.size, model.config, torch.Generator())
+        model.encoder = Encoder(size, quaternions, model.config, torch.Generator())
         if "policy" in model.finished or reader.names("actor"):
             model.actor = Actor(model.encoder, model.actions.size, model.config, torch.Generator())
     reader.fill(model.encoder, "encoder.", model.encoder.state_dict(prefix="encoder."))

@@ -44,7 +44,7 @@ def test_shuffled_actions_warn(scraps, agent_file):
 def test_a_graph_that_misses_the_data_warns(agent_file):
     # A slow ellipse is nowhere straight, so only its last rows pass the filter.
     turns = np.linspace(0, 20, 1000)
-    laps = [6, 10] + np.stack([5 * np.cos(turns), np.sin(turns)], axis=1)
+    laps = np.stack([6 + 5 * np.cos(turns), 10 + np.sin(turns)], axis=1)
     agent = GASAgent.load(agent_file, dataset=Dataset(laps, np.zeros((1000, 2)), [1000]))
     with pytest.warns(GASWarning, match="Lower te_threshold"):
         assert "coverage" in failed(agent.build_graph(horizon=3, te_threshold=1))

@@ -49,7 +49,7 @@ _KEY = "● start    ★ goal    dots: planned waypoints    line: the episode"
 
 def _view(axes: Axes, planner: Planner, *, in_maze: bool = False) -> View:
     """Choose two coordinates for a state: its own if they say enough, else ψ's main axes."""
-    used = np.flatnonzero(planner._encoder.scale.numpy())
+    used = np.flatnonzero(planner._encoder.seen_columns.numpy())
     if in_maze or len(used) == 2:
         columns = [0, 1] if in_maze else used
         names = np.array(planner._layout.column_names())[columns]

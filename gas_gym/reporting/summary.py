@@ -8,7 +8,7 @@ from gas_gym.model import Model
 
 def summarise(model: Model) -> dict[str, Any]:
     settings, requested = dataclasses.asdict(model.config), dataclasses.asdict(model.requested)
-    ignored = [] if model.encoder is None else (model.encoder.scale == 0).nonzero()[:, 0].tolist()
+    ignored = [] if model.encoder is None else model.encoder.ignored_columns
     names = model.layout.column_names() if ignored else []
     return {
         "stages": list(model.finished),

@@ -83,7 +83,7 @@ def for_policy(config: GASConfig, data: Trajectories) -> GASConfig:
     horizon = config.horizon
     assert horizon is not None
     size = data.states.shape[1] + 4 * data.actions[0].numel()
-    updates = np.clip(max(130 * size, 500 * horizon), 4000, 30_000)
+    updates = np.clip(max(1.3 * size**2, 500 * horizon), 4000, 30_000)
     if config.inputs == "objects":
         # ψ stands still while the body reaches, so critics have next to no reward to learn from.
         config, updates = fill(config, objective="bc"), 1000 * min(size, 100)

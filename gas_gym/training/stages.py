@@ -21,6 +21,7 @@ from gas_gym.planning.goals import MAX_INDEXED_GOALS, Coverage, GoalIndex, copie
 from gas_gym.planning.graph import NodeGraph
 from gas_gym.planning.neighbours import Floats, nearest
 from gas_gym.progress import progress
+from gas_gym.rotations import find_quaternions, with_matrices
 from gas_gym.training import calibration
 from gas_gym.training.driver import Driver
 from gas_gym.training.events import Events
@@ -54,7 +55,7 @@ class Stages:
     def _found_events(self) -> Events:
         if (psi := self.model.encoder) and "tdr" in self.model.finished:
             # The data may be new, but the objects are those that ψ sees.
-            return Events.of((psi.scale != 0).cpu().numpy(), self.data, self.inputs)
+            return Events.of(psi.seen_columns.cpu().numpy(), self.data, self.inputs)
         return Events.find(self.data, self.inputs, self._goal_columns())
 
     @property
@@ -105,21 +106,32 @@ class Stages:
         if model.config.inputs is None:
             suits = self._found_events.outweigh_body(self.data, inputs, self._goal_columns())
             model.config = model.config.replace(inputs="objects" if suits else "slow")
+        sample = self.data.states[self._spread_rows(2000)]
+        quaternions = find_quaternions(sample) if model.config.inputs == "slow" else ()
         if events := self.events:
             model.config = calibration.for_events(model.config, events.steps)
             used = torch.from_numpy(events.objects).to(self.device)
             inputs = InputStatistics.measure(self.tdr_data.states, self.tdr_data)
         else:
+            inputs = self._inputs_with(quaternions)
             used = inputs.slow() if model.config.inputs == "slow" else inputs.spread > 0
+        count = int(used[: model.layout.size].sum()) + len(quaternions)
         config = model.config = calibration.for_tdr(
-            model.config, self.data, extent=inputs.extent(used), inputs=int(used.sum())
+            model.config, self.data, extent=inputs.extent(used), inputs=count
         )
-        encoder = model.encoder = Encoder(model.layout.size, config, seeded(model.seed, 0))
+        encoder = Encoder(model.layout.size, quaternions, config, seeded(model.seed, 0))
+        model.encoder = encoder
         if config.inputs != "raw":
             encoder.shift.copy_(inputs.mean)
             encoder.scale.copy_(encoder.spread * inputs.weighted(used))
             encoder.step.copy_(inputs.step)
         return TDRTrainer(encoder, self.tdr_data, config, model.seed)
+
+    def _inputs_with(self, quaternions: tuple[int, ...]) -> InputStatistics:
+        """Measure what the networks are given."""
+        if not quaternions:
+            return self.inputs
+        return InputStatistics.measure(with_matrices(self.data.states, quaternions), self.data)
 
     def _goal_columns(self) -> np.ndarray:
         """Return whether each column of a partial goal is a copy of each input."""
@@ -143,7 +155,7 @@ class Stages:
             assert config.te_threshold is not None
             kept = np.flatnonzero(efficiency >= config.te_threshold)
             graph = build_graph(embeddings, self.states, ends, kept, config)
-        scale = self.inputs.novelty(model.encoder.scale != 0).cpu().numpy()
+        scale = self.inputs.novelty(model.encoder.seen_columns).cpu().numpy()
         sample = self.states[self._spread_rows(2000)]
         model.coverage = Coverage.of(graph.states, scale, sample, horizon)
         model.goal_index = self._index_goals(graph, horizon)
@@ -194,10 +206,11 @@ class Stages:
         assert model.encoder is not None
         actor = Actor(model.encoder, model.actions.size, config, seeded(model.seed, 3))
         if config.inputs != "raw":
-            actor.shift.copy_(self.inputs.mean)
+            inputs = self._inputs_with(model.encoder.quaternions)
+            actor.shift.copy_(inputs.mean)
             # A few inputs would be drowned by the direction's many, so they are turned up.
             boost = max(1.0, (config.latent_size / model.layout.size) ** 0.5)
-            actor.scale.copy_(boost * self.inputs.standardise)
+            actor.scale.copy_(boost * inputs.standardise)
         return PolicyTrainer(actor, self.data, self.subgoals(config), config, model.seed)
 
     def subgoals(self, config: GASConfig) -> Subgoals:
