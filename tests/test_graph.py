@@ -148,7 +148,8 @@ def test_no_route_climbs_a_ledge(horizon, seed):
     top, bottom = np.float32([[3, 6, 0], [27, 6, 0]])
     for start, goal, connected in [(top, bottom, True), (bottom, top, False)]:
         routes = Routes.to(goal[None], graph, float(horizon), observed=True)
-        assert routes.connects(routes.aim(start, 0, False).entry) == connected
+        problem = routes.problem(routes.aim(start, 0, False).entry)
+        assert problem is None if connected else "in one direction only" in problem
 
 
 def test_open_ground_can_be_crossed_every_way():

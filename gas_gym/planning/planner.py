@@ -76,9 +76,11 @@ class Steering:
         """Return why an env's goal cannot be reached, or None."""
         if not self.targets[index].near_data:
             return "the goal is far from all of the data"
-        if not self.targets[index].routes.connects(self.aims[index].entry):
-            return "the data shows no way from this state to the goal"
-        return None
+        return self.targets[index].routes.problem(self.aims[index].entry)
+
+    def nodes_ahead(self, index: int) -> list[int]:
+        """Return the nodes that an env will follow, even to a goal that it may not reach."""
+        return self.targets[index].routes.path(self.aims[index].entry)[:-1]
 
 
 class Planner:
@@ -136,11 +138,10 @@ class Planner:
         if len(states) != 1:
             raise GASValueError(f"plan takes one observation, not a batch of {len(states)}.")
         steering = self._steer(states, self._read_goals(observation, goal, 1))
-        aim, routes = steering.aims[0], steering.targets[0].routes
-        problem = steering.goal_problem(0)
+        aim, problem = steering.aims[0], steering.goal_problem(0)
         if problem is None and not self._near_data(states[0]):
             problem = "the observation is far from all of the data"
-        nodes = [] if problem else routes.path(aim.entry)[:-1]
+        nodes = [] if problem else steering.nodes_ahead(0)
         waypoints = self._layout.unflatten(self._graph.states[nodes])
         return Plan(waypoints, np.inf if problem else aim.steps, problem is None, problem)
 

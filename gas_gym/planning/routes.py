@@ -71,9 +71,14 @@ class Routes:
         joined[anchors[gaps.argmin()]] = True
         return joined
 
-    def connects(self, vertex: int) -> bool:
-        """Return whether the path from `vertex` reaches the goal along the graph."""
-        return vertex >= len(self.costs) or bool(self.costs[vertex] < DOUBT)
+    def problem(self, vertex: int) -> str | None:
+        """Return why the path from `vertex` does not reach the goal along the graph, or None."""
+        if vertex >= len(self.costs) or self.costs[vertex] < DOUBT:
+            return None
+        problem = "the data shows no way from this state to the goal"
+        if self.costs[vertex] < _NO_ROUTE:
+            problem += ", but for reversing a move that it makes in one direction only"
+        return problem
 
     def path(self, vertex: int) -> list[int]:
         """Return the vertices from `vertex` to the goal."""

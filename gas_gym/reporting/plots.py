@@ -89,8 +89,9 @@ def _draw_task(
 ) -> None:
     planner: Planner = agent.planner
     observation, _ = env.reset(seed=seed, options={"task_id": task} if task else None)
-    plan, goals = planner.plan(observation), planner._read_goals(observation, None, 1)
+    goals = planner._read_goals(observation, None, 1)
     visited, state, success = [planner._layout.flatten(observation)[0]], None, False
+    route = planner._steer(visited[0], goals).nodes_ahead(0)
     for _ in range(step_limit(env)):
         action, state = agent.predict(observation, state, deterministic=True)
         observation, _, terminated, truncated, info = env.step(action)
@@ -101,7 +102,7 @@ def _draw_task(
     track = view(np.concatenate(visited))
     outcome = f"{'reached in' if success else 'missed after'} {len(track) - 1} steps"
     axes.plot(*track.T, color=colour, linewidth=1.6, label=f"Task {task or 1}: {outcome}")
-    waypoints = view(planner._layout.flatten(plan.waypoints)[0])
+    waypoints = view(planner._graph.states[route])
     axes.plot(*waypoints.T, "o", markersize=3, color=colour, zorder=3)
     axes.plot(*track[0], "o", markersize=11, color=colour, markeredgecolor="black", zorder=4)
     if not goals.partial:
