@@ -8,14 +8,19 @@ import numpy as np
 import torch
 
 from benchmarks import datasets
-from benchmarks.measure import Result, describe, forgetful, score, timed, trained
-from gas_gym import GASAgent, GASConfig, evaluate
+from benchmarks.measure import (
+    BRIEF_EPISODES_PER_TASK,
+    Result,
+    briefly_trained,
+    describe,
+    forgetful,
+    score,
+    timed,
+)
+from gas_gym import GASAgent, evaluate
 from gas_gym.planning import building
 from gas_gym.training import stages
 from gas_gym.training.subgoals import HorizonSubgoals
-
-CONFIG = GASConfig(effort=0.4)
-EPISODES_PER_TASK = 20
 
 Change = Callable[[GASAgent], Any]
 """Changes an agent, and returns what is to be evaluated."""
@@ -70,7 +75,6 @@ def _plain_quaternions(agent: GASAgent) -> GASAgent:
 
 
 CHANGES: dict[str, Change] = {
-    "reference": lambda agent: agent,
     "no-te-filter": _graph(te_threshold=-1),
     "farthest-points": _farthest_points,
     "fixed-step-subgoals": _fixed_step_subgoals,
@@ -93,8 +97,8 @@ CHANGES: dict[str, Change] = {
 
 
 def ablation(change: str, name: str, seed: int) -> Result:
-    agent = trained(f"{name}-ablated", datasets.ogbench(name), seed, CONFIG)[0]
+    agent = briefly_trained(name, datasets.ogbench(name), seed)[0]
     result: Result = {}
     with timed(result):
         changed = CHANGES[change](agent)
-    return result | describe(agent) | score(evaluate(changed, name, EPISODES_PER_TASK, seed))
+    return result | describe(agent) | score(evaluate(changed, name, BRIEF_EPISODES_PER_TASK, seed))

@@ -1,14 +1,20 @@
-"""Other methods on the same data, each given the time that the defaults took."""
+"""Other methods on the same data, each given the time that a brief run of the defaults took."""
 
 import time
 from collections.abc import Callable
 
 from benchmarks import datasets
 from benchmarks.baselines import GCBC, HIQL, HIQLSettings
-from benchmarks.measure import Result, describe, score, timed, trained
+from benchmarks.measure import (
+    BRIEF_EPISODES_PER_TASK,
+    Result,
+    briefly_trained,
+    describe,
+    score,
+    timed,
+)
 from gas_gym import Dataset, GASAgent, GASConfig, evaluate
 
-EPISODES_PER_TASK = 10
 CHECK_SECONDS = 60
 _PROBE_UPDATES = 10
 
@@ -19,6 +25,11 @@ _HIQL = {
 }
 
 
+def reference(name: str, seed: int) -> Result:
+    agent, result = briefly_trained(name, datasets.ogbench(name), seed)
+    return result | score(evaluate(agent, name, BRIEF_EPISODES_PER_TASK, seed))
+
+
 def _baseline(method: str, name: str, data: Dataset, seconds: float, seed: int) -> Result:
     agent = (
         GCBC(data, seed) if method == "gcbc" else HIQL(data, seed, _HIQL.get(name, HIQLSettings()))
@@ -27,12 +38,12 @@ def _baseline(method: str, name: str, data: Dataset, seconds: float, seed: int) 
     with timed(result):
         result["updates"] = agent.learn(seconds)
     tasks = 1 if data.achieved_goals is not None else 5
-    return result | score(evaluate(agent, name, 5 * EPISODES_PER_TASK // tasks, seed))
+    return result | score(evaluate(agent, name, 5 * BRIEF_EPISODES_PER_TASK // tasks, seed))
 
 
 def baseline(method: str, name: str, seed: int) -> Result:
     data = datasets.ogbench(name)
-    return _baseline(method, name, data, trained(name, data, seed)[1]["seconds"], seed)
+    return _baseline(method, name, data, briefly_trained(name, data, seed)[1]["seconds"], seed)
 
 
 def known_task(method: str, env: str, data: Callable[[], Dataset], seed: int) -> Result:
@@ -43,7 +54,7 @@ def known_task(method: str, env: str, data: Callable[[], Dataset], seed: int) ->
 def truncated(name: str, seed: int) -> Result:
     """Run the paper's preset, with as many updates in each stage as fit the time."""
     data, preset = datasets.ogbench(name), GASConfig.preset(f"paper/{name}")
-    seconds, times = trained(name, data, seed)[1]["seconds"], []
+    seconds, times = briefly_trained(name, data, seed)[1]["seconds"], []
 
     def note_time(*_: object) -> bool:
         times.append(time.perf_counter())
@@ -56,4 +67,4 @@ def truncated(name: str, seed: int) -> Result:
     result: Result = {"updates": 2 * updates}
     with timed(result):
         agent.learn()
-    return result | describe(agent) | score(evaluate(agent, name, EPISODES_PER_TASK, seed))
+    return result | describe(agent) | score(evaluate(agent, name, BRIEF_EPISODES_PER_TASK, seed))

@@ -16,6 +16,9 @@ from gas_gym.files import atomic_write
 Result = dict[str, Any]
 
 EPISODES = 250
+# The comparisons and ablations have many rows, so each is kept short.
+BRIEF = GASConfig(effort=0.3)
+BRIEF_EPISODES_PER_TASK = 10
 
 
 @contextmanager
@@ -49,6 +52,10 @@ def trained(
         write_result(cost, result)
     agent = GASAgent.load(path, dataset=data)
     return agent, json.loads(cost.read_text()) | describe(agent)
+
+
+def briefly_trained(name: str, data: Any, seed: int) -> tuple[GASAgent, Result]:
+    return trained(f"{name}-brief", data, seed, BRIEF)
 
 
 def write_result(path: Path, result: Result) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from benchmarks import datasets
 from benchmarks.ablations import CHANGES, ablation
-from benchmarks.comparisons import baseline, known_task, truncated
+from benchmarks.comparisons import baseline, known_task, reference, truncated
 from benchmarks.faults import FAULTS, fault
 from benchmarks.measure import EPISODES, Result, defaults, forgetful, score, trained
 from benchmarks.ppo import ppo
@@ -91,6 +91,7 @@ TABLES = {
             f"check-hiql-{_POINT_MAZE}",
             partial(known_task, "hiql", _POINT_MAZE, partial(datasets.ogbench, _POINT_MAZE)),
         ),
+        *(Row(f"{name}-gas", partial(reference, name), _ANT_SEED) for name in _COMPARED),
         *(Row(f"{name}-truncated", partial(truncated, name), _ANT_SEED) for name in _COMPARED),
         *(
             Row(f"{name}-{method}", partial(baseline, method, name), _ANT_SEED)
