@@ -74,7 +74,7 @@ def _plain_quaternions(agent: GASAgent) -> GASAgent:
         return agent.learn_tdr().learn()
 
 
-CHANGES: dict[str, Change] = {
+ON_THE_ANT: dict[str, Change] = {
     "no-te-filter": _graph(te_threshold=-1),
     "farthest-points": _farthest_points,
     "fixed-step-subgoals": _fixed_step_subgoals,
@@ -86,9 +86,13 @@ CHANGES: dict[str, Change] = {
     "no-briskness": _policy(briskness=0),
     "q-over-value": _policy(q_scale="value"),
     "long-policy-discount": _policy(policy_discount=0.995),
-    "raw-inputs": _tdr(inputs="raw"),
     "all-inputs": _tdr(inputs="scaled"),
     "plain-quaternions": _plain_quaternions,
+}
+# These are about walls and arriving, which a point shows sooner than an ant.
+ON_THE_POINT: dict[str, Change] = {
+    "unchanged": lambda agent: agent,
+    "raw-inputs": _tdr(inputs="raw"),
     "high-expectile": _tdr(tdr_expectile=0.999),
     "no-near-goals": _tdr(near_goals=0),
     "no-stretch-penalty": _tdr(stretch_penalty=0),
@@ -100,5 +104,5 @@ def ablation(change: str, name: str, seed: int) -> Result:
     agent = briefly_trained(name, datasets.ogbench(name), seed)[0]
     result: Result = {}
     with timed(result):
-        changed = CHANGES[change](agent)
+        changed = (ON_THE_ANT | ON_THE_POINT)[change](agent)
     return result | describe(agent) | score(evaluate(changed, name, BRIEF_EPISODES_PER_TASK, seed))

@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from benchmarks import datasets
-from benchmarks.ablations import CHANGES, ablation
+from benchmarks.ablations import ON_THE_ANT, ON_THE_POINT, ablation
 from benchmarks.comparisons import baseline, known_task, reference, truncated
 from benchmarks.faults import FAULTS, fault
 from benchmarks.measure import EPISODES, Result, defaults, forgetful, score, trained
@@ -100,7 +100,9 @@ TABLES = {
         ),
     ],
     "ablations": [
-        Row(name, partial(ablation, name, "antmaze-giant-stitch"), _ANT_SEED) for name in CHANGES
+        Row(f"{body}-{name}", partial(ablation, name, f"{body}maze-giant-stitch"), _ANT_SEED)
+        for body, changes in (("ant", ON_THE_ANT), ("point", ON_THE_POINT))
+        for name in changes
     ],
     "health": [Row(name, partial(fault, name)) for name in FAULTS],
 }
