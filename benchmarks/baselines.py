@@ -1,6 +1,6 @@
 """GCBC and HIQL (Park et al., 2023), trained for a given time with OGBench's settings for them.
 
-They get what helps a short run of GAS too: standardised inputs, 3 x 256 networks, batches of 256,
+They get what helps a short run of GAS too: standardised inputs, its network sizes, batches of 256,
 bfloat16 where it is fast, a quick target rate, and Adam at 1e-3 decaying over the second half.
 """
 
@@ -22,7 +22,7 @@ from gas_gym.training.loop import seeded
 from gas_gym.training.losses import expectile_loss
 
 BATCH = (256,)
-HIDDEN = [256] * 3
+ACTOR_WIDTH, CRITIC_WIDTH = 256, 128
 CPU = torch.device("cpu")
 
 
@@ -57,9 +57,9 @@ class _Baseline:
             for values, (mean, spread) in zip((states, goals), self.scalings, strict=True)
         ]
 
-    def network(self, extra: int, outputs: int, *, members: int = 1, norm: bool) -> StackedMLP:
-        sizes = [self.state_size + extra, *HIDDEN, outputs]
-        return StackedMLP(members, sizes, self.random, layer_norm=norm, spread=1.0)
+    def network(self, extra: int, outputs: int, *, members: int = 1, critic: bool) -> StackedMLP:
+        sizes = [self.state_size + extra, *[CRITIC_WIDTH if critic else ACTOR_WIDTH] * 3, outputs]
+        return StackedMLP(members, sizes, self.random, layer_norm=critic, spread=1.0)
 
     def run(self, network: nn.Module, states: Tensor, extra: Tensor) -> Tensor:
         return network(torch.cat([states, extra], dim=-1), self.dtype).squeeze(0)
@@ -84,7 +84,7 @@ class GCBC(_Baseline):
     """Clones actions, given a later state of the same trajectory."""
 
     def learn(self, seconds: float) -> int:
-        self.actor = self.network(self.goals.shape[1], self.action_size, norm=False)
+        self.actor = self.network(self.goals.shape[1], self.action_size, critic=False)
 
         def loss() -> Tensor:
             rows = self.any_rows()
@@ -115,13 +115,13 @@ class HIQL(_Baseline):
         self.settings = settings
         self.critic = nn.ModuleDict(
             {
-                "code": self.network(self.state_size, self.CODE_SIZE, norm=True),
-                "value": self.network(self.CODE_SIZE, 1, members=2, norm=True),
+                "code": self.network(self.state_size, self.CODE_SIZE, critic=True),
+                "value": self.network(self.CODE_SIZE, 1, members=2, critic=True),
             }
         )
         self.target = deepcopy(self.critic).requires_grad_(False)
-        self.high = self.network(self.state_size, self.CODE_SIZE, norm=False)
-        self.low = self.network(self.CODE_SIZE, self.action_size, norm=False)
+        self.high = self.network(self.state_size, self.CODE_SIZE, critic=False)
+        self.low = self.network(self.CODE_SIZE, self.action_size, critic=False)
 
     def learn(self, seconds: float) -> int:
         # The value function does not depend on the policies, so they wait for its final form.

@@ -15,7 +15,7 @@ from benchmarks.measure import (
 )
 from gas_gym import Dataset, GASAgent, GASConfig, evaluate
 
-CHECK_SECONDS = 60
+CHECK_SECONDS = {"gcbc": 60, "hiql": 180}
 _PROBE_UPDATES = 10
 
 # OGBench's own choices for each kind of data.
@@ -48,7 +48,7 @@ def baseline(method: str, name: str, seed: int) -> Result:
 
 def known_task(method: str, env: str, data: Callable[[], Dataset], seed: int) -> Result:
     """Run a baseline where it is known to do well, to show that it is written rightly."""
-    return _baseline(method, env, data(), CHECK_SECONDS, seed)
+    return _baseline(method, env, data(), CHECK_SECONDS[method], seed)
 
 
 def truncated(name: str, seed: int) -> Result:
