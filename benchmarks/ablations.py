@@ -79,17 +79,13 @@ ON_THE_ANT: dict[str, Change] = {
     "farthest-points": _farthest_points,
     "fixed-step-subgoals": _fixed_step_subgoals,
     "nearby-edges": _graph(edges="nearby"),
-    "hand-over": _graph(hand_over=2),
-    "no-recovery": forgetful,
     "cloning-alone": _policy(objective="bc"),
     "no-pull-back": _policy(pull_back=False),
     "no-briskness": _policy(briskness=0),
-    "q-over-value": _policy(q_scale="value"),
-    "long-policy-discount": _policy(policy_discount=0.995),
     "all-inputs": _tdr(inputs="scaled"),
     "plain-quaternions": _plain_quaternions,
 }
-# These are about walls and arriving, which a point shows sooner than an ant.
+# A point is several times quicker to train and evaluate than an ant.
 ON_THE_POINT: dict[str, Change] = {
     "unchanged": lambda agent: agent,
     "raw-inputs": _tdr(inputs="raw"),
@@ -97,6 +93,10 @@ ON_THE_POINT: dict[str, Change] = {
     "no-near-goals": _tdr(near_goals=0),
     "no-stretch-penalty": _tdr(stretch_penalty=0),
     "no-arrival": _tdr(arrival=0),
+    "hand-over": _graph(hand_over=2),
+    "no-recovery": forgetful,
+    "q-over-value": _policy(q_scale="value"),
+    "long-policy-discount": _policy(policy_discount=0.995),
 }
 
 
