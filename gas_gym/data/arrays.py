@@ -11,6 +11,24 @@ from gas_gym.errors import GASValueError
 Observations = np.ndarray | dict[str, np.ndarray]
 ActionSpace = spaces.Box | spaces.Discrete
 
+_MIN_IMAGE_SIDE = 8  # Smaller uint8 arrays are grids of symbols.
+
+
+def is_image(array: np.ndarray) -> bool:
+    """Tell whether the rows of `array` are pictures, or stacks of them.
+
+    Example:
+        >>> [is_image(np.zeros(shape, np.uint8)) for shape in [(1, 64, 64, 3), (1, 7, 7, 3)]]
+        [True, False]
+    """
+    return holds_images(array.shape, array.dtype)
+
+
+def holds_images(shape: Sequence[int], dtype: np.dtype) -> bool:
+    """`is_image` for an array that is only declared."""
+    sides = sum(length >= _MIN_IMAGE_SIDE for length in shape[1:])
+    return dtype == np.uint8 and len(shape) <= 5 and sides >= 2
+
 
 def entries(observations: Observations) -> dict[str, np.ndarray]:
     """Return each array under the name that it has in files and messages."""
@@ -92,7 +110,7 @@ def check_rows(array: np.ndarray, name: str, n_rows: int) -> None:
 def as_inputs(values: Any, name: str) -> np.ndarray:
     """Return finite float32 rows of at least one column; uint8 images stay as they are."""
     array = as_numbers(values, name)
-    if array.dtype == np.uint8 and array.ndim > 3:
+    if is_image(array) or (array.dtype == np.uint8 and array.ndim > 3):
         return np.ascontiguousarray(array)
     array = as_float32(array[:, None] if array.ndim == 1 else array)
     check_finite(array, name)
