@@ -1,12 +1,14 @@
 """Turning recorded values into the arrays that a Dataset holds."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from gas_gym.errors import GASValueError
+from gas_gym.data import mapped
+from gas_gym.errors import GASValueError, GASWarning
 
 Observations = np.ndarray | dict[str, np.ndarray]
 ActionSpace = spaces.Box | spaces.Discrete
@@ -47,14 +49,26 @@ def row_shapes(observations: Observations) -> tuple[int, ...] | dict[str, tuple[
     return observations.shape[1:]
 
 
+def check_fit(first: Observations, part: Observations, index: int) -> None:
+    """Raise unless the rows of part number `index` can follow those of the first."""
+    if row_shapes(part) != row_shapes(first):
+        raise GASValueError(
+            f"The data does not fit together: rows have shape {row_shapes(first)} in "
+            f"part 0 and {row_shapes(part)} in part {index}. Use data from one env."
+        )
+    models = entries(first)
+    for name, array in entries(part).items():
+        if is_image(array) != is_image(models[name]):
+            raise GASValueError(
+                f"The data does not fit together: '{name}' is {models[name].dtype} in part 0 and "
+                f"{array.dtype} in part {index}. Give images as uint8 throughout."
+            )
+
+
 def combine(parts: Sequence[Any], function: Callable[[list[np.ndarray]], np.ndarray]) -> Any:
     """Apply `function` to a list of arrays, or key by key to a list of dicts of arrays."""
     for index, part in enumerate(parts):
-        if row_shapes(part) != row_shapes(parts[0]):
-            raise GASValueError(
-                f"The data does not fit together: rows have shape {row_shapes(parts[0])} in "
-                f"part 0 and {row_shapes(part)} in part {index}. Use data from one env."
-            )
+        check_fit(parts[0], part, index)
     if isinstance(parts[0], dict):
         return {key: function([part[key] for part in parts]) for key in parts[0]}
     return function(list(parts))
@@ -109,8 +123,15 @@ def check_rows(array: np.ndarray, name: str, n_rows: int) -> None:
 
 def as_inputs(values: Any, name: str) -> np.ndarray:
     """Return finite float32 rows of at least one column; uint8 images stay as they are."""
-    array = as_numbers(values, name)
-    if is_image(array) or (array.dtype == np.uint8 and array.ndim > 3):
+    # Told by their shape and dtype, since an array on disk must not be read whole.
+    is_declared = isinstance(getattr(values, "dtype", None), np.dtype)
+    array = values if is_declared and is_image(values) else as_numbers(values, name)
+    if is_image(array) and array.size:
+        if isinstance(array, np.ndarray) and array.flags.c_contiguous:
+            return array if isinstance(array, np.memmap) else np.asarray(array)
+        return mapped.gather(mapped.blocks(array), array.shape)
+    array = as_numbers(array, name)
+    if array.dtype == np.uint8 and array.ndim > 3:
         return np.ascontiguousarray(array)
     array = as_float32(array[:, None] if array.ndim == 1 else array)
     check_finite(array, name)
@@ -118,7 +139,13 @@ def as_inputs(values: Any, name: str) -> np.ndarray:
 
 
 def as_goals(values: Any, name: str, n_rows: int) -> np.ndarray:
-    goals = as_float32(as_columns(as_inputs(values, name)))
+    goals = as_inputs(values, name)
+    if is_image(goals):
+        raise GASValueError(
+            f"'{name}' gives images, of shape {goals.shape[1:]}. Leave it out: a goal that is an "
+            "image is matched to the images in the state."
+        )
+    goals = as_float32(as_columns(goals))
     check_rows(goals, name, n_rows)
     return goals
 
@@ -126,6 +153,11 @@ def as_goals(values: Any, name: str, n_rows: int) -> np.ndarray:
 def is_under(key: str, parent: str) -> bool:
     """Tell whether a flattened key is `parent` or was nested in it."""
     return key == parent or key.startswith(f"{parent}/")
+
+
+def is_goal(key: str, goal_key: str | None) -> bool:
+    """Tell whether a flattened key holds the goal, which is never part of the state."""
+    return is_under(key, "desired_goal") or (goal_key is not None and is_under(key, goal_key))
 
 
 def flatten(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
@@ -152,7 +184,7 @@ def as_observations(values: Any, name: str, goal_key: str) -> Observations:
     state = {
         key: as_inputs(flat[key], f"{name}/{key}")
         for key in sorted(flat)
-        if not (is_under(key, goal_key) or is_under(key, "desired_goal"))
+        if not is_goal(key, goal_key)
     }
     lengths = {key: len(array) for key, array in state.items()}
     if not lengths:
@@ -160,6 +192,27 @@ def as_observations(values: Any, name: str, goal_key: str) -> Observations:
     if len(set(lengths.values())) > 1:
         raise GASValueError(f"The entries of '{name}' differ in their number of rows: {lengths}.")
     return state
+
+
+def warn_if_images_are_not_uint8(observations: Observations) -> None:
+    for name, array in entries(observations).items():
+        shape = array.shape[1:]
+        # With no axis of colours, only a large array is plainly no table of sensors.
+        least = 16 if len(shape) > 2 and min(shape) <= 4 else 32
+        if array.dtype == np.uint8 or sum(length >= least for length in shape) < 2:
+            continue
+        sample = array[:: max(len(array) // 64, 1)]
+        low, high = sample.min(), sample.max()
+        if low < -1 or high > 255:
+            continue
+        scaled = "x" if high > 1 else "(255 * x)" if low >= 0 else "(127.5 * (x + 1))"
+        warnings.warn(
+            f"'{name}' looks like images of shape {shape}, but is not uint8, so it is learned "
+            f"from as {array[0].size:,} unrelated numbers. If they are images, pass "
+            f"{scaled}.round().astype(np.uint8), in the data and from the env alike.",
+            GASWarning,
+            stacklevel=3,
+        )
 
 
 def check_action_space(space: object) -> None:

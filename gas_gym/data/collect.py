@@ -13,9 +13,12 @@ from gymnasium import spaces
 from gas_gym.data import arrays
 from gas_gym.data.dataset import Dataset
 from gas_gym.data.load import load_dataset
+from gas_gym.data.rows import ObservationPile
 from gas_gym.errors import GASValueError
 from gas_gym.progress import progress
 from gas_gym.registry import make_registered
+
+_MAX_PENDING = 128  # Steps held as the env gave them, goal and all.
 
 # Takes an observation, and whether it starts an episode.
 _Actor = Callable[[Any, bool], Any]
@@ -62,39 +65,48 @@ def collect(
     act = _actor(policy, env.action_space, seed)
     space: Any = env.action_space
 
-    def as_dataset(episodes: list[dict[str, Any]]) -> Dataset:
+    def as_dataset(source: Any) -> Dataset:
         return load_dataset(
-            episodes,
+            source,
             goal_key=goal_key,
             achieved_key=achieved_key,
             action_space=space,
             split_at_jumps=False,  # Every reset is known.
         )
 
-    episodes: list[dict[str, Any]] = []
-    observations: list[Any] = []
+    pending: list[Any] = []
     actions: list[np.ndarray] = []
-    with progress("Collecting", int(steps), show=progress_bar) as advance:
+    last_rows: list[int] = []
+    is_first = True
+    with (
+        closing(ObservationPile()) as pile,
+        progress("Collecting", int(steps), show=progress_bar) as advance,
+    ):
         for step in range(steps):
-            if not observations:
-                observation, _ = env.reset(seed=None if episodes else seed)
-                observations.append(copy.deepcopy(observation))  # Envs reuse their buffers.
-            action = _fit(act(observation, not actions), space)
+            if is_first:
+                observation, _ = env.reset(seed=None if step else seed)
+                pending.append(copy.deepcopy(observation))  # Envs reuse their buffers.
+            action = _fit(act(observation, is_first), space)
             actions.append(action.copy())
             observation, _, terminated, truncated, _ = env.step(
                 action.item() if isinstance(space, spaces.Discrete) else action
             )
-            observations.append(copy.deepcopy(observation))
+            pending.append(copy.deepcopy(observation))
             if step == 0:  # Report unusable keys or observations before the long part.
-                as_dataset([{"observations": observations, "actions": actions}])
-            if terminated or truncated or step == steps - 1:
-                state = arrays.as_observations(
-                    observations, "observations", goal_key or "desired_goal"
+                as_dataset([{"observations": pending, "actions": actions}])
+            is_first = bool(terminated or truncated or step == steps - 1)
+            if is_first:
+                last_rows.append(len(actions))
+                actions.append(np.zeros_like(action))
+            if is_first or len(pending) >= _MAX_PENDING:
+                pile.add(
+                    arrays.as_observations(pending, "observations", goal_key or "desired_goal")
                 )
-                episodes.append({"observations": state, "actions": np.array(actions)})
-                observations, actions = [], []
+                pending = []
             advance(1)
-    return as_dataset(episodes)
+        observations = pile.joined()
+    timeouts = np.isin(np.arange(len(actions)), last_rows)
+    return as_dataset({"observations": observations, "actions": actions, "timeouts": timeouts})
 
 
 def _check_spaces(env: gymnasium.Env, goal_key: str | None) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gas_gym.data import arrays
+from gas_gym.data import arrays, mapped
 from gas_gym.data.arrays import ActionSpace, Observations
 from gas_gym.data.minari_format import write_minari
 from gas_gym.data.npz_format import write_npz
@@ -23,7 +23,8 @@ class Dataset:
 
     Attributes:
         observations: float32 of shape (n_rows, ...), or a flat dict of such arrays with sorted
-            keys. Images stay uint8. The goal is never part of it.
+            keys. Images stay uint8, and large ones may be a read-only `np.memmap`. The goal is
+            never part of it.
         actions: float32 (n_rows, action_dim), or int64 (n_rows,) when discrete. The last row
             of an episode has no successor, and its action is zero.
         episode_ends: int64 (n_episodes,), the row after each episode's last.
@@ -61,9 +62,11 @@ class Dataset:
         if achieved_goals is not None:
             achieved_goals = arrays.as_goals(achieved_goals, "achieved_goals", n_rows)
 
+        arrays.warn_if_images_are_not_uint8(state)
+
         usable = lengths > 1
         rows = slice(None) if usable.all() else np.repeat(usable, lengths)
-        self.observations: Observations = arrays.combine([state], lambda parts: parts[0][rows])
+        self.observations: Observations = arrays.combine([state], lambda one: _keep(one[0], rows))
         self.actions: np.ndarray = actions[rows]
         self.episode_ends: np.ndarray = lengths[usable].cumsum()
         self.achieved_goals: np.ndarray | None = (
@@ -173,10 +176,21 @@ def _episode_lengths(episode_ends: Any, n_rows: int) -> np.ndarray:
     return lengths
 
 
+def _keep(array: np.ndarray, rows: slice | np.ndarray) -> np.ndarray:
+    if isinstance(rows, np.ndarray) and arrays.is_image(array):
+        return mapped.select(array, rows)
+    return array[rows]
+
+
 def _describe(array: np.ndarray) -> dict[str, Any]:
+    low = high = array.flat[0]
+    for block in mapped.blocks(array):
+        low, high = min(low, block.min()), max(high, block.max())
+        if array.dtype == np.uint8 and (low, high) == (0, 255):
+            break
     return {
         "shape": list(array.shape[1:]),
         "dtype": str(array.dtype),
-        "min": array.min().item(),
-        "max": array.max().item(),
+        "min": low.item(),
+        "max": high.item(),
     }

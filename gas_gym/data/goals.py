@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gas_gym.data import arrays
+from gas_gym.data import arrays, mapped
 from gas_gym.data.arrays import Observations
 from gas_gym.data.options import AchievedGoal, Options
 from gas_gym.data.rows import Rows
@@ -21,7 +21,10 @@ def separate_goals(rows: Rows, options: Options) -> Rows:
     if options.achieved_key is not None:
         named = _gather(state, options.achieved_key)
         # A saved dataset has already moved this entry out of its state.
-        if named is None and (goals is None or options.achieved_key != "achieved_goal"):
+        was_moved = options.achieved_key == "achieved_goal" and (
+            goals is not None or any(map(arrays.is_image, arrays.entries(state).values()))
+        )
+        if not _under(state, options.achieved_key) and not was_moved:
             found = f"have the keys {list(state)}" if isinstance(state, dict) else "are flat"
             raise GASValueError(
                 f"achieved_key={options.achieved_key!r} is not in the observations, which {found}. "
@@ -31,8 +34,16 @@ def separate_goals(rows: Rows, options: Options) -> Rows:
     if isinstance(state, dict):
         achieved = _gather(state, "achieved_goal")
         goals = achieved if goals is None else goals
-        if achieved is not None and _copies_columns(achieved, state.get("observation")):
-            state = {key: state[key] for key in state if not arrays.is_under(key, "achieved_goal")}
+        own = _under(state, "achieved_goal")
+        rest = {key: state[key] for key in state if key not in own}
+        if achieved is None:
+            state = {
+                key: array
+                for key, array in state.items()
+                if key in rest or not any(_is_same(array, other) for other in rest.values())
+            }
+        elif _copies_columns(achieved, state.get("observation")):
+            state = rest
         if list(state) == ["observation"]:
             state = state["observation"]
     if options.achieved_goal is not None:
@@ -56,19 +67,29 @@ def warn_if_goal_key_is_a_typo(observations: Any, goal_key: str | None) -> None:
         )
 
 
-def _gather(state: Observations, parent: str) -> np.ndarray | None:
-    """Return an entry as columns, or its nested entries side by side in key order."""
+def _under(state: Observations, parent: str) -> dict[str, np.ndarray]:
     if not isinstance(state, dict):
+        return {}
+    return {key: array for key, array in state.items() if arrays.is_under(key, parent)}
+
+
+def _gather(state: Observations, parent: str) -> np.ndarray | None:
+    """Return an entry as columns, or its nested entries side by side. Images give None."""
+    parts = _under(state, parent).values()
+    if not parts or any(map(arrays.is_image, parts)):
         return None
-    parts = [arrays.as_columns(state[key]) for key in state if arrays.is_under(key, parent)]
-    return np.concatenate(parts, axis=1, dtype=np.float32) if parts else None
+    return np.concatenate([arrays.as_columns(part) for part in parts], axis=1, dtype=np.float32)
+
+
+def _is_same(first: np.ndarray, second: np.ndarray) -> bool:
+    return first.shape == second.shape and not any(map(np.any, mapped.differences(first, second)))
 
 
 def _copies_columns(goals: np.ndarray, observation: np.ndarray | None) -> bool:
-    if observation is None:
+    if observation is None or arrays.is_image(observation):
         return False
     columns = arrays.as_columns(observation).T
-    return all(
+    return _is_same(goals, columns.T) or all(
         any(goal[-1] == column[-1] and np.array_equal(goal, column) for column in columns)
         for goal in goals.T
     )
@@ -81,6 +102,11 @@ def _select(state: Observations, achieved_goal: AchievedGoal) -> np.ndarray:
         raise GASValueError(
             f"achieved_goal= gives columns, but observations have the keys {list(state)}. "
             "Name one with achieved_key=, or pass a function."
+        )
+    elif arrays.is_image(state):
+        raise GASValueError(
+            "achieved_goal= gives columns, but the observations are images. Leave it out if goals "
+            "are images too, or give each row's goal as 'achieved_goals' in the data."
         )
     else:
         columns = arrays.as_columns(state)

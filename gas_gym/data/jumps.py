@@ -44,7 +44,8 @@ def find_jumps(rows: Rows) -> np.ndarray:
     may leap in healthy data (a collision, an angle that wraps), so a column is trusted only once
     it has leapt together with another, or across values that the data never takes.
     """
-    tables = [arrays.as_columns(array) for array in arrays.entries(rows.observations).values()]
+    entries = arrays.entries(rows.observations).values()
+    tables = [arrays.as_columns(array) for array in entries if not arrays.is_image(array)]
     tables = [table for table in tables if table.shape[1] <= _MAX_COLUMNS]
     inside = np.ones(len(rows.actions), dtype=bool)
     inside[rows.episode_ends - 1] = False

@@ -7,10 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from gas_gym.data import mapped
+from gas_gym.data.arrays import holds_images
 from gas_gym.errors import GASError, GASFileError, GASValueError
 
 DEFAULT_MAX_BYTES = 16 * 2**30
 MAX_EXPANSION = 2000  # Deflate reaches about 1030 on constant data.
+MAX_IMAGE_EXPANSION = 200_000  # Parquet and LZMA go far past that on flat pictures.
 MAX_NESTING = 8
 MAX_ENTRIES = 1024
 MAX_METADATA_BYTES = 16 * 2**20
@@ -22,26 +25,45 @@ class Budget:
     def __init__(self, stored_bytes: int, max_bytes: int) -> None:
         self._stored_bytes = stored_bytes
         self._max_bytes = max_bytes
-        self._spent = 0
+        self._least_stored = 0.0
+        self._vector_bytes = 0
+        self._image_bytes = 0
 
-    def spend(self, name: str, shape: Sequence[int], dtype: np.dtype) -> None:
-        """Raise unless an array of this shape and dtype may be read too."""
+    def spend(
+        self, name: str, shape: Sequence[int], dtype: np.dtype, *, whole: bool = False
+    ) -> None:
+        """Raise unless an array of this shape and dtype may be read too.
+
+        Large images take no memory, unless the reader needs them `whole`.
+        """
         if dtype.hasobject:
             raise GASValueError(
                 f"'{name}' holds Python objects, which are never loaded since pickle can run "
                 "code. Save it as plain arrays of numbers."
             )
-        self._spent += abs(math.prod(shape)) * dtype.itemsize
-        if self._spent > MAX_EXPANSION * self._stored_bytes:
+        n_bytes = abs(math.prod(shape)) * dtype.itemsize
+        if not holds_images(shape, dtype):
+            self._least_stored += n_bytes / MAX_EXPANSION
+            self._vector_bytes += n_bytes
+        else:
+            self._least_stored += n_bytes / MAX_IMAGE_EXPANSION
+            is_mapped = mapped.is_large(shape) and not whole
+            self._image_bytes += abs(math.prod(shape[1:])) if is_mapped else n_bytes
+        if self._least_stored > self._stored_bytes:
             raise GASValueError(
                 f"'{name}' declares shape {tuple(shape)}, too large for the "
                 f"{self._stored_bytes:,} bytes on disk: the file is corrupted."
             )
-        if self._spent > self._max_bytes:
+        spent = self._vector_bytes + self._image_bytes
+        if spent > self._max_bytes:
             raise GASValueError(
-                f"With '{name}' the arrays take {self._spent:,} bytes, past the limit of "
+                f"With '{name}' the arrays take {spent:,} bytes, past the limit of "
                 f"{self._max_bytes:,}. If that fits in memory, raise max_bytes=."
             )
+
+    def release_images(self) -> None:
+        """Note that the images read so far have gone to a spool."""
+        self._image_bytes = 0
 
 
 def check_entries(name: str, *, depth: int, count: int) -> None:

@@ -4,6 +4,7 @@ They are read here, and not by Minari, since Minari builds the env that a folder
 when a space is missing, and that imports whatever module the file asks for.
 """
 
+import io
 import json
 import math
 import shutil
@@ -16,8 +17,8 @@ import h5py
 import numpy as np
 from gymnasium import spaces
 
-from gas_gym.data import arrays
-from gas_gym.data.hdf5_format import open_child, read_tree
+from gas_gym.data import arrays, mapped
+from gas_gym.data.hdf5_format import open_child, read_array, read_tree
 from gas_gym.data.limits import MAX_METADATA_BYTES, Budget, check_entries, parsing
 from gas_gym.errors import GASFileError, GASValueError
 
@@ -44,9 +45,9 @@ def minari_folder(dataset_id: str) -> Path | None:
 
 
 def read_minari(
-    folder: Path, max_bytes: int, indices: Iterable[int] | None = None
-) -> list[dict[str, Any]]:
-    """Return the episodes of a dataset's folder, or of the `data` folder inside it."""
+    folder: Path, max_bytes: int, indices: Iterable[int] | None = None, goal_key: str | None = None
+) -> Iterator[dict[str, Any]]:
+    """Yield the episodes of a dataset's folder, or of the `data` folder inside it."""
     from minari.serialization import deserialize_space
 
     data = folder / "data" if (folder / "data" / "metadata.json").exists() else folder
@@ -60,7 +61,7 @@ def read_minari(
         leaves = {}
         if "observation_space" in metadata:
             leaves = _leaves(deserialize_space(metadata["observation_space"]))
-            _check_readable(leaves, jpeg=metadata.get("jpeg_encoding", True))
+            _check_readable(leaves)
         own = metadata.get(_OWN_METADATA, {})
         shared = {"goal_key": own.get("goal_key", "desired_goal")}
         if "action_space" in metadata:
@@ -71,12 +72,15 @@ def read_minari(
         indices = range(metadata["total_episodes"]) if indices is None else indices
         storage = metadata["data_format"]
         if storage == "hdf5":
-            episodes = _hdf5_episodes(data, indices, budget, goals=own.get("achieved_goals", False))
+            has_goals = own.get("achieved_goals", False)
+            episodes = _hdf5_episodes(data, indices, budget, leaves, goal_key, goals=has_goals)
         elif storage in ("arrow", "parquet"):
-            episodes = _arrow_episodes(data, indices, budget, storage, leaves)
+            episodes = _arrow_episodes(data, indices, budget, storage, leaves, goal_key)
         else:
             raise GASValueError(f"The Minari format {storage!r} is not hdf5, arrow or parquet.")
-        return [episode | shared for episode in episodes]
+        for episode in episodes:
+            yield episode | shared
+            budget.release_images()
 
 
 def _read_json(path: Path) -> dict[str, Any]:
@@ -96,26 +100,62 @@ def _leaves(space: spaces.Space, name: str = "observations") -> dict[str, spaces
     }
 
 
-def _check_readable(leaves: dict[str, spaces.Space], *, jpeg: bool) -> None:
-    from minari.dataset.minari_storage import is_image_space
-
+def _check_readable(leaves: dict[str, spaces.Space]) -> None:
     for name, space in leaves.items():
         if space.shape is None:
             raise GASValueError(f"'{name}' is a {type(space).__name__}. Use arrays or a Dict.")
-        if jpeg and is_image_space(space):
-            raise GASValueError(
-                f"'{name}' is stored as JPEG. Let Minari decode it: "
-                "load_dataset(list(minari.load_dataset(dataset_id)))."
-            )
+
+
+def _image_shape(leaves: dict[str, spaces.Space], name: str) -> tuple[int, ...] | None:
+    """Return the shape of an entry's frames, if Minari would store them as JPEG."""
+    from minari.dataset.minari_storage import is_image_space
+
+    return leaves[name].shape if name in leaves and is_image_space(leaves[name]) else None
+
+
+def _decode_jpegs(
+    files: Iterable[Any], shape: tuple[int, ...], name: str, budget: Budget
+) -> np.ndarray:
+    """Return frames of `shape`, (rows, height, width[, colours]), from the bytes of each."""
+    from PIL import Image
+
+    def decode(file: Any) -> np.ndarray:
+        with Image.open(io.BytesIO(file), formats=["JPEG"]) as image:
+            if (image.height, image.width) != shape[1:3]:
+                raise ValueError(f"a frame of '{name}' does not have the size of its space")
+            return np.asarray(image).reshape(1, *shape[1:])
+
+    budget.spend(name, shape, np.dtype("uint8"))
+    return mapped.gather(map(decode, files), shape)
 
 
 def _hdf5_episodes(
-    data: Path, indices: Iterable[int], budget: Budget, *, goals: bool
+    data: Path,
+    indices: Iterable[int],
+    budget: Budget,
+    leaves: dict[str, spaces.Space],
+    goal_key: str | None,
+    *,
+    goals: bool,
 ) -> Iterator[dict[str, Any]]:
+    def read(stored: h5py.Dataset, name: str, budget: Budget) -> np.ndarray:
+        shape = _image_shape(leaves, name)
+        if shape is None or stored.shape[1:] == shape:
+            return read_array(stored, name, budget)
+        # One row of bytes per file: of variable length, unless all are equally long.
+        if stored.ndim > 1:
+            budget.spend(name, stored.shape[1:], stored.dtype)
+        n_rows = min(mapped.rows_per_block(stored.shape), 256)
+        files = (file for block in mapped.blocks(stored, n_rows) for file in block)
+        return _decode_jpegs(files, (len(stored), *shape), name, budget)
+
     with h5py.File(data / "main_data.hdf5", "r") as file:
         for index in indices:
             group = open_child(file, f"episode_{index}")
-            episode = {key: read_tree(group, key, budget) for key in ("observations", "actions")}
+            episode = {
+                key: read_tree(group, key, budget, goal_key, read)
+                for key in ("observations", "actions")
+            }
             if goals:
                 infos = open_child(group, "infos")
                 episode["achieved_goals"] = read_tree(infos, "achieved_goals", budget)
@@ -128,6 +168,7 @@ def _arrow_episodes(
     budget: Budget,
     storage: str,
     leaves: dict[str, spaces.Space],
+    goal_key: str | None,
 ) -> Iterator[dict[str, Any]]:
     try:
         import pyarrow as pa
@@ -135,15 +176,34 @@ def _arrow_episodes(
     except ImportError as error:
         raise GASValueError(f"Reading {storage} needs: pip install 'gas_gym[arrow]'") from error
 
+    def spend(kind: Any, name: str, n_rows: int) -> None:
+        leaf = leaves.get(name)
+        if pa.types.is_struct(kind):
+            for field in kind:
+                spend(field.type, f"{name}/{field.name}", n_rows)
+        elif pa.types.is_binary(kind) and _image_shape(leaves, name):
+            return  # JPEG files, which are counted as they are decoded.
+        elif (
+            leaf is not None
+            and leaf.dtype == np.uint8
+            and width(kind) == math.prod(leaf.shape or ())
+        ):
+            budget.spend(name, (n_rows, *(leaf.shape or ())), np.dtype("uint8"), whole=True)
+        else:
+            budget.spend(name, (n_rows, width(kind)), np.dtype("uint8"))
+
     def width(kind: Any) -> int:
         """Return the bytes that one row of this type takes."""
-        if pa.types.is_struct(kind):
-            return sum(width(field.type) for field in kind)
         if pa.types.is_fixed_size_list(kind):
             return kind.list_size * width(kind.value_type)
         return math.ceil(kind.bit_width / 8)
 
     def decode(column: Any, name: str) -> Any:
+        if arrays.is_goal(name.partition("/")[2], goal_key):
+            return None
+        if pa.types.is_binary(column.type):
+            shape = (len(column), *(leaves[name].shape or ()))
+            return _decode_jpegs((file.as_py() for file in column), shape, name, budget)
         if pa.types.is_struct(column.type):
             keys = [field.name for field in column.type]
             return {key: decode(column.field(key), f"{name}/{key}") for key in keys}
@@ -158,7 +218,7 @@ def _arrow_episodes(
         stored = pyarrow.dataset.dataset(folder, format=storage, ignore_prefixes=["metadata", "."])
         n_rows = stored.count_rows()
         for name in names:
-            budget.spend(name, (n_rows, width(stored.schema.field(name).type)), np.dtype("uint8"))
+            spend(stored.schema.field(name).type, name, n_rows)
         table = stored.to_table(columns=names)
         table.validate(full=True)
         episode = {name: decode(table[name].combine_chunks(), name) for name in names}

@@ -1,13 +1,17 @@
 """OGBench's .npz layout, with extra arrays for what that layout cannot say."""
 
+import math
+import struct
 import zipfile
+import zlib
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium import spaces
 
-from gas_gym.data.arrays import entries
+from gas_gym.data import mapped
+from gas_gym.data.arrays import entries, holds_images, is_goal
 from gas_gym.data.limits import Budget, check_entries, parsing
 from gas_gym.data.tables import TABLE_KEYS
 from gas_gym.files import PathLike, atomic_write
@@ -34,7 +38,7 @@ def write_npz(dataset: "Dataset", path: PathLike) -> None:
         np.savez(file, **content)
 
 
-def read_npz(path: Path, max_bytes: int) -> dict[str, Any]:
+def read_npz(path: Path, max_bytes: int, goal_key: str | None = None) -> dict[str, Any]:
     """Return the file's table. Arrays that a table does not use are not read: they are None."""
     table: dict[str, Any] = {}
     with parsing(path, "an .npz file"), zipfile.ZipFile(path) as archive:
@@ -45,6 +49,8 @@ def read_npz(path: Path, max_bytes: int) -> dict[str, Any]:
             key, _, entry = name.partition("/")
             if key not in (*TABLE_KEYS, *_EXTRA_KEYS):
                 table[key] = None
+            elif is_goal(entry, goal_key):
+                table.setdefault(key, {})[entry] = None
             elif entry:
                 table.setdefault(key, {})[entry] = _read_array(archive, member, budget)
             else:
@@ -65,11 +71,43 @@ def _read_array(archive: zipfile.ZipFile, member: str, budget: Budget) -> np.nda
     with archive.open(member) as file:
         is_first_version = npy.read_magic(file) == (1, 0)
         read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-        shape, _, dtype = read_header(file)
-        budget.spend(member.removesuffix(".npy"), shape, dtype)
+        shape, is_fortran, dtype = read_header(file)
+        info = archive.getinfo(member)
+        is_stored = info.compress_type == zipfile.ZIP_STORED
+        budget.spend(member.removesuffix(".npy"), shape, dtype, whole=is_fortran and not is_stored)
+        if holds_images(shape, dtype) and mapped.is_large(shape):
+            if file.tell() + math.prod(shape) != info.file_size:
+                raise ValueError(f"{member} is not as long as its header declares")
+            if is_stored:
+                pixels = _map_member(str(archive.filename), info)[file.tell() :]
+                return pixels.reshape(shape, order="F" if is_fortran else "C")
+            if not is_fortran:
+                return _unpack(file, shape)
         file.seek(0)
         array = npy.read_array(file, allow_pickle=False)
         # zipfile verifies the checksum only at the member's end.
         if file.read(1):
             raise ValueError(f"{member} is longer than its header declares")
     return array
+
+
+def _map_member(path: str, info: zipfile.ZipInfo) -> np.ndarray:
+    """Return the bytes of an uncompressed member where they lie."""
+    archive = np.memmap(path, np.uint8, "r")
+    # The local header has 30 bytes, and ends with the lengths of the two fields that follow it.
+    fields = info.header_offset + 30
+    start = fields + sum(struct.unpack("<HH", archive[fields - 4 : fields].tobytes()))
+    member = archive[start : start + info.file_size]
+    if zlib.crc32(member.data) != info.CRC:
+        raise ValueError(f"{info.filename} fails its checksum")
+    return member
+
+
+def _unpack(file: IO[bytes], shape: tuple[int, ...]) -> np.ndarray:
+    n_rows, row_bytes = mapped.rows_per_block(shape), math.prod(shape[1:])
+
+    def read(count: int) -> np.ndarray:
+        return np.frombuffer(file.read(count * row_bytes), np.uint8).reshape(count, *shape[1:])
+
+    counts = (min(n_rows, shape[0] - start) for start in range(0, shape[0], n_rows))
+    return mapped.gather(map(read, counts), shape)

@@ -1,11 +1,13 @@
 """Rows: what every reader produces, before it is checked as a Dataset."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import itertools
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gas_gym.data import arrays
+from gas_gym.data import arrays, mapped
 from gas_gym.data.arrays import ActionSpace, Observations
 from gas_gym.errors import GASValueError
 
@@ -31,9 +33,59 @@ class Rows:
         return rows - np.searchsorted(self.episode_ends, rows, side="right")
 
 
-def concatenate(parts: Sequence[Rows]) -> Rows:
-    if len(parts) == 1:
-        return parts[0]
+class ObservationPile:
+    """Joins observations as they arrive, so that their images are never all in memory."""
+
+    def __init__(self) -> None:
+        self._first: Observations = {}
+        self._count = 0
+        self._vectors: dict[str, list[np.ndarray]] = {}
+        self._images: dict[str, mapped.Spool] = {}
+
+    def add(self, observations: Observations) -> None:
+        if self._count == 0:
+            self._first = arrays.combine([observations], lambda one: one[0][:0].copy())
+        arrays.check_fit(self._first, observations, self._count)
+        self._count += 1
+        for name, array in arrays.entries(observations).items():
+            if arrays.is_image(array):
+                self._images.setdefault(name, mapped.Spool()).add(array)
+            else:
+                self._vectors.setdefault(name, []).append(array)
+
+    def joined(self) -> Observations:
+        whole = [
+            self._images[name].array()
+            if name in self._images
+            else np.concatenate(self._vectors[name])
+            for name in arrays.entries(self._first)
+        ]
+        return (
+            dict(zip(self._first, whole, strict=True))
+            if isinstance(self._first, dict)
+            else whole[0]
+        )
+
+    def close(self) -> None:
+        for spool in self._images.values():
+            spool.close()
+
+
+def concatenate(source: Iterable[Rows]) -> Rows:
+    """Join one part or more. A generator's parts are read one at a time."""
+    source = iter(source)
+    leading = list(itertools.islice(source, 2))
+    if len(leading) == 1:
+        return leading[0]
+    parts = []
+    with closing(ObservationPile()) as pile:
+        for part in itertools.chain(leading, source):
+            pile.add(part.observations)
+            parts.append(replace(part, observations={}))
+        return _join(parts, pile.joined())
+
+
+def _join(parts: Sequence[Rows], observations: Observations) -> Rows:
     goals = [part.achieved_goals for part in parts if part.achieved_goals is not None]
     if 0 < len(goals) < len(parts):
         raise GASValueError(
@@ -52,7 +104,7 @@ def concatenate(parts: Sequence[Rows]) -> Rows:
             )
     starts = np.cumsum([0] + [len(part.actions) for part in parts[:-1]])
     return Rows(
-        observations=arrays.combine([part.observations for part in parts], np.concatenate),
+        observations=observations,
         actions=_concatenate_actions(parts),
         episode_ends=np.concatenate(
             [part.episode_ends + start for part, start in zip(parts, starts, strict=True)]

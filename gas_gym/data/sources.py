@@ -2,17 +2,19 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
 
 from gas_gym.data import arrays
 from gas_gym.data.dataset import Dataset
 from gas_gym.data.goals import warn_if_goal_key_is_a_typo
 from gas_gym.data.hdf5_format import read_d4rl
+from gas_gym.data.mapped import NoRoomError
 from gas_gym.data.minari_format import minari_folder, read_minari
 from gas_gym.data.npz_format import read_npz
 from gas_gym.data.ogbench_names import download, how_to_get, ogbench_path
@@ -73,14 +75,14 @@ def _read_list(items: list[Any], options: Options) -> list[Rows]:
     return parts
 
 
-def _read_episodes(episodes: Sequence[Table], options: Options) -> list[Rows]:
-    if not episodes:
-        raise GASValueError("The data is empty: it has no episodes.")
-    parts = []
+def _read_episodes(episodes: Iterable[Table], options: Options) -> Iterator[Rows]:
+    index = None
     for index, episode in enumerate(episodes):
         with _naming(f"Episode {index}"):
-            parts.append(read_episode(episode, options))
-    return parts
+            rows = read_episode(episode, options)
+        yield rows
+    if index is None:
+        raise GASValueError("The data is empty: it has no episodes.")
 
 
 def _refuse_to_join(options: Options) -> None:
@@ -93,15 +95,22 @@ def _refuse_to_join(options: Options) -> None:
 
 def _read_minari(folder: Path, options: Options, indices: Iterable[int] | None = None) -> Rows:
     with _naming(str(folder)):
-        return _read_minari_episodes(read_minari(folder, options.max_bytes, indices), options)
+        episodes = read_minari(folder, options.max_bytes, indices, options.goal_key)
+        return _read_minari_episodes(episodes, options)
 
 
-def _read_minari_episodes(episodes: Sequence[Table], options: Options) -> Rows:
+def _read_minari_episodes(episodes: Iterable[Table], options: Options) -> Rows:
     _refuse_to_join(options)
-    if any(isinstance(episode["observations"], tuple) for episode in episodes):
-        raise GASValueError("'observations' is a Tuple. Use arrays or a Dict.")
-    parts = _read_episodes(episodes, options)
-    short = [i for i, part in enumerate(parts) if len(part.actions) == len(episodes[i]["actions"])]
+    n_actions: list[int] = []
+
+    def checked(episode: Table) -> Table:
+        if isinstance(episode["observations"], tuple):
+            raise GASValueError("'observations' is a Tuple. Use arrays or a Dict.")
+        n_actions.append(len(arrays.as_numbers(episode["actions"], "actions")))
+        return episode
+
+    rows = concatenate(_read_episodes(map(checked, episodes), options))
+    short = np.flatnonzero(np.diff(rows.episode_ends, prepend=0) == n_actions).tolist()
     if short:
         warnings.warn(
             f"{len(short)} Minari episode(s), first episode {short[0]}, have as many observations "
@@ -109,7 +118,7 @@ def _read_minari_episodes(episodes: Sequence[Table], options: Options) -> Rows:
             GASWarning,
             stacklevel=2,
         )
-    return concatenate(parts)
+    return rows
 
 
 def _read_dataset(dataset: Dataset, options: Options) -> Rows:
@@ -130,7 +139,7 @@ def _read_dataset(dataset: Dataset, options: Options) -> Rows:
 def _read_file(path: Path, options: Options) -> Rows:
     is_hdf5 = path.suffix.lower() in _HDF5_SUFFIXES or h5py.is_hdf5(path)
     with _naming(str(path)):
-        table = (read_d4rl if is_hdf5 else read_npz)(path, options.max_bytes)
+        table = (read_d4rl if is_hdf5 else read_npz)(path, options.max_bytes, options.goal_key)
         return read_table(table, options)
 
 
@@ -163,6 +172,8 @@ def _read_name(source: str | os.PathLike[str], options: Options) -> Rows:
 def _read_download(path: Path, options: Options) -> Rows:
     try:
         return _read_file(path, options)
+    except NoRoomError:
+        raise
     except GASFileError as error:
         raise GASFileError(
             f"Cannot read {path} ({error.__cause__}): it may be a truncated download. "

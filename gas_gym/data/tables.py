@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gas_gym.data import arrays
+from gas_gym.data import arrays, mapped
 from gas_gym.data.goals import warn_if_goal_key_is_a_typo
 from gas_gym.data.options import Options
 from gas_gym.data.rows import Rows
@@ -84,7 +84,7 @@ def _split(rows: Rows, table: Table, options: Options) -> Rows:
     if following is not None:
         befores = arrays.entries(rows.observations)
         for name, after in arrays.entries(following).items():
-            breaks[:-1] |= arrays.as_columns(after[:-1] != befores[name][1:]).any(axis=1)
+            breaks |= np.concatenate([*mapped.differences(after[:-1], befores[name][1:]), [False]])
     flagged = _flagged_ends(table, breaks, options)
     if 2 * (breaks & ~flagged).sum() > n_rows:
         warnings.warn(
@@ -159,6 +159,10 @@ def _add_final_rows(rows: Rows, following: arrays.Observations, table: Table) ->
     n_rows, ends = len(rows.actions), rows.episode_ends
 
     def add_final(pair: list[np.ndarray]) -> np.ndarray:
+        if arrays.is_image(pair[0]):
+            episodes = zip(np.split(pair[0], ends[:-1]), ends, strict=True)
+            pieces = (piece for own, end in episodes for piece in (own, pair[1][end - 1 : end]))
+            return mapped.gather(pieces, (n_rows + len(ends), *pair[0].shape[1:]))
         return np.insert(pair[0], ends, pair[1][ends - 1], axis=0)
 
     goals = rows.achieved_goals

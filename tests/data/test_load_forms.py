@@ -175,12 +175,23 @@ def test_the_env_that_minari_metadata_names_is_never_imported(tmp_path, monkeypa
     assert "named_by_metadata" not in sys.modules
 
 
-def test_jpeg_frames_are_refused_with_a_way_that_works(tmp_path):
-    episode = {"observations": np.zeros((3, 32, 32, 3), np.uint8), "actions": np.ones(2, int)}
-    stored = to_minari([episode], tmp_path, "hdf5")
-    with pytest.raises(GASValueError, match=r"JPEG.*list\(minari"):
-        load_dataset(stored)
-    assert load_dataset(list(stored)) == load_dataset([episode])
+@pytest.mark.parametrize("data_format", ["hdf5", "arrow"])
+@pytest.mark.parametrize("shape", [(32, 40, 3), (32, 32)])
+def test_jpeg_frames_load_as_minari_decodes_them(tmp_path, data_format, shape):
+    # Noise gives files of different lengths and flat frames do not, which HDF5 stores differently.
+    noise = np.random.default_rng(0).integers(256, size=(3, *shape), dtype=np.uint8)
+    episodes = [
+        {
+            "observations": {"observation": frames, "achieved_goal": frames, "desired_goal": noise},
+            "actions": np.ones(2, int),
+        }
+        for frames in (noise, np.zeros_like(noise))
+    ]
+    stored = to_minari(episodes, tmp_path, data_format)
+    data = load_dataset(stored)
+    assert data.observations.shape == (6, *shape)
+    assert data == load_dataset(list(stored))
+    assert data != load_dataset(episodes)
 
 
 @pytest.fixture(scope="module", params=FILES)
