@@ -118,6 +118,10 @@ class StateLayout:
         states = np.concatenate([rows for rows, _ in parts], axis=1)
         return states, any(batched for _, batched in parts)
 
+    def goal_rows(self, goal: Any) -> tuple[NDArray[np.float32], bool] | None:
+        """Return an image goal as (rows, whether they are only a part of a state), else None."""
+        return None
+
     def is_batch(self, batched: bool, episode_start: Any) -> bool:
         """Tell one state of one value from a batch of one scalar, which has the same shape."""
         return batched or (self.size == 1 and np.ndim(episode_start) == 1)

@@ -192,7 +192,7 @@ def test_a_rerun_reuses_only_whole_chunks_of_the_same_recording(
         ({"name": "pointmaze-giant-explore"}, "no recipe for 'pointmaze-giant-explore'"),
         ({"episodes": 0}, "episodes must be"),
         ({"episodes": 2.5}, "episodes must be"),
-        ({"episodes": 10**18}, "do not fit in memory"),
+        ({"episodes": 10**18}, "do not fit in .* GB is free"),
         ({"seed": -1}, "seed must be"),
         ({"seed": None}, "seed must be"),
         ({"workers": 0}, "workers must be"),

@@ -1,6 +1,7 @@
 """`record`: from a dataset's name to its files."""
 
 import shutil
+import zipfile
 from collections.abc import Callable
 from contextlib import closing
 from numbers import Integral
@@ -13,6 +14,7 @@ from gas_gym.data.recording.simulation.simulator import Chunk
 from gas_gym.data.recording.workers import count_cores, play_chunks
 from gas_gym.errors import GASValueError
 from gas_gym.files import PathLike, atomic_write, check_writable
+from gas_gym.graphics import start_graphics
 from gas_gym.progress import progress
 
 
@@ -53,15 +55,24 @@ def record(
         counts[out.with_stem(f"{out.stem}-val")] = max(1, episodes // 10)
     for path in counts:
         check_writable(path)
+    folder, size = out.with_name(f"{out.name}.chunks"), recipe.episodes_per_chunk
+    _check_space(recipe, sum(counts.values()), out, folder)
+    if recipe.visual:
+        start_graphics()
 
-    splits = [_allocate(recipe, count) for count in counts.values()]
-    chunks_folder = out.with_name(f"{out.name}.chunks")
+    chunks = [
+        Chunk(seed, split, start, min(start + size, count))
+        for split, count in enumerate(counts.values())
+        for start in range(0, count, size)
+    ]
+    paths = {chunk: folder / f"{name}-{'-'.join(map(str, chunk))}.npy" for chunk in chunks}
+    check_writable(paths[chunks[0]])
     with progress(f"Recording {name}", sum(counts.values()), show=progress_bar) as advance:
-        _fill(splits, name, seed, workers, chunks_folder, advance)
+        _play_missing(name, paths, workers, advance)
     # `out` comes last, so that its presence means that the recording is complete.
-    for path, split in reversed(list(zip(counts, splits, strict=True))):
-        _write_dataset(path, recipe, split)
-    shutil.rmtree(chunks_folder)
+    for split, (path, count) in reversed(list(enumerate(counts.items()))):
+        _write_dataset(path, recipe, count, [paths[each] for each in chunks if each.split == split])
+    shutil.rmtree(folder)
     return out
 
 
@@ -71,7 +82,8 @@ def _known_name(name: str) -> str:
         raise GASValueError(
             f"There is no recipe for {name!r}. Choose pointmaze-SIZE-navigate or -stitch, "
             "antmaze-SIZE-navigate, -stitch or -explore, scene-play or cube-single-play, "
-            f"where SIZE is one of {', '.join(MAZE_SIZES)}."
+            f"where SIZE is one of {', '.join(MAZE_SIZES)}. "
+            "For images, put visual- before any but a pointmaze."
         )
     return short_name
 
@@ -82,54 +94,49 @@ def _whole_number(name: str, value: object, least: int) -> int:
     return int(value)
 
 
-def _allocate(recipe: Recipe, episodes: int) -> np.ndarray:
-    try:
-        return np.empty((episodes, recipe.rows, recipe.columns), np.float32)
-    except (MemoryError, ValueError) as error:
-        raise GASValueError(f"{episodes} episodes do not fit in memory. Record fewer.") from error
+def _check_space(recipe: Recipe, episodes: int, out: Path, folder: Path) -> None:
+    needed = 2 * episodes * recipe.rows * recipe.row.itemsize
+    kept = sum(path.stat().st_size for path in folder.glob("*.npy"))
+    free = shutil.disk_usage(out.parent).free + kept
+    if needed > free:
+        raise GASValueError(
+            f"{episodes} episodes do not fit in {out.parent}: they need {needed / 1e9:,.1f} GB "
+            f"while being recorded, and {free / 1e9:,.1f} GB is free. Record fewer, or elsewhere."
+        )
 
 
-def _fill(
-    splits: list[np.ndarray],
-    name: str,
-    seed: int,
-    workers: int,
-    folder: Path,
-    advance: Callable[[int], None],
+def _play_missing(
+    name: str, paths: dict[Chunk, Path], workers: int, advance: Callable[[int], None]
 ) -> None:
-    """Fill each split with episodes, from the chunks in `folder` where it has them."""
-    recipe = RECIPES[name]
-    size = max(1, recipe.body.rows_per_chunk // recipe.rows)
-    chunks = [
-        Chunk(seed, index, start, min(start + size, len(split)))
-        for index, split in enumerate(splits)
-        for start in range(0, len(split), size)
-    ]
-
-    def path_of(chunk: Chunk) -> Path:
-        return folder / f"{name}-{'-'.join(map(str, chunk))}.npy"
-
-    def take(chunk: Chunk, episodes: np.ndarray) -> None:
-        splits[chunk.split][chunk.start : chunk.stop] = episodes.reshape(chunk.shape(recipe))
-        advance(len(episodes))
-
-    check_writable(path_of(chunks[0]))
-    missing = []
-    for chunk in chunks:
+    """Play each chunk whose file is absent or damaged."""
+    recipe, missing = RECIPES[name], []
+    for chunk, path in paths.items():
         try:
-            take(chunk, np.load(path_of(chunk)))
-        except (OSError, ValueError, EOFError):  # absent or damaged
+            kept = np.load(path, mmap_mode="r")
+            whole = kept.dtype == recipe.row and kept.shape == chunk.shape(recipe)
+        except (OSError, ValueError, EOFError):
+            whole = False
+        if whole:
+            advance(chunk.stop - chunk.start)
+        else:
             missing.append(chunk)
     with closing(play_chunks(name, missing, workers)) as played:
         for chunk, episodes in played:
-            with atomic_write(path_of(chunk)) as file:
+            with atomic_write(paths[chunk]) as file:
                 np.save(file, episodes)
-            take(chunk, episodes)
+            advance(len(episodes))
 
 
-def _write_dataset(path: Path, recipe: Recipe, episodes: np.ndarray) -> None:
-    rows = episodes.reshape(-1, recipe.columns)
-    observations, actions = np.hsplit(rows, [recipe.body.observation_size])
-    terminals = np.tile(np.arange(recipe.rows) == recipe.rows - 1, len(episodes))
-    with atomic_write(path) as file:
-        np.savez(file, observations=observations, actions=actions, terminals=terminals)
+def _write_dataset(path: Path, recipe: Recipe, episodes: int, chunks: list[Path]) -> None:
+    """Join the chunks into an .npz, holding one of them in memory at a time."""
+    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for key in ("observations", "actions"):
+            field = recipe.row[key]
+            shape = (episodes * recipe.rows, *field.shape)
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                header = {"descr": field.base.str, "fortran_order": False, "shape": shape}
+                np.lib.format.write_array_header_1_0(member, header)
+                for chunk in chunks:
+                    member.write(np.load(chunk, mmap_mode="r")[key].tobytes())
+        with archive.open("terminals.npy", "w", force_zip64=True) as member:
+            np.save(member, np.tile(np.arange(recipe.rows) == recipe.rows - 1, episodes))

@@ -25,7 +25,7 @@ Played = Generator[tuple[Chunk, np.ndarray], None, None]
 
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
-)
+) | {"LP_NUM_THREADS": "0"}  # Mesa's software renderer
 
 
 def count_cores() -> int:
@@ -88,7 +88,7 @@ class _Worker:
     def play(self, chunk: Chunk) -> np.ndarray:
         assert self._process.stdin and self._process.stdout
         shape = chunk.shape(self._recipe)
-        size = math.prod(shape) * np.float32().itemsize
+        size = math.prod(shape) * self._recipe.row.itemsize
         with suppress(BrokenPipeError):  # a dead worker shows below, as a short answer
             self._process.stdin.write(f"{json.dumps(chunk)}\n".encode())
             self._process.stdin.flush()
@@ -98,7 +98,7 @@ class _Worker:
                 f"A recording process ended with status {self._process.wait()}. "
                 "Run the same command to resume, with fewer workers if memory ran out."
             )
-        return np.frombuffer(answer, np.float32).reshape(shape)
+        return np.frombuffer(answer, self._recipe.row).reshape(shape)
 
     def end(self) -> None:
         with suppress(BrokenPipeError), self._process:

@@ -10,7 +10,7 @@ from ogbench.manipspace.oracles.plan.cube_plan import CubePlanOracle
 from ogbench.manipspace.oracles.plan.drawer_plan import DrawerPlanOracle
 from ogbench.manipspace.oracles.plan.window_plan import WindowPlanOracle
 
-from .recipes import Recipe
+from .recipes import SCENE_ARM, Recipe
 
 ORACLES = {
     "cube": CubePlanOracle,
@@ -31,21 +31,33 @@ class ArmDriver:
         self._env: Any = gymnasium.make(
             f"{recipe.env}-v0", mode="data_collection", disable_env_checker=True
         ).unwrapped
+        if recipe.visual:
+            from .rendering import quicken
+
+            quicken(self._env)
+            self._env.get_pixel_observation = lambda: None  # the oracles read `info`
 
     def play(self, rng: np.random.Generator, out: np.ndarray) -> None:
-        """Fill `out`, of shape (rows, columns), with one episode."""
-        while not self._attempt(int(rng.integers(2**32)), out):
-            pass
+        """Fill the rows of `out` with one episode."""
+        kept = False
+        while not kept:
+            seed, noise = int(rng.integers(2**32)), np.random.get_state()  # noqa: NPY002
+            kept = self._attempt(seed, out, draw=False)
+        if self._recipe.visual:
+            # Drawing costs a hundred times as much as playing, so it waits for a kept episode.
+            np.random.set_state(noise)  # noqa: NPY002
+            self._attempt(seed, out, draw=True)
 
-    def _attempt(self, seed: int, out: np.ndarray) -> bool:
+    def _attempt(self, seed: int, out: np.ndarray, *, draw: bool) -> bool:
         """Play an episode, and return False as soon as the recipe would discard it."""
-        observations, actions = np.hsplit(out, [self._recipe.body.observation_size])
+        observations, actions = out["observations"], out["actions"]
         observation, info = self._env.reset(seed=seed)
         oracle = self._plan(observation, info)
         for row in range(len(out)):
-            if self._recipe.env == "scene" and _is_out_of_view(info["privileged/block_0_pos"]):
+            if self._recipe.body == SCENE_ARM and _is_out_of_view(info["privileged/block_0_pos"]):
                 return False
-            observations[row] = observation
+            if draw or not self._recipe.visual:
+                observations[row] = self._env.render() if draw else observation
             actions[row] = oracle.select_action(observation, info)
             observation, info = self._step(actions[row], info)
             if oracle.done:

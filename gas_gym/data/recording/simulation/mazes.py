@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,11 @@ class MazeDriver(ABC):
         self._env = env.unwrapped
         with suppress(OSError):
             Path(self._env.fullpath).unlink()  # the temporary XML that OGBench leaves behind
+        if recipe.visual:
+            from .rendering import quicken
+
+            quicken(self._env)
+            self._env.get_ob = partial(self._env.get_ob, "states")  # the walker needs them
         self._cells = [(i, j) for i, j in np.argwhere(self._env.maze_map == 0).tolist()]
         self._junctions = [cell for cell in self._cells if not self._is_corridor(*cell)]
         self._oracle = cache(self._ask_oracle)
@@ -37,9 +42,9 @@ class MazeDriver(ABC):
         self._position = self._env.data.qpos[:2]
 
     def play(self, rng: np.random.Generator, out: np.ndarray) -> None:
-        """Fill `out`, of shape (rows, columns), with one episode."""
+        """Fill the rows of `out` with one episode."""
         env, kind = self._env, self._recipe.kind
-        observations, actions = np.hsplit(out, [self._recipe.body.observation_size])
+        observations, actions = out["observations"], out["actions"]
         start = _pick(rng, self._cells)
         goal = _pick(rng, self._stitch_goals(start) if kind == "stitch" else self._junctions)
         task = {"task_info": {"init_ij": start, "goal_ij": goal}}
@@ -52,7 +57,7 @@ class MazeDriver(ABC):
             elif row % EXPLORE_TURN_STEPS == 0:
                 heading = rng.normal(size=2)
             unit_heading = heading / (math.hypot(*heading.tolist()) + 1e-6)
-            observations[row] = observation
+            observations[row] = env.render() if self._recipe.visual else observation
             actions[row] = (self._act(observation, unit_heading) + noise).clip(-1, 1)
             observation, arrived = self._step(actions[row])
             if arrived and kind == "navigate":

@@ -1,6 +1,10 @@
 """What each OGBench dataset holds, after `data_gen_scripts/commands.sh` in its repository."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+FRAME_SHAPE = (64, 64, 3)
 
 
 @dataclass(frozen=True)
@@ -30,9 +34,18 @@ class Recipe:
     noise: float
 
     @property
-    def columns(self) -> int:
-        """The width of a row: an observation, then the action taken on it."""
-        return self.body.observation_size + self.body.action_size
+    def visual(self) -> bool:
+        return self.env.startswith("visual-")
+
+    @property
+    def row(self) -> np.dtype:
+        """An observation, and the action taken on it."""
+        seen = (np.uint8, FRAME_SHAPE) if self.visual else (np.float32, self.body.observation_size)
+        return np.dtype([("observations", *seen), ("actions", np.float32, self.body.action_size)])
+
+    @property
+    def episodes_per_chunk(self) -> int:
+        return 1 if self.visual else max(1, self.body.rows_per_chunk // self.rows)
 
 
 def _maze_recipes(size: str) -> list[Recipe]:
@@ -54,4 +67,9 @@ RECIPES = {
         Recipe("scene", "play", SCENE_ARM, 1000, 1001, noise=0.1),
         Recipe("cube-single", "play", CUBE_ARM, 1000, 1001, noise=0.1),
     ]
+}
+RECIPES |= {
+    f"visual-{name}": replace(recipe, env=f"visual-{recipe.env}")
+    for name, recipe in RECIPES.items()
+    if recipe.body != POINT
 }

@@ -16,8 +16,8 @@ class Chunk(NamedTuple):
     start: int
     stop: int
 
-    def shape(self, recipe: Recipe) -> tuple[int, int, int]:
-        return self.stop - self.start, recipe.rows, recipe.columns
+    def shape(self, recipe: Recipe) -> tuple[int, int]:
+        return self.stop - self.start, recipe.rows
 
 
 class Driver(Protocol):
@@ -30,14 +30,14 @@ class Simulator:
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
         with warnings.catch_warnings():
-            # Nothing is rendered, and the action space goes unused.
+            # No window is opened, and the action space goes unused.
             warnings.filterwarnings("ignore", module="glfw")
             warnings.filterwarnings("ignore", message=".*precision lowered")
             self._driver = _make_driver(recipe)
 
     def play(self, chunk: Chunk) -> np.ndarray:
         """Return the chunk's episodes. Reseeds NumPy's global generator, which OGBench draws on."""
-        episodes = np.empty(chunk.shape(self._recipe), np.float32)
+        episodes = np.empty(chunk.shape(self._recipe), self._recipe.row)
         for index, episode in enumerate(episodes, chunk.start):
             seeds = np.random.SeedSequence(chunk.seed, spawn_key=(chunk.split, index))
             rng = np.random.default_rng(seeds)

@@ -1,4 +1,4 @@
-"""A worker process: reads one chunk per line as JSON, and answers with its float32 rows."""
+"""A worker process: reads one chunk per line as JSON, and answers with the bytes of its rows."""
 
 import json
 import os
@@ -21,3 +21,4 @@ def serve(name: str) -> None:
 
 if __name__ == "__main__":
     serve(sys.argv[1])
+    os._exit(0)  # an open renderer would print a traceback on the way out

@@ -1,0 +1,72 @@
+"""Drawing nearly the same frames as OGBench's visual envs in a fraction of the time.
+
+In software, most of a frame's time goes to a shadow map of 4096 x 4096 texels, and most of the rest
+to triangles that are smaller than a pixel. `docs/recording.md` has the profile.
+"""
+
+from typing import Any
+
+import mujoco
+import numpy as np
+from ogbench.locomaze.ant import AntEnv
+from ogbench.manipspace.envs.manipspace_env import ManipSpaceEnv
+from OpenGL import GL
+
+_ANT_SHADOW_TEXELS = 160
+_ARM_SHADOW_TEXELS = 1024
+_SLICES, _STACKS = 12, 6
+# The ant's camera sees no wall whose centre is further than this along either axis.
+_SIGHT = 8.0
+_HIDDEN_GROUP = 5
+
+
+def quicken(env: Any, *, always: bool = False) -> None:
+    """Speed up an unwrapped visual env. Unless `always`, leave one that a GPU draws as it is."""
+    is_ant = isinstance(env, AntEnv)
+    if not (is_ant or isinstance(env, ManipSpaceEnv)):
+        return
+    if not (always or _in_software()):
+        return
+    if is_ant:
+        env.custom_renderer.close()
+        env.custom_renderer = _AntRenderer(env.model, env.height, env.width)
+    else:
+        start = env._initialize_renderer
+
+        def start_with_smaller_shadows() -> None:
+            env.model.vis.quality.shadowsize = _ARM_SHADOW_TEXELS
+            start()
+
+        env._initialize_renderer = start_with_smaller_shadows
+
+
+def _in_software() -> bool:
+    with mujoco.Renderer(mujoco.MjModel.from_xml_string("<mujoco/>"), 8, 8):
+        return any(name in GL.glGetString(GL.GL_RENDERER) for name in (b"llvmpipe", b"softpipe"))
+
+
+class _AntRenderer(mujoco.Renderer):
+    """Casts shadows around the ant alone, in texels of the usual size.
+
+    The light shines straight down, so nothing else has a shadow that can be seen.
+    """
+
+    def __init__(self, model: Any, height: int, width: int) -> None:
+        quality, frame = model.vis.quality, model.vis.global_
+        # MuJoCo leaves a border of one texel.
+        self._texel = 2 * model.stat.extent * model.vis.map.shadowclip / (quality.shadowsize - 2)
+        model.vis.map.shadowclip *= (_ANT_SHADOW_TEXELS - 2) / (quality.shadowsize - 2)
+        quality.shadowsize = _ANT_SHADOW_TEXELS
+        quality.numslices, quality.numstacks = _SLICES, _STACKS
+        frame.offheight, frame.offwidth = height, width
+        super().__init__(model, height, width)
+        self.scene.flags[mujoco.mjtRndFlag.mjRND_SKYBOX] = False
+        self._walls = np.flatnonzero(model.geom_type == mujoco.mjtGeom.mjGEOM_BOX.value)
+
+    def update_scene(self, data: Any, *args: Any, **kwargs: Any) -> None:
+        centre = data.subtree_com[1, :2]
+        far = np.abs(self.model.geom_pos[self._walls, :2] - centre).max(axis=1) > _SIGHT
+        self.model.geom_group[self._walls] = _HIDDEN_GROUP * far
+        super().update_scene(data, *args, **kwargs)
+        light = self.scene.lights[self.scene.nlight - 1]
+        light.pos[:2] = np.round(centre / self._texel) * self._texel
