@@ -8,13 +8,21 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from benchmarks.pixel_maze import SIDE, PixelMaze
 from benchmarks.worlds import Distortion, Wanderer
 from gas_gym import Dataset, collect, load_dataset, make_env, record
 
 WORK = Path(os.environ.get("GAS_BENCHMARK_DIR", Path(__file__).with_name("work")))
 
-# Fewer than the recipes have: explore is cut from 5M rows to 1M, and cube from 1M to 200,000.
-_EPISODES = {"antmaze-medium-explore": 2000, "antmaze-large-explore": 2000, "cube-single-play": 200}
+# Fewer than the recipes have, to save time.
+_EPISODES = {
+    "antmaze-medium-explore": 2000,
+    "antmaze-large-explore": 2000,
+    "cube-single-play": 200,
+    "pointmaze-large-stitch": 1000,
+    "visual-antmaze-medium-stitch": 600,
+    "visual-scene-play": 1,
+}
 
 
 def ogbench(name: str) -> Dataset:
@@ -29,6 +37,17 @@ def _kept(name: str, make: Callable[[], Dataset]) -> Dataset:
     if not path.exists():
         make().save(path)
     return load_dataset(path)
+
+
+def pixel_maze() -> Dataset:
+    """The stitch data of the large point maze, as pictures."""
+
+    def draw() -> Dataset:
+        data, maze = ogbench("pointmaze-large-stitch"), PixelMaze()
+        frames = np.fromiter(map(maze.draw, data.observations), (np.uint8, (SIDE, SIDE, 3)))
+        return Dataset(frames, data.actions, data.episode_ends)
+
+    return _kept("pixel-maze", draw)
 
 
 def grid_walks() -> Dataset:
