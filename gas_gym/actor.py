@@ -5,8 +5,8 @@ from torch import Tensor, nn
 
 from gas_gym.config import GASConfig
 from gas_gym.encoder import Encoder
-from gas_gym.networks import StackedMLP
 from gas_gym.rotations import with_matrices
+from gas_gym.vision.eyes import Eyes, network_behind
 
 
 class Actor(nn.Module):
@@ -16,7 +16,12 @@ class Actor(nn.Module):
     scale: Tensor
 
     def __init__(
-        self, encoder: Encoder, action_size: int, config: GASConfig, generator: torch.Generator
+        self,
+        encoder: Encoder,
+        action_size: int,
+        config: GASConfig,
+        generator: torch.Generator,
+        eyes: Eyes | None = None,
     ) -> None:
         super().__init__()
         assert config.policy_width is not None
@@ -24,7 +29,10 @@ class Actor(nn.Module):
         self.encoder, self.pulls_back = encoder, config.pull_back
         self.feature_size = input_size * (1 + config.pull_back) + config.latent_size
         sizes = [self.feature_size, *[config.policy_width] * config.depth, action_size]
-        self.network = StackedMLP(
+        self.reads_pixels = bool(eyes and eyes.end_to_end)
+        self.network = network_behind(
+            eyes,
+            config,
             1,
             sizes,
             generator,
@@ -39,6 +47,8 @@ class Actor(nn.Module):
         self, states: Tensor, directions: Tensor, hidden_dtype: torch.dtype = torch.float32
     ) -> Tensor:
         """Return what the actor and the critics see, shape (batch, feature size)."""
+        if self.reads_pixels:
+            return torch.cat([states, directions], dim=-1)
         inputs = with_matrices(states, self.encoder.quaternions)
         parts = [(inputs - self.shift) * self.scale, directions]
         if self.pulls_back:

@@ -23,8 +23,7 @@ from gas_gym.envs.attached import Attached, attach, fit_to_goals
 from gas_gym.envs.spaces import check_env_fits, check_key_is_free
 from gas_gym.errors import GASValueError, GASWarning
 from gas_gym.files import PathLike, check_writable
-from gas_gym.model import STAGES, Check, Model
-from gas_gym.observations import StateLayout
+from gas_gym.model import STAGES, Check, Model, layout_of
 from gas_gym.planning.memory import Memory
 from gas_gym.planning.planner import Planner
 from gas_gym.policies import GASPolicy
@@ -76,7 +75,7 @@ class GASAgent:
             raise GASValueError(f"seed must be a whole number from 0 up, or None, not {seed!r}.")
         chosen, attached = choose_device(device), attach(env)
         data = fit_to_goals(load_dataset(dataset), attached)
-        layout = StateLayout.of(data.observations, data.goal_key)
+        layout = layout_of(data)
         check_key_is_free(layout.shapes)
         actions = ActionScale.fit(
             np.delete(data.actions, data.episode_ends - 1, axis=0),
@@ -99,8 +98,7 @@ class GASAgent:
             self._check_env(env.observation_space, env.action_space)
 
     def _adopt(self, model: Model) -> None:
-        for network in filter(None, (model.encoder, model.actor)):
-            network.to(self.device)
+        model.to(self.device)
         self._model = model
         self._planner: Planner | None = None
         self._policy: GASPolicy | None = None
@@ -254,10 +252,13 @@ class GASAgent:
         policy = self.policy
         if goal is None and isinstance(observation, Mapping) and "direction" in observation:
             return policy.predict(observation, state, episode_start, deterministic)
-        planner = self.planner
-        states, batched = self._model.layout.flatten(observation)
+        planner, layout = self.planner, self._model.layout
+        remembered = tuple(state or ())
+        cut = len(remembered) - layout.history_size
+        observation, history = layout.with_history(observation, remembered[cut:], episode_start)
+        states, batched = layout.flatten(observation)
         goals = planner._read_goals(observation, goal, len(states))
-        memory = None if state is None else Memory(*state)
+        memory = None if state is None else Memory(*remembered[:cut])
         steering = planner._steer(states, goals, memory, episode_start)
         if not all(target.near_data for target in steering.targets):
             warnings.warn(
@@ -266,9 +267,11 @@ class GASAgent:
                 GASWarning,
                 stacklevel=2,
             )
-        actions = policy._act(states, steering.directions, deterministic)
-        batched = self._model.layout.is_batch(batched, episode_start)
-        return (actions if batched else actions[0]), steering.memory
+        inputs = layout.for_actor(observation, states)
+        actions = policy._act(inputs, steering.directions, deterministic)
+        batched = layout.is_batch(batched, episode_start)
+        state = (*steering.memory, *history) if history else steering.memory
+        return (actions if batched else actions[0]), state
 
     def save(self, path: PathLike) -> None:
         """Write one file, atomically, that is enough to act. It works after any stage."""

@@ -20,6 +20,8 @@ from gas_gym.model import Check, Model
 from gas_gym.observations import StateLayout
 from gas_gym.planning.goals import Coverage, GoalIndex
 from gas_gym.planning.graph import NodeGraph
+from gas_gym.vision.eyes import Eyes
+from gas_gym.vision.layout import ImageLayout
 
 
 class Progress(NamedTuple):
@@ -43,6 +45,13 @@ def save_model(path: PathLike, model: Model, progress: Progress | None = None) -
             for field in dataclasses.fields(part):
                 arrays[f"{name}.{field.name}"] = np.asarray(getattr(part, field.name))
     tensors: dict[str, Tensor] = {}
+    layout = model.layout
+    images = layout.images if isinstance(layout, ImageLayout) else ()
+    if isinstance(layout, ImageLayout) and layout.album_states is not None:
+        arrays["album.states"] = layout.album_states
+        arrays |= {f"album.{index}": layout.album[key] for index, key in enumerate(images)}
+    if model.eyes is not None:
+        tensors |= model.eyes.state_dict(prefix="eyes.")
     if model.encoder is not None:
         tensors |= model.encoder.state_dict(prefix="encoder.")
     if model.actor is not None:
@@ -53,6 +62,7 @@ def save_model(path: PathLike, model: Model, progress: Progress | None = None) -
     manifest = {
         "state": [[key, list(shape)] for key, shape in model.layout.shapes.items()],
         "goal_key": model.layout.goal_key,
+        "images": images,
         "quaternions": model.encoder.quaternions if model.encoder else (),
         "requested": dataclasses.asdict(model.requested),
         "config": dataclasses.asdict(model.config),
@@ -156,6 +166,8 @@ def _model(manifest: Mapping[str, Any], reader: _Reader) -> Model:
         _count(manifest["updates"]),
         [Check(**check) for check in manifest["health"]],
     )
+    if images := tuple(map(str, manifest.get("images", ()))):  # format 1 has none
+        model.layout = _image_layout(model, images, reader)
     if not (model.finished or reader.names("encoder")):
         return model
     size, quaternions = model.layout.size, tuple(map(_count, manifest["quaternions"]))
@@ -166,7 +178,9 @@ def _model(manifest: Mapping[str, Any], reader: _Reader) -> Model:
     with torch.device("meta"):
         model.encoder = Encoder(size, quaternions, model.config, torch.Generator())
         if "policy" in model.finished or reader.names("actor"):
-            model.actor = Actor(model.encoder, model.actions.size, model.config, torch.Generator())
+            model.actor = Actor(
+                model.encoder, model.actions.size, model.config, torch.Generator(), model.eyes
+            )
     reader.fill(model.encoder, "encoder.", model.encoder.state_dict(prefix="encoder."))
     model.encoder.requires_grad_("tdr" not in model.finished)
     if model.actor is not None:
@@ -174,6 +188,25 @@ def _model(manifest: Mapping[str, Any], reader: _Reader) -> Model:
     if "graph" in model.finished:
         _read_graph(model, model.encoder.size, reader)
     return model
+
+
+def _image_layout(model: Model, images: tuple[str, ...], reader: _Reader) -> ImageLayout:
+    shapes = model.layout.shapes
+    layout = ImageLayout(shapes, model.layout.goal_key, images)
+    if not (model.finished or reader.names("eyes")):
+        return layout
+    with torch.device("meta"):
+        eyes = Eyes([shapes[key] for key in images], model.config, torch.Generator())
+    reader.fill(eyes, "eyes.", eyes.state_dict(prefix="eyes."))
+    layout = dataclasses.replace(layout, eyes=eyes.requires_grad_(False))
+    if "graph" not in model.finished:
+        return layout
+    states = reader.take("album.states", (None, layout.size))
+    album = {
+        key: reader.take(f"album.{index}", (max(len(states), 1), *shapes[key]), np.uint8)
+        for index, key in enumerate(images)
+    }
+    return dataclasses.replace(layout, album_states=states, album=album)
 
 
 def _actions(reader: _Reader) -> ActionScale:

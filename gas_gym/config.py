@@ -40,6 +40,13 @@ class GASConfig:
     inputs: Literal["objects", "slow", "scaled", "raw"] | None = None
     held_out: float = 0.02
 
+    # Images
+    image_encoder: Literal["light", "impala"] = "light"
+    image_steps: int | None = None
+    image_details: int | None = None
+    crop_chance: float = 0.0
+    frame_stack: int = 1
+
     # Temporal distance representation
     tdr_steps: int | None = None
     tdr_width: int | None = None
@@ -73,6 +80,16 @@ class GASConfig:
         for field in dataclasses.fields(self):
             value = _checked(field.name, getattr(self, field.name), field.type)
             object.__setattr__(self, field.name, value)
+        if self.image_encoder == "impala" and (self.pull_back or self.inputs != "raw"):
+            raise GASValueError(
+                "image_encoder='impala' is the paper's method, and needs inputs='raw' and "
+                "pull_back=False. Start from a paper/visual-... preset, which sets them."
+            )
+        if self.crop_chance and self.image_encoder != "impala":
+            raise GASValueError(
+                "crop_chance needs image_encoder='impala': the light encoder reads the place from "
+                "where things are in the frame. Leave it at 0, or use a paper/visual-... preset."
+            )
 
     @classmethod
     def preset(cls, name: str, **changes: Any) -> Self:
@@ -104,6 +121,10 @@ _RANGES: Mapping[str, tuple[float, float, bool]] = {
     "learning_rate": (0, math.inf, False),
     "target_rate": (1e-6, 1, True),
     "held_out": (0, 0.5, True),
+    "image_steps": (1, 1e9, True),
+    "image_details": (1, 1024, True),
+    "crop_chance": (0, 1, True),
+    "frame_stack": (1, 16, True),
     "tdr_steps": (1, 1e9, True),
     "latent_size": (3, 1024, True),
     "discount": (0, 1, False),

@@ -4,10 +4,12 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 
 import numpy as np
+import torch
 
 from gas_gym.actions import ActionScale
 from gas_gym.actor import Actor
 from gas_gym.config import GASConfig
+from gas_gym.data.arrays import is_image
 from gas_gym.data.dataset import Dataset
 from gas_gym.encoder import Encoder
 from gas_gym.errors import GASValueError
@@ -15,8 +17,19 @@ from gas_gym.observations import StateLayout
 from gas_gym.planning.goals import Coverage, GoalIndex
 from gas_gym.planning.graph import NodeGraph
 from gas_gym.planning.planner import Planner
+from gas_gym.vision.eyes import Eyes
+from gas_gym.vision.layout import ImageLayout
 
 STAGES = ("tdr", "graph", "policy")
+
+
+def layout_of(dataset: Dataset) -> StateLayout:
+    state = dataset.observations
+    entries = state if isinstance(state, dict) else {"observation": state}
+    shapes = {key: entries[key].shape[1:] for key in sorted(entries)}
+    if images := tuple(key for key in shapes if is_image(entries[key])):
+        return ImageLayout(shapes, dataset.goal_key, images)
+    return StateLayout(shapes, dataset.goal_key)
 
 
 @dataclass(frozen=True)
@@ -56,9 +69,18 @@ class Model:
     goal_index: GoalIndex | None = None
     actor: Actor | None = None
 
+    @property
+    def eyes(self) -> Eyes | None:
+        """What turns the state's images into ψ's inputs."""
+        return self.layout.eyes if isinstance(self.layout, ImageLayout) else None
+
+    def to(self, device: torch.device) -> None:
+        for network in filter(None, (self.eyes, self.encoder, self.actor)):
+            network.to(device)
+
     def check_fits(self, dataset: Dataset) -> None:
         """Raise unless the model can go on learning from `dataset`."""
-        shapes = StateLayout.of(dataset.observations, dataset.goal_key).shapes
+        shapes = layout_of(dataset).shapes
         if shapes != self.layout.shapes:
             raise GASValueError(
                 f"The data's states have {shapes}, but the agent's have {self.layout.shapes}. "

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 from numpy.typing import NDArray
 
 from gas_gym.errors import GASValueError
@@ -58,20 +59,24 @@ def as_rows(array: NDArray[np.float32], shape: Shape) -> tuple[NDArray[np.float3
     return array.reshape(-1, math.prod(shape)), batched
 
 
+def join_batches(
+    parts: list[tuple[NDArray[np.float32], bool]], what: str
+) -> tuple[NDArray[np.float32], bool]:
+    """Put the rows of a state's entries side by side."""
+    if len(parts) == 1:
+        return parts[0]
+    if len({len(rows) for rows, _ in parts}) > 1:
+        raise GASValueError(f"The {what}'s entries have different batch sizes. Batch them alike.")
+    states = np.concatenate([rows for rows, _ in parts], axis=1)
+    return states, any(batched for _, batched in parts)
+
+
 @dataclass(frozen=True)
 class StateLayout:
     """The entries that make up a state, in order. A flat state has one, named "observation"."""
 
     shapes: Mapping[str, Shape]
     goal_key: str = "desired_goal"
-
-    @classmethod
-    def of(cls, observations: NDArray[Any] | Mapping[str, Any], goal_key: str) -> "StateLayout":
-        """Return the layout of a dataset's observations."""
-        entries = (
-            observations if isinstance(observations, Mapping) else {"observation": observations}
-        )
-        return cls({key: entries[key].shape[1:] for key in sorted(entries)}, goal_key)
 
     @property
     def size(self) -> int:
@@ -109,14 +114,33 @@ class StateLayout:
                     f"{self.shapes[key]}. Use an env like the one that its data came from."
                 )
             parts.append(part)
-        if len(parts) == 1:
-            return parts[0]
-        if len({len(rows) for rows, _ in parts}) > 1:
-            raise GASValueError(
-                f"The {what}'s entries have different batch sizes. Batch them alike."
-            )
-        states = np.concatenate([rows for rows, _ in parts], axis=1)
-        return states, any(batched for _, batched in parts)
+        return join_batches(parts, what)
+
+    def for_actor(self, observation: Any, states: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Return the actor's input for an observation, given its flattened `states`."""
+        return states
+
+    def fits(self, key: str, shape: Shape) -> bool:
+        """Return whether an env's entry of this shape can stand for the data's."""
+        return (shape or (1,)) == self.shapes[key]
+
+    def steered_spaces(
+        self, given: Mapping[str, spaces.Space[Any]] | None = None
+    ) -> dict[str, spaces.Space[Any]]:
+        """Return each entry's space in a steered observation, from an env's if there is one."""
+        unbounded = {key: spaces.Box(-np.inf, np.inf, shape) for key, shape in self.shapes.items()}
+        return dict(given or unbounded)
+
+    @property
+    def history_size(self) -> int:
+        """How many arrays of earlier frames end `predict`'s state."""
+        return 0
+
+    def with_history(
+        self, observation: Any, history: tuple[np.ndarray, ...], starts: Any
+    ) -> tuple[Any, tuple[np.ndarray, ...]]:
+        """Stack an observation's frames on the earlier ones. Returns it, and the new history."""
+        return observation, ()
 
     def goal_rows(self, goal: Any) -> tuple[NDArray[np.float32], bool] | None:
         """Return an image goal as (rows, whether they are only a part of a state), else None."""

@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from numpy.typing import NDArray
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import PyTorchObs
@@ -30,9 +29,7 @@ class GASPolicy(BasePolicy):
             raise GASValueError(
                 "The agent has no policy yet. Call learn() or learn_policy() first."
             )
-        entries = {
-            key: spaces.Box(-np.inf, np.inf, shape) for key, shape in model.layout.shapes.items()
-        }
+        entries = model.layout.steered_spaces()
         super().__init__(steered_space(entries, model.config.latent_size), model.actions.space)
         self.actor, self._model = model.actor, model
         self._random = np.random.default_rng(model.seed)
@@ -58,7 +55,8 @@ class GASPolicy(BasePolicy):
                 f"Each observation needs a direction of shape ({size},). "
                 "Wrap the env with this agent's own planner."
             )
-        actions = self._act(states, directions[0], deterministic)
+        inputs = self._model.layout.for_actor(observation, states)
+        actions = self._act(inputs, directions[0], deterministic)
         return (actions if batched or directions[1] else actions[0]), state
 
     @torch.no_grad()
@@ -88,4 +86,6 @@ class GASPolicy(BasePolicy):
     @classmethod
     def load(cls, path: PathLike, device: torch.device | str = "auto") -> Self:
         """Read the policy of a saved agent. No code in the file can run."""
-        return cls(load_model(path)).to(choose_device(device))
+        model = load_model(path)
+        model.to(choose_device(device))
+        return cls(model)

@@ -28,6 +28,16 @@ _PAPER: dict[str, Any] = {
     "arrival": 0.0,
 }
 
+_FROM_PIXELS: dict[str, Any] = {
+    "image_encoder": "impala",
+    "crop_chance": 0.5,
+    "batch_size": 256,
+    "tdr_expectile": 0.95,
+    "te_threshold": 0.9,
+    "tdr_steps": 500_000,
+    "policy_steps": 500_000,
+}
+
 
 def _paper(
     *,
@@ -63,6 +73,9 @@ def _presets() -> dict[str, dict[str, Any]]:
     for size in ("medium", "large"):
         tasks[f"antmaze-{size}-explore"] = _paper(horizon=8, alpha=0.01, expectile=0.999)
     tasks["scene-play"] = _paper(horizon=48, alpha=1, expectile=0.999)
+    for task in [task for task in tasks if task.startswith(("antmaze", "scene"))]:
+        tasks[f"visual-{task}"] = tasks[task] | _FROM_PIXELS
+    tasks["visual-scene-play"]["horizon"] = 24
     tasks["kitchen-partial"] = _paper(
         horizon=48, alpha=10, expectile=0.95, te_threshold=0.9, updates=500_000
     ) | {"hand_over": 1}

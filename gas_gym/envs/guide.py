@@ -46,12 +46,13 @@ class Guide:
                 f"The agent learned {goal_key!r} as part of the state, so it cannot be the goal. "
                 f"Load or collect the data with goal_key={goal_key!r}, and train again."
             )
-        entries = check_env_fits(layout, observation_space)
+        entries = layout.steered_spaces(check_env_fits(layout, observation_space))
         self.planner, self.reward = planner, reward
         self.source = GoalSource(goal_key or layout.goal_key, goal_fn)
         self.observation_space = steered_space(entries, planner._config.latent_size)
         self._goal: Any = None
         self._steering: Steering | None = None
+        self._history: tuple[np.ndarray, ...] = ()
 
     def start(
         self, observation: Any, info: dict[str, Any]
@@ -76,6 +77,8 @@ class Guide:
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         planner, layout = self.planner, self.planner._layout
         self._goal = self.source.find(observation, info, self._goal)
+        starting = self._steering is None
+        observation, self._history = layout.with_history(observation, self._history, starting)
         states, _ = layout.flatten(observation)
         goals = planner._read_goals(None, self._goal, 1)
         steering = planner._steer(states, goals, self._steering.memory if self._steering else None)

@@ -14,8 +14,7 @@ def check_env_fits(layout: StateLayout, space: spaces.Space[Any]) -> dict[str, s
     """Return the space of each entry of the state, or raise if the env lacks one."""
     entries = layout.entries(_plain(space), "env's observation")
     for key, entry in entries.items():
-        shape = entry.shape or (1,)
-        if shape != layout.shapes[key]:
+        if not layout.fits(key, entry.shape or ()):
             raise GASValueError(
                 f"The env's {key!r} has shape {entry.shape}, but the agent's data has shape "
                 f"{layout.shapes[key]}. Use an env like the one that the data came from."

@@ -15,6 +15,7 @@ from gas_gym.training.loop import seeded
 from gas_gym.training.stages import Stages
 
 _ROWS = 4096
+_PIXEL_ROWS = 256
 _STEPS = 4
 
 # Each measurement is (name, value, whether it passes, what a failure means).
@@ -96,8 +97,9 @@ def _graph(stages: Stages) -> Iterator[_Measurement]:
 @torch.no_grad()
 def _policy(stages: Stages) -> Iterator[_Measurement]:
     model, data, embeddings = stages.model, stages.data, stages.embeddings
-    actor, rows = model.actor, evenly(data.held_out_rows, _ROWS)
+    actor = model.actor
     assert actor is not None
+    rows = evenly(data.held_out_rows, _PIXEL_ROWS if actor.reads_pixels else _ROWS)
     if stages.events:
         moves = stages.subgoals(model.config).draw_moves(rows, seeded(0, device=rows.device))
         # An event has no opposite, so some other row's stands in for it.
@@ -107,9 +109,11 @@ def _policy(stages: Stages) -> Iterator[_Measurement]:
         moves = torch.from_numpy(embeddings[later] - embeddings[here]).to(rows.device)
         moves = functional.normalize(moves, dim=-1) * (model.config.horizon or 1)
         others = -moves
+    states = data.states[rows]
+    if actor.reads_pixels:
+        states = stages.footage.raw_rows(rows)
     onward, back = (
-        actor(data.states[rows], to_direction(each, model.config.arrival))
-        for each in (moves, others)
+        actor(states, to_direction(each, model.config.arrival)) for each in (moves, others)
     )
     taken = data.actions[rows]
     if model.actions.discrete:

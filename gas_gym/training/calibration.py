@@ -36,6 +36,13 @@ def for_events(config: GASConfig, steps: int) -> GASConfig:
     return fill(config, horizon=horizon, arrival=horizon, tdr_expectile=0.995, near_goals=0.0)
 
 
+def for_light_encoder(config: GASConfig, data: Trajectories) -> GASConfig:
+    """The more values an action has, the more of a frame's detail it takes to choose one."""
+    size = data.actions[0].numel()
+    updates = _updates(np.clip(150 * size**2, 1000, 12_000), config, data)
+    return fill(config, inputs="slow", image_details=min(6 * size, 64), image_steps=updates)
+
+
 def for_tdr(config: GASConfig, data: Trajectories, *, extent: float, inputs: int) -> GASConfig:
     """Size ψ for a world `extent` steps across, described by this many `inputs`."""
     return fill(

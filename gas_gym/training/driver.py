@@ -71,8 +71,10 @@ class Driver:
         self.callbacks.init_callback(agent)
         self.callbacks.on_training_start({"self": agent}, {})
 
-    def train(self, stage: str, trainer: Trainer) -> bool:
+    def train(self, stage: str, trainer: Trainer, resumed: Progress | None) -> bool:
         """Run a trainer to its end. Returns False if a callback stopped it."""
+        if resumed:
+            trainer.restore(resumed.done, resumed.tensors)
         can_act = stage == "policy" and self.model.graph is not None
         callbacks = [
             each for each in self.callbacks.callbacks if can_act or not evaluation_env(each)

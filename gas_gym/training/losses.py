@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 
 def latent_distance(a: Tensor, b: Tensor) -> Tensor:
@@ -55,6 +56,13 @@ def critic_loss(q: Tensor, reward: Tensor, next_value: Tensor, *, discount: floa
 def gaussian_cloning_loss(mean: Tensor, action: Tensor) -> Tensor:
     """Return each row's -log π(action) under a unit Gaussian, less its constant."""
     return 0.5 * (mean - action).square().sum(dim=-1)
+
+
+def cloning_loss(outputs: Tensor, actions: Tensor) -> Tensor:
+    """Return each row's -log π(action), from the means of amounts or the logits of choices."""
+    if actions.is_floating_point():
+        return gaussian_cloning_loss(outputs, actions)
+    return functional.cross_entropy(outputs, actions, reduction="none")
 
 
 def ddpg_bc_loss(

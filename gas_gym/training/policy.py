@@ -9,11 +9,11 @@ from gas_gym.actor import Actor
 from gas_gym.config import GASConfig
 from gas_gym.data.sampling import Trajectories, evenly, weighted
 from gas_gym.encoder import to_direction
-from gas_gym.networks import StackedMLP
 from gas_gym.planning.neighbours import Grid
 from gas_gym.training import losses
 from gas_gym.training.loop import Trainer, seeded
 from gas_gym.training.subgoals import Subgoals
+from gas_gym.vision.eyes import SeeingMLP, network_behind
 
 _NEIGHBOUR_SPAN = 500
 
@@ -40,16 +40,12 @@ class PolicyTrainer(Trainer):
             inputs, actions = actor.feature_size, actor.network.biases[-1].shape[-1]
             # With discrete actions, a critic values them all at once.
             sizes = [inputs, *hidden, actions] if self.discrete else [inputs + actions, *hidden, 1]
-            networks["critics"] = StackedMLP(
-                2, sizes, generator, layer_norm=True, spread=float(config.inputs != "raw")
-            )
-            networks["value"] = StackedMLP(
-                1,
-                [inputs, *hidden, 1],
-                generator,
-                layer_norm=True,
-                spread=float(config.inputs != "raw"),
-            )
+            spread = float(config.inputs != "raw")
+            eyes = actor.network.eyes if isinstance(actor.network, SeeingMLP) else None
+            for name, members, layers in ("critics", 2, sizes), ("value", 1, [inputs, *hidden, 1]):
+                networks[name] = network_behind(
+                    eyes, config, members, layers, generator, layer_norm=True, spread=spread
+                )
         followed = networks["critics"] if "critics" in networks else nn.Module()
         super().__init__(
             networks, followed, config, steps=config.policy_steps, seed=seed, device=device
@@ -99,17 +95,18 @@ class PolicyTrainer(Trainer):
 
     def features(self, rows: Tensor, moves: Tensor) -> Tensor:
         directions = to_direction(moves, self.config.arrival)
-        return self.actor.features(self.data.states[rows], directions, self.hidden_dtype)
+        return self.actor.features(self.states(rows), directions, self.hidden_dtype)
+
+    def states(self, rows: Tensor) -> Tensor:
+        return self.data.states[rows]
 
     def cloning_loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
-        if self.discrete:
-            return functional.cross_entropy(outputs, self.data.actions[rows], reduction="none")
-        return losses.gaussian_cloning_loss(outputs, self.data.actions[rows])
+        return losses.cloning_loss(outputs, self.data.actions[rows])
 
     @torch.no_grad()
     def action_noise(self) -> float:
         """Return how far held-out actions lie from the actor's: a root mean square distance."""
-        rows = evenly(self.data.held_out_rows, 4096)
+        rows = evenly(self.data.held_out_rows, 256 if self.actor.reads_pixels else 4096)
         moves = self.subgoals.draw_moves(rows, seeded(self.seed, device=self.device))
         outputs = self.actor.network(self.features(rows, moves))[0]
         taken = self.data.actions[rows]

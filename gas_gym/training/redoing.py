@@ -1,10 +1,12 @@
 """Redoing a stage: which settings may change, and what goes stale."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
 from gas_gym.errors import GASValueError
 from gas_gym.model import STAGES, Model
+from gas_gym.vision.layout import ImageLayout
 
 _TRAINING = {"effort", "batch_size", "learning_rate", "decay_learning_rate", "target_rate"}
 # The settings that may change when a stage is redone on the same ψ.
@@ -22,6 +24,8 @@ def reopen(model: Model, stage: str, settings: Mapping[str, Any]) -> None:
     if stage == "tdr":
         stale, config = set(STAGES), requested
         model.encoder = None
+        if isinstance(model.layout, ImageLayout):
+            model.layout = dataclasses.replace(model.layout.without_album(), eyes=None)
     elif "tdr" not in model.finished:
         raise GASValueError(f"The {stage} needs ψ. Call learn_tdr() first, or learn().")
     elif foreign := sorted(settings.keys() - _OWN_SETTINGS[stage]):
@@ -41,4 +45,4 @@ def reopen(model: Model, stage: str, settings: Mapping[str, Any]) -> None:
         model.graph = model.coverage = model.goal_index = None
     if "policy" in stale:
         model.actor = None
-        model.updates = 0 if stage == "tdr" else config.tdr_steps or 0
+        model.updates = 0 if stage == "tdr" else (config.tdr_steps or 0) + (config.image_steps or 0)

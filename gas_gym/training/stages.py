@@ -15,23 +15,26 @@ from gas_gym.devices import fastest_precision
 from gas_gym.encoder import Encoder
 from gas_gym.errors import GASValueError
 from gas_gym.model import Model
-from gas_gym.planning.building import build_event_graph, build_graph
-from gas_gym.planning.efficiency import subgoal_rows, temporal_efficiency
-from gas_gym.planning.goals import MAX_INDEXED_GOALS, Coverage, GoalIndex, copied_columns
-from gas_gym.planning.graph import NodeGraph
-from gas_gym.planning.neighbours import Floats, nearest
+from gas_gym.planning.goals import copied_columns
+from gas_gym.planning.neighbours import Floats
 from gas_gym.progress import progress
 from gas_gym.rotations import find_quaternions, with_matrices
 from gas_gym.training import calibration
 from gas_gym.training.driver import Driver
 from gas_gym.training.events import Events
 from gas_gym.training.inputs import InputStatistics
-from gas_gym.training.loop import seeded
+from gas_gym.training.loop import Trainer, seeded
+from gas_gym.training.mapping import build_map
+from gas_gym.training.pixels import PixelPolicyTrainer
 from gas_gym.training.policy import PolicyTrainer
+from gas_gym.training.seeing import end_to_end_trainer, light_trainer
 from gas_gym.training.subgoals import EventSubgoals, HorizonSubgoals, Subgoals
 from gas_gym.training.tdr import TDRTrainer
+from gas_gym.vision.footage import Footage
+from gas_gym.vision.layout import ImageLayout
 
 _ALPHA_PROBE_UPDATES = 500
+_INPUTS_PER_IMAGE = 4
 
 
 class Stages:
@@ -39,13 +42,30 @@ class Stages:
 
     def __init__(self, model: Model, dataset: Dataset, device: torch.device) -> None:
         self.model, self.dataset, self.device = model, dataset, device
-        self.states = model.layout.flatten(dataset.observations)[0]
+        self._show_progress = False
+
+    @cached_property
+    def states(self) -> Floats:
+        if self.model.eyes is None:
+            return self.model.layout.flatten(self.dataset.observations)[0]
+        total = self.dataset.n_rows * len(self.model.eyes.lenses)
+        with progress("Embedding the images", total, show=self._show_progress) as advance:
+            return self.footage.states(advance)
+
+    @property
+    def footage(self) -> Footage:
+        assert isinstance(self.model.layout, ImageLayout)
+        return Footage(self.model.layout, self.dataset, self.device)
 
     @cached_property
     def data(self) -> Trajectories:
+        return self.trajectories(self.states)
+
+    def trajectories(self, states: Floats) -> Trajectories:
+        """Return the data's episodes, with these states for its rows."""
         actions = self.model.actions.normalise(self.dataset.actions)
         ends, held_out = self.dataset.episode_ends, self.model.config.held_out
-        return Trajectories.split(self.states, actions, ends, held_out, self.device)
+        return Trajectories.split(states, actions, ends, held_out, self.device)
 
     @cached_property
     def inputs(self) -> InputStatistics:
@@ -80,20 +100,34 @@ class Stages:
 
     def run(self, stage: str, driver: Driver, resumed: Progress | None) -> bool:
         """Run one stage, from `resumed` if given. Returns False if a callback stopped it."""
-        model = self.model
+        model, self._show_progress = self.model, driver.progress_bar
         if model.config.precision == "auto":
             model.config = model.config.replace(precision=fastest_precision(self.device))
         if stage == "graph":
             with progress("Building the graph", 1, show=driver.progress_bar) as advance:
-                self._build_graph()
+                build_map(self)
                 advance(1)
             return True
-        trainer = self._tdr_trainer() if stage == "tdr" else self._policy_trainer()
-        if resumed:
-            trainer.restore(resumed.done, resumed.tensors)
-        finished = driver.train(stage, trainer)
-        if finished and stage == "tdr":
-            trainer.networks.requires_grad_(False)
+        if stage == "policy":
+            return driver.train(stage, self._policy_trainer(), resumed)
+        if isinstance(model.layout, ImageLayout):
+            if model.config.image_encoder == "impala":
+                return self._learn_and_freeze(end_to_end_trainer(self), driver, resumed)
+            # A checkpoint that holds ψ was written after the image encoder was finished.
+            if model.encoder is None:
+                if not self._learn_and_freeze(light_trainer(self), driver, resumed):
+                    return False
+                resumed = None
+        elif model.config.frame_stack > 1 or model.config.image_encoder == "impala":
+            raise GASValueError(
+                "frame_stack and image_encoder are for images, and the data has none. "
+                "Store frames as uint8, or use settings or a preset for states."
+            )
+        return self._learn_and_freeze(self._tdr_trainer(), driver, resumed)
+
+    def _learn_and_freeze(self, trainer: Trainer, driver: Driver, resumed: Progress | None) -> bool:
+        finished = driver.train("tdr", trainer, resumed)
+        trainer.networks.requires_grad_(not finished)
         return finished
 
     def _tdr_trainer(self) -> TDRTrainer:
@@ -106,7 +140,7 @@ class Stages:
         if model.config.inputs is None:
             suits = self._found_events.outweigh_body(self.data, inputs, self._goal_columns())
             model.config = model.config.replace(inputs="objects" if suits else "slow")
-        sample = self.data.states[self._spread_rows(2000)]
+        sample = self.data.states[self.spread_rows(2000)]
         quaternions = find_quaternions(sample) if model.config.inputs == "slow" else ()
         if events := self.events:
             model.config = calibration.for_events(model.config, events.steps)
@@ -115,7 +149,13 @@ class Stages:
         else:
             inputs = self._inputs_with(quaternions)
             used = inputs.slow() if model.config.inputs == "slow" else inputs.spread > 0
-        count = int(used[: model.layout.size].sum()) + len(quaternions)
+        count = len(quaternions)
+        if eyes := model.eyes:
+            # An image's details are for the policy. Its slow features describe a few quantities.
+            placed = [column for n in range(len(eyes.lenses)) for column in eyes.place_columns(n)]
+            used[np.setdiff1d(np.arange(eyes.size), placed)] = False
+            count += _INPUTS_PER_IMAGE * len(eyes.lenses)
+        count += int(used[eyes.size if eyes else 0 : model.layout.size].sum())
         config = model.config = calibration.for_tdr(
             model.config, self.data, extent=inputs.extent(used), inputs=count
         )
@@ -133,56 +173,23 @@ class Stages:
             return self.inputs
         return InputStatistics.measure(with_matrices(self.data.states, quaternions), self.data)
 
+    @cached_property
+    def partial_goals(self) -> Floats | None:
+        """The goal that each row achieves, unless that is its whole state."""
+        achieved, layout = self.dataset.achieved_goals, self.model.layout
+        if achieved is None and isinstance(layout, ImageLayout) and len(layout.shapes) > 1:
+            return np.ascontiguousarray(self.states[:, layout.goal_columns])
+        return None if achieved is None or np.array_equal(achieved, self.states) else achieved
+
     def _goal_columns(self) -> np.ndarray:
         """Return whether each column of a partial goal is a copy of each input."""
-        achieved, rows = self.dataset.achieved_goals, self._spread_rows(2000)
-        if achieved is None or np.array_equal(achieved, self.states):
+        if self.partial_goals is None:
             return np.zeros((0, self.model.layout.size), bool)
-        return copied_columns(achieved[rows], self.states[rows])
+        rows = self.spread_rows(2000)
+        return copied_columns(self.partial_goals[rows], self.states[rows])
 
-    def _build_graph(self) -> None:
-        model, embeddings, ends = self.model, self.embeddings, self.dataset.episode_ends
-        config = calibration.with_horizon(model.config, self.data, embeddings)
-        assert config.horizon is not None and model.encoder is not None
-        horizon = config.horizon
-        if events := self.events:
-            stops, ends = events.stops, events.episode_ends
-            graph = build_event_graph(embeddings[stops], self.states[stops], ends, horizon)
-        else:
-            subgoals = subgoal_rows(embeddings, ends, horizon)
-            efficiency = temporal_efficiency(embeddings, ends, subgoals, round(horizon))
-            config = calibration.with_te_threshold(config, efficiency)
-            assert config.te_threshold is not None
-            kept = np.flatnonzero(efficiency >= config.te_threshold)
-            graph = build_graph(embeddings, self.states, ends, kept, config)
-        scale = self.inputs.novelty(model.encoder.seen_columns).cpu().numpy()
-        sample = self.states[self._spread_rows(2000)]
-        model.coverage = Coverage.of(graph.states, scale, sample, horizon)
-        model.goal_index = self._index_goals(graph, horizon)
-        model.config, model.graph = config, graph
-
-    def _spread_rows(self, count: int) -> np.ndarray:
-        return evenly(torch.arange(len(self.states)), count).numpy()
-
-    def _index_goals(self, graph: NodeGraph, horizon: float) -> GoalIndex | None:
-        """Sample from all rows: the TE filter drops states at rest, where goals often lie."""
-        achieved = self.dataset.achieved_goals
-        if achieved is None or np.array_equal(achieved, self.states):
-            return None
-        statistics = InputStatistics.measure(torch.tensor(achieved, device=self.device), self.data)
-        scale, rows = (
-            statistics.novelty(statistics.spread > 0).cpu().numpy(),
-            self._spread_rows(MAX_INDEXED_GOALS),
-        )
-        others = achieved[np.random.default_rng(0).integers(len(achieved), size=500)]
-        reach = Coverage.of(achieved[rows], scale, others, horizon).reach
-        goals, states = achieved[rows], self.states[rows]
-        moving = np.minimum(rows, self.data.last_rows.cpu().numpy()[rows] - 1)
-        speeds = np.linalg.norm((achieved[moving + 1] - achieved[moving]) * scale, axis=1)
-        anchors = nearest(self.embeddings[rows], graph.nodes)[0]
-        copies = copied_columns(goals, states)
-        columns = copies.argmax(axis=1) if copies.any(axis=1).all() else rows[:0]
-        return GoalIndex(goals, states, speeds, anchors, columns, scale, reach)
+    def spread_rows(self, count: int) -> np.ndarray:
+        return evenly(torch.arange(self.dataset.n_rows), count).numpy()
 
     def _policy_trainer(self) -> PolicyTrainer:
         model = self.model
@@ -204,14 +211,17 @@ class Stages:
     def _new_policy_trainer(self, config: GASConfig) -> PolicyTrainer:
         model = self.model
         assert model.encoder is not None
-        actor = Actor(model.encoder, model.actions.size, config, seeded(model.seed, 3))
+        actor = Actor(model.encoder, model.actions.size, config, seeded(model.seed, 3), model.eyes)
         if config.inputs != "raw":
             inputs = self._inputs_with(model.encoder.quaternions)
             actor.shift.copy_(inputs.mean)
             # A few inputs would be drowned by the direction's many, so they are turned up.
             boost = max(1.0, (config.latent_size / model.layout.size) ** 0.5)
             actor.scale.copy_(boost * inputs.standardise)
-        return PolicyTrainer(actor, self.data, self.subgoals(config), config, model.seed)
+        arguments = actor, self.data, self.subgoals(config), config, model.seed
+        if actor.reads_pixels:
+            return PixelPolicyTrainer(self.footage, *arguments)
+        return PolicyTrainer(*arguments)
 
     def subgoals(self, config: GASConfig) -> Subgoals:
         if self.events is None:

@@ -1,11 +1,10 @@
 """Stage 1: learning ψ, the temporal distance representation."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from gas_gym.config import GASConfig
 from gas_gym.data.sampling import Trajectories, choose, geometric, uniform
-from gas_gym.encoder import Encoder
 from gas_gym.training.loop import Trainer
 from gas_gym.training.losses import latent_distance, stretch_loss, tdr_loss
 
@@ -19,7 +18,9 @@ class TDRTrainer(Trainer):
     name = "TDR"
     stream = 1
 
-    def __init__(self, encoder: Encoder, data: Trajectories, config: GASConfig, seed: int) -> None:
+    def __init__(
+        self, encoder: nn.Module, data: Trajectories, config: GASConfig, seed: int
+    ) -> None:
         assert config.tdr_steps and config.discount and config.tdr_expectile
         device = data.states.device
         super().__init__(encoder, encoder, config, steps=config.tdr_steps, seed=seed, device=device)
@@ -32,10 +33,13 @@ class TDRTrainer(Trainer):
         goals = torch.where(uniform(shape, generator) < SAME_TRAJECTORY_SHARE, later, anywhere)
         return rows, goals, uniform(shape, generator)
 
+    def states(self, rows: Tensor) -> Tensor:
+        return self.data.states[rows]
+
     def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
         rows, goals, draws = batch
         config = self.config
-        states = self.data.states[torch.cat([rows, goals, rows + 1])]
+        states = self.states(torch.cat([rows, goals, rows + 1]))
         with torch.no_grad():
             slow_here, slow_goal, slow_next = self.target(states).chunk(3, dim=1)
         needed = states if config.stretch_penalty else states[: 2 * len(rows)]

@@ -1,0 +1,1 @@
+"""Images: their layouts, and the networks that turn them into columns of a state."""

@@ -1,0 +1,173 @@
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import DummyVecEnv, VecTransposeImage
+
+from gas_gym import (
+    Dataset,
+    GASAgent,
+    GASConfig,
+    GASPlannerWrapper,
+    GASPolicy,
+    GASValueError,
+    evaluate,
+)
+from gas_gym.vision.lenses import Light
+from tests.rooms import INSTANT, QUICK, UNHEALTHY, across
+
+pytestmark = pytest.mark.filterwarnings(UNHEALTHY)
+
+BRIEF = INSTANT.replace(image_steps=5, tdr_steps=5, policy_steps=5)
+PAPER = GASConfig.preset(
+    "paper/visual-antmaze-medium-stitch",
+    **dict.fromkeys(["tdr_steps", "policy_steps", "batch_size"], 4),
+    **dict.fromkeys(["tdr_width", "policy_width", "critic_width"], 16),
+)
+FORMS = {
+    "grey": lambda grey: grey,
+    "one channel": lambda grey: grey[..., None],
+    "channels last": lambda grey: np.stack([grey, 255 - grey, grey // 2], axis=-1),
+    "channels first": lambda grey: np.stack([grey, 255 - grey, grey // 2], axis=-3),
+    "stacked by the env": lambda grey: np.stack([grey, grey], axis=-3)[..., None],
+}
+
+
+def draw(points, form="channels last"):
+    """A blob at each point of the room, in a frame of 13 by 15."""
+    x, y = np.asarray(points, float).T[..., None, None]
+    squared = (np.arange(15) - 1 - x) ** 2 + (np.arange(13)[:, None] - y) ** 2
+    return FORMS[form]((255 * np.exp(-squared / 2)).astype(np.uint8))
+
+
+def filmed(form="channels last"):
+    image = spaces.Box(0, 255, draw((0, 0), form).shape, np.uint8)
+    return gymnasium.wrappers.TransformObservation(
+        across(),
+        lambda seen: {key: draw(point, form) for key, point in seen.items()},
+        spaces.Dict(observation=image, desired_goal=image),
+    )
+
+
+def film(scraps, form="channels last", episodes=None):
+    ends = scraps.episode_ends[:episodes]
+    return Dataset(draw(scraps.observations[: ends[-1]], form), scraps.actions[: ends[-1]], ends)
+
+
+@pytest.fixture(scope="module")
+def clips(scraps):
+    return film(scraps, episodes=30)
+
+
+@pytest.fixture(scope="module")
+def seeing(scraps):
+    return GASAgent(film(scraps), QUICK.replace(image_steps=30), seed=0, device="cpu").learn()
+
+
+def test_from_images_alone_it_goes_round_the_wall(seeing):
+    assert evaluate(seeing, filmed(), episodes=1).success_rate == 1
+
+
+def test_sb3_may_move_the_channels(seeing):
+    env = VecTransposeImage(DummyVecEnv([lambda: Monitor(filmed())]))
+    _, (length,) = evaluate_policy(seeing, env, 1, return_episode_rewards=True)
+    assert length == evaluate(seeing, filmed(), episodes=1).episodes[0].length
+
+
+def test_waypoints_are_real_frames_even_after_saving(seeing, scraps, tmp_path):
+    seeing.save(tmp_path / "eyes.gas")
+    waypoints = (
+        GASAgent.load(tmp_path / "eyes.gas").planner.plan(*draw([(2, 1), (10, 1)])).waypoints
+    )
+    recorded = {frame.tobytes() for frame in draw(scraps.observations)}
+    assert waypoints.dtype == np.uint8
+    assert all(frame.tobytes() in recorded for frame in waypoints)
+    rows = waypoints[..., 0].max(axis=2).argmax(axis=1)
+    assert rows.max() >= 8, "the route must pass the end of the wall"
+
+
+@pytest.mark.parametrize(
+    ("form", "config"), [*((form, BRIEF) for form in FORMS), ("channels first", PAPER)]
+)
+def test_every_layout_acts_alike_singly_batched_steered_and_saved(form, config, scraps, tmp_path):
+    agent = GASAgent(film(scraps, form, 30), config, seed=0, device="cpu").learn()
+    seen, _ = filmed(form).reset(seed=0)
+    action, _ = agent.predict(seen, deterministic=True)
+    batch, _ = agent.predict({k: np.stack([v, v]) for k, v in seen.items()}, deterministic=True)
+    np.testing.assert_allclose(batch, [action, action], atol=1e-4)
+    agent.save(tmp_path / "eyes.gas")
+    env = GASPlannerWrapper(filmed(form), tmp_path / "eyes.gas")
+    steered, info = env.reset(seed=0)
+    policy = GASPolicy.load(tmp_path / "eyes.gas")
+    assert steered in env.observation_space and steered in policy.observation_space
+    assert info["subgoal"] in env.observation_space["observation"]
+    np.testing.assert_allclose(policy.predict(steered, deterministic=True)[0], action, atol=1e-6)
+
+
+@pytest.mark.parametrize("config", [BRIEF, PAPER])
+def test_an_image_beside_vectors_takes_whole_and_image_goals(config, clips):
+    clock = np.arange(clips.n_rows)[:, None] % 9.0
+    data = Dataset({"camera": clips.observations, "t": clock}, clips.actions, clips.episode_ends)
+    agent = GASAgent(data, config, seed=0, device="cpu").learn()
+    start, end = ({"camera": clips.observations[row], "t": clock[row]} for row in (0, 8))
+    for goal in (end, end["camera"]):
+        assert agent.predict(start, goal=goal)[0].shape == (2,)
+    node = agent.planner.graph.vs[0]["observation"]
+    assert (node["camera"].shape, node["t"].shape) == ((13, 15, 3), (1,))
+
+
+@pytest.mark.parametrize("config", [BRIEF, PAPER])
+def test_a_frame_stack_lives_in_the_state_or_the_wrapper(config, clips):
+    agent = GASAgent(clips, config.replace(frame_stack=2), seed=0, device="cpu").learn()
+    env, wrapped = filmed(), GASPlannerWrapper(filmed(), agent.planner)
+    (seen, _), (steered, _), state = env.reset(seed=0), wrapped.reset(seed=0), None
+    with pytest.raises(GASValueError, match="stacks frames"):
+        agent.predict(seen)
+    for step in range(3):
+        action, state = agent.predict(seen, state, np.array([step == 0]), deterministic=True)
+        expected, _ = agent.policy.predict(steered, deterministic=True)
+        np.testing.assert_allclose(action, expected, atol=1e-6)
+        before, up = seen["observation"], np.float32([0, 1])
+        seen, steered = env.step(up)[0], wrapped.step(up)[0]
+        assert steered in wrapped.observation_space
+        np.testing.assert_array_equal(
+            steered["observation"], np.dstack([before, seen["observation"]])
+        )
+
+
+@pytest.mark.parametrize(("config", "stop"), [(BRIEF, 3), (BRIEF, 8), (PAPER, 2), (PAPER, 6)])
+def test_resuming_gives_the_unbroken_run(config, stop, clips, tmp_path):
+    first, second, unbroken = (GASAgent(clips, config, seed=0, device="cpu") for _ in range(3))
+    first.learn(checkpoint=tmp_path / "run", callback=lambda *_: first.num_timesteps < stop)
+    second.learn(checkpoint=tmp_path / "run", resume=True)
+    seen, _ = filmed().reset(seed=0)
+    actions = (each.predict(seen, deterministic=True)[0] for each in (second, unbroken.learn()))
+    np.testing.assert_array_equal(*actions)
+
+
+def test_each_image_is_embedded_once(clips, monkeypatch):
+    forward, counts = Light.forward, []
+    monkeypatch.setattr(Light, "forward", lambda s, x: counts.append(len(x)) or forward(s, x))
+    GASAgent(clips, BRIEF, seed=0, device="cpu").learn()
+    assert sum(counts) == clips.n_rows
+
+
+@pytest.mark.parametrize(
+    ("frame", "message"),
+    [(draw((2, 1)) / 255, "from 0 to 255"), (draw((2, 1))[:9], r"images of shape \(13, 15, 3\)")],
+)
+def test_a_wrong_frame_is_refused(frame, message, seeing):
+    with pytest.raises(GASValueError, match=message):
+        seeing.predict(frame, goal=draw((10, 1)))
+
+
+def test_image_settings_are_refused_where_they_cannot_work(scraps, clips):
+    with pytest.raises(GASValueError, match="the data has none"):
+        GASAgent(scraps, PAPER).learn()
+    with pytest.raises(GASValueError, match="paper/visual"):
+        GASConfig(image_encoder="impala")
+    frozen = Dataset(np.zeros_like(clips.observations), clips.actions, clips.episode_ends)
+    with pytest.raises(GASValueError, match="never change"):
+        GASAgent(frozen, BRIEF).learn()
