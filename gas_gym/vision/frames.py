@@ -64,10 +64,12 @@ class FrameFormat:
             if form not in (array.shape, array.shape[1:]):
                 continue
             images = _as_bytes(array, what).reshape(-1, *form)
-            last = form in (self.single, self.stacked)
-            frames = images if last else as_frames(images) if form == self.shape else None
-            if frames is None:
-                frames = images[..., None] if len(form) == 2 else np.moveaxis(images, 1, -1)
+            if form in (self.single, self.stacked):
+                frames = images
+            elif form == self.shape or len(form) == 2:
+                frames = as_frames(images)
+            else:
+                frames = np.moveaxis(images, 1, -1)
             if frames.shape[1:] != self.stacked:
                 frames = np.tile(frames, self.stack)
             return frames, array.shape != form
