@@ -1,0 +1,1 @@
+"""Speed and scale, as ratios measured in one run. See `python -m benchmarks.speed --help`."""

@@ -1,0 +1,47 @@
+"""The paper's graph and the subgoal rows from 1M embeddings, against the baseline's."""
+
+import numpy as np
+
+from benchmarks.measure import Result
+from benchmarks.plain import graph as plain
+from benchmarks.speed import synthetic
+from benchmarks.speed.timing import Options, now, ratio
+from gas_gym import GASConfig
+from gas_gym.planning.building import build_graph
+from gas_gym.planning.efficiency import subgoal_rows, temporal_efficiency
+from gas_gym.planning.graph import NodeGraph
+
+
+def _ours(
+    points: np.ndarray, ends: np.ndarray, config: GASConfig
+) -> tuple[np.ndarray, np.ndarray, NodeGraph]:
+    subgoals = subgoal_rows(points, ends, config.horizon)
+    efficiency = temporal_efficiency(points, ends, subgoals, round(config.horizon))
+    kept = np.flatnonzero(efficiency >= config.te_threshold)
+    return subgoals, kept, build_graph(points, points, ends, kept, config)
+
+
+def graph(options: Options) -> Result:
+    rows, config = options.size(1_000_000, 10_000), synthetic.PAPER
+    points, ends = synthetic.embeddings(rows), synthetic.episode_ends(rows)
+    _ours(points[: ends[9]], ends[:10], config)
+
+    times = [now()]
+    _ours(points, ends, config)
+    times.append(now())
+    rows_wanted, nodes, edges = plain.build_graph(points, ends, config.horizon, config.te_threshold)
+    times.append(now())
+    subgoals, kept, built = _ours(points, ends, config)
+    before, theirs, after = np.diff([*times, now()])
+
+    same_nodes = nodes.shape == built.nodes.shape and np.allclose(nodes, built.nodes, atol=1e-3)
+    return {
+        "ratios": [ratio("Graph: baseline / ours", theirs, (before + after) / 2, "s", at_least=20)],
+        "kept_rows": len(kept),
+        "nodes": len(built.nodes),
+        "edges": len(built.edges),
+        "same_nodes": bool(same_nodes),
+        "same_edges": set(edges.to_directed().edges) == set(map(tuple, built.edges.tolist())),
+        # A distance within float32's rounding of the horizon can fall on either side of it.
+        "other_subgoal_rows": int((subgoals != rows_wanted).sum()),
+    }
