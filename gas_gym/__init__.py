@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from gas_gym.planning.planner import Plan, Planner
     from gas_gym.policies import GASPolicy
     from gas_gym.reporting.evaluation import Evaluation, evaluate
+    from gas_gym.reporting.plots import plot
 
 __all__ = [
     "Dataset",
@@ -42,6 +43,7 @@ __all__ = [
     "evaluate",
     "load_dataset",
     "make_env",
+    "plot",
     "record",
 ]
 
@@ -58,6 +60,7 @@ _MODULES = {
     "evaluate": "reporting.evaluation",
     "load_dataset": "data.load",
     "make_env": "envs.make",
+    "plot": "reporting.plots",
     "record": "data.recording",
 }
 

@@ -28,7 +28,7 @@ from gas_gym.planning.memory import Memory
 from gas_gym.planning.planner import Planner
 from gas_gym.policies import GASPolicy
 from gas_gym.reporting.health import check_stage
-from gas_gym.reporting.summary import summarise
+from gas_gym.reporting.summary import describe, summarise
 from gas_gym.training.driver import Callbacks, Driver, evaluation_env
 from gas_gym.training.redoing import reopen
 from gas_gym.training.resuming import check_same_run, set_aside
@@ -316,5 +316,4 @@ class GASAgent:
         """Return None, for SB3's callbacks: the agent scales its own inputs."""
 
     def __repr__(self) -> str:
-        finished = ", ".join(self._model.finished) or "nothing yet"
-        return f"GASAgent(state {dict(self._model.layout.shapes)}, learned: {finished})"
+        return f"GASAgent({describe(self._model)})"

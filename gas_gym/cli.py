@@ -42,15 +42,13 @@ def demo(
     effort: Annotated[float, typer.Option(help="Trades time for quality.")] = 1.0,
 ) -> None:
     """Record scraps of a maze, learn to cross it, evaluate and draw. Nothing is downloaded."""
-    from gas_gym.reporting.plots import plot_agent
-
     config, name = GASConfig(effort=effort), f"pointmaze-{maze}-stitch-v0"
     data, saved, picture = out / f"{name}.npz", out / "maze.gas", out / "routes.png"
     gas_gym.record(name, data, seed=seed, validation=False, progress_bar=True)
     agent = gas_gym.GASAgent(data, config, seed=seed).learn(progress_bar=True)
     agent.save(saved)
     result = gas_gym.evaluate(agent, name, episodes, seed, progress_bar=True)
-    plot_agent(agent, picture, name)
+    gas_gym.plot(agent, name, picture)
     print(f"Re-recorded data: {data}\nAgent: {saved}\nPicture: {picture}")
     print(text.evaluation(result.summary()))
 
@@ -109,11 +107,23 @@ def evaluate(
     max_steps: Annotated[int | None, typer.Option(min=1, help="Default: the env's.")] = None,
     device: Device = "auto",
     as_json: AsJson = False,
+    video: Annotated[
+        Path | None, typer.Option(help="Film each task's first episode: .mp4 or .gif.")
+    ] = None,
 ) -> None:
     """Measure an agent's success rate."""
+    if video:
+        from gas_gym.reporting.video import check_video_file, write_video
+
+        check_video_file(video)
+        _check_output(video, file)
     agent = gas_gym.GASAgent.load(file, device=device)
     result = gas_gym.evaluate(agent, env, episodes, seed, max_steps=max_steps, progress_bar=True)
     print(json.dumps(result.summary()) if as_json else text.evaluation(result.summary()))
+    if video:
+        firsts = [task.episodes[0] for task in result.tasks.values()]
+        write_video(agent, env, firsts, video, max_steps=max_steps, progress_bar=True)
+        typer.echo(f"Filmed {video}", err=True)
 
 
 @app.command()
@@ -141,18 +151,24 @@ def plot(
     out: Annotated[Path, typer.Option(help="The picture to write: .png, .pdf or .svg.")],
     env: Annotated[str | None, typer.Option(help="Also draw a route for each task.")] = None,
     seed: Seed = 0,
+    coordinates: Annotated[
+        str | None,
+        typer.Option(metavar="X,Y", help="Two columns of the state, by number or name; or psi."),
+    ] = None,
 ) -> None:
     """Draw an agent's graph, and its routes in an env."""
-    from gas_gym.reporting.plots import plot_agent
-
     _check_output(out, file)
-    plot_agent(gas_gym.GASAgent.load(file, device="cpu"), out, env, seed)
+    chosen: Any = coordinates
+    if coordinates and "," in coordinates:
+        chosen = [_value(word.strip()) for word in coordinates.split(",")]
+    agent = gas_gym.GASAgent.load(file, device="cpu")
+    gas_gym.plot(agent, env, out, coordinates=chosen, seed=seed)
     print(f"Drew {out}")
 
 
 def _check_output(out: Path, *inputs: str | Path) -> None:
     if out.resolve() in (Path(each).resolve() for each in inputs):
-        raise GASValueError(f"--out would overwrite the input {out}. Give another file name.")
+        raise GASValueError(f"That would overwrite the input {out}. Give another file name.")
     check_writable(out)
 
 

@@ -1,7 +1,10 @@
+import sys
+import warnings
+
 import pytest
 import torch
 
-from gas_gym import GASAgent, collect
+from gas_gym import GASAgent, cli, collect
 from tests.rooms import QUICK, room
 
 # The tests' networks are too small to gain from threads, and results depend on their number.
@@ -24,3 +27,16 @@ def agent_file(agent, tmp_path_factory):
     path = tmp_path_factory.mktemp("agent") / "room.gas"
     agent.save(path)
     return path
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    """Runs the command line, and returns its exit status and its output."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["gas-gym", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped, warnings.catch_warnings():
+            cli.main()
+        return stopped.value.code, capsys.readouterr().out
+
+    return run

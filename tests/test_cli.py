@@ -4,11 +4,10 @@ import signal
 import subprocess
 import sys
 import time
-import warnings
 
 import pytest
 
-from gas_gym import GASAgent, cli, load_dataset
+from gas_gym import GASAgent, load_dataset
 from tests.rooms import UNHEALTHY
 
 pytestmark = pytest.mark.filterwarnings(UNHEALTHY)
@@ -16,17 +15,6 @@ pytestmark = pytest.mark.filterwarnings(UNHEALTHY)
 SMALL = [
     f"--set={pair}" for pair in ("tdr_width=32", "policy_width=32", "batch_size=32", "alpha=1")
 ]
-
-
-@pytest.fixture
-def run(monkeypatch, capsys):
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["gas-gym", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stopped, warnings.catch_warnings():
-            cli.main()
-        return stopped.value.code, capsys.readouterr().out
-
-    return run
 
 
 @pytest.fixture(scope="module")

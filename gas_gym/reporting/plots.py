@@ -1,110 +1,174 @@
 """A picture of an agent's graph, with its plans and what it really does in an env."""
 
-from collections.abc import Callable
+import io
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from gas_gym.envs.goals import succeeded
 from gas_gym.envs.make import make_env
 from gas_gym.errors import GASValueError
-from gas_gym.files import PathLike, atomic_write
-from gas_gym.planning.neighbours import Floats, main_axes
-from gas_gym.planning.planner import Planner
-from gas_gym.reporting.evaluation import step_limit, tasks_of
+from gas_gym.files import PathLike, atomic_write, check_writable
+from gas_gym.planning.neighbours import Floats
+from gas_gym.planning.planner import Plan
+from gas_gym.reporting.evaluation import tasks_of
+from gas_gym.reporting.frames import frame_of
+from gas_gym.reporting.maps import Coordinates, Map, unbatch
+from gas_gym.reporting.playing import play
 
 _FORMATS = ("png", "pdf", "svg")
+_KEY = "● start    ★ goal    dots: planned waypoints    line: the episode"
+_STRIP_FRAMES = 10
 
-View = Callable[[Floats], Floats]
+
+class _Picture(Figure):
+    def _repr_png_(self) -> bytes:
+        """Lets a notebook show the figure, though pyplot was never imported."""
+        content = io.BytesIO()
+        self.savefig(content, format="png")
+        return content.getvalue()
+
+
+@dataclass(frozen=True)
+class _Route:
+    label: str
+    waypoints: list[Any]
+    track: Floats | None = None
+    """The positions of an episode. A bare plan has none, nor a start or a goal."""
+    start: Any = None
+    goal: Any = None
+
+
+def plot(
+    agent: Any,
+    env: str | gymnasium.Env[Any, Any] | None = None,
+    out: PathLike | None = None,
+    *,
+    plan: Plan | Sequence[Plan] | None = None,
+    coordinates: Coordinates = None,
+    seed: int = 0,
+) -> Figure:
+    """Draw an agent's graph and routes. With images, each route is also a strip of real frames.
+
+    Args:
+        agent: A `GASAgent` that has its graph.
+        env: An id or an env. Each of its tasks is planned and played once. OGBench's mazes also
+            show their walls.
+        out: A .png, .pdf or .svg file to write.
+        plan: One `Plan` or several, to draw in place of the env's tasks.
+        coordinates: Two columns of the state, as numbers or as names like "observation[3]", or
+            "psi" for the main axes of ψ. By default they are x and y in OGBench's mazes, the
+            inputs of ψ if it has only two, and else "psi".
+        seed: Seeds the env's resets.
+
+    Returns:
+        A matplotlib figure, whose `axes[0]` is the map.
+    """
+    if not hasattr(agent, "_model"):
+        raise GASValueError(f"agent must be a GASAgent, not {type(agent).__name__}.")
+    if not isinstance(env, str | gymnasium.Env | None):
+        raise GASValueError(f"env must be an id or one Gymnasium env, not {type(env).__name__}.")
+    plans = list(plan) if isinstance(plan, Sequence) else [] if plan is None else [plan]
+    if not all(isinstance(each, Plan) for each in plans):
+        raise GASValueError("plan must be what agent.planner.plan returns, or a list of those.")
+    if out is not None:
+        kind = Path(out).suffix.lower().removeprefix(".")
+        if kind not in _FORMATS:
+            raise GASValueError(f"Cannot draw {out}: its name must end in .png, .pdf or .svg.")
+        check_writable(out)
+
+    routes = [_planned(each, number) for number, each in enumerate(plans, start=1)]
+    with ExitStack() as made:
+        if isinstance(env, str):
+            env = made.enter_context(make_env(env, goal_key=agent._model.layout.goal_key))
+        if env is not None:
+            agent._check_env(env.observation_space, env.action_space)
+        chart = Map(agent, coordinates, env)
+        if env is not None and plan is None:
+            routes = [_played(agent, env, task, seed, chart) for task in tasks_of(env)]
+        figure = _draw(chart, routes)
+    if out is not None:
+        with atomic_write(out) as file:
+            figure.savefig(file, format=kind, dpi=110)
+    return figure
 
 
 def plot_agent(agent: Any, out: PathLike, env_id: str | None = None, seed: int = 0) -> None:
-    """Draw the graph. With an env, add each task's plan and one episode, over the maze if any."""
-    kind = Path(out).suffix.lower().removeprefix(".")
-    if kind not in _FORMATS:
-        raise GASValueError(f"Cannot draw {out}: its name must end in .png, .pdf or .svg.")
-    planner: Planner = agent.planner
-    figure = Figure(figsize=(11, 8), layout="constrained")
-    axes = figure.subplots()
-    if env_id is None:
-        _draw_graph(axes, planner, _view(axes, planner))
+    """`plot`, with the name and the arguments that it had in version 0.1."""
+    plot(agent, env_id, out, seed=seed)
+
+
+def _planned(plan: Plan, number: int) -> _Route:
+    length = f"about {plan.steps:.0f} steps" if plan.reachable else "unreachable"
+    return _Route(f"Plan {number}: {length}", unbatch(plan.waypoints))
+
+
+def _played(agent: Any, env: Any, task: int | None, seed: int, chart: Map) -> _Route:
+    moments = play(agent, env, task, seed)
+    first = next(moments)
+    plan = agent.planner.plan(first.observation, first.goal)
+    rest = list(moments)
+    track = chart.place([moment.observation for moment in (first, *rest)])
+    label = f"Task {task or 1}: {rest[-1].outcome}{'' if plan.reachable else ' (no plan)'}"
+    return _Route(label, unbatch(plan.waypoints), track, first.observation, first.goal)
+
+
+def _draw(chart: Map, routes: list[_Route]) -> Figure:
+    strips = [_strip(route) for route in routes]
+    figure = _Picture(figsize=(17, 7) if any(strips) else (11, 8), layout="constrained")
+    if any(strips):
+        # Few strips keep the size that five would have, around the middle.
+        margin = max(5 - len(strips), 0) / 2 + 1e-3
+        heights = [margin, *[1] * len(strips), margin]
+        grid = figure.add_gridspec(len(heights), 2, width_ratios=[2, 3], height_ratios=heights)
+        axes = figure.add_subplot(grid[:, 0])
     else:
-        with make_env(env_id, goal_key=planner._layout.goal_key) as env:
-            agent._check_env(env.observation_space, env.action_space)
-            view = _view(axes, planner, in_maze=_draw_maze(axes, env.unwrapped))
-            _draw_graph(axes, planner, view)
-            for index, task in enumerate(tasks_of(env)):
-                _draw_task(axes, agent, env, task, seed, view, f"C{index}")
-        figure.legend(loc="outside lower center", ncols=3, frameon=False, title=_KEY)
-    with atomic_write(out) as file:
-        figure.savefig(file, format=kind, dpi=110)
+        axes = figure.add_subplot()
+    chart.draw(axes)
+    for index, (route, strip) in enumerate(zip(routes, strips, strict=True)):
+        _draw_route(axes, chart, route, f"C{index}")
+        if strip:
+            _draw_strip(figure.add_subplot(grid[index + 1, 1]), strip, route.label, f"C{index}")
+    if routes:
+        key = None if routes[0].track is None else _KEY
+        figure.legend(loc="outside lower center", ncols=3, frameon=False, title=key)
+    return figure
 
 
-_KEY = "● start    ★ goal    dots: planned waypoints    line: the episode"
-
-
-def _view(axes: Axes, planner: Planner, *, in_maze: bool = False) -> View:
-    """Choose two coordinates for a state: its own if they say enough, else ψ's main axes."""
-    used = np.flatnonzero(planner._encoder.seen_columns.numpy())
-    if in_maze or len(used) == 2:
-        columns = [0, 1] if in_maze else used
-        names = np.array(planner._layout.column_names())[columns]
-        axes.set_xlabel(names[0], parse_math=False)
-        axes.set_ylabel(names[1], parse_math=False)
-        return lambda states: states[:, columns]
-    projection = main_axes(planner._graph.nodes, 2)
-    axes.set(xlabel="ψ, first main axis (steps)", ylabel="ψ, second main axis (steps)")
-    return lambda states: planner._encoder.embed(states) @ projection
-
-
-def _draw_maze(axes: Axes, env: Any) -> bool:
-    """Shade the walls if this is an OGBench maze, whose states start with x and y."""
-    if not (hasattr(env, "maze_map") and hasattr(env, "ij_to_xy")):
-        return False
-    rows, columns = env.maze_map.shape
-    (left, bottom), (right, top) = (
-        env.ij_to_xy((-0.5, -0.5)),
-        env.ij_to_xy((rows - 0.5, columns - 0.5)),
-    )
-    extent = left, right, bottom, top
-    axes.imshow(env.maze_map, "Greys", vmin=0, vmax=3.5, origin="lower", extent=extent)
-    return True
-
-
-def _draw_graph(axes: Axes, planner: Planner, view: View) -> None:
-    graph = planner._graph
-    points = view(graph.states)
-    lines = list(points[np.unique(np.sort(graph.edges, axis=1), axis=0)])
-    axes.add_collection(LineCollection(lines, colors="lightsteelblue", linewidths=0.5, zorder=1))
-    axes.plot(*points.T, ".", markersize=3, color="slategrey", zorder=2)
-    axes.set_title(f"{len(points):,} nodes, {len(graph.edges):,} edges")
-
-
-def _draw_task(
-    axes: Axes, agent: Any, env: Any, task: int | None, seed: int, view: View, colour: str
-) -> None:
-    planner: Planner = agent.planner
-    observation, _ = env.reset(seed=seed, options={"task_id": task} if task else None)
-    goals = planner._read_goals(observation, None, 1)
-    visited, state, success = [planner._layout.flatten(observation)[0]], None, False
-    route = planner._steer(visited[0], goals).nodes_ahead(0)
-    for _ in range(step_limit(env)):
-        action, state = agent.predict(observation, state, deterministic=True)
-        observation, _, terminated, truncated, info = env.step(action)
-        visited.append(planner._layout.flatten(observation)[0])
-        success = succeeded(info, terminated, truncated)
-        if terminated or truncated:
-            break
-    track = view(np.concatenate(visited))
-    outcome = f"{'reached in' if success else 'missed after'} {len(track) - 1} steps"
-    axes.plot(*track.T, color=colour, linewidth=1.6, label=f"Task {task or 1}: {outcome}")
-    waypoints = view(planner._graph.states[route])
+def _draw_route(axes: Axes, chart: Map, route: _Route, colour: str) -> None:
+    waypoints = chart.place(route.waypoints)
+    if route.track is None:
+        axes.plot(*waypoints.T, "o-", markersize=4, color=colour, label=route.label, zorder=3)
+        return
+    axes.plot(*route.track.T, color=colour, linewidth=1.6, label=route.label)
     axes.plot(*waypoints.T, "o", markersize=3, color=colour, zorder=3)
-    axes.plot(*track[0], "o", markersize=11, color=colour, markeredgecolor="black", zorder=4)
-    if not goals.partial:
-        goal = view(goals.rows)[0]
-        axes.plot(*goal, "*", markersize=18, color=colour, markeredgecolor="black", zorder=4)
+    style: dict[str, Any] = {"color": colour, "markeredgecolor": "black", "zorder": 4}
+    axes.plot(*route.track[0], "o", markersize=11, **style)
+    axes.plot(*chart.place_goal(route.goal, route.waypoints).T, "*", markersize=18, **style)
+
+
+def _strip(route: _Route) -> dict[str, np.ndarray]:
+    """Return the start, evenly spaced waypoints and the goal, where they are images."""
+    count, room = len(route.waypoints), _STRIP_FRAMES - 2 * (route.track is not None)
+    chosen = np.linspace(0, count - 1, min(count, room)).round().astype(int)
+    shown = {f"{index + 1} of {count}": route.waypoints[index] for index in chosen}
+    named = {"start": route.start} | shown | {"goal": route.goal}
+    frames = {name: frame_of(observation) for name, observation in named.items()}
+    return {name: frame for name, frame in frames.items() if frame is not None}
+
+
+def _draw_strip(axes: Axes, strip: dict[str, np.ndarray], label: str, colour: str) -> None:
+    for index, frame in enumerate(strip.values()):
+        height = frame.shape[0] / frame.shape[1]
+        extent = index - 0.47, index + 0.47, 0, 0.94 * height
+        axes.imshow(frame, extent=extent, interpolation="nearest")
+    axes.set(xlim=(-0.5, _STRIP_FRAMES - 0.5), yticks=[], frame_on=False)
+    axes.set_xticks(range(len(strip)), list(strip), fontsize=8)
+    axes.tick_params(length=0)
+    axes.set_title(label, color=colour, loc="left", fontsize=10)

@@ -26,3 +26,19 @@ def summarise(model: Model) -> dict[str, Any]:
         "health": [dataclasses.asdict(check) | {"ok": check.ok} for check in model.health],
         "data_fingerprint": model.fingerprint,
     }
+
+
+def describe(model: Model) -> str:
+    """Return the main facts, in one line."""
+    shapes = dict(model.layout.shapes)
+    parts = [
+        f"observations {shapes['observation'] if list(shapes) == ['observation'] else shapes}",
+        f"actions {'discrete' if model.actions.discrete else model.actions.space.shape}",
+        f"learned {' + '.join(model.finished) or 'nothing yet'}",
+    ]
+    if model.graph is not None:
+        parts.append(f"{len(model.graph.nodes):,} nodes, horizon {model.config.horizon:g}")
+    if model.health:
+        failed = " + ".join(check.name for check in model.health if not check.ok)
+        parts.append(f"failed the health check {failed}" if failed else "healthy")
+    return ", ".join(parts)

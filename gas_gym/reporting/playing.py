@@ -1,0 +1,52 @@
+"""Playing an episode one step at a time, for a picture or a video to follow."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import gymnasium
+
+from gas_gym.envs.goals import GoalSource, succeeded
+from gas_gym.envs.wrapper import GASPlannerWrapper
+from gas_gym.reporting.evaluation import step_limit
+
+
+class Moment(NamedTuple):
+    """An episode after some steps."""
+
+    step: int
+    observation: Any
+    goal: Any
+    subgoal: Any
+    outcome: str | None
+    """How the episode went, if this is its last moment."""
+
+
+def play(
+    agent: Any,
+    env: gymnasium.Env[Any, Any],
+    task: int | None,
+    seed: int,
+    max_steps: int | None = None,
+) -> Iterator[Moment]:
+    """Yield each moment from the reset on, while the env is in that state."""
+    source, goal = GoalSource(agent._model.layout.goal_key), None
+
+    def note_goal(observation: Any, info: dict[str, Any]) -> Any:
+        nonlocal goal
+        goal = source.find(observation, info, goal)
+        return goal
+
+    steered = GASPlannerWrapper(env, agent.planner, goal_fn=note_goal)
+    observation, info = steered.reset(seed=seed, options={"task_id": task} if task else None)
+    yield Moment(0, observation, goal, info["subgoal"], None)
+    limit = max_steps or step_limit(env)
+    for step in range(1, limit + 1):
+        action, _ = agent.predict(observation, deterministic=True)
+        observation, _, terminated, truncated, info = steered.step(action)
+        outcome = None
+        if terminated or truncated or step == limit:
+            verb = "reached in" if succeeded(info, terminated, truncated) else "missed after"
+            outcome = f"{verb} {step} steps"
+        yield Moment(step, observation, goal, info["subgoal"], outcome)
+        if outcome:
+            return
