@@ -7,21 +7,29 @@ import gymnasium
 
 from gas_gym.errors import GASValueError
 from gas_gym.graphics import start_graphics
+from gas_gym.kitchen import KITCHEN_ID, kitchen_subtasks, with_flat_goals
 
 _OGBENCH_DATA_KINDS = {"navigate", "stitch", "explore", "play", "noisy"}
+_INSTALL_ROBOTICS = "pip install 'gas_gym[robotics]'"
 
 
 def make_registered(
     id: str, *, quick_render: bool | None = None, **kwargs: Any
 ) -> gymnasium.Env[Any, Any]:
-    """Make an env as it is, first registering OGBench's or Gymnasium-Robotics' if need be.
+    """Make an env, first registering OGBench's or Gymnasium-Robotics' if need be.
 
+    It is left as it is, but for the kitchen, which gets the paper's inputs and goal.
     `quick_render` is for OGBench's visual envs. By default it is on unless a GPU draws them.
     """
     if not isinstance(id, str):
         raise GASValueError(f"An env id must be a string, not {type(id).__name__}.")
     name = id
-    if name not in gymnasium.registry:
+    if subtasks := kitchen_subtasks(id, kwargs.get("tasks_to_complete")):
+        name, kwargs = KITCHEN_ID, kwargs | {"tasks_to_complete": subtasks}
+        kwargs.setdefault("disable_env_checker", True)  # It warns of a goal that we copy.
+        if not importlib.util.find_spec("gymnasium_robotics"):
+            raise GASValueError(f"The kitchen needs an extra: pip install 'gas_gym[kitchen]'")
+    elif name not in gymnasium.registry:
         importlib.import_module("ogbench")
         words = [word for word in id.removesuffix("-v0").split("-") if word != "oraclerep"]
         name = "-".join([*(word for word in words if word not in _OGBENCH_DATA_KINDS), "v0"])
@@ -43,8 +51,22 @@ def make_registered(
             "('module:Name-v0' imports your module first; Gymnasium-Robotics' envs need the "
             "'robotics' extra)."
         ) from error
+    except AssertionError as error:
+        if str(entry_point).startswith("gymnasium_robotics"):
+            _check_mujoco(id, error)
+        raise
     if visual and quick_render is not False:
         from gas_gym.data.recording.simulation.rendering import quicken
 
         quicken(env.unwrapped, always=bool(quick_render))
-    return env
+    return with_flat_goals(env)
+
+
+def _check_mujoco(id: str, error: AssertionError) -> None:
+    """Raise if MuJoCo is one on which Gymnasium-Robotics' check of joint types fails."""
+    version = importlib.import_module("mujoco").__version__
+    if tuple(map(int, version.split(".")[:2])) >= (3, 12):
+        raise GASValueError(
+            f"Cannot make the env {id!r}: it needs mujoco<3.12, and {version} is installed. "
+            f"This installs one that fits: {_INSTALL_ROBOTICS}"
+        ) from error

@@ -1,3 +1,5 @@
+from itertools import permutations
+
 import gymnasium
 import numpy as np
 import pytest
@@ -74,6 +76,19 @@ def test_sb3_may_move_the_channels(seeing):
     env = VecTransposeImage(DummyVecEnv([lambda: Monitor(filmed())]))
     _, (length,) = evaluate_policy(seeing, env, 1, return_episode_rewards=True)
     assert length == evaluate(seeing, filmed(), episodes=1).episodes[0].length
+
+
+@pytest.mark.parametrize("forms", list(permutations(["channels last", "channels first"])))
+def test_an_attached_envs_goals_may_have_their_channels_elsewhere(forms, scraps):
+    data = film(scraps, forms[0], 30)
+    agent = GASAgent(data, BRIEF, env=filmed(forms[1]), seed=0, device="cpu").learn()
+    ends = (draw([(2, 1), (10, 1)], form) for form in forms)
+    usual, moved = (
+        agent.predict(at, goal={"observation": to}, deterministic=True) for at, to in ends
+    )
+    np.testing.assert_allclose(moved[0], usual[0], atol=1e-6)
+    with pytest.raises(GASValueError, match="goals have shape"):
+        GASAgent(data, BRIEF, env=filmed("grey"))
 
 
 def test_waypoints_are_real_frames_even_after_saving(seeing, scraps, tmp_path):

@@ -7,6 +7,7 @@ from gas_gym.data.arrays import ActionSpace
 from gas_gym.data.dataset import Dataset
 from gas_gym.data.goals import separate_goals
 from gas_gym.data.jumps import handle_jumps
+from gas_gym.data.kitchen import kitchen_positions
 from gas_gym.data.limits import DEFAULT_MAX_BYTES
 from gas_gym.data.options import AchievedGoal, Options
 from gas_gym.data.rows import concatenate
@@ -25,6 +26,7 @@ def load_dataset(
     one_trajectory: bool = False,
     ignore_terminals: bool = False,
     split_at_jumps: bool | None = None,
+    trim_kitchen: bool = True,
     dataset_dir: PathLike | None = None,
     max_bytes: int = DEFAULT_MAX_BYTES,
     **unknown: Any,
@@ -44,6 +46,8 @@ def load_dataset(
         ignore_terminals: End episodes at `timeouts` only.
         split_at_jumps: What to do where the state jumps inside an episode. None warns, True
             ends the episode there, and False does not look.
+        trim_kitchen: Keep only the 30 positions of data from the Franka kitchen, as `make_env`
+            does. False keeps its velocities or goal too, and so does either `achieved_` option.
         dataset_dir: Where OGBench's files are kept, if not in OGBench's own folder.
         max_bytes: The most that the arrays of one file may take.
 
@@ -68,13 +72,18 @@ def load_dataset(
         one_trajectory=one_trajectory,
         ignore_terminals=ignore_terminals,
         split_at_jumps=split_at_jumps,
+        trim_kitchen=trim_kitchen,
         dataset_dir=dataset_dir,
         max_bytes=max_bytes,
     )
     if isinstance(source, Dataset) and achieved_goal is None and options == Options():
         return source
 
-    parts = [separate_goals(rows, options) for rows in read_source(source, options)]
+    parts = read_source(source, options)
+    names_columns = achieved_key is not None or achieved_goal is not None
+    if trim_kitchen and not names_columns and not isinstance(source, Dataset):
+        parts = [kitchen_positions(rows) for rows in parts]
+    parts = [separate_goals(rows, options) for rows in parts]
     if split_at_jumps or (split_at_jumps is None and not isinstance(source, Dataset)):
         parts = [handle_jumps(rows, split=bool(split_at_jumps)) for rows in parts]
     rows = concatenate(parts)

@@ -20,6 +20,7 @@ _TYPES = {
     "one_trajectory": (bool | np.bool_, "True or False"),
     "ignore_terminals": (bool | np.bool_, "True or False"),
     "split_at_jumps": (bool | np.bool_ | None, "True, False or None"),
+    "trim_kitchen": (bool | np.bool_, "True or False"),
     "dataset_dir": (str | os.PathLike | None, "a folder"),
     "max_bytes": (int | float, "a number"),
 }
@@ -36,6 +37,7 @@ class Options:
     one_trajectory: bool = False
     ignore_terminals: bool = False
     split_at_jumps: bool | None = None
+    trim_kitchen: bool = True
     dataset_dir: PathLike | None = None
     max_bytes: int = DEFAULT_MAX_BYTES
 

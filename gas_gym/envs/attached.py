@@ -7,10 +7,13 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv
 
+from gas_gym.data.arrays import is_image
 from gas_gym.data.dataset import Dataset
 from gas_gym.errors import GASValueError
+from gas_gym.kitchen import with_flat_goals
 from gas_gym.planning.goals import copied_columns
 from gas_gym.registry import make_registered
+from gas_gym.vision.frames import FrameFormat
 
 Attached = gymnasium.Env | VecEnv
 
@@ -25,7 +28,7 @@ def attach(env: Any) -> Attached | None:
         raise GASValueError(
             f"env must be a Gymnasium env, an SB3 VecEnv or an id, not {type(env).__name__}."
         )
-    return env
+    return with_flat_goals(env) if isinstance(env, gymnasium.Env) else env
 
 
 def fit_to_goals(dataset: Dataset, env: Attached | None) -> Dataset:
@@ -38,6 +41,8 @@ def fit_to_goals(dataset: Dataset, env: Attached | None) -> Dataset:
     entries = list(states.values()) if isinstance(states, dict) else [states]
     forms = [array.shape[1:] for array in (achieved, *entries) if array is not None]
     if goal is None or goal.shape is None or (goal.shape or (1,)) in forms:
+        return dataset
+    if any(is_image(each) and FrameFormat(each.shape[1:], 1).fits(goal.shape) for each in entries):
         return dataset
     if achieved is None and {"observation", "achieved_goal"} <= space.keys():
         resets: list[Any] = [env.reset() for _ in range(_RESETS)]

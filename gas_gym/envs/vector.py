@@ -10,6 +10,7 @@ from gas_gym.envs.goals import GoalFunction
 from gas_gym.envs.guide import Guide, Reward, as_planner
 from gas_gym.errors import GASValueError
 from gas_gym.files import PathLike
+from gas_gym.kitchen import POSITIONS, has_nested_goals
 from gas_gym.planning.planner import Planner
 
 Info = dict[str, Any]
@@ -37,6 +38,12 @@ class GASVectorPlannerWrapper(VectorWrapper):
             )
         super().__init__(env)
         self.planner = as_planner(planner)
+        takes_positions = self.planner._layout.size == len(POSITIONS)
+        if takes_positions and has_nested_goals(env.single_observation_space):
+            raise GASValueError(
+                "The sub-envs are kitchens with 59 values and nested goals, but the agent takes "
+                "30 positions. Make each with gas_gym.make_env('FrankaKitchen-v1')."
+            )
         self._guides = [
             Guide(self.planner, env.single_observation_space, reward, goal_key, goal_fn)
             for _ in range(env.num_envs)

@@ -10,6 +10,7 @@ from gas_gym.envs.goals import GoalFunction
 from gas_gym.envs.guide import Guide, Reward, as_planner
 from gas_gym.errors import GASValueError
 from gas_gym.files import PathLike
+from gas_gym.kitchen import with_flat_goals
 from gas_gym.planning.planner import Planner
 
 
@@ -52,9 +53,9 @@ class GASPlannerWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructor
             goal_fn=goal_fn,
             _disable_deepcopy=True,
         )
-        super().__init__(env)
         self.planner = as_planner(planner)
-        self._guide = Guide(self.planner, env.observation_space, reward, goal_key, goal_fn)
+        super().__init__(with_flat_goals(env, self.planner._layout.size))
+        self._guide = Guide(self.planner, self.env.observation_space, reward, goal_key, goal_fn)
         self.observation_space = self._guide.observation_space
 
     def reset(
