@@ -61,7 +61,7 @@ def record(
     seed: Seed = 0,
     workers: Annotated[int | None, typer.Option(min=1, help="Default: all cores.")] = None,
 ) -> None:
-    """Record a dataset in OGBench's format, by OGBench's recipe."""
+    """Record a dataset in OGBench's format: one of OGBench's by its recipe, or the kitchen."""
     path = gas_gym.record(
         name, out, episodes=episodes, seed=seed, workers=workers, progress_bar=True
     )
@@ -105,20 +105,23 @@ def evaluate(
     episodes: Episodes = 50,
     seed: Seed = 0,
     max_steps: Annotated[int | None, typer.Option(min=1, help="Default: the env's.")] = None,
+    workers: Annotated[int, typer.Option(min=1, help="Processes; the result is the same.")] = 1,
     device: Device = "auto",
     as_json: AsJson = False,
     video: Annotated[
         Path | None, typer.Option(help="Film each task's first episode: .mp4 or .gif.")
     ] = None,
 ) -> None:
-    """Measure an agent's success rate."""
+    """Measure an agent's success rate, and its score in the kitchen."""
     if video:
         from gas_gym.reporting.video import check_video_file, write_video
 
         check_video_file(video)
         _check_output(video, file)
     agent = gas_gym.GASAgent.load(file, device=device)
-    result = gas_gym.evaluate(agent, env, episodes, seed, max_steps=max_steps, progress_bar=True)
+    result = gas_gym.evaluate(
+        agent, env, episodes, seed, max_steps=max_steps, workers=workers, progress_bar=True
+    )
     print(json.dumps(result.summary()) if as_json else text.evaluation(result.summary()))
     if video:
         firsts = [task.episodes[0] for task in result.tasks.values()]

@@ -53,6 +53,8 @@ def test_train_applies_the_preset_then_the_settings(run, data, tmp_path):
 
 def test_eval_prints_one_json_object(run, agent_file):
     code, out = run("eval", agent_file, "--env", "Room-v0", "--episodes", 4, "--json")
+    shared = run("eval", agent_file, "--env", "Room-v0", "--episodes", 4, "--json", "--workers", 2)
+    assert shared == (code, out)
     result = json.loads(out)
     assert code == 0 and result["success_rate"] == result["tasks"][0]["success_rate"] == 1
     assert result["interval"] == pytest.approx([0.5101, 1], abs=1e-4)

@@ -1,7 +1,14 @@
+import os
+import random
+import subprocess
+import sys
+import threading
+
 import gymnasium
+import numpy as np
 import pytest
 
-from gas_gym import GASError, GASPlannerWrapper, GASWarning, evaluate
+from gas_gym import GASError, GASPlannerWrapper, GASWarning, evaluate, make_env
 from gas_gym.reporting.evaluation import wilson_interval
 from tests.rooms import Room, across, room
 
@@ -41,6 +48,74 @@ def test_termination_counts_with_a_warning_when_info_is_silent(agent):
         assert evaluate(agent, Silent(across()), episodes=1).success_rate == 1
 
 
+def test_the_number_of_workers_does_not_change_the_episodes(agent):
+    class Windy(gymnasium.Wrapper):
+        """Draws on both global generators, and prints."""
+
+        def step(self, action):
+            print("gust")
+            gust = np.random.uniform(-1, 1, 2) * random.random()  # noqa: NPY002
+            return self.env.step(np.clip(action + gust, -1, 1).astype(np.float32))
+
+    callers = random.getstate()
+    alone, shared = (evaluate(agent, lambda: Windy(room()), 30, workers=n) for n in (1, 3))
+    assert alone == shared and alone.score is None
+    assert alone != evaluate(agent, "Room-v0", 30)
+    assert random.getstate() == callers
+
+
+def test_the_callers_own_env_draws_on_the_callers_generator(agent):
+    class Noting(gymnasium.Wrapper):
+        def step(self, action):
+            drawn.append(random.random())
+            return self.env.step(action)
+
+    drawn, expected = [], random.Random()
+    expected.setstate(random.getstate())
+    evaluate(agent, Noting(across(steps=2)), episodes=2)
+    assert drawn == [expected.random() for _ in range(4)]
+
+
+def test_workers_run_a_plain_scripts_own_env_and_agent(tmp_path):
+    script = tmp_path / "plain.py"
+    script.write_text("""
+import os, types, warnings, gymnasium, numpy as np
+from gas_gym import evaluate
+
+class Where(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Box(-1, 1, (1,))
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.zeros(1, np.float32), {"goal": np.zeros(1)}
+    def step(self, action):
+        if away := os.getpid() != PARENT:
+            warnings.warn("from a worker")
+        return np.zeros(1, np.float32), 0.0, True, False, {"success": away}
+
+PARENT = os.getpid()
+gymnasium.register("Where-v0", "__main__:Where")
+agent = types.SimpleNamespace(predict=lambda seen, **_: (seen["observation"], None))
+with warnings.catch_warnings(record=True) as caught:
+    print(evaluate(agent, "Where-v0", 4, workers=2).success_rate, caught[-1].message)
+""")
+    assert subprocess.check_output([sys.executable, script], text=True) == "0.5 from a worker\n"
+
+
+@pytest.mark.parametrize(
+    ("fail", "message"), [(lambda: 1 / 0, "ZeroDivisionError"), (lambda: os._exit(7), "status 7")]
+)
+def test_a_workers_failure_is_reported(agent, fail, message):
+    parent = os.getpid()
+    with pytest.raises(GASError, match=message):
+        evaluate(agent, lambda: room() if os.getpid() == parent else fail(), 2, workers=2)
+
+
+def test_a_seed_fixes_the_goal_of_ogbenchs_arms():
+    env = make_env("cube-single-v0", task_id=1)
+    first, again = (env.reset(seed=3)[0]["desired_goal"] for _ in range(2))
+    np.testing.assert_array_equal(first, again)
+
+
 @pytest.mark.parametrize(
     ("rate", "count", "expected"),
     [(0.5, 100, (0.4038, 0.5962)), (1.0, 250, (0.9849, 1.0)), (0.0, 10, (0.0, 0.2775))],
@@ -56,6 +131,9 @@ def test_the_interval_is_wilsons(rate, count, expected):
         ({"env": "antmaze-medium-v0"}, r"\(29,\).*\(2,\)"),
         ({"env": room(action_space=gymnasium.spaces.Discrete(3))}, "takes actions"),
         ({"env": "CartPole-v1"}, "no goal"),
+        ({"env": "Room-v0", "workers": 0}, "workers"),
+        ({"env": room(), "workers": 2}, "function that makes it"),
+        ({"env": lambda lock=threading.Lock(): room(), "workers": 2}, "workers=1"),  # noqa: B008
         ({"env": 3}, "id or one Gymnasium env"),
     ],
 )

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from numbers import Integral
 from typing import Any, SupportsFloat
+from unittest.mock import patch
 
 import gymnasium
 import numpy as np
@@ -26,10 +27,10 @@ def make_env(
     """Make a registered goal env, or the env of an OGBench dataset.
 
     Its observations are dicts that hold the goal under `desired_goal`, and each step's `info`
-    has `is_success`.
+    has `is_success`. The kitchen gives the paper's 30 inputs and goal, and also `score`.
 
     Args:
-        id: A Gymnasium id or an OGBench dataset's name.
+        id: A Gymnasium id, an OGBench dataset's name, or "kitchen-partial".
         task_id: The task of every episode, counted from 1, for envs that have tasks.
         goal_key: Where the observation or `info` holds the goal, if not in the usual places.
         goal_fn: Computes the goal from `(observation, info)` instead.
@@ -41,6 +42,17 @@ def make_env(
 def count_tasks(env: gymnasium.Env[Any, Any]) -> int:
     """Return how many numbered tasks an env has: 0 if it has none."""
     return int(getattr(env.unwrapped, "num_tasks", 0))
+
+
+@contextmanager
+def global_random(generator: np.random.BitGenerator) -> Iterator[None]:
+    """Have NumPy's global functions draw from `generator`."""
+    callers = np.random.get_bit_generator()  # type: ignore[attr-defined,unused-ignore]
+    np.random.set_bit_generator(generator)  # type: ignore[attr-defined,unused-ignore]
+    try:
+        yield
+    finally:
+        np.random.set_bit_generator(callers)  # type: ignore[attr-defined,unused-ignore]
 
 
 class GoalEnv(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
@@ -68,6 +80,7 @@ class GoalEnv(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         self._goal: Any = None
         self._uses_global_random = type(env.unwrapped).__module__.startswith("ogbench")
         self._random = np.random.MT19937()
+        self._action_seeds = np.random.default_rng()
 
         inner = env.observation_space
         entries = dict(inner.spaces) if isinstance(inner, spaces.Dict) else {"observation": inner}
@@ -93,12 +106,20 @@ class GoalEnv(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         if not self._uses_global_random:
             yield
             return
-        callers = np.random.get_bit_generator()  # type: ignore[attr-defined,unused-ignore]
-        np.random.set_bit_generator(self._random)  # type: ignore[attr-defined,unused-ignore]
-        try:
+        with global_random(self._random):
             yield
-        finally:
-            np.random.set_bit_generator(callers)  # type: ignore[attr-defined,unused-ignore]
+
+    @contextmanager
+    def _seeded_actions(self) -> Iterator[None]:
+        """OGBench's arms take random actions to a goal, from a space that is new at each use."""
+        kind = type(self.env.unwrapped)
+        if self._uses_global_random and isinstance(getattr(kind, "action_space", None), property):
+            space = self.env.unwrapped.action_space
+            space.seed(self._action_seeds.integers(2**31).item())
+            with patch.object(kind, "action_space", space):
+                yield
+        else:
+            yield
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -107,8 +128,9 @@ class GoalEnv(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
             options = {"task_id": self.task_id} | (options or {})
         if seed is not None and self._uses_global_random:
             self._random = np.random.MT19937(seed)
+            self._action_seeds = np.random.default_rng(seed)
             self.env.unwrapped.action_space.seed(seed)
-        with self._own_randomness():
+        with self._own_randomness(), self._seeded_actions():
             observation, info = self.env.reset(seed=seed, options=options)
         self._goal = None
         return self._with_goal(observation, info), info

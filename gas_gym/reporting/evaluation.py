@@ -4,23 +4,31 @@ import dataclasses
 import math
 import warnings
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from copy import copy
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
+from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from gas_gym.envs.goals import GoalFunction, succeeded
+from gas_gym.envs.goals import GoalFunction
 from gas_gym.envs.make import GoalEnv, count_tasks, make_env
+from gas_gym.envs.pool import EnvPool, Reset
 from gas_gym.errors import GASValueError, GASWarning
+from gas_gym.kitchen import with_flat_goals
 from gas_gym.progress import progress
 
 DEFAULT_MAX_STEPS = 2000
 # Envs made from an id run side by side, so that one pass of the networks serves them all.
 _SIDE_BY_SIDE = 25
+# Fewer of those that are slow to make and large, beside which the networks cost little.
+_HEAVY_SIDE_BY_SIDE = 8
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,8 @@ class Episode:
     """Whether any step was."""
     capped: bool
     """Whether `evaluate` ended it, because the env did not."""
+    score: float | None = None
+    """The share of the subtasks that it did, in an env that has subtasks."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +63,12 @@ class Evaluation:
     def interval(self) -> tuple[float, float]:
         """The 95% Wilson interval of `success_rate`."""
         return wilson_interval(self.success_rate, len(self.episodes))
+
+    @property
+    def score(self) -> float | None:
+        """The mean share of subtasks done, from 0 to 1; None if the env has no subtasks."""
+        scores = [episode.score for episode in self.episodes if episode.score is not None]
+        return sum(scores) / len(scores) if scores else None
 
     @property
     def mean_length(self) -> float:
@@ -77,15 +93,17 @@ class Evaluation:
         return {
             "success_rate": self.success_rate,
             "interval": list(self.interval),
+            **({} if self.score is None else {"score": self.score}),
             "n_episodes": len(self.episodes),
             "mean_length": self.mean_length,
         }
 
     def __repr__(self) -> str:
         low, high = self.interval
+        score = "" if self.score is None else f"score {self.score:.1%}, "
         return (
             f"Evaluation(success {self.success_rate:.1%}, 95% interval {low:.1%} to {high:.1%}, "
-            f"{len(self.episodes)} episodes)"
+            f"{score}{len(self.episodes)} episodes)"
         )
 
 
@@ -98,54 +116,61 @@ def wilson_interval(rate: float, count: int) -> tuple[float, float]:
 
 def evaluate(
     agent: Any,
-    env: str | gymnasium.Env[Any, Any],
+    env: str | gymnasium.Env[Any, Any] | Callable[[], gymnasium.Env[Any, Any]],
     episodes: int = 50,
     seed: int = 0,
     *,
     max_steps: int | None = None,
     goal_key: str | None = None,
     goal_fn: GoalFunction | None = None,
+    workers: int = 1,
     progress_bar: bool = False,
 ) -> Evaluation:
     """Run `episodes` episodes of each of the env's tasks, acting deterministically.
 
     Args:
         agent: A `GASAgent`, or anything with SB3's `predict`.
-        env: An id or an env. One made with a `task_id` runs that task alone.
+        env: An id, an env, or a function that makes one. One made with a `task_id` runs that task
+            alone.
         episodes: How many for each task.
         seed: Gives every episode a seed of its own.
         max_steps: Ends an episode that the env has not. By default it is the env's own limit, or
             2,000 if it declares none.
         goal_key: As for `make_env`.
         goal_fn: As for `make_env`.
+        workers: How many processes step the envs, counting this one. The results are the same
+            for any number. More than one needs an id or a function as `env`.
         progress_bar: Show progress on standard error.
     """
     limits = {"episodes": (episodes, 1), "seed": (seed, 0), "max_steps": (max_steps, 1)}
+    limits["workers"] = workers, 1
     for name, (value, least) in limits.items():
         unset = name == "max_steps" and value is None
         if not (unset or (isinstance(value, Integral) and value >= least)):
             raise GASValueError(f"{name} must be a whole number from {least} up, not {value!r}.")
     if not hasattr(agent, "predict"):
         raise GASValueError(f"agent must have a predict method; {type(agent).__name__} has none.")
+    given = isinstance(env, gymnasium.Env)
+    if given and workers > 1:
+        raise GASValueError(
+            "One env cannot run in several processes. Give its id, or a function that makes it, "
+            "such as env=lambda: make_env(...)."
+        )
+    layout = agent._model.layout if hasattr(agent, "_model") else None
+    key, size = (goal_key or layout.goal_key, layout.size) if layout else (goal_key, None)
+    make = partial(_make, env, _portable_spec(env) if workers > 1 else None, key, goal_fn, size)
     with ExitStack() as made:
-
-        def another() -> gymnasium.Env[Any, Any]:
-            assert isinstance(env, str)
-            return made.enter_context(make_env(env, goal_key=key, goal_fn=goal_fn))
-
-        key = goal_key or (agent._model.layout.goal_key if hasattr(agent, "_model") else None)
-        envs = [another() if isinstance(env, str) else _as_goal_env(env, key, goal_fn)]
+        first = make() if given else made.enter_context(make())
         if hasattr(agent, "_check_env"):
-            agent._check_env(envs[0].observation_space, envs[0].action_space)
+            agent._check_env(first.observation_space, first.action_space)
         jobs = [
-            (task, int(np.random.SeedSequence([seed, task or 0, index]).generate_state(1)[0] // 2))
-            for task in tasks_of(envs[0])
-            for index in range(episodes)
+            Reset(task, int(np.random.SeedSequence([seed, task or 0, i]).generate_state(1)[0] // 2))
+            for task in tasks_of(first)
+            for i in range(episodes)
         ]
-        if isinstance(env, str):
-            envs += [another() for _ in range(min(_SIDE_BY_SIDE, len(jobs)) - 1)]
-        cap = max_steps or step_limit(envs[0])
-        result = Evaluation(_play(agent, envs, jobs, cap, progress_bar))
+        slots = 1 if given else min(_side_by_side(first), len(jobs))
+        pool, cap = EnvPool(first, make, slots, workers, made), max_steps or step_limit(first)
+        result = Evaluation(_play(agent, pool, jobs, cap, progress_bar))
     if capped := sum(episode.capped for episode in result.episodes):
         warnings.warn(
             f"The env did not end {capped} of {len(jobs)} episodes, so they were stopped at the "
@@ -156,17 +181,46 @@ def evaluate(
     return result
 
 
-def _as_goal_env(
-    env: Any, key: str | None, function: GoalFunction | None
+def _portable_spec(env: Any) -> EnvSpec | None:
+    """Return what an id is registered as, for workers: they do not run the caller's script."""
+    spec = gymnasium.registry.get(env) if isinstance(env, str) else None
+    if spec is None or not isinstance(spec.entry_point, str):
+        return spec
+    portable = copy(spec)
+    portable.entry_point = load_env_creator(spec.entry_point)
+    return portable
+
+
+def _make(
+    source: Any,
+    spec: EnvSpec | None,
+    key: str | None,
+    function: GoalFunction | None,
+    state_size: int | None,
 ) -> gymnasium.Env[Any, Any]:
+    """Return an env with the goal, or else a direction, in its observations."""
+    if isinstance(source, str):
+        if spec is not None:
+            gymnasium.registry.setdefault(source, spec)
+        return make_env(source, goal_key=key, goal_fn=function)
+    env = source() if callable(source) and not isinstance(source, gymnasium.Env) else source
     if not isinstance(env, gymnasium.Env):
         raise GASValueError(
-            f"env must be an id or one Gymnasium env, not {type(env).__name__}. "
-            "For a VecEnv, use SB3's evaluate_policy."
+            f"env must be an id or one Gymnasium env, or a function that makes one, not "
+            f"{type(env).__name__}. For a VecEnv, use SB3's evaluate_policy."
         )
     space = env.observation_space
-    steered = isinstance(space, Mapping) and "direction" in space.keys()  # noqa: SIM118
-    return env if steered else GoalEnv(env, _pinned_task(env), key, function)
+    if isinstance(space, Mapping) and "direction" in space.keys():  # noqa: SIM118
+        return env
+    return GoalEnv(with_flat_goals(env, state_size), _pinned_task(env), key, function)
+
+
+def _side_by_side(env: gymnasium.Env[Any, Any]) -> int:
+    """Return how many copies to run. Rounding depends on it, so it ignores the machine."""
+    entries = cast(spaces.Dict, env.observation_space).values()
+    draws = any(entry.dtype == np.uint8 and len(entry.shape or ()) > 1 for entry in entries)
+    is_kitchen = type(env.unwrapped).__name__ == "KitchenEnv"
+    return _HEAVY_SIDE_BY_SIDE if draws or is_kitchen else _SIDE_BY_SIDE
 
 
 def _pinned_task(env: gymnasium.Env[Any, Any]) -> int | None:
@@ -193,44 +247,36 @@ def step_limit(env: Any) -> int:
 
 
 def _play(
-    agent: Any,
-    envs: list[gymnasium.Env[Any, Any]],
-    jobs: list[tuple[int | None, int]],
-    cap: int,
-    progress_bar: bool,
+    agent: Any, pool: EnvPool, jobs: list[Reset], cap: int, progress_bar: bool
 ) -> tuple[Episode, ...]:
     """Play each job in the first env to come free. Returns the episodes in the jobs' order."""
     waiting, done = deque(enumerate(jobs)), {}
     playing: dict[int, tuple[int, Episode]] = {}
-    observations: list[Any] = [None] * len(envs)
+    observations: list[Any] = [None] * pool.size
     state = None
     with progress("Evaluating", len(jobs), show=progress_bar) as advance:
         while waiting or playing:
-            starts = np.zeros(len(envs), bool)
-            for slot, env in enumerate(envs):
+            resets, starts = {}, np.zeros(pool.size, bool)
+            for slot in range(pool.size):
                 if waiting and slot not in playing:
-                    job, (task, seed) = waiting.popleft()
-                    options = {"task_id": task} if task else None
-                    observations[slot], starts[slot] = (
-                        env.reset(seed=seed, options=options)[0],
-                        True,
-                    )
-                    playing[slot] = job, Episode(task, seed, False, 0, False, False)
+                    job, resets[slot] = waiting.popleft()
+                    playing[slot] = job, Episode(*resets[slot], False, 0, False, False)
+            for slot, outcome in pool.run(resets).items() if resets else ():
+                observations[slot], starts[slot] = outcome.observation, True
             actions, state = agent.predict(
                 _stack(observations), state=state, episode_start=starts, deterministic=True
             )
-            for slot, (job, so_far) in list(playing.items()):
-                observations[slot], _, terminated, truncated, info = envs[slot].step(actions[slot])
-                success, length = succeeded(info, terminated, truncated), so_far.length + 1
-                capped = length >= cap and not (terminated or truncated)
-                reached = so_far.reached or success
-                playing[slot] = (
-                    job,
-                    Episode(so_far.task, so_far.seed, success, length, reached, capped),
-                )
-                if terminated or truncated or capped:
-                    done[job] = playing.pop(slot)[1]
+            for slot, outcome in pool.run({slot: actions[slot] for slot in playing}).items():
+                observations[slot], ended, success, score = outcome
+                job, so_far = playing.pop(slot)
+                length, reached = so_far.length + 1, so_far.reached or success
+                capped = length >= cap and not ended
+                episode = Episode(so_far.task, so_far.seed, success, length, reached, capped, score)
+                if ended or capped:
+                    done[job] = episode
                     advance(1)
+                else:
+                    playing[slot] = job, episode
     return tuple(done[job] for job in range(len(jobs)))
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 
 def evaluation(summary: Mapping[str, Any]) -> str:
-    """Return a line for each task, then the success rate."""
+    """Return a line for each task, then the success rate and any score."""
     tasks = [task for task in summary["tasks"] if task["task"] is not None]
     lines = [
         f"Task {task['task']}: {task['success_rate']:.0%}, {task['mean_length']:.0f} steps each"
@@ -16,7 +16,8 @@ def evaluation(summary: Mapping[str, Any]) -> str:
         f"Success rate: {summary['success_rate']:.1%} "
         f"(95% interval {low:.1%} to {high:.1%}, {summary['n_episodes']} episodes)"
     )
-    return "\n".join([*lines, total])
+    score = [f"Score: {summary['score']:.1%} of the subtasks"] if "score" in summary else []
+    return "\n".join([*lines, total, *score])
 
 
 def contents(summary: Mapping[str, Any]) -> str:

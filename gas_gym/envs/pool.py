@@ -1,0 +1,193 @@
+"""Envs side by side, shared out among this process and others.
+
+Only the envs move: the agent stays here and sees the same batches however they are shared out. The
+workers are plain subprocesses, since `multiprocessing` would run the caller's script again.
+"""
+
+import os
+import pickle
+import random
+import subprocess
+import sys
+import traceback
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cloudpickle
+import gymnasium
+import numpy as np
+
+from gas_gym.envs.goals import succeeded
+from gas_gym.envs.make import global_random
+from gas_gym.errors import GASError, GASValueError
+from gas_gym.kitchen import subtask_score
+
+Env = gymnasium.Env[Any, Any]
+
+
+class Reset(NamedTuple):
+    """The order to start an episode. Any other order is an action."""
+
+    task: int | None
+    seed: int
+
+
+class Outcome(NamedTuple):
+    observation: Any
+    ended: bool = False
+    success: bool = False
+    score: float | None = None
+
+
+def _carry_out(env: Env, order: Any) -> Outcome:
+    if isinstance(order, Reset):
+        options = {"task_id": order.task} if order.task else None
+        return Outcome(env.reset(seed=order.seed, options=options)[0])
+    observation, _, terminated, truncated, info = env.step(order)
+    success = succeeded(info, terminated, truncated)
+    return Outcome(observation, bool(terminated or truncated), success, subtask_score(info))
+
+
+class _Share:
+    """Some of the envs, each under its slot's number.
+
+    Each episode has its own global generators, so that an env that draws on them does not depend
+    on which others are in its process.
+    """
+
+    def __init__(self, envs: dict[int, Env]) -> None:
+        self.envs = envs
+        self._numpys: dict[int, np.random.BitGenerator] = {}
+        self._pythons: dict[int, tuple[Any, ...]] = {}
+
+    def run(self, orders: Mapping[int, Any]) -> dict[int, Outcome]:
+        callers = random.getstate()
+        try:
+            return {slot: self._run(slot, order) for slot, order in orders.items()}
+        finally:
+            random.setstate(callers)
+
+    def _run(self, slot: int, order: Any) -> Outcome:
+        if isinstance(order, Reset):
+            self._numpys[slot] = np.random.MT19937([order.seed, 1])
+            random.seed(order.seed)
+        else:
+            random.setstate(self._pythons[slot])
+        with global_random(self._numpys[slot]):
+            outcome = _carry_out(self.envs[slot], order)
+        self._pythons[slot] = random.getstate()
+        return outcome
+
+
+class EnvPool:
+    """`size` envs: `first`, then more from `make`. Whatever it starts, it adds to `stack`."""
+
+    def __init__(
+        self, first: Env, make: Callable[[], Env], size: int, workers: int, stack: ExitStack
+    ) -> None:
+        self.size, self._count = size, min(workers, size)
+        self._workers = []
+        for share in range(1, self._count):
+            worker = _Worker()
+            stack.callback(worker.end)
+            self._workers.append(worker)
+            worker.send((_pickled(make), range(share, size, self._count)))
+        slots = range(self._count, size, self._count)
+        self._own = _Share({0: first} | {slot: stack.enter_context(make()) for slot in slots})
+        for worker in self._workers:
+            worker.receive()
+
+    def run(self, orders: Mapping[int, Any]) -> dict[int, Outcome]:
+        """Carry out an order in each of some slots."""
+        if self.size == 1:  # It may be the caller's own env, who may have seeded the generators.
+            return {0: _carry_out(self._own.envs[0], orders[0])}
+        own, *others = (
+            {slot: order for slot, order in orders.items() if slot % self._count == share}
+            for share in range(self._count)
+        )
+        busy = [pair for pair in zip(self._workers, others, strict=True) if pair[1]]
+        for worker, share in busy:
+            worker.send(share)
+        outcomes = self._own.run(own)
+        for worker, _ in busy:
+            outcomes |= worker.receive()
+        return outcomes
+
+
+def _pickled(make: Callable[[], Env]) -> bytes:
+    try:
+        return cloudpickle.dumps(make)
+    except Exception as error:  # Each object that cannot be pickled fails in its own way.
+        raise GASValueError(
+            f"Cannot send the way to make the env to another process ({error}). Give a function "
+            "that creates all that the env needs, or use workers=1."
+        ) from error
+
+
+class _Worker:
+    def __init__(self) -> None:
+        search_path = os.pathsep.join(str(Path(folder).absolute()) for folder in sys.path)
+        # Set aside before any import, since what an env prints must not land among the answers.
+        start = f"import os; out = os.dup(1); os.dup2(2, 1); import {__name__} as m; m._serve(out)"
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-c", start],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={**os.environ, "OMP_NUM_THREADS": "1", "PYTHONPATH": search_path},
+            start_new_session=True,  # Ctrl-C reaches only the parent, which ends its workers
+        )
+
+    def send(self, message: Any) -> None:
+        assert self._process.stdin
+        with suppress(BrokenPipeError):  # a dead worker shows when its answer is read
+            pickle.dump(message, self._process.stdin)
+            self._process.stdin.flush()
+
+    def receive(self) -> dict[int, Outcome]:
+        assert self._process.stdout
+        try:
+            answer, warned = pickle.load(self._process.stdout)
+        except (EOFError, pickle.UnpicklingError):
+            raise GASError(
+                f"An evaluating process ended with status {self._process.wait()}. "
+                "Use fewer workers if memory ran out."
+            ) from None
+        for message, category in warned:
+            warnings.warn(message, category, stacklevel=1)
+        if isinstance(answer, str):
+            raise GASError(
+                f"The env failed in another process. If it works with workers=1, give a function "
+                f"that imports or registers all that it needs, then makes it.\n\n{answer}"
+            )
+        return answer
+
+    def end(self) -> None:
+        """Let it close its envs, unless it is stuck in one."""
+        with suppress(subprocess.TimeoutExpired):
+            self._process.communicate(timeout=5)
+        with suppress(BrokenPipeError), self._process:
+            self._process.kill()
+
+
+def _serve(out: int) -> None:
+    """Make a share of the envs, then carry out orders until the parent goes away."""
+    with suppress(BrokenPipeError, EOFError), os.fdopen(out, "wb") as answers, ExitStack() as stack:
+        share = None
+        while True:
+            message = pickle.load(sys.stdin.buffer)
+            with warnings.catch_warnings(record=True) as caught:
+                try:
+                    if share is None:
+                        make, slots = pickle.loads(message[0]), message[1]
+                        share = _Share({slot: stack.enter_context(make()) for slot in slots})
+                        message = {}
+                        caught.clear()  # The parent has seen these, from its own envs.
+                    answer: Any = share.run(message)
+                except Exception:
+                    answer = traceback.format_exc()
+            warned = [(str(each.message), each.category) for each in caught]
+            answers.write(cloudpickle.dumps((answer, warned)))
+            answers.flush()
