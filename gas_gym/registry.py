@@ -28,7 +28,7 @@ def make_registered(
         name, kwargs = KITCHEN_ID, kwargs | {"tasks_to_complete": subtasks}
         kwargs.setdefault("disable_env_checker", True)  # It warns of a goal that we copy.
         if not importlib.util.find_spec("gymnasium_robotics"):
-            raise GASValueError(f"The kitchen needs an extra: pip install 'gas_gym[kitchen]'")
+            raise GASValueError("The kitchen needs an extra: pip install 'gas_gym[kitchen]'")
     elif name not in gymnasium.registry:
         importlib.import_module("ogbench")
         words = [word for word in id.removesuffix("-v0").split("-") if word != "oraclerep"]

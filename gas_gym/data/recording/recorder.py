@@ -16,6 +16,7 @@ from gas_gym.errors import GASValueError
 from gas_gym.files import PathLike, atomic_write, check_writable
 from gas_gym.graphics import start_graphics
 from gas_gym.progress import progress
+from gas_gym.registry import make_registered
 
 
 def record(
@@ -34,7 +35,8 @@ def record(
     an interrupted recording.
 
     Args:
-        name: An OGBench dataset such as "pointmaze-giant-stitch", with or without "-v0".
+        name: An OGBench dataset such as "pointmaze-giant-stitch", or "kitchen-partial", with or
+            without "-v0".
         out: The `.npz` file to write.
         episodes: How many episodes to record. The default is the recipe's count.
         seed: Fixes the data, whatever the number of workers.
@@ -59,6 +61,8 @@ def record(
     _check_space(recipe, sum(counts.values()), out, folder)
     if recipe.visual:
         start_graphics()
+    if recipe.env == "kitchen":
+        make_registered(name).close()  # Names a missing extra here, where a worker would only die.
 
     chunks = [
         Chunk(seed, split, start, min(start + size, count))
@@ -81,9 +85,9 @@ def _known_name(name: str) -> str:
     if short_name not in RECIPES:
         raise GASValueError(
             f"There is no recipe for {name!r}. Choose pointmaze-SIZE-navigate or -stitch, "
-            "antmaze-SIZE-navigate, -stitch or -explore, scene-play or cube-single-play, "
-            f"where SIZE is one of {', '.join(MAZE_SIZES)}. "
-            "For images, put visual- before any but a pointmaze."
+            "antmaze-SIZE-navigate, -stitch or -explore, scene-play, cube-single-play or "
+            f"kitchen-partial, where SIZE is one of {', '.join(MAZE_SIZES)}. "
+            "For images, put visual- before any but a pointmaze or the kitchen."
         )
     return short_name
 

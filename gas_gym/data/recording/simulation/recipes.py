@@ -20,6 +20,7 @@ POINT = Body(2, 2, rows_per_chunk=20_000)
 ANT = Body(29, 8, rows_per_chunk=4_000)
 SCENE_ARM = Body(40, 5, rows_per_chunk=1_000)
 CUBE_ARM = Body(28, 5, rows_per_chunk=1_000)
+KITCHEN_ARM = Body(30, 9, rows_per_chunk=500)
 
 
 @dataclass(frozen=True)
@@ -73,3 +74,5 @@ RECIPES |= {
     for name, recipe in RECIPES.items()
     if recipe.body != POINT
 }
+# Not OGBench's: it stands in for D4RL's human demonstrations.
+RECIPES["kitchen-partial"] = Recipe("kitchen", "partial", KITCHEN_ARM, 250, 201, noise=0.15)

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from .recipes import ANT, POINT, Recipe
+from .recipes import ANT, KITCHEN_ARM, POINT, Recipe
 
 
 class Chunk(NamedTuple):
@@ -52,6 +52,10 @@ def _make_driver(recipe: Recipe) -> Driver:
         from .mazes import AntDriver, PointDriver
 
         return PointDriver(recipe) if recipe.body == POINT else AntDriver(recipe)
+    if recipe.body == KITCHEN_ARM:
+        from .kitchen import KitchenDriver
+
+        return KitchenDriver(recipe)
     from .arms import ArmDriver
 
     return ArmDriver(recipe)
