@@ -253,12 +253,10 @@ class GASAgent:
         if goal is None and isinstance(observation, Mapping) and "direction" in observation:
             return policy.predict(observation, state, episode_start, deterministic)
         planner, layout = self.planner, self._model.layout
-        remembered = tuple(state or ())
-        cut = len(remembered) - layout.history_size
-        observation, history = layout.with_history(observation, remembered[cut:], episode_start)
+        memory, history = Memory.split(state)
+        observation, history = layout.with_history(observation, history, episode_start)
         states, batched = layout.flatten(observation)
         goals = planner._read_goals(observation, goal, len(states))
-        memory = None if state is None else Memory(*remembered[:cut])
         steering = planner._steer(states, goals, memory, episode_start)
         if not all(target.near_data for target in steering.targets):
             warnings.warn(
@@ -267,8 +265,8 @@ class GASAgent:
                 GASWarning,
                 stacklevel=2,
             )
-        inputs = layout.for_actor(observation, states)
-        actions = policy._act(inputs, steering.directions, deterministic)
+        directions = steering.directions
+        actions = policy._act(observation, states, directions, deterministic, steering.embedded)
         batched = layout.is_batch(batched, episode_start)
         state = (*steering.memory, *history) if history else steering.memory
         return (actions if batched else actions[0]), state

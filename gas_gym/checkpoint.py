@@ -237,6 +237,11 @@ def _read_graph(model: Model, size: int, reader: _Reader) -> None:
     states = reader.take("graph.states", (len(nodes), state_size))
     support = reader.take("graph.support", (len(edges),), np.int64)
     model.graph = NodeGraph(nodes, states, edges, weights, support)
+    if "pace" in reader.names("graph"):  # format 1 has none
+        pace = float(reader.take("graph.pace", (), np.float64))
+        if pace <= 0:
+            raise ValueError("the graph's pace is not positive")
+        model.graph = dataclasses.replace(model.graph, pace=pace)
     model.coverage = Coverage(
         reader.take("coverage.scale", (state_size,)),
         float(reader.take("coverage.reach", (), np.float64)),

@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import PyTorchObs
 
@@ -14,6 +13,7 @@ from gas_gym.devices import choose_device
 from gas_gym.envs.spaces import steered_space
 from gas_gym.errors import GASValueError
 from gas_gym.files import PathLike
+from gas_gym.inference import Embedded, FastActor, Floats
 from gas_gym.model import Model
 from gas_gym.observations import as_numbers, as_rows
 
@@ -32,6 +32,9 @@ class GASPolicy(BasePolicy):
         entries = model.layout.steered_spaces()
         super().__init__(steered_space(entries, model.config.latent_size), model.actions.space)
         self.actor, self._model = model.actor, model
+        self._reads_pixels = model.actor.reads_pixels
+        self._weights = list(model.actor.network.parameters())
+        self._fast: tuple[object, FastActor] | None = None
         self._random = np.random.default_rng(model.seed)
 
     def predict(
@@ -55,20 +58,36 @@ class GASPolicy(BasePolicy):
                 f"Each observation needs a direction of shape ({size},). "
                 "Wrap the env with this agent's own planner."
             )
-        inputs = self._model.layout.for_actor(observation, states)
-        actions = self._act(inputs, directions[0], deterministic)
+        actions = self._act(observation, states, directions[0], deterministic)
         return (actions if batched or directions[1] else actions[0]), state
 
-    @torch.no_grad()
     def _act(
-        self, states: NDArray[np.float32], directions: NDArray[np.float32], deterministic: bool
+        self,
+        observation: Any,
+        states: Floats,
+        directions: Floats,
+        deterministic: bool,
+        embedded: Embedded | None = None,
     ) -> np.ndarray:
-        device = self.actor.shift.device
-        inputs = (torch.tensor(array, device=device) for array in (states, directions))
-        outputs = self.actor(*inputs).cpu().numpy()
+        """`embedded` saves running ψ again, if the planner has just done so."""
+        if self._reads_pixels:
+            arrays = self._model.layout.for_actor(observation, states), directions
+            with torch.no_grad():
+                tensors = (torch.tensor(each, device=self.actor.shift.device) for each in arrays)
+                outputs = self.actor(*tensors).cpu().numpy()
+        else:
+            fast = self._fast_actor()
+            outputs = fast.run(embedded or fast.encoder.run(states), directions)
         if not deterministic:
             outputs = outputs + _NOISE * self._random.standard_normal(outputs.shape, np.float32)
         return self._model.actions.restore(outputs)
+
+    def _fast_actor(self) -> FastActor:
+        """Copy the weights again if they have changed, as they do between a callback's calls."""
+        stamp = self._model.updates, [(each._version, each.data_ptr()) for each in self._weights]
+        if self._fast is None or self._fast[0] != stamp:
+            self._fast = stamp, FastActor(self.actor)
+        return self._fast[1]
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> torch.Tensor:
         assert isinstance(observation, dict)

@@ -6,7 +6,6 @@ import pytest
 from gas_gym.planning.goals import in_any_pose
 from gas_gym.planning.graph import NodeGraph
 from gas_gym.planning.memory import Memory
-from gas_gym.planning.routes import Aim
 
 HORIZON = 4.0
 NODES = np.float32([[0, 0, 0], [3, 0, 0], [0, 3, 0]])
@@ -14,26 +13,40 @@ NODES = np.float32([[0, 0, 0], [3, 0, 0], [0, 3, 0]])
 GRAPH = NodeGraph(NODES, NODES, np.array([[0, 1], [0, 2], [1, 0]]), np.ones(3), np.ones(3))
 
 
-def follow(route_lengths):
-    """Return the subgoals that are aimed at, and whether any pose will do, step by step."""
-    memory, subgoals, loose = None, [], []
+def follow(route_lengths, clearance=(99, 99, 99)):
+    """Return the subgoals, whether any pose will do, and the number of tolls, step by step."""
+    memory, subgoals, loose, tolls = None, [], [], []
     for step, length in enumerate(route_lengths):
-        here = np.float32([[step / 1000, 0, 0]])
+        here, chosen = np.float32([[step / 1000, 0, 0]]), np.array([[9, 0]])
         memory = Memory.carried_to(here, NODES[:1], memory, None, HORIZON)
-        subgoals.append(memory.recover(0, Aim(NODES[0], 9, 0, length, False), GRAPH, HORIZON)[1])
+        memory = memory.recover(here + 1, chosen, np.float64([length]), GRAPH, clearance, HORIZON)
+        subgoals.append(chosen[0, 0])
         loose.append(bool(memory.loose[0]))
-    return subgoals, loose
+        tolls.append(len(memory.tolls(0)))
+    return subgoals, loose, tolls
 
 
 @pytest.mark.parametrize("lengths", [np.linspace(100, 0, 200), [2] * 100], ids=["slow", "arrived"])
 def test_progress_changes_nothing(lengths):
-    subgoals, loose = follow(lengths)
-    assert set(subgoals) == {9} and not any(loose)
+    subgoals, loose, tolls = follow(lengths)
+    assert set(subgoals) == {9} and not any(loose) and not any(tolls)
 
 
-def test_a_side_step_never_goes_over_a_drop():
-    subgoals, loose = follow([100] * 400)
+def test_a_side_step_never_goes_over_a_drop_or_into_what_is_avoided():
+    subgoals, loose, _ = follow([100] * 400)
     assert set(subgoals) == {9, 1} and not any(loose)
+    assert 1 not in follow([100] * 400, clearance=(1, 0, 1))[0]
+
+
+def test_one_stumble_raises_no_cost_and_a_lasting_stall_does():
+    subgoals, _, tolls = follow([100] * 20 + list(range(100, 0, -1)))
+    assert 1 in subgoals and not any(tolls)
+    assert follow([100] * 60)[2][-1] >= 1
+
+
+def test_the_memory_of_an_endless_stall_is_bounded():
+    tolls = follow([100] * 1800)[2]
+    assert tolls[-1] == tolls[-200]
 
 
 def test_after_a_miss_any_pose_will_do_until_the_place_is_reached():

@@ -12,7 +12,9 @@ from gas_gym.envs.goals import GoalFunction, GoalSource
 from gas_gym.envs.spaces import check_env_fits, steered_space
 from gas_gym.errors import GASValueError
 from gas_gym.files import PathLike
-from gas_gym.planning.planner import Planner, Steering
+from gas_gym.planning.memory import Memory
+from gas_gym.planning.planner import Planner
+from gas_gym.planning.steering import Steering
 
 Reward = Literal["env", "direction"]
 
@@ -54,6 +56,10 @@ class Guide:
         self._steering: Steering | None = None
         self._history: tuple[np.ndarray, ...] = ()
 
+    @property
+    def memory(self) -> Memory | None:
+        return self._steering.memory if self._steering else None
+
     def start(
         self, observation: Any, info: dict[str, Any]
     ) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -81,7 +87,7 @@ class Guide:
         observation, self._history = layout.with_history(observation, self._history, starting)
         states, _ = layout.flatten(observation)
         goals = planner._read_goals(None, self._goal, 1)
-        steering = planner._steer(states, goals, self._steering.memory if self._steering else None)
+        steering = planner._steer(states, goals, self.memory)
         self._steering, aim = steering, steering.aims[0]
 
         nodes = planner._graph.states
@@ -91,7 +97,8 @@ class Guide:
         elif goals.partial:
             subgoal = nodes[np.linalg.norm(planner._graph.nodes - aim.point, axis=1).argmin()]
         else:
-            subgoal = goals.rows[0]
+            target = steering.targets[0]
+            subgoal = target.goals[target.owner(aim.subgoal)]
         steered = deepcopy(layout.entries(observation))
         return steered | {"direction": steering.directions[0].copy()}, {
             "subgoal": layout.unflatten(subgoal),

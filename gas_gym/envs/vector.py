@@ -54,6 +54,11 @@ class GASVectorPlannerWrapper(VectorWrapper):
         self._ended = np.zeros(env.num_envs, bool)
         self._latest: list[Any] = [None] * env.num_envs
 
+    @property
+    def planner_states(self) -> list[tuple[Any, ...] | None]:
+        """Each sub-env's `GASPlannerWrapper.planner_state`."""
+        return [guide.memory for guide in self._guides]
+
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Any, Info]:
         # Read first: the vector env takes the mask out of the options.
         mask = (options or {}).get("reset_mask", np.ones(self.num_envs, bool))

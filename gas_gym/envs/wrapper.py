@@ -58,6 +58,11 @@ class GASPlannerWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructor
         self._guide = Guide(self.planner, self.env.observation_space, reward, goal_key, goal_fn)
         self.observation_space = self._guide.observation_space
 
+    @property
+    def planner_state(self) -> tuple[Any, ...] | None:
+        """This episode's memory, for `Planner.keep` and `Planner.plan`. None before `reset`."""
+        return self._guide.memory
+
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[dict[str, Any], dict[str, Any]]:

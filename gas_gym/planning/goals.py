@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from gas_gym.planning.lookup import Lookup
 from gas_gym.planning.neighbours import Floats, Indices, nearest, pairs_within
 
 MAX_INDEXED_GOALS = 32_768
@@ -55,7 +56,7 @@ class GoalIndex:
         horizon: float,
         embed: Callable[[Floats], Floats],
     ) -> tuple[Floats, bool]:
-        """Return the points in ψ that meet `goal`, and whether the data comes near it at all."""
+        """Return the states that meet `goal`, and whether the data comes near it at all."""
         gaps = np.linalg.norm((self.goals - goal) * self.scale, axis=1)
         near = gaps.min() <= self.reach
         if tolerance is None:
@@ -79,7 +80,18 @@ class GoalIndex:
         pairs = pairs_within(points, 2 * horizon)
         lead = np.subtract(*self.speeds[rows][pairs].T)
         rushed = np.append(pairs[lead > _SPEED_MARGIN, 0], pairs[lead < -_SPEED_MARGIN, 1])
-        return np.delete(points, rushed, axis=0), bool(near)
+        return np.delete(states, rushed, axis=0), bool(near)
+
+    def achieving(self, goals: Floats, horizon: float) -> Floats:
+        """Return every sampled state that is at one of `goals`, whatever else it is doing."""
+        mine, theirs = self.goals * self.scale, goals * self.scale
+        closest = Lookup.over(mine).nearest(theirs, self.reach)[0]
+        owners = Lookup.over(theirs).nearest(mine, horizon / 4)[0]
+        rows = np.append(closest[closest >= 0], np.flatnonzero(owners >= 0))
+        states = self.states[rows]
+        if len(self.columns):
+            states[:, self.columns] = np.vstack([goals[closest >= 0], goals[owners[owners >= 0]]])
+        return states
 
 
 def in_any_pose(goal: Floats, states: Floats, scale: Floats, horizon: float) -> Floats:

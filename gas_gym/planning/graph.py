@@ -7,10 +7,16 @@ import igraph
 import numpy as np
 from numpy.typing import NDArray
 
+from gas_gym.planning.lookup import Lookup
 from gas_gym.planning.neighbours import Floats, Indices
 
 # More than any real route costs.
 DOUBT = 1e7
+# Any node may leave the graph for the goal at this price, plus a steep one for the distance. A node
+# that no route connects then still knows the way to the nearest place that it can reach.
+NO_ROUTE = 1e3 * DOUBT
+# This many nodes that all reach each other are a place where the data moves about.
+_ROOMY = 8
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,17 @@ class NodeGraph:
     """What a route pays for each edge: at least its length."""
     support: Indices
     """How many times the data makes each edge's move."""
+    pace: float = 1.0
+    """The steps that the agent takes for each unit of a route's smoothed length."""
+
+    @cached_property
+    def lookup(self) -> Lookup:
+        return Lookup.over(self.nodes)
+
+    @cached_property
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        """What aiming reads: the lookup's arrays, each edge's target, and `first_edges`."""
+        return *self.lookup, self.edges[:, 1].copy(), self.first_edges
 
     @cached_property
     def first_edges(self) -> Indices:
@@ -58,6 +75,26 @@ class NodeGraph:
         return edges, np.append(self.weights, DOUBT + self.weights[one_way].astype(np.float64))
 
     @cached_property
+    def option_lengths(self) -> Floats:
+        return edge_lengths(self.nodes, self.options[0])
+
+    @cached_property
+    def whole_columns(self) -> NDArray[np.bool_]:
+        """Which columns of the state hold whole numbers only."""
+        return ~(self.states % 1).any(axis=0)
+
+    @cached_property
+    def only_left(self) -> NDArray[np.bool_]:
+        """Whether each node is one that the data passes out of, but never moves about in."""
+        labels = components(len(self.nodes), self.edges, "strong")
+        return np.bincount(labels)[labels] < _ROOMY
+
+    def regions(self, horizon: float) -> Indices:
+        """Return each node's component, without the long edges that the data never travels."""
+        short = edge_lengths(self.nodes, self.edges) <= 1.001 * horizon
+        return components(len(self.nodes), self.edges[short | (self.support > 0)])
+
+    @cached_property
     def _with_goal(self) -> igraph.Graph:
         """The graph, and one more vertex for the goal with an edge to it from every node."""
         count = len(self.nodes)
@@ -65,10 +102,13 @@ class NodeGraph:
         edges = np.concatenate([self.options[0], exits])
         return igraph.Graph(n=count + 1, edges=edges.tolist(), directed=True)
 
-    def costs_to_goal(self, exit_costs: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Return each node's least cost, given what leaving each node for the goal costs."""
-        weights = np.concatenate([self.options[1], exit_costs]).tolist()
-        costs = self._with_goal.distances(source=len(self.nodes), weights=weights, mode="in")
+    def costs_to_goal(
+        self, weights: list[float], exits: NDArray[np.float64]
+    ) -> NDArray[np.float64]:
+        """Return each node's least cost, given those of `options` and of leaving for the goal."""
+        costs = self._with_goal.distances(
+            len(self.nodes), weights=weights + exits.tolist(), mode="in", algorithm="dijkstra"
+        )
         return np.array(costs[0][:-1])
 
 

@@ -1,83 +1,219 @@
 """What is remembered within an episode, and what it lets a stalled agent try."""
 
 import zlib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba import njit
 from numpy.typing import NDArray
 
+from gas_gym.errors import GASValueError
 from gas_gym.planning.graph import NodeGraph
-from gas_gym.planning.neighbours import Floats, Indices, nearest
-from gas_gym.planning.routes import Aim
+from gas_gym.planning.neighbours import Floats, Indices, squared_distance
 
 # In horizons: how long the route may fail to shorten, and how long the side-step then lasts.
 _PATIENCE = 4
 _SIDE_STEP = 0.75
 # In horizons: a stall this near the goal may come from its pose.
 _NEAR_GOAL = 6
+# In horizons: stalls this close together have one cause.
+_SAME_PLACE = 2
+_MOST_STALLS = 64
 
 
 class Memory(NamedTuple):
-    """One row for each env. It is the `state` that `predict` returns."""
+    """One row for each env. It is the `state` that `predict` returns.
+
+    A step never changes the memory that it was given. `stalls` and `tour` seldom change, so one
+    step shares them with the next and replaces them when they do.
+    """
 
     handed_over: NDArray[np.bool_]
     points: Floats
     goals: Floats
     fewest_steps: NDArray[np.float64]
-    """The shortest that the route has been."""
+    """The shortest that the route has been, in ψ."""
     waited: Indices
     """Steps since then."""
     detours: Indices
     """The node of a side-step that is under way, or -1."""
     loose: NDArray[np.bool_]
     """Whether the goal's place will do for now, in any pose."""
+    stalls: Floats
+    """For each stall, its point, its heading and the level of its toll. Unused rows are NaN."""
+    tour: Indices
+    """The goals in their order, each as its index, or as -1 - index once it has been reached."""
+
+    @classmethod
+    def split(cls, state: Any) -> tuple["Memory | None", tuple[np.ndarray, ...]]:
+        """Return the memory in a caller's `state`, and the earlier frames that follow it."""
+        if state is None or isinstance(state, cls):
+            return state, ()
+        count = len(cls._fields)
+        if not (isinstance(state, tuple | list) and (len(state) >= count or not state)):
+            raise GASValueError(
+                f"state must be what predict returned, or None, not {type(state).__name__}."
+            )
+        return cls(*map(np.asarray, state[:count])) if state else None, tuple(state[count:])
 
     @classmethod
     def carried_to(
-        cls, points: Floats, goals: Floats, before: "Memory | None", starts: object, horizon: float
+        cls, points: Floats, goals: Floats, before: "Memory | None", starts: Any, horizon: float
     ) -> "Memory":
         """Return a new memory, blank for envs with a new episode, a new goal or a jump in ψ."""
-        count = len(points)
-        blank = cls(
-            np.zeros(count, bool),
-            points,
-            goals.copy(),
-            np.full(count, np.inf),
-            np.zeros(count, np.int64),
-            np.full(count, -1),
-            np.zeros(count, bool),
-        )
-        if before is not None and before.goals.shape == goals.shape:
-            same = (before.goals == goals).all(axis=1) & ~np.asarray(starts, bool)
-            same &= np.linalg.norm(points - before.points, axis=1) <= horizon
-            for name in ("handed_over", "fewest_steps", "waited", "detours", "loose"):
-                getattr(blank, name)[same] = getattr(before, name)[same]
-        return blank
+        count, same = len(points), None
+        if before is not None and (before.goals.shape, before.points.shape) == (
+            goals.shape,
+            points.shape,
+        ):
+            if set(map(len, before)) != {count}:
+                raise GASValueError("state's arrays must each have a row for every env.")
+            same = _starts_none(starts, count)
+            if _goes_on(same, points, goals, before.points, before.goals, horizon):
+                return cls(
+                    before.handed_over.copy(),
+                    points,
+                    goals,
+                    before.fewest_steps.copy(),
+                    before.waited.copy(),
+                    before.detours.copy(),
+                    before.loose.copy(),
+                    before.stalls,
+                    before.tour,
+                )
+        flags, fewest, counts = _blank(count)
+        stalls = np.empty((count, 0, 2 * points.shape[1] + 1), np.float32)
+        tour = np.empty((count, 0), np.int64)
+        blank = cls(flags[0], points, goals, fewest, counts[0], counts[1], flags[1], stalls, tour)
+        if before is None or same is None or not same.any():
+            return blank
+        for name in ("handed_over", "fewest_steps", "waited", "detours", "loose"):
+            getattr(blank, name)[same] = getattr(before, name)[same]
+        stalls = np.where(same[:, None, None], before.stalls, np.nan)
+        stalls = stalls[:, ~np.isnan(stalls[..., -1]).all(axis=0)]
+        return blank._replace(stalls=stalls, tour=np.where(same[:, None], before.tour, 0))
 
-    def recover(self, env: int, aim: Aim, graph: NodeGraph, horizon: float) -> Aim:
-        """Note an env's progress. Returns `aim`, or a nearby node's for a while after a stall.
+    def tolls(self, env: int | slice) -> Floats:
+        """Return the stalls that have made edges dearer."""
+        stalls = self.stalls[env]
+        return stalls[stalls[..., -1] > 0]
+
+    def recover(
+        self,
+        aims: Floats,
+        chosen: Indices,
+        lengths: NDArray[np.float64],
+        graph: NodeGraph,
+        clearance: Floats,
+        horizon: float,
+    ) -> "Memory":
+        """Note each env's progress, and after a stall turn its aim to a nearby node for a while.
 
         A deterministic policy that is caught on a corner would otherwise push at it for ever.
         """
-        self.waited[env] += 1
-        fewest, loose = self.fewest_steps[env], self.loose[env]
-        if self.detours[env] >= 0:
-            if self.waited[env] >= _SIDE_STEP * horizon:
-                self.detours[env], self.fewest_steps[env] = -1, np.inf
-        elif aim.steps < fewest - 1 or (aim.steps <= horizon and not loose):
-            self.fewest_steps[env], self.waited[env] = aim.steps, 0
-        elif fewest <= 2 * horizon < aim.steps - horizon and not loose:
+        memory, progress = self, (self.fewest_steps, self.waited, self.detours, self.loose)
+        if _note_progress(lengths, horizon, len(graph.nodes), *progress):
+            for env in np.flatnonzero((self.detours < 0) & (self.waited >= _PATIENCE * horizon)):
+                near_goal = self.fewest_steps[env] <= _NEAR_GOAL * horizon
+                memory = memory._with_stall(env, aims[env], near_goal, horizon)
+                self.detours[env] = _any_neighbour(self.points[env], graph, clearance)
+                self.waited[env], self.loose[env] = 0, near_goal and not self.loose[env]
+            aside = self.detours >= 0
+            aims[aside], chosen[aside, 0] = graph.nodes[self.detours[aside]], self.detours[aside]
+        return memory
+
+    def _with_stall(self, env: int, aim: Floats, near_goal: bool, horizon: float) -> "Memory":
+        """Remember a stall. One alone is mostly a stumble, but each further one raises a toll."""
+        point, own = self.points[env], self.stalls[env]
+        own = own[~np.isnan(own[:, -1])][1 - _MOST_STALLS :]
+        repeats = np.linalg.norm(own[:, : len(point)] - point, axis=1) <= _SAME_PLACE * horizon
+        # Near the goal, each kind of pose gets its turn first.
+        level = max(repeats.sum() - 2 * near_goal, 0)
+        heading = (aim - point) / max(np.linalg.norm(aim - point), 1e-9)
+        own = np.vstack([own, [*point, *heading, level]])
+        extra = max(len(own) - self.stalls.shape[1], 0)
+        stalls = np.pad(self.stalls, ((0, 0), (0, extra), (0, 0)), constant_values=np.nan)
+        stalls[env, : len(own)] = own
+        return self._replace(stalls=stalls)
+
+
+def _starts_none(starts: Any, count: int) -> NDArray[np.bool_]:
+    """Return which envs are not starting an episode."""
+    same = np.empty(count, bool)
+    try:
+        same[:] = True if starts is None else np.logical_not(starts)
+    except ValueError as error:
+        raise GASValueError(
+            f"episode_start has shape {np.shape(starts)} for {count} observations. Give one each."
+        ) from error
+    return same
+
+
+@njit(cache=True)
+def _blank(count: int) -> tuple[np.ndarray, np.ndarray, Indices]:
+    flags, counts = np.empty((2, count), np.bool_), np.empty((2, count), np.int64)
+    fewest = np.empty(count, np.float64)
+    for env in range(count):
+        flags[0, env] = flags[1, env] = False
+        fewest[env], counts[0, env], counts[1, env] = np.inf, 0, -1
+    return flags, fewest, counts
+
+
+@njit(cache=True)
+def _goes_on(
+    same: np.ndarray,
+    points: Floats,
+    goals: Floats,
+    last_points: Floats,
+    last_goals: Floats,
+    horizon: float,
+) -> bool:
+    """Clear `same` where the goal is new or the point has jumped. Returns whether all is left."""
+    everywhere = True
+    for env in range(len(same)):
+        for column in range(goals.shape[1]):
+            same[env] &= goals[env, column] == last_goals[env, column]
+        same[env] &= squared_distance(points, env, last_points, env) <= horizon * horizon
+        everywhere &= same[env]
+    return everywhere
+
+
+@njit(cache=True)
+def _note_progress(
+    lengths: np.ndarray,
+    horizon: float,
+    nodes: int,
+    fewest: np.ndarray,
+    waited: Indices,
+    detours: Indices,
+    loose: np.ndarray,
+) -> bool:
+    """Returns whether any env has stalled, or is stepping aside."""
+    troubled = False
+    for env in range(len(lengths)):
+        length = lengths[env]
+        waited[env] += 1
+        if detours[env] >= 0:
+            if waited[env] >= _SIDE_STEP * horizon or detours[env] >= nodes:
+                detours[env], fewest[env] = -1, np.inf
+        elif length < fewest[env] - 1 or (length <= horizon and not loose[env]):
+            fewest[env], waited[env] = length, 0
+        elif fewest[env] <= 2 * horizon < length - horizon and not loose[env]:
             # It came close and missed.
-            self.loose[env], self.fewest_steps[env] = True, np.inf
-        elif self.waited[env] >= _PATIENCE * horizon:
-            self.detours[env], self.waited[env] = _any_neighbour(self.points[env], graph), 0
-            self.loose[env] = fewest <= _NEAR_GOAL * horizon and not loose
-        node = int(self.detours[env])
-        return aim if node < 0 else aim._replace(point=graph.nodes[node], subgoal=node)
+            loose[env], fewest[env], waited[env] = True, np.inf, 0
+        troubled |= detours[env] >= 0 or waited[env] >= _PATIENCE * horizon
+    return troubled
 
 
-def _any_neighbour(point: Floats, graph: NodeGraph) -> int:
+def _any_neighbour(point: Floats, graph: NodeGraph, clearance: Floats) -> int:
     """Pick a node next to `point` from which there is a way back. The point seeds the choice."""
-    anchor = int(nearest(point[None], graph.nodes)[0][0])
-    choices = [node for node in graph.successors(anchor) if anchor in graph.successors(node)]
-    return int(choices[zlib.crc32(point.tobytes()) % len(choices)]) if choices else anchor
+    anchor = max(int(graph.lookup.nearest(point[None])[0][0]), 0)
+    choices = [
+        node
+        for node in graph.successors(anchor)
+        if anchor in graph.successors(node)
+        and clearance[node] > np.linalg.norm(graph.nodes[node] - point)
+    ]
+    if not choices:
+        return anchor if clearance[anchor] > 0 else -1
+    return int(choices[zlib.crc32(point.tobytes()) % len(choices)])

@@ -1,28 +1,33 @@
-"""The planner: from an observation and a goal to a route, or to the direction to take now."""
+"""The planner: from an observation and a goal to a route, and the ways to change that route."""
 
-from collections import OrderedDict
-from collections.abc import Mapping
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import cached_property, partial
+from numbers import Real
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 
 from gas_gym.config import GASConfig
-from gas_gym.encoder import Encoder, to_direction
+from gas_gym.encoder import Encoder
 from gas_gym.errors import GASValueError
-from gas_gym.observations import StateLayout, as_numbers, as_rows
-from gas_gym.planning.goals import Coverage, GoalIndex, in_any_pose
+from gas_gym.inference import FastEncoder
+from gas_gym.observations import StateLayout
+from gas_gym.planning import tours
+from gas_gym.planning.edits import Edit, run_test
+from gas_gym.planning.goals import Coverage, GoalIndex
 from gas_gym.planning.graph import NodeGraph
+from gas_gym.planning.lookup import Lookup
 from gas_gym.planning.memory import Memory
-from gas_gym.planning.neighbours import Floats, nearest
-from gas_gym.planning.routes import Aim, EventRoutes, Routes
+from gas_gym.planning.neighbours import Floats
+from gas_gym.planning.requests import Goals, GoalSet, listed_rows, read_goals
+from gas_gym.planning.router import Router
+from gas_gym.planning.steering import Steering, steer
+from gas_gym.planning.terrain import Blockage, Zone
 
 if TYPE_CHECKING:
     import igraph
-
-_CACHED_GOALS = 512
 
 
 @dataclass(frozen=True)
@@ -33,54 +38,25 @@ class Plan:
         waypoints: Real observations from the data along the route, in order: an array with a row
             for each, or a dict of such arrays. Empty if no route connects the goal, or if the
             goal is near enough to head straight for.
-        steps: The route's length in steps, or infinity if no route connects the goal.
+        steps: The steps that the agent should need, or infinity if no route connects the goal.
         reachable: Whether the data connects the observation to the goal.
         problem: Why not, or None.
+        order: Of several goals, the indices of those that the route visits, in order.
     """
 
     waypoints: Any
     steps: float
     reachable: bool
     problem: str | None = None
+    order: tuple[int, ...] = ()
 
     def __repr__(self) -> str:
         if not self.reachable:
             return f"Plan(unreachable: {self.problem})"
         rows = self.waypoints
         count = len(next(iter(rows.values())) if isinstance(rows, dict) else rows)
-        return f"Plan({count} waypoints, about {self.steps:.0f} steps)"
-
-
-class Goals(NamedTuple):
-    """A batch of goals: whole states, or partial goals in the form of `achieved_goal`."""
-
-    rows: Floats
-    partial: bool
-
-
-class _Target(NamedTuple):
-    routes: Routes
-    near_data: bool
-
-
-@dataclass(frozen=True)
-class Steering:
-    """One step's decision for each env of a batch."""
-
-    directions: Floats
-    memory: Memory
-    aims: list[Aim]
-    targets: list[_Target]
-
-    def goal_problem(self, index: int) -> str | None:
-        """Return why an env's goal cannot be reached, or None."""
-        if not self.targets[index].near_data:
-            return "the goal is far from all of the data"
-        return self.targets[index].routes.problem(self.aims[index].entry)
-
-    def nodes_ahead(self, index: int) -> list[int]:
-        """Return the nodes that an env will follow, even to a goal that it may not reach."""
-        return self.targets[index].routes.path(self.aims[index].entry)[:-1]
+        goals = f", to goal {' then '.join(map(str, self.order))}" if self.order else ""
+        return f"Plan({count} waypoints, about {self.steps:.0f} steps{goals})"
 
 
 class Planner:
@@ -95,19 +71,17 @@ class Planner:
         goal_index: GoalIndex | None,
         config: GASConfig,
     ) -> None:
-        assert config.horizon is not None
-        self._layout, self._encoder = layout, encoder
-        self._graph, self._coverage, self._goal_index = graph, coverage, goal_index
-        self._config, self._horizon = config, config.horizon
-        self._examples = graph.states * coverage.scale
-        self._targets: OrderedDict[tuple[bool, bool, bytes], _Target] = OrderedDict()
+        self._layout, self._encoder, self._graph, self._config = layout, encoder, graph, config
+        self._router = Router(FastEncoder(encoder), graph, coverage, goal_index, config)
+        self._edits: list[Edit] = []
 
     @cached_property
     def graph(self) -> "igraph.Graph":
         """The directed graph, for reading: changing it does not change the plans.
 
         Vertices have `embedding` and `observation`. Edges have `length` in steps, the `weight`
-        that a route pays, and `support`, the number of times that the data makes the move.
+        that a route pays before any edit, and `support`, the number of times that the data makes
+        the move.
         """
         graph = self._graph.to_igraph()
         graph.vs["observation"] = [self._layout.unflatten(state) for state in self._graph.states]
@@ -116,7 +90,7 @@ class Planner:
     def embed(self, observation: Any) -> Floats:
         """Return ψ of one observation, or of a batch."""
         states, batched = self._layout.flatten(observation)
-        points = self._encoder.embed(states)
+        points = self._router.psi.embed(states)
         return points if batched else points[0]
 
     def distance(self, a: Any, b: Any) -> Any:
@@ -132,112 +106,147 @@ class Planner:
         distance = np.linalg.norm(first - second, axis=-1)
         return distance if distance.ndim else float(distance)
 
-    def plan(self, observation: Any, goal: Any = None) -> Plan:
-        """Return the route from one observation to `goal`, or to the goal that it holds."""
+    def plan(self, observation: Any, goal: Any = None, *, state: Any = None) -> Plan:
+        """Return the route from one observation to `goal`, or to the goal that it holds.
+
+        With `predict`'s `state`, the route allows for that episode's stalls and finished goals.
+        """
         states, _ = self._layout.flatten(observation)
         if len(states) != 1:
             raise GASValueError(f"plan takes one observation, not a batch of {len(states)}.")
-        steering = self._steer(states, self._read_goals(observation, goal, 1))
+        memory, _ = Memory.split(state)
+        if memory is not None and len(memory.points) != 1:
+            raise GASValueError(
+                f"state holds {len(memory.points)} envs. Give one: [rows[[env]] for rows in state]."
+            )
+        goals = self._read_goals(observation, goal, 1)
+        steering = self._steer(states, goals, memory)
         aim, problem = steering.aims[0], steering.goal_problem(0)
         if problem is None and not self._near_data(states[0]):
             problem = "the observation is far from all of the data"
-        nodes = [] if problem else steering.nodes_ahead(0)
-        waypoints = self._layout.unflatten(self._graph.states[nodes])
-        return Plan(waypoints, np.inf if problem else aim.steps, problem is None, problem)
+        if problem:
+            return Plan(self._layout.unflatten(self._graph.states[:0]), np.inf, False, problem)
+        order = tours.goals_left(steering.memory, 0).tolist()
+        if goals.several and not steering.tour:
+            order = [steering.targets[0].owner(aim.entry)]
+        waypoints = self._layout.unflatten(self._graph.states[steering.nodes_ahead(0)])
+        return Plan(waypoints, aim.steps, True, None, tuple(order))
+
+    def nearest_of(self, goals: Any) -> GoalSet:
+        """Return a goal that any one of `goals` meets. The route leads to the cheapest."""
+        return GoalSet(*listed_rows(goals, self._layout, self._router.goal_index, "goal"))
+
+    def tour(self, goals: Any, *, within: float | None = None) -> GoalSet:
+        """Return a goal that visits all of `goals`, in a good order. It needs `predict`'s `state`.
+
+        Args:
+            goals: A batch of goals, or a list of them.
+            within: How near a goal counts as reached, in steps. By default, a quarter of the
+                horizon.
+        """
+        within = _steps("within", within, self._router.horizon / 4)
+        rows, is_partial = listed_rows(goals, self._layout, self._router.goal_index, "goal")
+        if len(rows) > tours.MOST_GOALS:
+            raise GASValueError(
+                f"A tour takes up to {tours.MOST_GOALS} goals, not {len(rows)}. Split it in parts."
+            )
+        return GoalSet(rows, is_partial, within)
+
+    def avoid(self, states: Callable[[Any], Any] | Any, *, radius: float | None = None) -> Edit:
+        """Keep routes out of some states, from the next step on, until the edit is undone.
+
+        Args:
+            states: Examples, in any form that a goal or a batch of goals takes. Or a test that is
+                given one observation and returns True if it must be avoided.
+            radius: How far around each example to avoid, in steps. By default, half the horizon.
+        """
+        router = self._router
+        if callable(states):
+            if radius is not None:
+                raise GASValueError("radius is for examples. Put any margin in the test itself.")
+            zone = Zone(test=partial(run_test, states, self._layout))
+        else:
+            radius = _steps("radius", radius, router.horizon / 2)
+            rows, is_partial = listed_rows(states, self._layout, router.goal_index, "example")
+            if is_partial:
+                assert router.goal_index is not None
+                rows = router.goal_index.achieving(rows, router.horizon)
+            else:
+                # ψ maps what it has never seen to anywhere, which may be onto the graph.
+                rows = rows[router.near_data(rows)]
+            if not len(rows):
+                raise GASValueError(
+                    "The examples are far from all of the data, where no route goes. Check their "
+                    "units."
+                )
+            zone = Zone(examples=Lookup.over(router.psi.embed(rows)), radius=radius)
+        return self._add(Blockage.of(zone, self._graph, router.horizon))
+
+    def keep(self, state: Any) -> Edit:
+        """Make every episode plan round what one has stalled at, until the edit is undone.
+
+        Args:
+            state: What `predict` returned, or a wrapper's `planner_state`. All its envs count.
+        """
+        memory, _ = Memory.split(state)
+        if memory is None or memory.points.shape[1] != self._encoder.size:
+            raise GASValueError("keep needs a state that this agent's predict has returned.")
+        return self._add(memory.tolls(slice(None)))
+
+    @property
+    def edits(self) -> tuple[Edit, ...]:
+        """The edits in force. `save` does not store them."""
+        return tuple(self._edits)
 
     def __repr__(self) -> str:
         nodes, edges = len(self._graph.nodes), len(self._graph.edges)
-        return f"Planner({nodes:,} nodes, {edges:,} edges, horizon {self._horizon:g})"
+        parts = [f"{nodes:,} nodes", f"{edges:,} edges", f"horizon {self._router.horizon:g}"]
+        return f"Planner({', '.join(parts + [edit._summary for edit in self._edits])})"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Planner":
-        # Gymnasium copies a wrapper's arguments whenever its spec is read. A planner is constant.
+        # Gymnasium copies a wrapper's arguments whenever its spec is read, and edits must reach
+        # every wrapper.
         return self
 
-    def _read_goals(self, observation: Any, goal: Any, count: int) -> Goals:
-        """Return `goal`, or else the observation's own, with a row for each of `count` states."""
-        layout = self._layout
-        if goal is None and isinstance(observation, Mapping):
-            goal = observation.get(layout.goal_key, observation.get("desired_goal"))
-        if goal is None:
-            found = list(observation) if isinstance(observation, Mapping) else "none"
-            raise GASValueError(
-                f"There is no goal: the observation needs the key {layout.goal_key!r} (keys found: "
-                f"{found}). Pass goal=, or make the env with make_env. If another key holds the "
-                "goal, name it with goal_key= when loading or collecting the data."
-            )
-        rows, partial = self._goal_rows(goal)
-        if len(rows) not in (1, count):
-            raise GASValueError(
-                f"There are {len(rows)} goals for {count} observations. Give one, or one each."
-            )
-        return Goals(np.broadcast_to(rows, (count, rows.shape[1])), partial)
+    def _add(self, change: Blockage | Floats) -> Edit:
+        self._edits.append(Edit(change, self._remove))
+        self._router.edit([edit._change for edit in self._edits])
+        return self._edits[-1]
 
-    def _goal_rows(self, goal: Any) -> tuple[Floats, bool]:
-        layout, index = self._layout, self._goal_index
-        if isinstance(goal, Mapping):
-            return layout.flatten(goal, "goal")[0], False
-        array = as_numbers(goal, "goal")
-        forms = [(index.goals.shape[1:], True)] if index else []
-        forms += [(shape, False) for shape in layout.shapes.values() if len(layout.shapes) == 1]
-        for shape, partial in forms:
-            if fitted := as_rows(array, shape):
-                return fitted[0], partial
-        raise GASValueError(
-            f"The goal has shape {array.shape}, but a whole state has {dict(layout.shapes)}"
-            + (
-                f" and the data's achieved goals have {index.goals.shape[1:]}. Give one of those."
-                if index
-                else ". For partial goals, say what each state achieves when loading the data: "
-                "achieved_goal=[columns], or achieved_key= for dict observations."
-            )
-        )
+    def _remove(self, edit: Edit) -> None:
+        if edit in self._edits:
+            self._edits.remove(edit)
+            self._router.edit([each._change for each in self._edits])
+
+    def _become(self, other: "Planner") -> None:
+        """Take over another planner's ψ and graph, for all who hold this one. The edits stay."""
+        router = other._router
+        changes = [
+            Blockage.of(edit._change.zone, router.graph, router.horizon)
+            if isinstance(edit._change, Blockage)
+            else edit._change
+            for edit in self._edits
+        ]
+        router.edit(changes)
+        for edit, change in zip(self._edits, changes, strict=True):
+            edit._change = change
+        self.__dict__ = vars(other) | {"_edits": self._edits}
+
+    def _read_goals(self, observation: Any, goal: Any, count: int) -> Goals:
+        return read_goals(observation, goal, count, self._layout, self._router.goal_index)
 
     def _near_data(self, state: Floats) -> bool:
-        gap = nearest(state[None] * self._coverage.scale, self._examples)[1][0]
-        return bool(gap <= self._coverage.reach)
-
-    def _target(self, goal: Floats, partial: bool, loose: bool) -> _Target:
-        key = partial, loose and not partial, goal.tobytes()
-        target = self._targets.pop(key, None)
-        if target is None:
-            if partial and self._goal_index:
-                points, near = self._goal_index.match(
-                    goal, self._config.goal_tolerance, self._horizon, self._encoder.embed
-                )
-            else:
-                states = goal[None]
-                if loose:
-                    scale = self._coverage.scale
-                    states = in_any_pose(goal, self._graph.states, scale, self._horizon)
-                points, near = self._encoder.embed(states), self._near_data(goal)
-            observed = self._config.edges == "observed"
-            kind = EventRoutes if self._config.inputs == "objects" else Routes
-            target = _Target(kind.to(points, self._graph, self._horizon, observed=observed), near)
-        self._targets[key] = target
-        if len(self._targets) > _CACHED_GOALS:
-            self._targets.popitem(last=False)
-        return target
+        return bool(self._router.near_data(state[None])[0])
 
     def _steer(
         self, states: Floats, goals: Goals, memory: Memory | None = None, starts: Any = None
     ) -> Steering:
-        """Choose each env's direction. The wrappers and `predict` both come through here."""
-        points = self._encoder.embed(states)
-        if not np.isfinite(points).all():
-            raise GASValueError("The observation is too large to embed. Check its units.")
-        config, horizon = self._config, self._horizon
-        memory = Memory.carried_to(points, goals.rows, memory, starts, horizon)
-        targets = [
-            self._target(goal, goals.partial, bool(loose))
-            for goal, loose in zip(goals.rows, memory.loose, strict=True)
-        ]
-        aims = []
-        for env, target in enumerate(targets):
-            aim = target.routes.aim(points[env], config.hand_over, bool(memory.handed_over[env]))
-            memory.handed_over[env] = aim.handed_over
-            # Objects stand still while the body works, and that is no stall.
-            if config.edges == "observed" and config.inputs != "objects":
-                aim = memory.recover(env, aim, self._graph, horizon)
-            aims.append(aim)
-        moves = torch.from_numpy(np.stack([aim.point for aim in aims]) - points)
-        return Steering(to_direction(moves, config.arrival).numpy(), memory, aims, targets)
+        return steer(self._router, states, goals, memory, starts)
+
+
+def _steps(name: str, value: Any, default: float) -> float:
+    if value is None:
+        return default
+    if not (isinstance(value, Real) and 0 < float(value) < math.inf):
+        raise GASValueError(f"{name} must be a number of steps above 0, not {value!r}.")
+    return float(value)

@@ -1,22 +1,26 @@
-"""The way to one goal from every node, and where on it to aim from a point in ψ."""
+"""The way to one goal from every node: whether the data shows it, and how long it takes."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from gas_gym.planning.graph import DOUBT, NodeGraph
+from gas_gym.planning.aiming import EVENTS, NEARBY, OBSERVED, aim_all
+from gas_gym.planning.graph import DOUBT, NO_ROUTE, NodeGraph
 from gas_gym.planning.neighbours import Floats, Indices, nearest, squared_distance
+from gas_gym.planning.terrain import Spots, Terrain
 
-# Any node may leave the graph for the goal at this price, plus a steep one for the distance. A node
-# that no route connects then still knows the way to the nearest place that it can reach.
-_NO_ROUTE = 1e3 * DOUBT
+# What leaving the graph costs for each step, beside `NO_ROUTE`.
 _OFF_GRAPH_RATE = 100.0
-# A path that comes back within this many horizons only changes lanes, and can be cut short. One
-# that takes longer is going round something.
-_SHORT_LOOP = 5
+# In horizons: the agent cuts the corners that a path makes within this distance.
+_SMOOTHING = 2.0
+# In horizons: how deep a nook may be that the data only ever leaves.
+_NOOK = 2.0
+
+NO_WAY = "the data shows no way from this state to the goal"
 
 
 class Aim(NamedTuple):
@@ -31,9 +35,11 @@ class Aim(NamedTuple):
     handed_over: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Routes:
     """Shortest paths to a goal. The vertices are the graph's nodes, then the goal's own points."""
+
+    events: ClassVar[bool] = False
 
     graph: NodeGraph
     targets: Floats
@@ -42,18 +48,40 @@ class Routes:
     observed: bool
     """Whether a point near a node may only be joined to it along the graph's edges."""
     costs: NDArray[np.float64]
-    following: Indices
+    following: NDArray[np.int32]
     """Each node's next vertex."""
+    lengths: Floats
+    """Of each node's path, in ψ."""
+    clearance: Floats
+    waits: bool
+    """Whether a path with no route ends at its last node, rather than going straight on."""
+    regions: Indices | None
+    """Each node's part of the graph, if it has bridges between its parts."""
 
     @classmethod
     def to(cls, targets: Floats, graph: NodeGraph, horizon: float, *, observed: bool) -> "Routes":
+        """Return the routes on the graph as it was built."""
+        return cls.over(Terrain.of(graph, horizon), Spots(targets, targets), observed=observed)
+
+    @classmethod
+    def over(cls, terrain: Terrain, goal: Spots, *, observed: bool) -> "Routes":
+        graph, horizon, waits = terrain.graph, terrain.horizon, bool(terrain.zones)
+        targets = np.array(goal.points, np.float32, order="C")
         closest, distances = nearest(graph.nodes, targets)
         joined = cls._joined(targets, graph, distances, horizon, observed)
-        lengths = distances.astype(np.float64)
-        exits = np.where(joined, lengths, _NO_ROUTE + _OFF_GRAPH_RATE * lengths)
-        costs = graph.costs_to_goal(exits)
-        following = _following(costs, exits, len(costs) + closest, *graph.options)
-        return cls(graph, targets, horizon, observed, costs, following)
+        if waits:
+            nodes = np.flatnonzero(joined)
+            joined[nodes] = ~terrain.blocks(nodes, goal.take(closest[nodes]))
+        far = NO_ROUTE * (1 + (terrain.clearance == 0))
+        exits = np.where(joined, distances, far + _OFF_GRAPH_RATE * distances.astype(np.float64))
+        costs = graph.costs_to_goal(terrain.listed_weights, exits)
+        following = (len(costs) + closest).astype(np.int32)
+        lengths = distances * (joined | (not waits))
+        options = graph.options[0], terrain.weights, graph.option_lengths
+        _follow(following, lengths, exits, costs, np.argsort(costs), *options)
+        regions = None if observed or cls.events else terrain.regions
+        paths = costs, following, lengths
+        return cls(graph, targets, horizon, observed, *paths, terrain.clearance, waits, regions)
 
     @staticmethod
     def _joined(
@@ -71,120 +99,120 @@ class Routes:
         joined[anchors[gaps.argmin()]] = True
         return joined
 
-    def problem(self, vertex: int) -> str | None:
-        """Return why the path from `vertex` does not reach the goal along the graph, or None."""
-        if vertex >= len(self.costs) or self.costs[vertex] < DOUBT:
-            return None
-        problem = "the data shows no way from this state to the goal"
-        if self.costs[vertex] < _NO_ROUTE:
-            problem += ", but for reversing a move that it makes in one direction only"
-        return problem
+    @property
+    def style(self) -> int:
+        return EVENTS if self.events else OBSERVED if self.observed else NEARBY
 
-    def path(self, vertex: int) -> list[int]:
-        """Return the vertices from `vertex` to the goal."""
-        path = [vertex]
-        while path[-1] < len(self.costs):
-            path.append(int(self.following[path[-1]]))
-        return path
+    @property
+    def _arrays(self) -> tuple[np.ndarray, ...]:
+        return self.costs, self.following, self.lengths, self.clearance, self.targets
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self._arrays)
+
+    @cached_property
+    def row(self) -> bytes:
+        """This goal's part of the table that `aim_all` reads."""
+        addresses = [array.ctypes.data for array in self._arrays]
+        return np.array([*addresses, len(self.targets), self.waits], np.int64).tobytes()
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy's arrays lie elsewhere.
+        return {name: value for name, value in vars(self).items() if name != "row"}
 
     def aim(self, point: Floats, hand_over: int, handed_over: bool) -> Aim:
         """Choose the subgoal. A path of `hand_over` vertices or fewer hands over to the goal."""
-        graph = self.graph
-        return Aim(
-            *_aim(
-                point[None],
-                graph.nodes,
-                graph.edges,
-                graph.first_edges,
-                self.targets,
-                self.costs,
-                self.following,
-                self.horizon,
-                self.observed,
-                hand_over,
-                handed_over,
-            )
-        )
+        flags, table = np.array([handed_over]), np.frombuffer(self.row, np.int64)
+        points, settings = np.array([point], np.float32), (self.style, self.horizon, hand_over)
+        aims, chosen, _ = aim_all(points, table, flags, *settings, *self.graph.arrays)
+        subgoal, entry = chosen[0].tolist()
+        return Aim(aims[0], subgoal, entry, self.steps(points[0], entry), bool(flags[0]))
+
+    def path(self, vertex: int) -> list[int]:
+        """Return the vertices from `vertex` to the goal."""
+        return _path(self.following, vertex).tolist()
+
+    def steps(self, point: Floats, entry: int) -> float:
+        """Return the steps that the agent should take from `point`, by way of `entry`."""
+        path, nodes = _path(self.following, entry), self.graph.nodes
+        stops = path[1:-2] if self.events else path[:-1]
+        line = np.concatenate([[point], nodes[stops], self.targets[path[-1:] - len(nodes)]])
+        return self.graph.pace * _smoothed(line, 0.0 if self.events else _SMOOTHING * self.horizon)
+
+    def problem(self, vertex: int) -> str | None:
+        """Return why the path from `vertex` is not one that the data shows, or None."""
+        if vertex >= len(self.costs) or (self.costs[vertex] < DOUBT and self.regions is None):
+            return None
+        if self.costs[vertex] >= NO_ROUTE:
+            return NO_WAY
+        path = _path(self.following, vertex)[:-1]
+        if self.regions is not None:
+            bridged = (self.regions[path] != self.regions[vertex]).any()
+            return f"{NO_WAY}, but for a bridge between separate parts" if bridged else None
+        reversals = np.flatnonzero(-np.diff(self.costs[path]) >= DOUBT)
+        if len(reversals) and self._is_nook(path[reversals[0] + 1 :], path[reversals + 1]):
+            return None
+        return f"{NO_WAY}, but for reversing a move that it makes in one direction only"
+
+    def _is_nook(self, rest: Indices, entered: Indices) -> bool:
+        """Return whether a path only ends, against the traffic, where episodes happen to start.
+
+        Nobody was seen to go in, but nobody was seen to try. The top of a ledge is different: the
+        data moves about up there.
+        """
+        shallow = self.lengths[rest[0]] <= _NOOK * self.horizon
+        return bool(shallow and not self.events and self.graph.only_left[entered].all())
 
 
 class EventRoutes(Routes):
-    """Routes between the objects' rests. Halfway through an event is no place to aim at."""
+    """Routes between the objects' rests."""
+
+    events = True
 
     @staticmethod
     def _joined(targets: Floats, graph: NodeGraph, *_: Any) -> NDArray[np.bool_]:
         return np.isin(np.arange(len(graph.nodes)), nearest(targets, graph.nodes)[0])
 
-    def aim(self, point: Floats, hand_over: int, handed_over: bool) -> Aim:
-        nodes = self.graph.nodes
-        *stops, goal = self.path(int(nearest(point[None], nodes)[0][0]))
-        target = self.targets[goal - len(nodes)]
-        # The goal stands in for its own node, so that the last event ends exactly there.
-        ahead = np.vstack([point, nodes[stops[1:-1]], target])
-        steps = float(np.linalg.norm(np.diff(ahead, axis=0), axis=1).sum())
-        return Aim(ahead[1], stops[1] if len(stops) > 2 else goal, stops[0], steps, False)
+
+@njit(cache=True)
+def _follow(
+    following: np.ndarray,
+    lengths: Floats,
+    least: np.ndarray,
+    costs: np.ndarray,
+    cheapest_first: Indices,
+    edges: Indices,
+    weights: np.ndarray,
+    edge_lengths: Floats,
+) -> None:
+    """Turn each node's exit, with its length and cost, into its best edge and its whole length."""
+    for edge in range(len(edges)):
+        source, target = edges[edge, 0], edges[edge, 1]
+        cost = weights[edge] + costs[target]
+        if cost < least[source] and costs[target] < costs[source]:
+            following[source], least[source], lengths[source] = target, cost, edge_lengths[edge]
+    for node in cheapest_first:
+        if following[node] < len(costs):
+            lengths[node] += lengths[following[node]]
 
 
 @njit(cache=True)
-def _following(
-    costs: np.ndarray, exits: np.ndarray, goals: Indices, edges: Indices, weights: np.ndarray
-) -> Indices:
-    following, least = goals.copy(), exits.copy()
-    for edge in range(len(edges)):
-        source, target = edges[edge]
-        cost = weights[edge] + costs[target]
-        if cost < least[source] and costs[target] < costs[source]:
-            following[source], least[source] = target, cost
-    return following
+def _path(following: np.ndarray, vertex: int) -> Indices:
+    path, length = np.empty(len(following) + 1, np.int64), 1
+    path[0] = vertex
+    while path[length - 1] < len(following):
+        path[length], length = following[path[length - 1]], length + 1
+    return path[:length]
 
 
-@njit(cache=True, fastmath=True)
-def _aim(
-    here: Floats,
-    nodes: Floats,
-    edges: Indices,
-    first_edges: Indices,
-    targets: Floats,
-    costs: np.ndarray,
-    following: Indices,
-    horizon: float,
-    observed: bool,
-    hand_over: int,
-    handed_over: bool,
-) -> tuple[Floats, int, int, float, bool]:
-    count = len(nodes)
-    away = np.empty(count + len(targets), np.float32)
-    for node in range(count):
-        away[node] = np.sqrt(squared_distance(here, 0, nodes, node))
-    for target in range(len(targets)):
-        away[count + target] = np.sqrt(squared_distance(here, 0, targets, target))
-    anchor, goal = int(away[:count].argmin()), count + int(away[count:].argmin())
-
-    entry = anchor
-    choices = edges[first_edges[anchor] : first_edges[anchor + 1], 1].copy()
-    for node in choices if observed else np.flatnonzero(away[:count] <= horizon):
-        if away[node] <= horizon and away[node] + costs[node] < away[entry] + costs[entry]:
-            entry = node
-    if away[goal] <= horizon and (not observed or following[anchor] >= count):
-        entry = goal
-
-    subgoal, beyond, vertex, vertices, steps = entry, -1, entry, 1, float(away[entry])
-    while vertex < count:
-        after = following[vertex]
-        points, row = (nodes, after) if after < count else (targets, after - count)
-        steps += np.sqrt(squared_distance(nodes, vertex, points, row))
-        vertex, vertices = after, vertices + 1
-        if away[vertex] > horizon:
-            beyond = vertex if beyond < 0 else beyond
-        elif not observed or steps <= _SHORT_LOOP * horizon:
-            subgoal, beyond = vertex, -1
-    if handed_over or vertices <= hand_over:
-        return targets[goal - count].copy(), goal, goal, float(away[goal]), True
-
-    point = (nodes[subgoal] if subgoal < count else targets[subgoal - count]).copy()
-    if observed and beyond >= 0 and away[subgoal] < horizon:
-        # Slide along the path to exactly `horizon` away, so that the aim moves without jumps.
-        along = (nodes[beyond] if beyond < count else targets[beyond - count]) - point
-        length, lead = (along * along).sum(), ((point - here[0]) * along).sum()
-        slack = horizon * horizon - away[subgoal] ** 2
-        point += np.float32((np.sqrt(lead * lead + length * slack) - lead) / length) * along
-    return point, subgoal, entry, steps, False
+@njit(cache=True)
+def _smoothed(line: Floats, span: float) -> float:
+    """Return the length of a line, taking each stretch of `span` or more as straight."""
+    total, walked, corner = 0.0, 0.0, 0
+    for index in range(1, len(line)):
+        walked += np.sqrt(squared_distance(line, index - 1, line, index))
+        if walked >= span or index == len(line) - 1:
+            total += np.sqrt(squared_distance(line, corner, line, index))
+            walked, corner = 0.0, index
+    return total

@@ -1,0 +1,55 @@
+"""The user's changes to a planner's routes, each of which can be undone."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from gas_gym.errors import GASValueError
+from gas_gym.observations import StateLayout
+from gas_gym.planning.neighbours import Floats
+from gas_gym.planning.terrain import Blockage, Mask
+
+
+class Edit:
+    """What `Planner.avoid` and `Planner.keep` return. A `with` block undoes it at its end."""
+
+    def __init__(self, change: Blockage | Floats, remove: Callable[["Edit"], None]) -> None:
+        self._change, self._remove = change, remove
+
+    def undo(self) -> None:
+        """Take the change back. Other edits stay, and undoing twice does nothing more."""
+        self._remove(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.undo()
+
+    @property
+    def _summary(self) -> str:
+        if isinstance(self._change, Blockage):
+            nodes, edges = np.sum(self._change.clearance == 0), self._change.closed.sum()
+            return f"avoiding {nodes:,} nodes and {edges:,} moves"
+        return f"keeping {len(self._change):,} stalls"
+
+    def __repr__(self) -> str:
+        return f"Edit({self._summary})"
+
+
+def run_test(test: Callable[[Any], Any], layout: StateLayout, states: Floats) -> Mask:
+    """Apply the user's test to each state, in the form of the data's observations."""
+    batch = layout.unflatten(states)
+    if isinstance(batch, dict):
+        batch = (dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True))
+    found = np.empty(len(states), bool)
+    for row, observation in enumerate(batch):
+        answer = test(observation)
+        if answer is None or np.size(answer) != 1:
+            raise GASValueError(
+                "avoid's test is given one observation at a time, and must return True or False, "
+                f"not {answer!r}. To combine several conditions, use all() or any()."
+            )
+        found[row] = bool(answer)
+    return found

@@ -1,0 +1,139 @@
+"""From a goal to its routes over the graph as it stands, and the cache of those."""
+
+import itertools
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gas_gym.config import GASConfig
+from gas_gym.inference import FastEncoder
+from gas_gym.planning.goals import Coverage, GoalIndex, in_any_pose
+from gas_gym.planning.graph import NodeGraph
+from gas_gym.planning.lookup import Lookup
+from gas_gym.planning.memory import Memory
+from gas_gym.planning.neighbours import Floats, Indices
+from gas_gym.planning.requests import Goals
+from gas_gym.planning.routes import EventRoutes, Routes
+from gas_gym.planning.terrain import Blockage, Spots, Terrain
+
+# One batch's routes are kept even if they need more.
+CACHE_BYTES = 128 * 2**20
+_ENTRY_BYTES = 2048
+
+
+class Target(NamedTuple):
+    routes: Routes
+    goals: Floats
+    owners: Indices
+    """Which of `goals` each of the routes' targets meets."""
+    near_data: bool
+    avoided: bool
+
+    def problem(self, entry: int) -> str | None:
+        """Return why the goal cannot be reached by way of the vertex `entry`, or None."""
+        if not self.near_data:
+            return "the goal is far from all of the data"
+        if self.avoided:
+            return "the goal is among the avoided states"
+        problem = self.routes.problem(entry)
+        return f"{problem}, outside what is avoided" if problem and self.routes.waits else problem
+
+    def owner(self, vertex: int) -> int:
+        """Return the goal that the path from `vertex` ends at."""
+        return int(self.owners[self.routes.path(vertex)[-1] - len(self.routes.costs)])
+
+
+class Router:
+    """Holds all that changes when the graph grows or the user edits it."""
+
+    def __init__(
+        self,
+        psi: FastEncoder,
+        graph: NodeGraph,
+        coverage: Coverage,
+        goal_index: GoalIndex | None,
+        config: GASConfig,
+    ) -> None:
+        assert config.horizon is not None
+        self.psi, self.graph, self.coverage, self.goal_index = psi, graph, coverage, goal_index
+        self.config, self.horizon = config, config.horizon
+        self._examples = Lookup.over(graph.states * coverage.scale)
+        self.edit([])
+
+    def edit(self, changes: Sequence[Blockage | Floats]) -> None:
+        """Replace what is avoided and the stalls that are kept."""
+        blockages = [change for change in changes if isinstance(change, Blockage)]
+        terrain = Terrain.of(self.graph, self.horizon, blockages)
+        self.avoidance = terrain.clearance
+        kept = [change for change in changes if not isinstance(change, Blockage)]
+        self.terrain = terrain.after(np.concatenate(kept)) if kept else terrain
+        self.forget()
+
+    def forget(self) -> None:
+        """Empty the cache."""
+        self._cache: OrderedDict[tuple[bytes, bool, bool, bytes], Target] = OrderedDict()
+        self.cached_bytes = 0
+        self.legs: dict[bytes, Any] = {}
+        """What is known of the latest tours."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_cache": OrderedDict(), "cached_bytes": 0}
+
+    def near_data(self, states: Floats) -> np.ndarray:
+        return self._examples.nearest(states * self.coverage.scale, self.coverage.reach)[0] >= 0
+
+    def targets(self, goals: Goals, memory: Memory | None = None) -> list[Target]:
+        """Return each env's routes, which depend on its goal and on what it remembers."""
+        rows, count, cache = goals.rows, len(goals.rows), self._cache
+        names = (
+            rows.view(f"V{4 * rows.shape[1]}")[:, 0].tolist() if count != 1 else [rows.tobytes()]
+        )
+        loose = [False] * count if memory is None or goals.partial else memory.loose.tolist()
+        tolls = [b""] * count
+        if memory is not None and memory.stalls.size:
+            for env in np.flatnonzero((memory.stalls[..., -1] > 0).any(axis=1)):
+                tolls[env] = memory.tolls(env).tobytes()
+        found: list[Target] = []
+        for key in zip(names, itertools.repeat(goals.partial), loose, tolls):
+            target = cache.get(key)
+            if target is None:
+                env, terrain = len(found), self.terrain
+                if memory is not None and tolls[env]:
+                    terrain = terrain.after(memory.tolls(env))
+                own = goals.several.rows if goals.several else rows[env : env + 1].copy()
+                target = cache[key] = self._route(own, goals.partial, loose[env], terrain)
+                self.cached_bytes += _size(key, target)
+            cache.move_to_end(key)
+            found.append(target)
+        while self.cached_bytes > CACHE_BYTES and len(cache) > count:
+            self.cached_bytes -= _size(*cache.popitem(last=False))
+        return found
+
+    def meeting(self, goal: Floats, partial: bool, loose: bool = False) -> tuple[Floats, bool]:
+        """Return the states that meet one goal, and whether the data comes near it."""
+        if partial:
+            assert self.goal_index is not None
+            tolerance = self.config.goal_tolerance
+            return self.goal_index.match(goal, tolerance, self.horizon, self.psi.embed)
+        states = goal[None]
+        if loose:
+            states = in_any_pose(goal, self.graph.states, self.coverage.scale, self.horizon)
+        return states, bool(self.near_data(goal[None])[0])
+
+    def _route(self, goals: Floats, partial: bool, loose: bool, terrain: Terrain) -> Target:
+        parts, nears = zip(*(self.meeting(goal, partial, loose) for goal in goals), strict=True)
+        owners = np.repeat(np.arange(len(parts)), [len(states) for states in parts])
+        states, near = np.concatenate(parts), np.array(nears)[owners]
+        spots = Spots(states, self.psi.embed(states))
+        avoided = terrain.avoids(spots)
+        faults = 2 * ~near + avoided
+        best = np.flatnonzero(faults == faults.min())
+        kind = EventRoutes if self.config.inputs == "objects" else Routes
+        routes = kind.over(terrain, spots.take(best), observed=self.config.edges == "observed")
+        return Target(routes, goals, owners[best], bool(near[best[0]]), bool(avoided[best[0]]))
+
+
+def _size(key: tuple[bytes, bool, bool, bytes], target: Target) -> int:
+    return _ENTRY_BYTES + len(key[0]) + len(key[3]) + target.goals.nbytes + target.routes.nbytes
