@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from gas_gym import fused
+
 
 class StackedMLP(nn.Module):
     """Independent MLPs whose weights are stacked, so one batched product serves them all.
@@ -58,21 +60,24 @@ class StackedMLP(nn.Module):
         a position by about one step. With `frozen`, gradients reach the inputs alone.
         """
         weights, biases, gains, shifts = (
-            [tensor.detach() if frozen else tensor for tensor in group.parameters()]
+            [tensor.detach() if frozen else tensor for tensor in group._parameters.values()]
             for group in (self.weights, self.biases, self.norm_gains, self.norm_shifts)
         )
+        for layer, (gain, shift) in enumerate(zip(gains, shifts, strict=True), start=1):
+            # Folding gain and shift into the weights saves two passes over the batch.
+            biases[layer] = torch.baddbmm(biases[layer], shift, weights[layer])
+            weights[layer] = gain.mT * weights[layer]
+        if fused.suits(inputs):
+            options = bool(gains), hidden_dtype, torch.is_grad_enabled()
+            return fused.FusedMLP.apply(*options, inputs, *weights, *biases)
         hidden = torch.baddbmm(biases[0], inputs.expand(len(biases[0]), -1, -1), weights[0])
         hidden = hidden.to(hidden_dtype)
         for layer in range(1, len(weights)):
-            weight, bias = weights[layer], biases[layer]
             hidden = functional.gelu(hidden)
             if gains:
                 hidden = functional.layer_norm(hidden, hidden.shape[-1:], eps=1e-6)
-                # Folding gain and shift into the weights saves two passes over the batch.
-                bias = torch.baddbmm(bias, shifts[layer - 1], weight)
-                weight = gains[layer - 1].mT * weight
             dtype = hidden_dtype if layer < len(weights) - 1 else torch.float32
-            hidden = torch.baddbmm(bias.to(dtype), hidden.to(dtype), weight.to(dtype))
+            hidden = torch.baddbmm(*(x.to(dtype) for x in (biases[layer], hidden, weights[layer])))
         return hidden
 
     def input_gradient(

@@ -1,0 +1,113 @@
+"""GELU and LayerNorm in one pass over a layer, in place, for training on a CPU.
+
+In torch these take more time than the layer's matrix product. The arrays hold float32, or the
+bits of bfloat16 as int16.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import njit, types
+from numba.extending import intrinsic
+
+_f = np.float32
+# Past ±_FLAT, GELU is x or 0. Within, Φ(x) and GELU's slope are each 1/2 + x·P(x²)/Q(x²), fitted to
+# within 3e-7 and 3e-6.
+_FLAT = _f(5.5)
+_CDF = _f([3.989408e-1, 5.565220e-2, 6.986180e-3, 4.705688e-4, 1.889999e-5, 1.667643e-7])
+_SLOPE = _f([7.978841e-1, -2.170923e-2, 1.320277e-2, 2.137608e-4, 2.431075e-5, 1.205914e-7])
+_Q = _f([1, 3.0614475e-1, 4.357029e-2, 3.738731e-3, 2.132623e-4, 4.609723e-6, 1.057238e-8])
+_OPTIONS: dict[str, Any] = {"cache": True, "fastmath": True, "error_model": "numpy", "nogil": True}
+
+
+@intrinsic
+def _load(_: Any, stored: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        if stored == types.float32:
+            return arguments[0]
+        word = context.get_value_type(types.int32)
+        bits = builder.shl(builder.zext(arguments[0], word), word(16))
+        return builder.bitcast(bits, context.get_value_type(types.float32))
+
+    return types.float32(stored), emit
+
+
+@intrinsic
+def _stored(_: Any, value: Any, array: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        if array.dtype == types.float32:
+            return arguments[0]
+        word = context.get_value_type(types.int32)
+        rounded = builder.add(builder.bitcast(arguments[0], word), word(0x8000))
+        return builder.trunc(builder.lshr(rounded, word(16)), context.get_value_type(types.int16))
+
+    return array.dtype(types.float32, array), emit
+
+
+@njit(inline="always", **_OPTIONS)
+def _quintic(c: np.ndarray, t: np.float32) -> np.float32:
+    return c[0] + t * (c[1] + t * (c[2] + t * (c[3] + t * (c[4] + t * c[5]))))
+
+
+@njit(inline="always", **_OPTIONS)
+def gelu(value: np.float32) -> tuple[np.float32, np.float32]:
+    """Return GELU and its slope, in arithmetic that vectorises."""
+    x = min(max(value, -_FLAT), _FLAT)
+    t = x * x
+    q = _Q[0] + t * (_Q[1] + t * (_Q[2] + t * (_Q[3] + t * (_Q[4] + t * (_Q[5] + t * _Q[6])))))
+    share = x / q
+    return (
+        (value if value > -_FLAT else value * _f(0)) * (_f(0.5) + share * _quintic(_CDF, t)),
+        _f(0.5) + share * _quintic(_SLOPE, t),
+    )
+
+
+@njit(**_OPTIONS)
+def activate(hidden: np.ndarray, bias: np.ndarray, norm: bool, slopes: np.ndarray) -> None:
+    """Add `bias` (members, 1, width) to `hidden` (members, rows, width), then activate it.
+
+    Fills `slopes`, unless it is empty, with what `deactivate` needs.
+    """
+    members, rows, width = hidden.shape
+    values, steep = np.empty(width, _f), np.empty(width, _f)
+    for member in range(members):
+        for row in range(rows):
+            total = _f(0)
+            for i in range(width):
+                values[i], steep[i] = gelu(_load(hidden[member, row, i]) + bias[member, 0, i])
+                total += values[i]
+            mean, factor = _f(0), _f(1)
+            if norm:
+                mean, squares = total / _f(width), _f(0)
+                for i in range(width):
+                    squares += (values[i] - mean) * (values[i] - mean)
+                factor = _f(1) / np.sqrt(squares / _f(width) + _f(1e-6))
+            for i in range(width):
+                hidden[member, row, i] = _stored((values[i] - mean) * factor, hidden)
+            if slopes.size:
+                for i in range(width):
+                    slopes[member, row, i] = _stored(steep[i] * factor, slopes)
+
+
+@njit(**_OPTIONS)
+def deactivate(
+    gradient: np.ndarray, hidden: np.ndarray, norm: bool, slopes: np.ndarray
+) -> np.ndarray:
+    """Take `gradient` back through `activate`, in place. Returns the bias's gradient."""
+    members, rows, width = hidden.shape
+    bias = np.zeros((members, 1, width), _f)
+    for member in range(members):
+        for row in range(rows):
+            mean = along = _f(0)
+            if norm:
+                for i in range(width):
+                    mean += _load(gradient[member, row, i])
+                    along += _load(gradient[member, row, i]) * _load(hidden[member, row, i])
+                mean, along = mean / _f(width), along / _f(width)
+            for i in range(width):
+                left = _load(gradient[member, row, i]) - mean
+                left -= along * _load(hidden[member, row, i])
+                left *= _load(slopes[member, row, i])
+                gradient[member, row, i] = _stored(left, gradient)
+                bias[member, 0, i] += left
+    return bias
