@@ -45,6 +45,18 @@ def _one_way(keep_state: bool, seed: int) -> Result:
     return result | score(evaluate(actor, "OneWayRooms-v0", 63, seed))
 
 
+def _kitchen(seed: int) -> Result:
+    """An episode counts as the share of its subtasks done, so the table's rate is the score.
+
+    Shares vary less than all-or-nothing outcomes, so Wilson's interval is on the wide side.
+    """
+    agent, result = trained("kitchen-partial", datasets.ogbench("kitchen-partial"), seed)
+    evaluation = evaluate(agent, "kitchen-partial", 100, seed)
+    shares = [episode.score or 0.0 for episode in evaluation.episodes]
+    by_count = [shares.count(count / 4) for count in range(5)]
+    return result | score(evaluation) | {"successes": sum(shares), "by_subtasks_done": by_count}
+
+
 _ANT_SEED = (3,)
 _COMPARED = "antmaze-giant-stitch", "antmaze-large-navigate", "antmaze-large-explore"
 _POINT_MAZE = "pointmaze-medium-navigate"
@@ -82,6 +94,7 @@ TABLES = {
         _ogbench("cube-single-play"),
         _ogbench("pointmaze-teleport-stitch"),
     ],
+    "kitchen": [Row("kitchen-partial", _kitchen)],
     "baselines": [
         Row(
             "check-gcbc-fetch-reach",

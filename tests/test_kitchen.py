@@ -34,7 +34,12 @@ from tests.rooms import UNHEALTHY
 
 facts = pytest.importorskip("gymnasium_robotics.envs.franka_kitchen.kitchen_env")
 pytestmark = pytest.mark.filterwarnings(
-    UNHEALTHY, "ignore:The goal is far", "ignore:The env did not end", "ignore:::minari"
+    UNHEALTHY,
+    "ignore:The goal is far",
+    "ignore:The env did not end",
+    # The objects settle in the first step, which stands out in data where most never move.
+    "ignore:The observations jump from row 0 ",
+    "ignore:::minari",
 )
 
 FOUR = ["microwave", "kettle", "light switch", "slide cabinet"]
@@ -46,6 +51,12 @@ def d4rl_goal(subtasks):
     for subtask in subtasks:
         goal[facts.OBS_ELEMENT_INDICES[subtask]] = facts.OBS_ELEMENT_GOALS[subtask]
     return goal
+
+
+def count_done(positions):
+    gaps = positions - d4rl_goal(FOUR)
+    nearest = [np.linalg.norm(gaps[:, facts.OBS_ELEMENT_INDICES[s]], axis=1).min() for s in FOUR]
+    return sum(gap < facts.BONUS_THRESH for gap in nearest)
 
 
 @pytest.fixture(scope="module")
@@ -212,13 +223,28 @@ def test_the_wrapper_steers_gymnasiums_kitchen_as_it_does_ours(cook, env, raw):
 def test_a_recorded_episode_replays_and_does_three_of_the_four(raw, tmp_path):
     path = record("kitchen-partial", tmp_path / "k.npz", episodes=1, workers=1, validation=False)
     data = load_dataset(path)
-    gaps = data.observations - d4rl_goal(FOUR)
-    nearest = [np.linalg.norm(gaps[:, facts.OBS_ELEMENT_INDICES[s]], axis=1).min() for s in FOUR]
-    assert sum(gap < facts.BONUS_THRESH for gap in nearest) == 3
+    assert count_done(data.observations) == 3
     raw.reset(seed=0)
     for action in data.actions[:10]:
         raw.step(action)
     np.testing.assert_allclose(raw.unwrapped.data.qpos, data.observations[10], atol=0.01)
+
+
+def test_an_episode_in_which_a_bump_does_the_fourth_is_redone(monkeypatch, tmp_path):
+    real_step, bumped = facts.KitchenEnv.step, []
+
+    def step(self, action):
+        if not bumped:
+            bumped.append(True)
+            for subtask in FOUR:
+                self.data.qpos[facts.OBS_ELEMENT_INDICES[subtask]] = facts.OBS_ELEMENT_GOALS[
+                    subtask
+                ]
+        return real_step(self, action)
+
+    monkeypatch.setattr(facts.KitchenEnv, "step", step)
+    path = record("kitchen-partial", tmp_path / "k.npz", episodes=1, workers=1, validation=False)
+    assert bumped and count_done(load_dataset(path).observations) == 3
 
 
 @pytest.mark.parametrize("subtasks", [["oven"], "kettle", [], 3])
