@@ -77,7 +77,8 @@ class ActionScale:
             return choices.clip(0, self.space.n - 1)
         half_range = np.where(self.high > self.low, self.high - self.low, 2) / 2
         centred = actions.reshape(len(actions), -1) - (self.high + self.low) / 2
-        return (centred / half_range).clip(-1, 1).astype(np.float32)
+        centred /= half_range
+        return centred.clip(-1, 1, out=centred).astype(np.float32, copy=False)
 
     def restore(self, outputs: NDArray[np.float32]) -> NDArray[Any]:
         """Return the actor's outputs, shape (batch, size), as a batch of the env's actions."""

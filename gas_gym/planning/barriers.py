@@ -9,7 +9,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from gas_gym.planning.neighbours import Floats, Indices, squared_distance
+from gas_gym.planning.distance import Floats, Indices, squared_distance
 
 # A crossing must start and end this many steps from the plane, since a barrier is never quite flat.
 _MARGIN = 0.75
@@ -19,6 +19,8 @@ _PASSES_PER_NODE = 1024
 _LONGEST_PASS = 128
 _NORMALS = 24
 _OFFSETS = 17
+# Normals are tried side by side, in a multiple of this many lanes.
+_LANES = 16
 
 
 def crosses_backwards(
@@ -41,17 +43,15 @@ def crosses_backwards(
         if barrier := _barrier(embeddings, nodes[node], own, offsets):
             normals[node], levels[node] = barrier
     wrong = np.zeros(len(edges), bool)
-    for owner in edges.T:
+    for owners in edges.T:
+        beside = np.flatnonzero(normals.any(axis=1)[owners])
+        owner = owners[beside]
         start, end = (
-            np.einsum("ij,ij->i", nodes[side], normals[owner]) - levels[owner] for side in edges.T
+            np.einsum("ij,ij->i", nodes[side], normals[owner]) - levels[owner]
+            for side in edges[beside].T
         )
         # A node on the barrier itself counts as being on whichever side is worse.
-        wrong |= (
-            normals[owner].any(axis=1)
-            & (start > -_MARGIN)
-            & (end < _MARGIN)
-            & (end < start + _MARGIN)
-        )
+        wrong[beside] |= (start > -_MARGIN) & (end < _MARGIN) & (end < start + _MARGIN)
     return wrong
 
 
@@ -77,7 +77,8 @@ def _passes(
                     break
                 last += 1
             covered[node], taken[node] = last, taken[node] + 1
-            found.extend([node, first, last])
+            for value in (node, first, last):
+                found.append(value)
         start = end
     return np.array(found, np.int64).reshape(-1, 3)
 
@@ -86,17 +87,24 @@ def _barrier(
     embeddings: Floats, node: Floats, passes: Indices, offsets: NDArray[np.float64]
 ) -> tuple[Floats, float] | None:
     """Return the clearest one-way plane that these passes show, as (normal, level)."""
-    moves = embeddings[passes[:, 2]] - embeddings[passes[:, 1]]
+    lengths = passes[:, 2] + 1 - passes[:, 1]
+    ends = lengths.cumsum()
+    points = embeddings.take(
+        np.arange(ends[-1]) + (passes[:, 2] + 1 - ends).repeat(lengths), axis=0
+    )
+    moves = points[ends - 1] - points[ends - lengths]
     longest = np.argsort(-np.linalg.norm(moves, axis=1))[: max(_NORMALS, len(moves) // 2)]
     ways = _unit(moves[longest[:: max(1, len(longest) // _NORMALS)]])
-    normal = _unit(moves.sum(axis=0))
+    # Rows of zeros leave the plane as it is: one goes first, and others fill the lanes.
+    still = np.zeros((_LANES - len(ways) % _LANES, len(node)), np.float32)
+    ways, normal = np.concatenate([still[:1], ways, still[1:]]), _unit(moves.sum(axis=0))
     # Tilt the plane ever more finely: sliding along a barrier crosses any plane that is askew.
     for tilt in (10, 0.4, 0.15):
-        normals = _unit(np.vstack([normal, normal + tilt * ways]))
-        lowest = normals @ node + offsets[0]
-        counts = _crossings(embeddings, passes, normals, lowest, offsets[1] - offsets[0])
-        best = (counts[0] - 5 * counts[1]).clip(min=0).sum(axis=1).argmax()
-        normal, (forwards, backwards) = normals[best], counts[:, best]
+        normals = _unit(normal + np.float32(tilt) * ways)
+        lowest = normals @ node + np.float32(offsets[0])
+        counts = _crossings(points @ normals.T, ends, lowest, offsets[1] - offsets[0])
+        best = np.maximum(counts[0] - 5 * counts[1], 0).sum(axis=0).argmax()
+        normal, (forwards, backwards) = normals[best], counts[:, :, best]
         if (forwards - 3 * backwards).max() < _FEWEST_CROSSINGS / 2:
             return None
     closed = (forwards >= _FEWEST_CROSSINGS) & (backwards <= _STRAY_SHARE * forwards)
@@ -104,30 +112,40 @@ def _barrier(
 
 
 def _unit(vectors: Floats) -> Floats:
-    return vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + 1e-9)
+    return vectors / (np.sqrt(np.square(vectors).sum(axis=-1, keepdims=True)) + 1e-9)
 
 
 @njit(cache=True, fastmath=True)
-def _crossings(
-    embeddings: Floats, passes: Indices, normals: Floats, lowest: np.ndarray, spacing: float
-) -> Indices:
-    """Count the passes that cross each plane. Shape (forwards or backwards, normals, offsets)."""
-    counts = np.zeros((2, len(normals), _OFFSETS), np.int64)
-    for normal in range(len(normals)):
-        for index in range(len(passes)):
-            # Bit k of a mask stands for plane k.
-            been_below = been_above = forwards = backwards = 0
-            for row in range(passes[index, 1], passes[index, 2] + 1):
-                height = np.float32(0)
-                for axis in range(normals.shape[1]):
-                    height += embeddings[row, axis] * normals[normal, axis]
-                clear = (height - lowest[normal] - _MARGIN) / spacing + 1
-                near = (height - lowest[normal] + _MARGIN) / spacing + 1
-                above = (1 << int(min(max(clear, 0), _OFFSETS))) - 1
-                below = ~((1 << int(min(max(near, 0), _OFFSETS))) - 1)
-                forwards, backwards = forwards | been_below & above, backwards | been_above & below
-                been_below, been_above = been_below | below, been_above | above
-            for plane in range(_OFFSETS):
-                counts[0, normal, plane] += forwards >> plane & 1
-                counts[1, normal, plane] += backwards >> plane & 1
+def _crossings(heights: Floats, ends: Indices, lowest: Floats, spacing: float) -> NDArray[np.int32]:
+    """Count the passes that cross each plane. Shape (forwards or backwards, offsets, normals).
+
+    `heights` has the passes' rows, which end at `ends`, by the normals.
+    """
+    width, per_step = len(lowest), np.float32(1 / spacing)
+    counts = np.zeros((2, _OFFSETS, width), np.int32)
+    # Bit k of a mask stands for plane k.
+    been_below, been_above = np.zeros(width, np.int32), np.zeros(width, np.int32)
+    forwards, backwards = np.zeros(width, np.int32), np.zeros(width, np.int32)
+    margin, start = np.float32(_MARGIN) * per_step, 0
+    for end in ends:
+        for row in range(start, end):
+            for normal in range(width):
+                level = (heights[row, normal] - lowest[normal]) * per_step + np.float32(1)
+                below, above = _planes_from(level + margin), ~_planes_from(level - margin)
+                forwards[normal] |= been_below[normal] & above
+                backwards[normal] |= been_above[normal] & below
+                been_below[normal] |= below
+                been_above[normal] |= above
+        for plane in range(_OFFSETS):
+            for normal in range(width):
+                counts[0, plane, normal] += forwards[normal] >> plane & 1
+                counts[1, plane, normal] += backwards[normal] >> plane & 1
+        for normal in range(width):
+            been_below[normal] = been_above[normal] = forwards[normal] = backwards[normal] = 0
+        start = end
     return counts
+
+
+@njit(cache=True, fastmath=True, inline="always")
+def _planes_from(level: np.float32) -> np.int32:
+    return np.int32(-1 << np.int32(min(max(level, np.float32(0)), np.float32(_OFFSETS))))

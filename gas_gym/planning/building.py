@@ -1,13 +1,17 @@
 """Stage 2: from the embedded data to the graph."""
 
 import numpy as np
+from numba import njit
 
 from gas_gym.config import GASConfig
 from gas_gym.errors import GASValueError
+from gas_gym.planning import neighbours
 from gas_gym.planning.barriers import crosses_backwards
-from gas_gym.planning.edges import Traffic, nearby_edges, observed_edges
+from gas_gym.planning.distance import squared_distance
+from gas_gym.planning.edges import Traffic, observed_edges
 from gas_gym.planning.graph import NodeGraph, components, edge_lengths
-from gas_gym.planning.neighbours import Floats, Indices, leader_labels, nearest, nearest_within
+from gas_gym.planning.neighbours import Floats, Indices, leader_labels, nearest_strangers
+from gas_gym.planning.searches import Searches
 
 MAX_NODES = 200_000
 # What a route pays, in horizons, for each factor of e by which a move is unlikely.
@@ -19,32 +23,49 @@ _RARITY = 4.0
 _MISFIT = 0.2
 
 
-def cluster(points: Floats, horizon: float) -> tuple[Floats, Indices]:
-    """Return each cluster's mean, and the index of its member nearest to that mean."""
-    labels = leader_labels(points, horizon / 2, min(len(points), MAX_NODES))
+def cluster(points: Floats, horizon: float, rows: Indices | None = None) -> tuple[Floats, Indices]:
+    """Cluster these `rows`, or all. Return each cluster's mean, and its row nearest to that."""
+    rows = np.arange(len(points)) if rows is None else rows
+    labels = leader_labels(points, horizon / 2, min(len(rows), MAX_NODES), rows)
     if labels[-1] < 0:
         raise GASValueError(
             f"A horizon of {horizon:g} steps gives more than {MAX_NODES:,} nodes. "
             "Raise horizon or te_threshold, or leave them unset."
         )
-    sums = np.stack([np.bincount(labels, axis) for axis in points.T], axis=1)
-    means = (sums / np.bincount(labels)[:, None]).astype(np.float32)
-    order = np.lexsort((np.linalg.norm(points - means[labels], axis=1), labels))
-    return means, order[np.searchsorted(labels[order], np.arange(len(means)))]
+    return _centres(points, rows, labels, np.bincount(labels))
+
+
+@njit(cache=True)
+def _centres(
+    points: Floats, rows: Indices, labels: Indices, sizes: Indices
+) -> tuple[Floats, Indices]:
+    sums = np.zeros((len(sizes), points.shape[1]))
+    for index, label in enumerate(labels):
+        for axis in range(points.shape[1]):
+            sums[label, axis] += points[rows[index], axis]
+    means = np.empty(sums.shape, np.float32)
+    for label, size in enumerate(sizes):
+        for axis in range(points.shape[1]):
+            means[label, axis] = sums[label, axis] / size
+    members, least = np.zeros(len(sizes), np.int64), np.full(len(sizes), np.inf)
+    for index, label in enumerate(labels):
+        distance = squared_distance(points, rows[index], means, label)
+        if distance < least[label]:
+            members[label], least[label] = rows[index], distance
+    return means, members
 
 
 def bridges(nodes: Floats, edges: Indices) -> Indices:
-    """Return edges, both ways, that join separate components by their nearest pairs of nodes."""
-    labels, found = components(len(nodes), edges), []
-    while labels.min() != labels.max():
-        names, sizes = np.unique(labels, return_counts=True)
-        smallest = labels == names[sizes.argmin()]
-        inside, outside = np.flatnonzero(smallest), np.flatnonzero(~smallest)
-        partners, distances = nearest(nodes[inside], nodes[outside])
-        a, b = inside[distances.argmin()], outside[partners[distances.argmin()]]
-        found += [(a, b), (b, a)]
-        labels[smallest] = labels[b]
-    return np.array(found, np.int64).reshape(-1, 2)
+    """Return edges, both ways, that join separate components by their nearest pairs of nodes.
+
+    Each round joins every component to its nearest, as in Borůvka's algorithm.
+    """
+    labels, found = components(len(nodes), edges), edges[:0]
+    while labels.any():
+        pairs = nearest_strangers(nodes, labels)
+        found = np.concatenate([found, pairs, pairs[:, ::-1]])
+        labels = components(labels.max() + 1, labels[pairs])[labels]
+    return found
 
 
 def _trust(there: Indices, back: Indices) -> float:
@@ -57,21 +78,27 @@ def _trust(there: Indices, back: Indices) -> float:
 
 
 def build_graph(
-    embeddings: Floats, states: Floats, episode_ends: Indices, kept: Indices, config: GASConfig
+    embeddings: Floats,
+    states: Floats,
+    episode_ends: Indices,
+    kept: Indices,
+    config: GASConfig,
+    search: Searches = neighbours,
 ) -> NodeGraph:
     """Cluster the `kept` rows into nodes, and join them."""
     horizon = config.horizon
     assert horizon is not None
-    nodes, members = cluster(embeddings[kept], horizon)
-    labels = nearest_within(embeddings, nodes, horizon * 0.6)
+    nodes, members = cluster(embeddings, horizon, kept)
+    labels = search.nearest_within(embeddings, nodes, horizon * 0.6)
     traffic = Traffic.count(labels, episode_ends, nodes, 2 * horizon)
+    pairs = search.pairs_within(nodes, horizon)
+    edges = np.concatenate([pairs, pairs[:, ::-1]])
     if config.edges == "observed":
-        edges = observed_edges(nodes, traffic, horizon)
+        edges = observed_edges(edges, traffic)
         edges = edges[~crosses_backwards(edges, nodes, embeddings, labels, episode_ends, horizon)]
     else:
-        edges = nearby_edges(nodes, horizon)
-        edges = np.concatenate([edges, bridges(nodes, edges)])
-        edges = edges[np.lexsort(edges.T[::-1])]
+        keys = np.concatenate([edges, bridges(nodes, pairs)]) @ [len(nodes), 1]
+        edges = np.stack(np.divmod(np.sort(keys), len(nodes)), axis=1)
     weights, support = edge_lengths(nodes, edges), traffic.moves(*edges.T)
     if config.edges == "observed":
         # Routes prefer short hops that the data usually makes from there: the policy knows those.
@@ -80,15 +107,19 @@ def build_graph(
         weights = weights * np.maximum(1, weights / horizon) - price * np.log(chance)
     # Every hop must cost something, or a route could circle for free.
     weights = weights.clip(min=1e-3).astype(np.float32)
-    return NodeGraph(nodes, states[kept[members]], edges, weights, support)
+    return NodeGraph(nodes, states[members], edges, weights, support)
 
 
 def build_event_graph(
-    points: Floats, states: Floats, episode_ends: Indices, horizon: float
+    points: Floats,
+    states: Floats,
+    episode_ends: Indices,
+    horizon: float,
+    search: Searches = neighbours,
 ) -> NodeGraph:
     """Cluster the objects' rests, given in order, and join those that one event leads between."""
     nodes, members = cluster(points, horizon)
-    labels = nearest(points, nodes)[0]
+    labels = search.nearest(points, nodes)[0]
     origins = np.setdiff1d(np.flatnonzero(np.diff(labels)), episode_ends - 1)
     events = np.stack([labels[origins], labels[origins + 1]], axis=1)
     edges, kinds, support = np.unique(events, axis=0, return_inverse=True, return_counts=True)

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit, types
-from numba.typed import Dict
+from numba import njit
 
-from gas_gym.planning.neighbours import Floats, Indices, pairs_within, squared_distance
+from gas_gym.planning.distance import Floats, Indices, squared_distance
 
 # A move seen this rarely beside its reverse is an accident of where the clusters end.
 _STRAY_SHARE = 0.05
@@ -35,9 +34,11 @@ class Traffic:
         cls, labels: Indices, episode_ends: Indices, nodes: Floats, reach: float
     ) -> "Traffic":
         """Follow each trajectory from each node it visits until it has walked `reach`."""
-        visits, keys, counts, direct = _count(labels, episode_ends, nodes, reach)
+        path, hops = _visits(labels, episode_ends, nodes)
+        visits = np.bincount(path, minlength=len(nodes))
+        keys, counts, direct = _count(path, hops, visits, nodes, reach).T
         order = np.argsort(keys)
-        return cls(visits, keys[order], counts[order], keys[direct])
+        return cls(visits, keys[order], counts[order], keys[direct > 0])
 
     def moves(self, sources: Indices, targets: Indices) -> Indices:
         """Return how often each move was made."""
@@ -47,51 +48,55 @@ class Traffic:
 
 
 @njit(cache=True)
-def _count(
-    labels: Indices, episode_ends: Indices, nodes: Floats, reach: float
-) -> tuple[Indices, Indices, Indices, np.ndarray]:
-    size = len(nodes)
-    visits, counted_for = np.zeros(size, np.int64), np.full(size, -1)
-    # Twice the count, plus 1 if the move was ever direct.
-    tally = Dict.empty(types.int64, types.int64)
-    path, start = np.empty(len(labels), np.int64), 0
+def _visits(labels: Indices, episode_ends: Indices, nodes: Floats) -> tuple[Indices, Floats]:
+    """Return the nodes in the order of their visits, and the hop to each: -1 to a first one."""
+    path, hops = np.empty(len(labels), np.int64), np.empty(len(labels), np.float32)
+    count = start = 0
     for end in episode_ends:
-        length = 0
+        last = -1
         for label in labels[start:end]:
-            if label >= 0 and (length == 0 or path[length - 1] != label):
-                path[length], length = label, length + 1
-        for visit in range(length):
-            source, walked = path[visit], 0.0
-            visits[source] += 1
-            for later in range(visit + 1, min(length, visit + _MAX_VISITS_AHEAD)):
-                target, is_next = path[later], later == visit + 1
-                walked += np.sqrt(squared_distance(nodes, path[later - 1], nodes, target))
-                if target == source or (walked > reach and not is_next):
-                    break
-                straight = walked <= _DETOUR * np.sqrt(
-                    squared_distance(nodes, source, nodes, target)
-                )
-                if straight and counted_for[target] != start + visit:
-                    counted_for[target] = start + visit
-                    key = source * size + target
-                    tally[key] = (tally.get(key, 0) + 2) | is_next
+            if label >= 0 and label != last:
+                hop = np.sqrt(squared_distance(nodes, last, nodes, label)) if last >= 0 else -1
+                path[count], hops[count], last, count = label, hop, label, count + 1
         start = end
-    keys, values = np.empty(len(tally), np.int64), np.empty(len(tally), np.int64)
-    for index, (key, value) in enumerate(tally.items()):
-        keys[index], values[index] = key, value
-    return visits, keys, values // 2, values % 2 == 1
+    return path[:count], hops[:count]
 
 
-def nearby_edges(nodes: Floats, horizon: float) -> Indices:
-    """Return an edge each way between nodes within `horizon`, shape (edges, 2)."""
-    pairs = pairs_within(nodes, horizon)
-    return np.concatenate([pairs, pairs[:, ::-1]])
+@njit(cache=True)
+def _count(path: Indices, hops: Floats, visits: Indices, nodes: Floats, reach: float) -> Indices:
+    """Return (key, count, whether ever direct) for each move, taking one source at a time."""
+    size = len(nodes)
+    places, by_node = np.cumsum(visits) - visits, np.empty(len(path), np.int64)
+    for visit, node in enumerate(path):
+        by_node[places[node]] = visit
+        places[node] += 1
+    slots, counted_for, moves = np.full(size, -1), np.full(size, -1), [0][:0]
+    for source in range(size):
+        first = len(moves)
+        for visit in by_node[places[source] - visits[source] : places[source]]:
+            walked = 0.0
+            for later in range(visit + 1, min(len(path), visit + _MAX_VISITS_AHEAD)):
+                target, is_next = path[later], later == visit + 1
+                walked += hops[later]
+                if hops[later] < 0 or target == source or (walked > reach and not is_next):
+                    break
+                gap = np.sqrt(squared_distance(nodes, source, nodes, target))
+                if walked <= _DETOUR * gap and counted_for[target] != visit:
+                    counted_for[target] = visit
+                    if slots[target] < first:
+                        slots[target] = len(moves)
+                        for value in (source * size + target, 0, 0):
+                            moves.append(value)
+                    moves[slots[target] + 1] += 1
+                    moves[slots[target] + 2] |= is_next
+    return np.array(moves, np.int64).reshape(-1, 3)
 
 
-def observed_edges(nodes: Floats, traffic: Traffic, horizon: float) -> Indices:
-    """Return the moves that the data shows, and nearby ones where it is too thin to object."""
-    nearby = nearby_edges(nodes, horizon) @ [len(nodes), 1]
-    sources, targets = np.divmod(np.union1d(nearby, traffic.direct), len(nodes))
+def observed_edges(nearby: Indices, traffic: Traffic) -> Indices:
+    """Return the moves that the data shows, and `nearby` ones where it is too thin to object."""
+    size = len(traffic.visits)
+    keys = np.sort(np.concatenate([nearby @ [size, 1], traffic.direct]))
+    sources, targets = np.divmod(keys[np.diff(keys, prepend=-1) > 0], size)
     there, back = traffic.moves(sources, targets), traffic.moves(targets, sources)
     known = np.minimum(traffic.visits[sources], traffic.visits[targets]) >= _WELL_KNOWN
     keep = np.where(there > 0, there > _STRAY_SHARE * back, ~known & (back < _ONE_WAY))

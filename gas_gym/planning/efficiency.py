@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-from gas_gym.planning.neighbours import Floats, Indices, squared_distance
+from gas_gym.planning.distance import Floats, Indices, squared_distance
 
 # Bounds the search from a state that idles, which would otherwise be quadratic in the episode.
 MAX_LOOKAHEAD = 4096

@@ -7,6 +7,7 @@ import igraph
 import numpy as np
 from numpy.typing import NDArray
 
+from gas_gym.planning.distance import distances
 from gas_gym.planning.lookup import Lookup
 from gas_gym.planning.neighbours import Floats, Indices
 
@@ -113,10 +114,10 @@ class NodeGraph:
 
 
 def edge_lengths(nodes: Floats, edges: Indices) -> Floats:
-    return np.linalg.norm(nodes[edges[:, 0]] - nodes[edges[:, 1]], axis=1)
+    return distances(nodes, *np.array(edges.T, order="C"))
 
 
 def components(count: int, edges: Indices, mode: str = "weak") -> Indices:
     """Return each node's component. With `mode="strong"`, its nodes can all reach each other."""
-    graph = igraph.Graph(n=count, edges=edges.tolist(), directed=True)
+    graph = igraph.Graph(n=count, edges=edges if len(edges) else [], directed=True)
     return np.array(graph.connected_components(mode).membership)

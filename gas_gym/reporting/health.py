@@ -10,7 +10,7 @@ from gas_gym.data.sampling import evenly
 from gas_gym.encoder import to_direction
 from gas_gym.model import Check
 from gas_gym.planning.graph import components
-from gas_gym.planning.neighbours import nearest
+from gas_gym.planning.searches import searches_on
 from gas_gym.training.loop import seeded
 from gas_gym.training.stages import Stages
 
@@ -59,6 +59,7 @@ def _graph(stages: Stages) -> Iterator[_Measurement]:
     model, data, embeddings = stages.model, stages.data, stages.embeddings
     graph, horizon = model.graph, model.config.horizon
     assert graph is not None and horizon is not None
+    nearest = searches_on(stages.device).nearest
     gaps = nearest(embeddings[evenly(data.held_out_rows, _ROWS).cpu().numpy()], graph.nodes)[1]
     covered = (gaps <= horizon).mean()
     yield (

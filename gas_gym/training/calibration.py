@@ -6,7 +6,7 @@ import numpy as np
 
 from gas_gym.config import GASConfig
 from gas_gym.data.sampling import Trajectories, evenly
-from gas_gym.planning.neighbours import Floats, leader_labels, nearest_within
+from gas_gym.planning.neighbours import Floats, leader_labels, nearest
 
 _HORIZONS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 _PROBE_STEPS = 24
@@ -71,7 +71,7 @@ def with_horizon(config: GASConfig, data: Trajectories, embeddings: Floats) -> G
         budget = _NODE_BUDGET if horizon >= usual else _SMALL_WORLD_NODES
         labels = leader_labels(here, horizon / 2, budget)
         leaders = here[labels >= 0][np.unique(labels[labels >= 0], return_index=True)[1]]
-        if (nearest_within(unseen, leaders, horizon / 2) >= 0).mean() >= _COVERED_SHARE:
+        if (nearest(unseen, leaders)[1] <= horizon / 2).mean() >= _COVERED_SHARE:
             break
     return config.replace(horizon=horizon)
 

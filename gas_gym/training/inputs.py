@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from gas_gym.data.sampling import Trajectories
+from gas_gym.rotations import with_matrices
 
-_ROWS_AT_ONCE = 65536
+_VALUES_AT_ONCE = 2**18
 _LAG = 4
 # Each fast input multiplies the places that the graph must tell apart, so only a few are kept.
 _AFFORDABLE_FAST_INPUTS = 3
@@ -28,22 +29,37 @@ class InputStatistics:
     two_valued: Tensor
 
     @classmethod
-    def measure(cls, values: Tensor, data: Trajectories) -> "InputStatistics":
-        """Measure `values`, which has a row for each row of `data`."""
-        low, high = values.amin(dim=0), values.amax(dim=0)
-        mean = sum(block.double().sum(dim=0) for block in values.split(_ROWS_AT_ONCE)) / len(values)
-        sums = torch.zeros(3, values.shape[1], dtype=torch.float64, device=values.device)
-        two_valued = torch.ones_like(low, dtype=torch.bool)
-        for rows in torch.arange(len(values), device=values.device).split(_ROWS_AT_ONCE):
-            block = values[rows]
-            two_valued &= ((block == low) | (block == high)).all(dim=0)
-            others = mean, values[data.later(rows, 1)], values[data.later(rows, _LAG)]
-            sums += torch.stack([(block.double() - other).square().sum(dim=0) for other in others])
+    def measure(
+        cls, values: Tensor, data: Trajectories, quaternions: tuple[int, ...] = ()
+    ) -> "InputStatistics":
+        """Measure `values`, which has a row for each of `data`, with quaternions as matrices."""
+        origin = with_matrices(values[:1], quaternions)[0]
+        size = max(256, _VALUES_AT_ONCE // len(origin))
+        starts = range(0, len(values), size)
+        extremes = origin.new_empty(len(starts), 2, len(origin))
+        sums = origin.new_zeros(4, len(origin), dtype=torch.float64)
+        two_valued = torch.ones_like(origin, dtype=torch.bool)
+        for start, own in zip(starts, extremes, strict=True):
+            window = with_matrices(values[start : start + size + _LAG], quaternions)
+            block = window[:size]
+            own[0], own[1] = block.amin(dim=0), block.amax(dim=0)
+            two_valued &= torch.minimum(block - own[0], own[1] - block).amax(dim=0) == 0
+            # About one of the rows, a sum of squares keeps the spread of a column far from 0.
+            window = window.double() - origin
+            block, rows = window[:size], torch.arange(len(block), device=values.device) + start
+            sums[0] += block.sum(dim=0)
+            sums[1] += block.square().sum(dim=0)
+            for total, lag in zip(sums[2:], (1, _LAG), strict=True):
+                later = window.index_select(0, data.later(rows, lag) - start)
+                total += later.sub_(block).square_().sum(dim=0)
+        low, high = extremes.flatten(0, 1).aminmax(dim=0)
+        two_valued &= ((extremes == low) | (extremes == high)).flatten(0, 1).all(dim=0)
         moves = len(values) - len(data.episode_ends)
-        spread, step, lagged = (sums / sums.new_tensor([[len(values)], [moves], [moves]])).sqrt()
+        offset, (step, lagged) = sums[0] / len(values), (sums[2:] / moves).sqrt()
+        spread = (sums[1] / len(values) - offset.square()).clamp_min(0).sqrt()
         # A spread within float32's rounding is no signal.
         varies = high - low > 2.5e-7 * high.abs()
-        mean = torch.as_tensor(mean).float()
+        mean = (origin + offset).float()
         return cls(mean, (spread * varies).float(), step.float(), lagged.float(), two_valued)
 
     @property

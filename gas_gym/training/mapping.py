@@ -9,7 +9,7 @@ from gas_gym.planning.building import build_event_graph, build_graph
 from gas_gym.planning.efficiency import subgoal_rows, temporal_efficiency
 from gas_gym.planning.goals import MAX_INDEXED_GOALS, Coverage, GoalIndex, copied_columns
 from gas_gym.planning.graph import NodeGraph
-from gas_gym.planning.neighbours import nearest
+from gas_gym.planning.searches import searches_on
 from gas_gym.training import calibration
 from gas_gym.training.inputs import InputStatistics
 from gas_gym.vision.layout import ImageLayout
@@ -24,16 +24,17 @@ def build_map(stages: "Stages") -> None:
     config = calibration.with_horizon(model.config, stages.data, embeddings)
     assert config.horizon is not None and model.encoder is not None
     horizon, ends = config.horizon, stages.dataset.episode_ends
+    search = searches_on(stages.device)
     if events := stages.events:
         stops, ends = events.stops, events.episode_ends
-        graph = build_event_graph(embeddings[stops], states[stops], ends, horizon)
+        graph = build_event_graph(embeddings[stops], states[stops], ends, horizon, search)
     else:
         subgoals = subgoal_rows(embeddings, ends, horizon)
         efficiency = temporal_efficiency(embeddings, ends, subgoals, round(horizon))
         config = calibration.with_te_threshold(config, efficiency)
         assert config.te_threshold is not None
         kept = np.flatnonzero(efficiency >= config.te_threshold)
-        graph = build_graph(embeddings, states, ends, kept, config)
+        graph = build_graph(embeddings, states, ends, kept, config, search)
     scale = stages.inputs.novelty(model.encoder.seen_columns).cpu().numpy()
     model.coverage = Coverage.of(graph.states, scale, states[stages.spread_rows(2000)], horizon)
     model.goal_index = _index_goals(stages, graph, horizon)
@@ -56,7 +57,7 @@ def _index_goals(stages: "Stages", graph: NodeGraph, horizon: float) -> GoalInde
     goals, states = achieved[rows], stages.states[rows]
     moving = np.minimum(rows, data.last_rows.cpu().numpy()[rows] - 1)
     speeds = np.linalg.norm((achieved[moving + 1] - achieved[moving]) * scale, axis=1)
-    anchors = nearest(stages.embeddings[rows], graph.nodes)[0]
+    anchors = searches_on(stages.device).nearest(stages.embeddings[rows], graph.nodes)[0]
     copies = copied_columns(goals, states)
     columns = copies.argmax(axis=1) if copies.any(axis=1).all() else rows[:0]
     return GoalIndex(goals, states, speeds, anchors, columns, scale, reach)

@@ -1,6 +1,5 @@
 """Stage 3: learning to follow a direction, with IQL critics and a DDPG+BC actor."""
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -9,7 +8,7 @@ from gas_gym.actor import Actor
 from gas_gym.config import GASConfig
 from gas_gym.data.sampling import Trajectories, evenly, weighted
 from gas_gym.encoder import to_direction
-from gas_gym.planning.neighbours import Grid
+from gas_gym.planning.neighbours import sorted_by_place
 from gas_gym.training import losses
 from gas_gym.training.loop import Trainer, seeded
 from gas_gym.training.subgoals import Subgoals
@@ -53,12 +52,10 @@ class PolicyTrainer(Trainer):
         self.parts = networks
         self.subgoals, self.embeddings = subgoals, subgoals.embeddings
         speeds = torch.cat([subgoals.speeds(rows) for rows in data.rows.split(65536)])
-        self.cumulative_weights = speeds.double().pow(config.briskness).cumsum(dim=0)
+        self.cumulative_weights = speeds.double().pow_(config.briskness).cumsum_(dim=0)
         rows, embeddings = data.rows.cpu().numpy(), self.embeddings.cpu().numpy()
-        cells = Grid.over(embeddings, config.horizon).cells(embeddings)[rows]
-        shuffled = np.random.default_rng(0).permutation(len(rows))
-        by_place = shuffled[np.argsort(cells[shuffled], kind="stable")]
-        self.rows_by_place = torch.from_numpy(rows[by_place]).to(device)
+        by_place = sorted_by_place(embeddings, rows, config.horizon)
+        self.rows_by_place = torch.from_numpy(by_place).to(device)
 
     def sample(self, shape: tuple[int, int], generator: torch.Generator) -> tuple[Tensor, ...]:
         cloned = self.data.rows[weighted(self.cumulative_weights, shape, generator)]

@@ -18,7 +18,7 @@ from gas_gym.model import Model
 from gas_gym.planning.goals import copied_columns
 from gas_gym.planning.neighbours import Floats
 from gas_gym.progress import progress
-from gas_gym.rotations import find_quaternions, with_matrices
+from gas_gym.rotations import find_quaternions
 from gas_gym.training import calibration
 from gas_gym.training.driver import Driver
 from gas_gym.training.events import Events
@@ -43,6 +43,7 @@ class Stages:
     def __init__(self, model: Model, dataset: Dataset, device: torch.device) -> None:
         self.model, self.dataset, self.device = model, dataset, device
         self._show_progress = False
+        self._measured: dict[tuple[int, ...], InputStatistics] = {}
 
     @cached_property
     def states(self) -> Floats:
@@ -67,9 +68,9 @@ class Stages:
         ends, held_out = self.dataset.episode_ends, self.model.config.held_out
         return Trajectories.split(states, actions, ends, held_out, self.device)
 
-    @cached_property
+    @property
     def inputs(self) -> InputStatistics:
-        return InputStatistics.measure(self.data.states, self.data)
+        return self._inputs_with(())
 
     @cached_property
     def _found_events(self) -> Events:
@@ -169,9 +170,10 @@ class Stages:
 
     def _inputs_with(self, quaternions: tuple[int, ...]) -> InputStatistics:
         """Measure what the networks are given."""
-        if not quaternions:
-            return self.inputs
-        return InputStatistics.measure(with_matrices(self.data.states, quaternions), self.data)
+        if quaternions not in self._measured:
+            data = self.data
+            self._measured[quaternions] = InputStatistics.measure(data.states, data, quaternions)
+        return self._measured[quaternions]
 
     @cached_property
     def partial_goals(self) -> Floats | None:
@@ -204,6 +206,7 @@ class Stages:
             for _ in probe.run():
                 pass
             config = calibration.with_alpha(config, probe.action_noise(), self.data)
+            del probe  # It holds several values for each row.
         trainer = self._new_policy_trainer(config)
         model.config, model.actor = config, trainer.actor
         return trainer

@@ -9,6 +9,7 @@ from torch import Tensor
 from gas_gym.config import GASConfig
 from gas_gym.data.sampling import Trajectories, geometric, uniform
 from gas_gym.encoder import Encoder
+from gas_gym.planning.distance import distances
 from gas_gym.planning.efficiency import subgoal_rows
 from gas_gym.planning.neighbours import Floats, leader_labels
 from gas_gym.training.events import Events
@@ -35,11 +36,11 @@ class HorizonSubgoals:
         self.embeddings = torch.from_numpy(embeddings).to(device)
         rows = subgoal_rows(embeddings, data.episode_ends, config.horizon)
         self.rows = torch.from_numpy(rows).to(device)
+        gaps = distances(embeddings, np.arange(len(rows)), rows)
+        self.gaps = torch.from_numpy(gaps).to(device)
 
     def speeds(self, rows: Tensor) -> Tensor:
-        subgoals = self.rows[rows]
-        moves = self.embeddings[subgoals] - self.embeddings[rows]
-        return (moves.norm(dim=-1) / (subgoals - rows)).clamp(1e-3, 1.2)
+        return (self.gaps[rows] / (self.rows[rows] - rows)).clamp(1e-3, 1.2)
 
     def draw_moves(self, rows: Tensor, generator: torch.Generator) -> Tensor:
         sooner = rows + geometric(self.discount, rows.shape, generator)
