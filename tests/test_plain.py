@@ -10,7 +10,7 @@ from benchmarks.plain import graph as plain_graph
 from benchmarks.plain import learning
 from benchmarks.plain.networks import copy_weights
 from benchmarks.speed import synthetic
-from gas_gym import GASAgent
+from gas_gym import Dataset, GASAgent
 from gas_gym.planning.building import build_graph
 from gas_gym.planning.efficiency import subgoal_rows, temporal_efficiency
 from gas_gym.planning.routes import Routes
@@ -30,7 +30,9 @@ EAGER = SMALL.replace(batch_size=64, learning_rate=3e-3, target_rate=0.3, tdr_ex
 
 @pytest.fixture(scope="module")
 def data():
-    return synthetic.dataset(6000, area=0.05)
+    data = synthetic.dataset(6000, area=0.05)
+    # Large inputs would switch units off, and Adam turns such a unit's rounding into whole steps.
+    return Dataset(data.observations / 5, data.actions, data.episode_ends)
 
 
 @pytest.fixture(scope="module")
