@@ -7,6 +7,7 @@ from typing import NamedTuple
 from benchmarks import datasets
 from benchmarks.ablations import ON_THE_ANT, ON_THE_POINT, ablation
 from benchmarks.comparisons import baseline, known_task, reference, truncated
+from benchmarks.exported import exported
 from benchmarks.faults import FAULTS, fault
 from benchmarks.measure import EPISODES, Result, defaults, forgetful, score, trained
 from benchmarks.ppo import ppo
@@ -117,5 +118,6 @@ TABLES = {
         for body, changes in (("ant", ON_THE_ANT), ("point", ON_THE_POINT))
         for name in changes
     ],
+    "export": [Row("pointmaze-giant-stitch", partial(exported, "pointmaze-giant-stitch"))],
     "health": [Row(name, partial(fault, name)) for name in FAULTS],
 }

@@ -22,6 +22,7 @@ from gas_gym.devices import choose_device
 from gas_gym.envs.attached import Attached, attach, fit_to_goals
 from gas_gym.envs.spaces import check_env_fits, check_key_is_free
 from gas_gym.errors import GASValueError, GASWarning
+from gas_gym.export.folder import export
 from gas_gym.files import PathLike, check_writable
 from gas_gym.model import STAGES, Check, Model, layout_of
 from gas_gym.planning.memory import Memory
@@ -274,6 +275,17 @@ class GASAgent:
     def save(self, path: PathLike) -> None:
         """Write one file, atomically, that is enough to act. It works after any stage."""
         save_model(path, self._model)
+
+    def export(self, folder: PathLike) -> list[Path]:
+        """Write ψ and the actor as ONNX, and the graph as GraphML. Returns the files' paths."""
+        if self._planner is not None and self._planner.edits:
+            warnings.warn(
+                "The export leaves out the planner's edits, so its routes may pass through what "
+                "is avoided. Undo them to export without this warning.",
+                GASWarning,
+                stacklevel=2,
+            )
+        return export(self._model, folder)
 
     @classmethod
     def load(

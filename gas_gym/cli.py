@@ -169,6 +169,15 @@ def plot(
     print(f"Drew {out}")
 
 
+@app.command()
+def export(
+    file: AgentFile, out: Annotated[Path, typer.Option(help="The folder for the files.")]
+) -> None:
+    """Write an agent's networks as ONNX and its graph as GraphML."""
+    for path in gas_gym.GASAgent.load(file, device="cpu").export(out):
+        print(f"Wrote {path}")
+
+
 def _check_output(out: Path, *inputs: str | Path) -> None:
     if out.resolve() in (Path(each).resolve() for each in inputs):
         raise GASValueError(f"That would overwrite the input {out}. Give another file name.")

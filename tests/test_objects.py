@@ -92,6 +92,12 @@ def test_it_stitches_more_events_than_any_episode_has(handler):
     assert evaluate(handler, env, 10).success_rate >= 0.9
 
 
+def test_the_exported_example_aims_at_the_same_rests(handler, tmp_path):
+    from tests.test_export import assert_same_aims  # It skips without the export extra.
+
+    assert_same_aims(handler, gymnasium.wrappers.TimeLimit(Switches(task=True), 150), tmp_path)
+
+
 @pytest.mark.filterwarnings(UNHEALTHY)
 @pytest.mark.parametrize(
     ("columns", "inputs", "kept"), [([0, 1], "slow", 0), ([*SWITCHES, DIAL], "objects", DIAL)]

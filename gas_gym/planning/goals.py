@@ -10,8 +10,8 @@ from gas_gym.planning.lookup import Lookup
 from gas_gym.planning.neighbours import Floats, Indices, nearest, pairs_within
 
 MAX_INDEXED_GOALS = 32_768
-_ENOUGH_MATCHES = 64
-_SPEED_MARGIN = 0.1
+ENOUGH_MATCHES = 64
+SPEED_MARGIN = 0.1
 _RIVAL = 0.6
 
 
@@ -63,7 +63,7 @@ class GoalIndex:
             tolerance = gaps.min() + 0.5
             if len(self.columns):
                 # These states will be moved onto the goal, so more of them can be drawn on.
-                enough = np.sort(gaps)[:_ENOUGH_MATCHES][-1]
+                enough = np.sort(gaps)[:ENOUGH_MATCHES][-1]
                 tolerance = max(tolerance, min(enough, horizon / 2))
         else:
             gaps = np.linalg.norm(self.goals - goal, axis=1)
@@ -79,7 +79,7 @@ class GoalIndex:
         # A state that only rushes through the goal gives way to a nearby one that can stay there.
         pairs = pairs_within(points, 2 * horizon)
         lead = np.subtract(*self.speeds[rows][pairs].T)
-        rushed = np.append(pairs[lead > _SPEED_MARGIN, 0], pairs[lead < -_SPEED_MARGIN, 1])
+        rushed = np.append(pairs[lead > SPEED_MARGIN, 0], pairs[lead < -SPEED_MARGIN, 1])
         return np.delete(states, rushed, axis=0), bool(near)
 
     def achieving(self, goals: Floats, horizon: float) -> Floats:
