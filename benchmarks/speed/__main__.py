@@ -14,7 +14,7 @@ import torch
 
 from benchmarks.datasets import WORK
 from benchmarks.measure import Result, write_result
-from benchmarks.speed import acting, graphs, imports, scale, updates
+from benchmarks.speed import acting, graphs, images, imports, scale, updates
 from benchmarks.speed.timing import Options
 from gas_gym import GASError, GASWarning
 from gas_gym.devices import choose_device, fastest_precision
@@ -29,6 +29,7 @@ def _rows(device: torch.device) -> dict[str, Callable[[Options], Result]]:
         "predict-new-goal": acting.new_goal,
         "scale-nodes": scale.nodes,
         "scale-rows": scale.rows,
+        "image-memory": images.private_memory,
         "help": imports.help_text,
     }
 

@@ -1,54 +1,74 @@
-"""Ten times the rows, and ten times the nodes. Each size runs in a process of its own.
-
-The two sizes cannot take turns, so these are CPU seconds, which other work disturbs least.
-"""
+"""Ten times the rows, and ten times the nodes. Each size runs in a process of its own."""
 
 import multiprocessing
-import resource
-import time
+import tempfile
 import warnings
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
-from stable_baselines3.common.logger import KVWriter, Logger
+import torch
 
+from benchmarks.datasets import WORK
 from benchmarks.measure import Result
 from benchmarks.speed import synthetic
 from benchmarks.speed.acting import Episode
-from benchmarks.speed.timing import Options, ratio, time_each
-from gas_gym import GASAgent, GASConfig, GASWarning
+from benchmarks.speed.timing import Options, gigabytes, now, ratio, time_each
+from gas_gym import Dataset, GASAgent, GASConfig, GASWarning, load_dataset
+from gas_gym import agent as agent_module
+from gas_gym.encoder import Encoder
+from gas_gym.training.driver import Driver
+from gas_gym.training.stages import Stages
 
-_GB = 1e9
-
-
-class _StageClock(KVWriter):
-    """Times each stage, which ends as its health checks are logged."""
-
-    def __init__(self, agent: GASAgent) -> None:
-        self.agent, self.seconds, self.since = agent, {}, time.process_time()
-
-    def write(self, key_values: dict[str, Any], *_: Any) -> None:
-        if any(key.startswith("health/") for key in key_values):
-            self.seconds[self.agent.health[-1].stage] = time.process_time() - self.since
-            self.since = time.process_time()
+_STAGES = {"tdr": "TDR set-up", "graph": "graph", "policy": "policy set-up"}
 
 
-def _learn(rows: int, options: Options) -> Result:
-    """Run `learn()` with the defaults, but for a fixed, small number of updates."""
-    updates = options.size(300, 20)
-    config = GASConfig(tdr_steps=updates, policy_steps=updates // 3)
-    warm_up = config.replace(tdr_steps=2, policy_steps=2)
-    GASAgent(synthetic.dataset(4000), warm_up, seed=100, device=options.device).learn()
-    data = synthetic.dataset(rows)
-    start = time.process_time()
-    agent = GASAgent(data, config, seed=100, device=options.device)
-    seconds, clock = {"setting up": time.process_time() - start}, _StageClock(agent)
-    agent.set_logger(Logger(None, [clock]))
-    agent.learn()
-    embeddings = rows * agent.planner.embed(data.observations[0]).nbytes
-    return _measured(agent, seconds | clock.seconds, data, embeddings)
+class _Stopwatch:
+    """Charges each moment to the innermost of the timed calls."""
+
+    def __init__(self, device: str, outermost: str) -> None:
+        self.seconds: dict[str, float] = defaultdict(float)
+        self.device, self.names, self.since = device, [outermost], now(device)
+
+    def timing(self, owner: Any, attribute: str, name: Callable[..., str]) -> Any:
+        """Return a context in which a function is timed, under a name made from its arguments."""
+        function = getattr(owner, attribute)
+
+        def timed(*arguments: Any) -> Any:
+            self._charge()
+            self.names.append(name(*arguments))
+            result = function(*arguments)
+            self._charge()
+            self.names.pop()
+            return result
+
+        return patch.object(owner, attribute, timed)
+
+    def _charge(self) -> None:
+        before, self.since = self.since, now(self.device)
+        self.seconds[self.names[-1]] += self.since - before
+
+
+def _learn(path: Path, options: Options) -> Result:
+    """Load a file and run `learn()` with the defaults, but for few updates, which do not count."""
+    config = GASConfig(tdr_steps=options.size(300, 20), policy_steps=1)
+    warm_up = config.replace(tdr_steps=20)
+    GASAgent(synthetic.dataset(4000, 0.01), warm_up, seed=100, device=options.device).learn()
+    watch = _Stopwatch(options.device, "load")
+    with (
+        watch.timing(Stages, "run", lambda _, stage, *rest: _STAGES[stage]),
+        watch.timing(Driver, "train", lambda *_: "updates"),
+        watch.timing(Encoder, "embed", lambda *_: "embedding"),
+        watch.timing(agent_module, "check_stage", lambda *_: "health checks"),
+    ):
+        data = load_dataset(path)
+        agent = GASAgent(data, config, seed=100, device=options.device).learn()
+    del watch.seconds["updates"]
+    return _measured(agent, dict(watch.seconds), data)
 
 
 def _plan(nodes: int, options: Options) -> Result:
@@ -58,46 +78,59 @@ def _plan(nodes: int, options: Options) -> Result:
         data, seconds = synthetic.dataset(40 * size, size / 5000), {}
         agent = synthetic.with_stretched_psi(data, config, size, device=options.device)
         for edges in ("nearby", "observed"):
-            start = time.process_time()
+            start = now(options.device)
             agent.build_graph(edges=edges)
-            seconds[f"graph with {edges} edges"] = time.process_time() - start
+            seconds[f"graph with {edges} edges"] = now(options.device) - start
     agent.learn()
     states = data.observations
     goals = np.random.default_rng(0).choice(states, 21, replace=False)
     seconds["new goal"] = np.median(time_each(lambda goal: Episode(agent, goal)(states[0]), goals))
     seconds["predict"] = np.median(time_each(Episode(agent, goals[0]), states[:1000]))
-    return _measured(agent, seconds, data, len(states) * agent.planner.embed(states[0]).nbytes)
+    return _measured(agent, seconds, data)
 
 
-def _measured(agent: GASAgent, seconds: dict[str, float], data: Any, embeddings: int) -> Result:
+def _measured(agent: GASAgent, seconds: dict[str, float], data: Dataset) -> Result:
+    embeddings = data.n_rows * agent.planner.embed(data.observations[0]).nbytes
     return {
         "seconds": seconds,
         "nodes": agent.summary()["nodes"],
-        "peak": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
-        "allowed": 1.5 * (data.observations.nbytes + data.actions.nbytes + embeddings) + _GB,
+        "peak": gigabytes("VmHWM"),
+        "allowed": 1.5 * (data.observations.nbytes + data.actions.nbytes + embeddings) / 1e9 + 1,
     }
 
 
-def _compare(measure: Callable[[int, Options], Result], size: int, options: Options) -> Result:
-    results = []
-    for each in (size, 10 * size):
-        context, quiet = multiprocessing.get_context("spawn"), ("ignore", GASWarning)
-        with ProcessPoolExecutor(1, context, warnings.simplefilter, quiet) as pool:
-            results.append(pool.submit(measure, each, options).result())
-    small, large = results
+def _prepare() -> None:
+    torch.set_num_threads(1)
+    warnings.simplefilter("ignore", GASWarning)
+
+
+def _alone(measure: Callable[..., Result], *arguments: Any) -> Result:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _prepare) as pool:
+        return pool.submit(measure, *arguments).result()
+
+
+def _compare(measure: Callable[[int], Result], size: int) -> Result:
+    small, large = measure(size), measure(10 * size)
     ratios = [
         ratio(f"{stage}: {10 * size:,} / {size:,}", large["seconds"][stage], time, "s", at_most=12)
         for stage, time in small["seconds"].items()
     ]
     for count, each in ((size, small), (10 * size, large)):
-        memory = each["peak"] / _GB, each["allowed"] / _GB
+        memory = each["peak"], each["allowed"]
         ratios.append(ratio(f"memory at {count:,}: peak / allowed", *memory, "GB", at_most=1))
     return {"ratios": ratios, "nodes": [small["nodes"], large["nodes"]]}
 
 
 def rows(options: Options) -> Result:
-    return _compare(_learn, options.size(1_000_000, 4000), options)
+    def measure(count: int) -> Result:
+        WORK.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=WORK) as folder:
+            path = Path(folder, "states.npz")
+            synthetic.write_states(path, count)
+            return _alone(_learn, path, options)
+
+    return _compare(measure, options.size(1_000_000, 4000))
 
 
 def nodes(options: Options) -> Result:
-    return _compare(_plan, options.size(5000, 100), options)
+    return _compare(lambda count: _alone(_plan, count, options), options.size(5000, 100))

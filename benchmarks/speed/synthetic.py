@@ -1,6 +1,8 @@
 """Inputs that cost what an ant's do, with no simulator and no long training."""
 
+import zipfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import networkx as nx
@@ -47,7 +49,10 @@ def episode_ends(rows: int) -> np.ndarray:
 
 
 def embeddings(rows: int, area: float = 1.0) -> np.ndarray:
-    """Return walks on a sheet that curls through 32 dimensions, shaken by the gait."""
+    """Return walks on a sheet that curls through 32 dimensions, shaken by the gait.
+
+    The noise lets about a tenth of the rows through the paper's TE filter, as on antmaze.
+    """
     random = np.random.default_rng(101)
     # Each pair of axes is a circle, so a step has much the same length all over the sheet.
     radii = np.geomspace(15, 400 * area**0.5, 16)
@@ -60,6 +65,7 @@ def embeddings(rows: int, area: float = 1.0) -> np.ndarray:
         turns = (places @ waves).astype(np.float32)
         sheet = np.hstack([radii * np.cos(turns), radii * np.sin(turns)]) / 8**0.5
         points[block] = sheet @ rotation + gait @ shaking
+        points[block] += 0.14 * random.standard_normal(sheet.shape, np.float32)
     return points
 
 
@@ -75,6 +81,34 @@ def dataset(rows: int, area: float = 1.0) -> Dataset:
         actions[block] = gait.clip(-1, 1)
     actions[episode_ends(rows) - 1] = 0
     return Dataset(states, actions, episode_ends(rows))
+
+
+def write_states(path: Path, rows: int) -> None:
+    """Write `dataset`, with a quaternion for the heading in place of four of the pose's inputs."""
+    data = dataset(rows)
+    half_turn = np.arctan2(data.actions[:, 1], data.actions[:, 0]) / 2
+    data.observations[:, 3:7] = 0
+    data.observations[:, 3], data.observations[:, 6] = np.cos(half_turn), np.sin(half_turn)
+    data.save(path)
+
+
+def write_frames(path: Path, rows: int) -> None:
+    """Write the walks as OGBench stores pixels: a square on a 64 x 64 floor, compressed."""
+    header = {"descr": "|u1", "fortran_order": False, "shape": (rows, 64, 64, 3)}
+    actions, side = np.empty((rows, ACTION_SIZE), np.float32), np.arange(64)
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        with archive.open("observations.npy", "w", force_zip64=True) as file:
+            np.lib.format.write_array_header_1_0(file, header)
+            for block, places, gait in _walks(rows, 1.0):
+                actions[block], pixels = gait.clip(-1, 1), 32 + 56 * places / _FIELD
+                for episode in pixels.reshape(-1, EPISODE_ROWS, 2):
+                    down, across = (5 - np.abs(side - episode.T[..., None])).clip(0, 1)
+                    down, across = np.uint8(15 * down), np.uint8(17 * across).repeat(3, axis=1)
+                    file.write((down[:, :, None] * across[:, None]).data)
+        terminals = np.arange(1, rows + 1) % EPISODE_ROWS == 0
+        for name, array in {"actions": actions, "terminals": terminals}.items():
+            with archive.open(f"{name}.npy", "w") as file:
+                np.lib.format.write_array(file, array)
 
 
 def with_stretched_psi(data: Dataset, config: GASConfig, nodes: int, **options: Any) -> GASAgent:

@@ -1,8 +1,10 @@
-"""Clocks, and the form of a result."""
+"""Clocks, gauges, and the form of a result."""
 
+import re
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -35,6 +37,12 @@ def time_each(call: Callable[[Any], Any], arguments: Iterable[Any]) -> list[floa
         call(argument)
         seconds.append(now() - start)
     return seconds
+
+
+def gigabytes(field: str, process: int | str = "self") -> float:
+    """Return one of the sizes that Linux keeps for a process; 0 if it has ended."""
+    found = re.search(rf"{field}:\s+(\d+) kB", Path(f"/proc/{process}/status").read_text())
+    return int(found[1]) * 1024 / 1e9 if found else 0.0
 
 
 def ratio(what: str, over: float, under: float, unit: str, **target: float) -> Result:
