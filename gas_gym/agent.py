@@ -5,7 +5,6 @@ import secrets
 import warnings
 from collections.abc import Mapping
 from numbers import Integral
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +13,7 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from gas_gym.actions import ActionScale
-from gas_gym.checkpoint import Progress, load_checkpoint, load_model, save_model
+from gas_gym.checkpoint import Progress, load_model, save_model
 from gas_gym.config import GASConfig
 from gas_gym.data.dataset import Dataset
 from gas_gym.data.load import load_dataset
@@ -23,7 +22,7 @@ from gas_gym.envs.attached import Attached, attach, fit_to_goals
 from gas_gym.envs.spaces import check_env_fits, check_key_is_free
 from gas_gym.errors import GASValueError, GASWarning
 from gas_gym.export.folder import export
-from gas_gym.files import PathLike, check_writable
+from gas_gym.files import PathLike
 from gas_gym.model import STAGES, Check, Model, layout_of
 from gas_gym.planning.memory import Memory
 from gas_gym.planning.planner import Planner
@@ -32,8 +31,9 @@ from gas_gym.reporting.health import check_stage
 from gas_gym.reporting.summary import describe, summarise
 from gas_gym.training.driver import Callbacks, Driver, evaluation_env
 from gas_gym.training.redoing import reopen
-from gas_gym.training.resuming import check_same_run, set_aside
+from gas_gym.training.resuming import open_checkpoint
 from gas_gym.training.stages import Stages
+from gas_gym.training.team import ALONE, Team
 
 
 class GASAgent:
@@ -92,7 +92,7 @@ class GASAgent:
         self, model: Model, dataset: Dataset | None, env: Attached | None, device: torch.device
     ) -> None:
         self._dataset, self._env, self.device = dataset, env, device
-        self._any_seed = False
+        self._any_seed, self._team = False, ALONE
         self.logger = Logger(folder=None, output_formats=[])
         self._adopt(model)
         if env is not None:
@@ -103,6 +103,13 @@ class GASAgent:
         self._model = model
         self._planner: Planner | None = None
         self._policy: GASPolicy | None = None
+
+    def _join(self, team: Team) -> None:
+        """Learn as one of the processes that torchrun started, from a share of the data."""
+        if team.size > 1 and self._dataset is not None:
+            team.split(self.config.batch_size)
+            self._team, self._dataset = team, team.share(self._dataset)
+            self._model.seed = team.agree(self._model.seed)
 
     def _check_env(self, observation_space: Any, action_space: Any) -> None:
         check_env_fits(self._model.layout, observation_space)
@@ -154,20 +161,13 @@ class GASAgent:
             checkpoint: A file to write about every 15 seconds and after each stage.
             resume: Carry on from `checkpoint`, or start afresh if it does not exist.
         """
-        unfinished = None
-        if checkpoint is not None:
-            check_writable(checkpoint)
-            path = Path(checkpoint).expanduser()
-            if path.exists() and resume:
-                saved, unfinished = load_checkpoint(path)
-                fingerprint = (self._dataset or self._model).fingerprint
-                wanted = dataclasses.replace(self._model, fingerprint=fingerprint)
-                check_same_run(saved, wanted, path, any_seed=self._any_seed)
-                self._adopt(saved)
-            elif path.exists():
-                set_aside(path)
-        elif resume:
-            raise GASValueError("resume=True needs checkpoint=, the file to resume from.")
+        fingerprint, found = (self._dataset or self._model).fingerprint, None
+        if self._team.leads:
+            wanted = dataclasses.replace(self._model, fingerprint=fingerprint)
+            found = open_checkpoint(checkpoint, wanted, resume=resume, any_seed=self._any_seed)
+        saved, unfinished = self._team.agree(found) or (None, None)
+        if saved is not None:
+            self._adopt(saved)
         stages = [stage for stage in STAGES if stage not in self._model.finished]
         if not (stages or resume):
             warnings.warn(
@@ -207,11 +207,11 @@ class GASAgent:
             return self
         if self._dataset is None:
             raise GASValueError("Learning needs data. Use GASAgent.load(path, dataset=...).")
-        model = self._model
-        stages = Stages(model, self._dataset, self.device)
+        model, team = self._model, self._team
+        stages = Stages(model, self._dataset, self.device, team)
         # EvalCallback insists that its model has an env, though it only ever uses its own.
         self._env = self._env or evaluation_env(callback)
-        driver = Driver(self, model, callback, progress_bar, checkpoint)
+        driver = Driver(self, model, callback, progress_bar, checkpoint, team)
         for name in names:
             resumed = unfinished if unfinished and unfinished.stage == name else None
             before = dataclasses.replace(model)
@@ -227,7 +227,7 @@ class GASAgent:
                 if name in before.finished:
                     self._adopt(before)
                 raise
-            checks = check_stage(name, stages)
+            checks = check_stage(name, stages) if team.leads else []
             model.health += checks
             model.finished.append(name)
             driver.save()

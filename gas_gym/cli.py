@@ -83,19 +83,30 @@ def train(
     device: Device = "auto",
     resume: Annotated[bool, typer.Option("--resume", help="Carry on from OUT.checkpoint.")] = False,
 ) -> None:
-    """Train an agent and save it. Checkpoints go to OUT.checkpoint until it is saved."""
+    """Train an agent and save it. Checkpoints go to OUT.checkpoint until it is saved.
+
+    Under torchrun, the processes share the episodes and each batch.
+    """
     config = (GASConfig.preset(preset) if preset else GASConfig()).replace(**_pairs(settings))
     _check_output(out, *data)
-    checkpoint = out.with_name(f"{out.name}.checkpoint")
-    dataset = gas_gym.load_dataset(data[0] if len(data) == 1 else data, **_pairs(load))
-    agent = gas_gym.GASAgent(dataset, config, env=env, seed=seed, device=device)
-    try:
-        agent.learn(progress_bar=True, checkpoint=checkpoint, resume=resume).save(out)
-    except KeyboardInterrupt:
-        typer.echo("Interrupted. Run the same command with --resume to carry on.", err=True)
-        raise typer.Exit(130) from None
-    checkpoint.unlink(missing_ok=True)
-    print(f"Saved {out}: {agent.planner}, seed {agent.seed}")
+    checkpoint, options = out.with_name(f"{out.name}.checkpoint"), _pairs(load)
+    from gas_gym.training.team import joined
+
+    def read() -> "gas_gym.Dataset":
+        return gas_gym.load_dataset(data[0] if len(data) == 1 else data, **options)
+
+    with joined(device, read) as (team, chosen):
+        agent = gas_gym.GASAgent(read(), config, env=env, seed=seed, device=chosen)
+        agent._join(team)
+        try:
+            agent.learn(progress_bar=True, checkpoint=checkpoint, resume=resume)
+        except KeyboardInterrupt:
+            typer.echo("Interrupted. Run the same command with --resume to carry on.", err=True)
+            raise typer.Exit(130) from None
+    if team.leads:
+        agent.save(out)
+        checkpoint.unlink(missing_ok=True)
+        print(f"Saved {out}: {agent.planner}, seed {agent.seed}")
 
 
 @app.command("eval")

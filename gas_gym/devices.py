@@ -2,7 +2,9 @@
 
 from typing import Literal
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from gas_gym.errors import GASValueError
 
@@ -18,6 +20,27 @@ def choose_device(device: torch.device | str) -> torch.device:
             f"Choose from: auto, {', '.join(available)}."
         )
     return torch.device(device)
+
+
+def on_device(array: np.ndarray, device: torch.device) -> Tensor:
+    """Return `array` as a tensor of `device`.
+
+    One that would take over half of a GPU's free memory stays in pinned host memory. The GPU then
+    streams just the rows that it samples, with no help from Python.
+    """
+    tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
+    if device.type != "cuda" or 2 * tensor.nbytes <= torch.cuda.mem_get_info(device)[0]:
+        return tensor.to(device)
+    with torch.cuda.device(device):
+        return torch.as_tensor(_Pinned(tensor), device=device)
+
+
+class _Pinned:
+    """Shows pinned memory as CUDA's own, which unified addressing makes it."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.memory = tensor.pin_memory()
+        self.__cuda_array_interface__ = self.memory.numpy().__array_interface__ | {"version": 2}
 
 
 def fastest_precision(device: torch.device) -> Literal["float32", "bfloat16"]:

@@ -35,7 +35,7 @@ def with_matrices(states: Tensor, quaternions: Sequence[int]) -> Tensor:
         return states
     parts = [states.clone()]
     for start in quaternions:
-        parts[0][:, start : start + 4] = 0
+        parts[0][:, start : start + 4].zero_()
         w, x, y, z = torch.nn.functional.normalize(states[:, start : start + 4], dim=1).unbind(1)
         halves = [
             *(0.5 - y * y - z * z, x * y - w * z, x * z + w * y),

@@ -40,3 +40,8 @@ def run(monkeypatch, capsys):
         return stopped.value.code, capsys.readouterr().out
 
     return run
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA GPU")

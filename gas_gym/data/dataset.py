@@ -66,7 +66,9 @@ class Dataset:
 
         usable = lengths > 1
         rows = slice(None) if usable.all() else np.repeat(usable, lengths)
-        self.observations: Observations = arrays.combine([state], lambda one: _keep(one[0], rows))
+        self.observations: Observations = arrays.combine(
+            [state], lambda one: mapped.keep(one[0], rows)
+        )
         self.actions: np.ndarray = actions[rows]
         self.episode_ends: np.ndarray = lengths[usable].cumsum()
         self.achieved_goals: np.ndarray | None = (
@@ -174,12 +176,6 @@ def _episode_lengths(episode_ends: Any, n_rows: int) -> np.ndarray:
             "If its flags do not mark resets, load it with one_trajectory=True."
         )
     return lengths
-
-
-def _keep(array: np.ndarray, rows: slice | np.ndarray) -> np.ndarray:
-    if isinstance(rows, np.ndarray) and arrays.is_image(array):
-        return mapped.select(array, rows)
-    return array[rows]
 
 
 def _describe(array: np.ndarray) -> dict[str, Any]:

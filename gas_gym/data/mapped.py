@@ -99,8 +99,10 @@ def gather(pieces: Iterable[np.ndarray], shape: Sequence[int]) -> np.ndarray:
         return spool.array()
 
 
-def select(images: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    """Return the rows of `images` that a mask keeps."""
+def keep(images: np.ndarray, kept: slice | np.ndarray) -> np.ndarray:
+    """Return the rows that a mask keeps. Anything but images is simply indexed."""
+    if isinstance(kept, slice) or images.dtype != np.uint8:
+        return images[kept]
     runs = np.flatnonzero(np.diff(kept, prepend=False, append=False)).reshape(-1, 2)
     if len(runs) == 1:
         return images[runs[0, 0] : runs[0, 1]]

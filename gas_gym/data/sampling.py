@@ -8,6 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from gas_gym.devices import on_device
+
 _LONGEST_HELD_OUT_PIECE = 1000
 
 
@@ -24,6 +26,8 @@ class Trajectories:
     """The rows to train on. Each has a successor."""
     held_out_rows: Tensor
     """The rows to check on: the training rows themselves when none can be spared."""
+    shares: int = 1
+    """How many processes each hold this much of the data."""
 
     @classmethod
     def split(
@@ -45,19 +49,15 @@ class Trajectories:
         held = pieces % round(1 / held_out) == 1 if spare else np.zeros(len(rows), bool)
         arrays = last_rows, rows[~held], rows[held] if spare else rows
         return cls(
-            _tensor(states, device),
-            _tensor(actions, device),
+            on_device(states, device),
+            on_device(actions, device),
             episode_ends,
-            *(_tensor(array, device) for array in arrays),
+            *(on_device(array, device) for array in arrays),
         )
 
     def later(self, rows: Tensor, steps: Tensor | int) -> Tensor:
         """Return the rows `steps` later, cut at their episodes' ends."""
         return torch.minimum(rows + steps, self.last_rows[rows])
-
-
-def _tensor(array: NDArray[np.generic], device: torch.device) -> Tensor:
-    return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(device)
 
 
 def uniform(shape: tuple[int, ...], generator: torch.Generator) -> Tensor:

@@ -25,7 +25,7 @@ def fill(config: GASConfig, **derived: Any) -> GASConfig:
 
 def _updates(count: float, config: GASConfig, data: Trajectories) -> int:
     """Scale a number of updates by the effort, and down for data that is soon learned by heart."""
-    small = np.clip(np.sqrt(len(data.rows) / 200_000), 0.3, 1)
+    small = np.clip(np.sqrt(len(data.rows) * data.shares / 200_000), 0.3, 1)
     return max(1, round(round(count * small, -2) * config.effort))
 
 

@@ -21,6 +21,7 @@ from gas_gym.files import PathLike
 from gas_gym.model import Check, Model
 from gas_gym.progress import progress
 from gas_gym.training.loop import Trainer
+from gas_gym.training.team import Team
 
 CHECKPOINT_SECONDS = 15.0
 
@@ -61,12 +62,14 @@ class Driver:
         callback: Callbacks,
         progress_bar: bool,
         checkpoint: PathLike | None,
+        team: Team,
     ) -> None:
-        self.agent, self.model = agent, model
+        self.agent, self.model, self.team = agent, model, team
         # SB3's bar needs the total at the start, before it is derived, so ours stands in for it.
         given = list(_each(callback))
         others = [each for each in given if not isinstance(each, ProgressBarCallback)]
-        self.progress_bar, self.checkpoint = progress_bar or others != given, checkpoint
+        self.progress_bar = team.leads and (progress_bar or others != given)
+        self.checkpoint = checkpoint if team.leads else None
         self.callbacks = CallbackList(others)
         self.callbacks.init_callback(agent)
         self.callbacks.on_training_start({"self": agent}, {})
@@ -75,6 +78,8 @@ class Driver:
         """Run a trainer to its end. Returns False if a callback stopped it."""
         if resumed:
             trainer.restore(resumed.done, resumed.tensors)
+        trainer.team = self.team
+        self.team.copy_leader(trainer.state().values())
         can_act = stage == "policy" and self.model.graph is not None
         callbacks = [
             each for each in self.callbacks.callbacks if can_act or not evaluation_env(each)

@@ -14,6 +14,8 @@ from gas_gym.vision.footage import Footage, draw_shifts
 class _FromPixels(Trainer):
     """Gives the networks rows that start with pixels, in place of the data's states."""
 
+    fixed = False
+
     def __init__(self, footage: Footage, *arguments: Any) -> None:
         super().__init__(*arguments)  # type: ignore[call-arg]
         self.footage = footage

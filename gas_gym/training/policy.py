@@ -129,7 +129,8 @@ class PolicyTrainer(Trainer):
         self, here: Tensor, actions: Tensor, reward: Tensor, following: Tensor
     ) -> dict[str, Tensor]:
         if self.discrete:
-            actions = functional.one_hot(actions, self.actor.network.biases[-1].shape[-1])
+            choices = torch.arange(self.actor.network.biases[-1].shape[-1], device=self.device)
+            actions = actions[:, None] == choices
         with torch.no_grad():
             target_q = self._q(self.target, here, actions)
             next_value = self.parts["value"](following, self.hidden_dtype)[0, :, 0]

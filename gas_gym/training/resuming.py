@@ -5,13 +5,32 @@ import warnings
 from contextlib import suppress
 from pathlib import Path
 
-from gas_gym.checkpoint import load_model
+from gas_gym.checkpoint import Progress, load_checkpoint, load_model
 from gas_gym.errors import GASValueError, GASWarning
-from gas_gym.files import PathLike
+from gas_gym.files import PathLike, check_writable
 from gas_gym.model import STAGES, Model
 
 
-def check_same_run(saved: Model, wanted: Model, path: PathLike, *, any_seed: bool) -> None:
+def open_checkpoint(
+    checkpoint: PathLike | None, wanted: Model, *, resume: bool, any_seed: bool
+) -> tuple[Model, Progress | None] | None:
+    """Return what to carry on from, or None to start afresh."""
+    if checkpoint is None:
+        if resume:
+            raise GASValueError("resume=True needs checkpoint=, the file to resume from.")
+        return None
+    check_writable(checkpoint)
+    path = Path(checkpoint).expanduser()
+    if path.exists() and resume:
+        saved, unfinished = load_checkpoint(path)
+        _check_same_run(saved, wanted, path, any_seed=any_seed)
+        return saved, unfinished
+    if path.exists():
+        _set_aside(path)
+    return None
+
+
+def _check_same_run(saved: Model, wanted: Model, path: PathLike, *, any_seed: bool) -> None:
     """Raise, naming each difference, unless resuming gives what an unbroken run would."""
     before, now = dataclasses.asdict(saved.requested), dataclasses.asdict(wanted.requested)
     for values, model in ((before, saved), (now, wanted)):
@@ -31,7 +50,7 @@ def check_same_run(saved: Model, wanted: Model, path: PathLike, *, any_seed: boo
         )
 
 
-def set_aside(path: Path) -> None:
+def _set_aside(path: Path) -> None:
     """Keep a file that a fresh run would overwrite, unless it is a finished run's checkpoint."""
     with suppress(GASValueError):
         if path.stat().st_size == 0 or set(load_model(path).finished) == set(STAGES):
@@ -41,5 +60,5 @@ def set_aside(path: Path) -> None:
         f"Starting afresh, so the earlier {path} was moved to {kept.name}. To carry on from it "
         "instead, move it back and resume (--resume, or resume=True).",
         GASWarning,
-        stacklevel=3,
+        stacklevel=4,
     )

@@ -36,10 +36,11 @@ def light_trainer(stages: "Stages") -> Trainer:
     """Solve for each image's slow features, and return the trainer of its details."""
     model, vectors = stages.model, stages.footage.vectors
     blind = stages.trajectories(vectors)
-    model.config = calibration.for_light_encoder(model.config, blind)
+    model.config = stages.team.agree(calibration.for_light_encoder(model.config, blind))
     eyes, footage, places = _give_eyes(stages), stages.footage, []
     for image, lens in enumerate(eyes.lenses):
         fit_light(lens, footage, image, blind)
+        stages.team.copy_leader(lens.buffers())
         blocks = torch.arange(len(vectors)).split(footage.rows_at_once(image))
         places.append(torch.cat([lens.slow(footage.frames(image, rows)) for rows in blocks]).cpu())
     states = np.hstack([*places, vectors])
@@ -55,7 +56,8 @@ def light_trainer(stages: "Stages") -> Trainer:
 def end_to_end_trainer(stages: "Stages") -> Trainer:
     """Return the trainer of ψ together with its image encoder."""
     model, blind = stages.model, stages.trajectories(stages.footage.vectors)
-    config = model.config = calibration.for_tdr(model.config, blind, **_UNKNOWN_WORLD)
+    config = stages.team.agree(calibration.for_tdr(model.config, blind, **_UNKNOWN_WORLD))
+    model.config = config
     eyes = _give_eyes(stages)
     model.encoder = Encoder(model.layout.size, (), config, seeded(model.seed, 0))
     psi = nn.Sequential(eyes, model.encoder)

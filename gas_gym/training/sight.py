@@ -20,6 +20,7 @@ class SightTrainer(Trainer):
 
     name = "image encoder"
     stream = 4
+    fixed = False
 
     def __init__(
         self, footage: Footage, data: Trajectories, action_size: int, config: GASConfig, seed: int

@@ -30,6 +30,7 @@ from gas_gym.training.policy import PolicyTrainer
 from gas_gym.training.seeing import end_to_end_trainer, light_trainer
 from gas_gym.training.subgoals import EventSubgoals, HorizonSubgoals, Subgoals
 from gas_gym.training.tdr import TDRTrainer
+from gas_gym.training.team import ALONE, Team
 from gas_gym.vision.footage import Footage
 from gas_gym.vision.layout import ImageLayout
 
@@ -40,8 +41,10 @@ _INPUTS_PER_IMAGE = 4
 class Stages:
     """Runs stages on one model and dataset, keeping what they share."""
 
-    def __init__(self, model: Model, dataset: Dataset, device: torch.device) -> None:
-        self.model, self.dataset, self.device = model, dataset, device
+    def __init__(
+        self, model: Model, dataset: Dataset, device: torch.device, team: Team = ALONE
+    ) -> None:
+        self.model, self.dataset, self.device, self.team = model, dataset, device, team
         self._show_progress = False
         self._measured: dict[tuple[int, ...], InputStatistics] = {}
 
@@ -66,7 +69,8 @@ class Stages:
         """Return the data's episodes, with these states for its rows."""
         actions = self.model.actions.normalise(self.dataset.actions)
         ends, held_out = self.dataset.episode_ends, self.model.config.held_out
-        return Trajectories.split(states, actions, ends, held_out, self.device)
+        data = Trajectories.split(states, actions, ends, held_out, self.device)
+        return dataclasses.replace(data, shares=self.team.size)
 
     @property
     def inputs(self) -> InputStatistics:
@@ -106,7 +110,7 @@ class Stages:
             model.config = model.config.replace(precision=fastest_precision(self.device))
         if stage == "graph":
             with progress("Building the graph", 1, show=driver.progress_bar) as advance:
-                build_map(self)
+                self._build_graph()
                 advance(1)
             return True
         if stage == "policy":
@@ -126,6 +130,14 @@ class Stages:
             )
         return self._learn_and_freeze(self._tdr_trainer(), driver, resumed)
 
+    def _build_graph(self) -> None:
+        model, team = self.model, self.team
+        if team.size == 1:
+            build_map(self)
+        elif team.leads and team.read_all:
+            build_map(Stages(model, team.read_all(), self.device))
+        model.config = team.agree(model.config)
+
     def _learn_and_freeze(self, trainer: Trainer, driver: Driver, resumed: Progress | None) -> bool:
         finished = driver.train("tdr", trainer, resumed)
         trainer.networks.requires_grad_(not finished)
@@ -140,9 +152,12 @@ class Stages:
             )
         if model.config.inputs is None:
             suits = self._found_events.outweigh_body(self.data, inputs, self._goal_columns())
-            model.config = model.config.replace(inputs="objects" if suits else "slow")
+            model.config = model.config.replace(
+                inputs=self.team.agree("objects" if suits else "slow")
+            )
         sample = self.data.states[self.spread_rows(2000)]
         quaternions = find_quaternions(sample) if model.config.inputs == "slow" else ()
+        quaternions = self.team.agree(quaternions)
         if events := self.events:
             model.config = calibration.for_events(model.config, events.steps)
             used = torch.from_numpy(events.objects).to(self.device)
@@ -157,9 +172,10 @@ class Stages:
             used[np.setdiff1d(np.arange(eyes.size), placed)] = False
             count += _INPUTS_PER_IMAGE * len(eyes.lenses)
         count += int(used[eyes.size if eyes else 0 : model.layout.size].sum())
-        config = model.config = calibration.for_tdr(
+        config = calibration.for_tdr(
             model.config, self.data, extent=inputs.extent(used), inputs=count
         )
+        config = model.config = self.team.agree(config)
         encoder = Encoder(model.layout.size, quaternions, config, seeded(model.seed, 0))
         model.encoder = encoder
         if config.inputs != "raw":
@@ -207,8 +223,9 @@ class Stages:
                 pass
             config = calibration.with_alpha(config, probe.action_noise(), self.data)
             del probe  # It holds several values for each row.
-        trainer = self._new_policy_trainer(config)
-        model.config, model.actor = config, trainer.actor
+        trainer = self._new_policy_trainer(self.team.agree(config))
+        self.team.copy_leader([trainer.actor.shift, trainer.actor.scale])
+        model.config, model.actor = trainer.config, trainer.actor
         return trainer
 
     def _new_policy_trainer(self, config: GASConfig) -> PolicyTrainer:

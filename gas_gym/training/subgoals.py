@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gas_gym.config import GASConfig
 from gas_gym.data.sampling import Trajectories, geometric, uniform
+from gas_gym.devices import on_device
 from gas_gym.encoder import Encoder
 from gas_gym.planning.distance import distances
 from gas_gym.planning.efficiency import subgoal_rows
@@ -33,7 +34,7 @@ class HorizonSubgoals:
     def __init__(self, data: Trajectories, embeddings: Floats, config: GASConfig) -> None:
         assert config.horizon and config.policy_discount
         device, self.discount = data.states.device, config.policy_discount
-        self.embeddings = torch.from_numpy(embeddings).to(device)
+        self.embeddings = on_device(embeddings, device)
         rows = subgoal_rows(embeddings, data.episode_ends, config.horizon)
         self.rows = torch.from_numpy(rows).to(device)
         gaps = distances(embeddings, np.arange(len(rows)), rows)
@@ -54,7 +55,7 @@ class EventSubgoals:
         self, data: Trajectories, embeddings: Floats, events: Events, psi: Encoder, horizon: float
     ) -> None:
         def tensor(array: np.ndarray) -> Tensor:
-            return torch.from_numpy(array).to(data.states.device)
+            return on_device(array, data.states.device)
 
         self.embeddings, self.stops = tensor(embeddings), tensor(events.stops)
         self.departures = tensor(events.departures)

@@ -41,9 +41,9 @@ class TDRTrainer(Trainer):
         config = self.config
         states = self.states(torch.cat([rows, goals, rows + 1]))
         with torch.no_grad():
-            slow_here, slow_goal, slow_next = self.target(states).chunk(3, dim=1)
+            slow_here, slow_goal, slow_next = self.target(states, self.hidden_dtype).chunk(3, dim=1)
         needed = states if config.stretch_penalty else states[: 2 * len(rows)]
-        here, goal, *following = self.networks(needed).split(len(rows), dim=1)
+        here, goal, *following = self.networks(needed, self.hidden_dtype).split(len(rows), dim=1)
 
         def towards(chosen: Tensor | slice) -> Tensor:
             return tdr_loss(
