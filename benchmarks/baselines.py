@@ -26,7 +26,7 @@ ACTOR_WIDTH, CRITIC_WIDTH = 256, 128
 CPU = torch.device("cpu")
 
 
-def _minimise(loss: Callable[[], Tensor], networks: nn.Module, seconds: float) -> int:
+def minimise(loss: Callable[[], Tensor], networks: nn.Module, seconds: float) -> int:
     """Update until the time is up, and return how often."""
     optimiser = torch.optim.Adam(networks.parameters(), fused=True)
     start, updates = time.perf_counter(), 0
@@ -91,7 +91,7 @@ class GCBC(_Baseline):
             actions = self.act(self.states[rows], self.goals[self.future_rows(rows)])
             return functional.mse_loss(actions, self.data.actions[rows])
 
-        return _minimise(loss, self.actor, seconds)
+        return minimise(loss, self.actor, seconds)
 
     def act(self, states: Tensor, goals: Tensor) -> Tensor:
         return self.run(self.actor, states, goals)
@@ -125,9 +125,9 @@ class HIQL(_Baseline):
 
     def learn(self, seconds: float) -> int:
         # The value function does not depend on the policies, so they wait for its final form.
-        updates = _minimise(self.value_loss, self.critic, 0.65 * seconds)
+        updates = minimise(self.value_loss, self.critic, 0.65 * seconds)
         actors = nn.ModuleList([self.high, self.low])
-        return updates + _minimise(self.actor_loss, actors, 0.35 * seconds)
+        return updates + minimise(self.actor_loss, actors, 0.35 * seconds)
 
     def on_sphere(self, codes: Tensor) -> Tensor:
         return functional.normalize(codes, dim=-1) * self.CODE_SIZE**0.5

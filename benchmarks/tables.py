@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from benchmarks import datasets
+from benchmarks import datasets, pixels
 from benchmarks.ablations import ON_THE_ANT, ON_THE_POINT, ablation
 from benchmarks.comparisons import baseline, known_task, reference, truncated
 from benchmarks.exported import exported
@@ -60,6 +60,7 @@ def _kitchen(seed: int) -> Result:
 
 _ANT_SEED = (3,)
 _COMPARED = "antmaze-giant-stitch", "antmaze-large-navigate", "antmaze-large-explore"
+_SEEN_ANT = "visual-antmaze-medium-stitch"
 _POINT_MAZE = "pointmaze-medium-navigate"
 
 TABLES = {
@@ -94,6 +95,12 @@ TABLES = {
         _ogbench("scene-play"),
         _ogbench("cube-single-play"),
         _ogbench("pointmaze-teleport-stitch"),
+    ],
+    "pixels": [
+        _own("pixel-maze", datasets.pixel_maze, "PixelMaze-v0", tasks=5),
+        Row(f"{_SEEN_ANT}-gas", partial(pixels.visual, _SEEN_ANT)),
+        Row(f"{_SEEN_ANT}-gcbc", partial(pixels.visual_gcbc, _SEEN_ANT)),
+        Row("visual-scene-play", partial(pixels.end_to_end, "visual-scene-play")),
     ],
     "kitchen": [Row("kitchen-partial", _kitchen)],
     "baselines": [

@@ -1,0 +1,77 @@
+"""Learning from images: the defaults, and GCBC on the same frames for the same time."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from benchmarks import datasets
+from benchmarks.baselines import ACTOR_WIDTH, CPU, minimise
+from benchmarks.measure import Result, score, timed, trained
+from gas_gym import Dataset, GASConfig, evaluate
+from gas_gym.data.sampling import Trajectories, choose, evenly, uniform
+from gas_gym.networks import StackedMLP
+from gas_gym.training.loop import seeded
+from gas_gym.vision.frames import FrameFormat
+from gas_gym.vision.lenses import Light
+
+# Rendering is slow.
+EPISODES_PER_TASK = 10
+_BATCH, _FEATURES = (128,), 128
+
+
+class PixelGCBC:
+    """Clones actions from a frame and a later one, stacked, through the defaults' own CNN."""
+
+    def __init__(self, dataset: Dataset, seed: int) -> None:
+        self.frames, self.random = np.asarray(dataset.observations), seeded(seed)
+        actions, ends = dataset.actions, dataset.episode_ends
+        self.data = Trajectories.split(actions, actions, ends, 0, CPU)
+        self.lens = Light(FrameFormat(self.frames.shape[1:], 2), _FEATURES, self.random)
+        sample = torch.tensor(self.frames[evenly(self.data.rows, 2048).numpy()]).float()
+        self.lens.mean.copy_(sample.mean(dim=0).repeat(1, 1, 2))
+        self.lens.gain.copy_(sample.var(dim=0).mean().rsqrt())
+        sizes = [_FEATURES, *[ACTOR_WIDTH] * 2, actions.shape[1]]
+        self.actor = StackedMLP(1, sizes, self.random, layer_norm=False, last_scale=0.01)
+
+    def act(self, frames: np.ndarray, goals: np.ndarray) -> Tensor:
+        return self.actor(self.lens.details(torch.tensor(np.concatenate([frames, goals], -1))))[0]
+
+    def learn(self, seconds: float) -> int:
+        def loss() -> Tensor:
+            rows = choose(self.data.rows, _BATCH, self.random)
+            left = self.data.last_rows[rows] - rows
+            later = rows + 1 + (uniform(_BATCH, self.random) * left).long()
+            actions = self.act(self.frames[rows.numpy()], self.frames[later.numpy()])
+            return functional.mse_loss(actions, self.data.actions[rows])
+
+        return minimise(loss, nn.ModuleList([self.lens, self.actor]), seconds)
+
+    @torch.no_grad()
+    def predict(self, observation: Any, **_: Any) -> tuple[np.ndarray, None]:
+        frames, goals = observation["observation"], observation["desired_goal"]
+        actions = self.act(*(each.reshape(-1, *self.frames.shape[1:]) for each in (frames, goals)))
+        return actions.clamp(-1, 1).numpy().reshape(*frames.shape[:-3], -1), None
+
+
+def visual(name: str, seed: int) -> Result:
+    data = datasets.ogbench(name)
+    agent, result = trained(name, data, seed)
+    return result | {"frames": data.n_rows} | score(evaluate(agent, name, EPISODES_PER_TASK, seed))
+
+
+def visual_gcbc(name: str, seed: int) -> Result:
+    data, result = datasets.ogbench(name), {}
+    seconds, agent = trained(name, data, seed)[1]["cpu_seconds"], PixelGCBC(data, seed)
+    with timed(result):
+        result["updates"] = agent.learn(seconds)
+    return result | score(evaluate(agent, name, EPISODES_PER_TASK, seed))
+
+
+def end_to_end(name: str, seed: int) -> Result:
+    """Show that every step runs on a recording far too small to learn the task from."""
+    data = datasets.ogbench(name)
+    agent, result = trained(name, data, seed, GASConfig(effort=0.1))
+    return result | {"frames": data.n_rows} | score(evaluate(agent, name, 1, seed, max_steps=20))
