@@ -39,7 +39,8 @@ def _line(row: Row, results: list[Result]) -> str:
     by_seed = ", ".join(f"{100 * each['successes'] / each['episodes']:.1f}" for each in results)
     seconds, memory = (max(each[key] for each in results) for key in ("seconds", "peak_mb"))
     interval = f"{100 * low:.1f}-{100 * high:.1f}"
-    cells = row.name, f"{100 * rate:.1f}", interval, by_seed, seconds, memory, warned
+    notes = "; ".join(filter(None, [warned, *(each.get("note") for each in results)]))
+    cells = row.name, f"{100 * rate:.1f}", interval, by_seed, seconds, memory, notes
     return f"| {' | '.join(map(str, cells))} |"
 
 
@@ -53,7 +54,7 @@ def main() -> None:
     folder.mkdir(parents=True, exist_ok=True)
 
     lines = [
-        "| Row | Success, % | 95% interval | By seed | Longest learn, s | Peak MB | Warnings |",
+        "| Row | Success, % | 95% interval | By seed | Longest learn, s | Peak MB | Notes |",
         "|---" * 7 + "|",
     ]
     for row in TABLES[arguments.table]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from benchmarks import datasets, pixels
+from benchmarks import datasets, live, pixels
 from benchmarks.ablations import ON_THE_ANT, ON_THE_POINT, ablation
 from benchmarks.comparisons import baseline, known_task, reference, truncated
 from benchmarks.exported import exported
@@ -126,5 +126,11 @@ TABLES = {
         for name in changes
     ],
     "export": [Row("pointmaze-giant-stitch", partial(exported, "pointmaze-giant-stitch"))],
+    "live": [
+        *(Row(f"walled-off-{how}", partial(live.walled_off, how)) for how in live.REMEDIES),
+        Row("held-out-then-extended", live.held_out),
+        Row(f"steps-{live.POINT}", partial(live.plan_steps, live.POINT)),
+        Row(f"steps-{live.ANT}", partial(live.plan_steps, live.ANT), _ANT_SEED),
+    ],
     "health": [Row(name, partial(fault, name)) for name in FAULTS],
 }

@@ -30,7 +30,9 @@ from gas_gym.planning.planner import Planner
 from gas_gym.policies import GASPolicy
 from gas_gym.reporting.health import check_stage
 from gas_gym.reporting.summary import describe, summarise
+from gas_gym.training.concluding import conclude
 from gas_gym.training.driver import Callbacks, Driver, evaluation_env
+from gas_gym.training.extending import extended
 from gas_gym.training.redoing import reopen
 from gas_gym.training.resuming import open_checkpoint
 from gas_gym.training.stages import Stages
@@ -195,6 +197,28 @@ class GASAgent:
         """Learn the policy afresh on the current ψ, with any of its `settings` changed."""
         return self._run(["policy"], settings, callback, progress_bar)
 
+    def extend(self, dataset: Any, *, fine_tune: bool = False, progress_bar: bool = False) -> Self:
+        """Add new trajectories' nodes and edges to the graph. The old data is not needed.
+
+        It warns if they lie outside what ψ has seen. The planner, its edits and its wrappers carry
+        on with the larger graph.
+
+        Args:
+            dataset: Anything that `load_dataset` takes.
+            fine_tune: First train ψ and the policy on the new data, holding them to what they did
+                elsewhere. It takes about a third of the updates that learning did.
+            progress_bar: Show fine-tuning's progress on standard error.
+        """
+        planner, model = self.planner, dataclasses.replace(self._model)
+        data = fit_to_goals(load_dataset(dataset), self._env)
+        driver = Driver(self, model, None, progress_bar, None, ALONE)
+        model = extended(model, data, self.device, driver if fine_tune else None)
+        planner._become(model.planner())
+        self._model, self._policy = model, None
+        if problem := model.health[-1].problem:
+            warnings.warn(problem, GASWarning, stacklevel=2)
+        return self
+
     def _run(
         self,
         names: list[str],
@@ -228,6 +252,8 @@ class GASAgent:
                 if name in before.finished:
                     self._adopt(before)
                 raise
+            conclude(name, stages)
+            self._planner = None
             checks = check_stage(name, stages) if team.leads else []
             model.health += checks
             model.finished.append(name)

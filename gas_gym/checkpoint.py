@@ -44,6 +44,8 @@ def save_model(path: PathLike, model: Model, progress: Progress | None = None) -
         if part := getattr(model, name):
             for field in dataclasses.fields(part):
                 arrays[f"{name}.{field.name}"] = np.asarray(getattr(part, field.name))
+    if model.seen is not None:
+        arrays["seen.states"] = model.seen
     tensors: dict[str, Tensor] = {}
     layout = model.layout
     images = layout.images if isinstance(layout, ImageLayout) else ()
@@ -185,6 +187,10 @@ def _model(manifest: Mapping[str, Any], reader: _Reader) -> Model:
     model.encoder.requires_grad_("tdr" not in model.finished)
     if model.actor is not None:
         reader.fill(model.actor, "actor.", _without_encoder(model.actor, "actor."))
+    if reader.names("seen"):  # format 1 has none
+        model.seen = reader.take("seen.states", (None, size))
+        if not len(model.seen):
+            raise ValueError("the sample of states is empty")
     if "graph" in model.finished:
         _read_graph(model, model.encoder.size, reader)
     return model

@@ -11,6 +11,7 @@ from numba import njit
 from numpy.typing import NDArray
 from torch import Tensor
 
+from gas_gym.activations import gelu
 from gas_gym.actor import Actor
 from gas_gym.encoder import Encoder
 from gas_gym.networks import StackedMLP
@@ -122,24 +123,8 @@ class FastActor:
 
 @njit(cache=True, fastmath=_LOOSE, error_model="numpy")
 def _gelu(values: Floats, slopes: Floats) -> None:
-    """Apply GELU in place, in arithmetic that vectorises, and note its derivative."""
     for index in range(len(values)):
-        value = values[index]
-        size = min(abs(value), _f(12))
-        # exp(-size² / 2), as a power of 2 times a Taylor series.
-        power = size * size * _f(0.72134752)
-        whole = np.int32(power + _f(0.5))
-        rest = (_f(whole) - power) * _f(0.69314718)
-        series = _f(1 / 24) + rest * (_f(1 / 120) + rest * _f(1 / 720))
-        series = _f(1) + rest * (_f(1) + rest * (_f(0.5) + rest * (_f(1 / 6) + rest * series)))
-        bell = series * np.int32((127 - whole) << 23).view(np.float32)
-        # The normal's tail, by Abramowitz and Stegun's formula 26.2.17.
-        t = _f(1) / (_f(1) + _f(0.2316419) * size)
-        tail = _f(1.781477937) + t * (_f(-1.821255978) + t * _f(1.330274429))
-        density = bell * _f(0.39894228)
-        tail = density * t * (_f(0.319381530) + t * (_f(-0.356563782) + t * tail))
-        below = _f(1) - tail if value > 0 else tail
-        values[index], slopes[index] = value * below, below + value * density
+        values[index], slopes[index] = gelu(values[index])
 
 
 @njit(cache=True, fastmath=_LOOSE, error_model="numpy")

@@ -16,6 +16,7 @@ from gas_gym.errors import GASValueError
 from gas_gym.observations import StateLayout
 from gas_gym.planning.goals import Coverage, GoalIndex
 from gas_gym.planning.graph import NodeGraph
+from gas_gym.planning.neighbours import Floats
 from gas_gym.planning.planner import Planner
 from gas_gym.vision.eyes import Eyes
 from gas_gym.vision.layout import ImageLayout
@@ -68,6 +69,8 @@ class Model:
     coverage: Coverage | None = None
     goal_index: GoalIndex | None = None
     actor: Actor | None = None
+    seen: Floats | None = None
+    """A sample of the states that ψ has learned from."""
 
     @property
     def eyes(self) -> Eyes | None:

@@ -16,7 +16,7 @@ from gas_gym.planning.terrain import Spots, Terrain
 # What leaving the graph costs for each step, beside `NO_ROUTE`.
 _OFF_GRAPH_RATE = 100.0
 # In horizons: the agent cuts the corners that a path makes within this distance.
-_SMOOTHING = 2.0
+SMOOTHING = 2.0
 # In horizons: how deep a nook may be that the data only ever leaves.
 _NOOK = 2.0
 
@@ -138,7 +138,7 @@ class Routes:
         path, nodes = _path(self.following, entry), self.graph.nodes
         stops = path[1:-2] if self.events else path[:-1]
         line = np.concatenate([[point], nodes[stops], self.targets[path[-1:] - len(nodes)]])
-        return self.graph.pace * _smoothed(line, 0.0 if self.events else _SMOOTHING * self.horizon)
+        return self.graph.pace * _smoothed(line, 0.0 if self.events else SMOOTHING * self.horizon)
 
     def problem(self, vertex: int) -> str | None:
         """Return why the path from `vertex` is not one that the data shows, or None."""

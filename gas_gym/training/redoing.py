@@ -23,7 +23,7 @@ def reopen(model: Model, stage: str, settings: Mapping[str, Any]) -> None:
     requested = model.requested.replace(**settings)
     if stage == "tdr":
         stale, config = set(STAGES), requested
-        model.encoder = None
+        model.encoder = model.seen = None
         if isinstance(model.layout, ImageLayout):
             model.layout = dataclasses.replace(model.layout.without_album(), eyes=None)
     elif "tdr" not in model.finished:
