@@ -25,8 +25,9 @@ def temporal_efficiency(
     efficiency = np.ones(len(embeddings), np.float32)
     for start, end in itertools.pairwise([0, *episode_ends]):
         rows = np.arange(start, end - steps)
-        timed = embeddings[rows + steps] - embeddings[rows]
-        aimed = embeddings[subgoals[rows]] - embeddings[rows]
+        # In float32, rounding would decide a few rows in a million at the threshold.
+        here = embeddings[rows].astype(np.float64)
+        timed, aimed = embeddings[rows + steps] - here, embeddings[subgoals[rows]] - here
         lengths = np.maximum(norm(timed, axis=1) * norm(aimed, axis=1), 1e-12)
         efficiency[rows] = (timed * aimed).sum(axis=1) / lengths
     return efficiency

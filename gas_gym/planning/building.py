@@ -5,13 +5,12 @@ from numba import njit
 
 from gas_gym.config import GASConfig
 from gas_gym.errors import GASValueError
-from gas_gym.planning import neighbours
 from gas_gym.planning.barriers import crosses_backwards
 from gas_gym.planning.distance import squared_distance
 from gas_gym.planning.edges import Traffic, observed_edges
 from gas_gym.planning.graph import NodeGraph, components, edge_lengths
 from gas_gym.planning.neighbours import Floats, Indices, leader_labels, nearest_strangers
-from gas_gym.planning.searches import Searches
+from gas_gym.planning.searches import ON_CPU, Searches
 
 MAX_NODES = 200_000
 # What a route pays, in horizons, for each factor of e by which a move is unlikely.
@@ -83,7 +82,7 @@ def build_graph(
     episode_ends: Indices,
     kept: Indices,
     config: GASConfig,
-    search: Searches = neighbours,
+    search: Searches = ON_CPU,
 ) -> NodeGraph:
     """Cluster the `kept` rows into nodes, and join them."""
     horizon = config.horizon
@@ -115,7 +114,7 @@ def build_event_graph(
     states: Floats,
     episode_ends: Indices,
     horizon: float,
-    search: Searches = neighbours,
+    search: Searches = ON_CPU,
 ) -> NodeGraph:
     """Cluster the objects' rests, given in order, and join those that one event leads between."""
     nodes, members = cluster(points, horizon)

@@ -49,8 +49,9 @@ def temporal_efficiency(
         for row in range(start, end - steps):
             dot = timed = aimed = 0.0
             for axis in range(embeddings.shape[1]):
-                by_time = embeddings[row + steps, axis] - embeddings[row, axis]
-                by_distance = embeddings[subgoals[row], axis] - embeddings[row, axis]
+                here = np.float64(embeddings[row, axis])
+                by_time = embeddings[row + steps, axis] - here
+                by_distance = embeddings[subgoals[row], axis] - here
                 dot += by_time * by_distance
                 timed += by_time * by_time
                 aimed += by_distance * by_distance

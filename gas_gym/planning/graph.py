@@ -119,5 +119,6 @@ def edge_lengths(nodes: Floats, edges: Indices) -> Floats:
 
 def components(count: int, edges: Indices, mode: str = "weak") -> Indices:
     """Return each node's component. With `mode="strong"`, its nodes can all reach each other."""
-    graph = igraph.Graph(n=count, edges=edges if len(edges) else [], directed=True)
+    # One pair at a time: a list for each edge would set off the garbage collector again and again.
+    graph = igraph.Graph(n=count, edges=zip(*edges.T.tolist(), strict=True), directed=True)
     return np.array(graph.connected_components(mode).membership)

@@ -10,10 +10,11 @@ from torch import Tensor
 
 from gas_gym.planning import neighbours
 from gas_gym.planning.distance import Floats, Indices
+from gas_gym.planning.lookup import Lookup
 
 
 class Searches(Protocol):
-    """`neighbours` describes each of them, and is the version for a CPU."""
+    """`neighbours` describes each of them."""
 
     def nearest(self, points: Floats, sites: Floats) -> tuple[Indices, Floats]: ...
 
@@ -23,7 +24,18 @@ class Searches(Protocol):
 
 
 def searches_on(device: torch.device) -> Searches:
-    return neighbours if device.type == "cpu" else TiledSearches(device)
+    return ON_CPU if device.type == "cpu" else TiledSearches(device)
+
+
+class _PrunedSearches:
+    nearest_within = staticmethod(neighbours.nearest_within)
+    pairs_within = staticmethod(neighbours.pairs_within)
+
+    def nearest(self, points: Floats, sites: Floats) -> tuple[Indices, Floats]:
+        return Lookup.over(sites).nearest(points)
+
+
+ON_CPU = _PrunedSearches()
 
 
 @dataclass(frozen=True)
