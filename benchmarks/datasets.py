@@ -20,7 +20,7 @@ _EPISODES = {
     "antmaze-large-explore": 2000,
     "cube-single-play": 200,
     "pointmaze-large-stitch": 1000,
-    "visual-antmaze-medium-stitch": 1200,
+    "visual-antmaze-medium-stitch": 1000,
     "visual-scene-play": 1,
 }
 

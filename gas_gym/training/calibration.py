@@ -23,10 +23,10 @@ def fill(config: GASConfig, **derived: Any) -> GASConfig:
     return config.replace(**{k: v for k, v in derived.items() if getattr(config, k) is None})
 
 
-def _updates(count: float, config: GASConfig, data: Trajectories) -> int:
+def _updates(count: float, config: GASConfig, data: Trajectories, most: float = np.inf) -> int:
     """Scale a number of updates by the effort, and down for data that is soon learned by heart."""
     small = np.clip(np.sqrt(len(data.rows) * data.shares / 200_000), 0.3, 1)
-    return max(1, round(round(count * small, -2) * config.effort))
+    return max(1, round(round(min(count * small, most), -2) * config.effort))
 
 
 def for_events(config: GASConfig, steps: int) -> GASConfig:
@@ -45,6 +45,7 @@ def for_light_encoder(config: GASConfig, data: Trajectories) -> GASConfig:
 
 def for_tdr(config: GASConfig, data: Trajectories, *, extent: float, inputs: int) -> GASConfig:
     """Size ψ for a world `extent` steps across, described by this many `inputs`."""
+    updates = 3 * min(inputs, 4) * extent + 600 * inputs
     return fill(
         config,
         arrival=2.0,
@@ -52,7 +53,7 @@ def for_tdr(config: GASConfig, data: Trajectories, *, extent: float, inputs: int
         near_goals=5.0,
         discount=round(1 - 1 / float(np.clip(extent, 100, 200)), 4),
         tdr_width=128 if inputs <= 12 else 256,
-        tdr_steps=_updates(np.clip(12 * extent + 600 * inputs, 4000, 30_000), config, data),
+        tdr_steps=_updates(np.clip(updates, 4000, 30_000), config, data),
     )
 
 
@@ -91,15 +92,17 @@ def for_policy(config: GASConfig, data: Trajectories) -> GASConfig:
     assert horizon is not None
     size = data.states.shape[1] + 4 * data.actions[0].numel()
     updates = np.clip(max(1.3 * size**2, 500 * horizon), 4000, 30_000)
+    # However much data there is, a policy of a few values is soon learned.
+    most = max(2500, 250 * size, 30 * size * horizon)
     if config.inputs == "objects":
         # ψ stands still while the body reaches, so critics have next to no reward to learn from.
-        config, updates = fill(config, objective="bc"), 1000 * min(size, 100)
+        config, updates, most = fill(config, objective="bc"), 1000 * min(size, 100), np.inf
     return fill(
         config,
         objective="ddpg+bc",
         policy_width=128 if size <= 24 else 256,
         critic_width=64 if size <= 24 else 128,
-        policy_steps=_updates(updates, config, data),
+        policy_steps=_updates(updates, config, data, most),
         policy_discount=round(1 - 1 / (2.5 * horizon), 4),
     )
 

@@ -25,6 +25,8 @@ class TDRTrainer(Trainer):
         device = data.states.device
         super().__init__(encoder, encoder, config, steps=config.tdr_steps, seed=seed, device=device)
         self.data, self.discount, self.expectile = data, config.discount, config.tdr_expectile
+        if config.inputs == "objects":
+            self.hidden_dtype = torch.float32  # Their high expectile would seize on rounding.
 
     def sample(self, shape: tuple[int, int], generator: torch.Generator) -> tuple[Tensor, ...]:
         rows = choose(self.data.rows, shape, generator)
