@@ -41,13 +41,20 @@ class Trajectories:
         """Hold out an evenly spaced share of the episodes, or of the pieces of long ones."""
         lengths = np.diff(episode_ends, prepend=0)
         last_rows = np.repeat(episode_ends - 1, lengths)
-        rows = np.flatnonzero(np.arange(len(states)) < last_rows)
-        pieces = np.cumsum((last_rows[rows] - 1 - rows) % _LONGEST_HELD_OUT_PIECE == 0)
-        pieces = np.concatenate([[0], pieces[:-1]])
+        counts = -((1 - lengths) // _LONGEST_HELD_OUT_PIECE)
+        pieces = np.arange(counts.sum())
+        moves = np.ones(len(states), bool)
+        moves[episode_ends - 1] = False
         # With few episodes, any one of them may be the only way to somewhere.
-        spare = held_out > 0 and pieces[-1] * held_out >= 4
-        held = pieces % round(1 / held_out) == 1 if spare else np.zeros(len(rows), bool)
-        arrays = last_rows, rows[~held], rows[held] if spare else rows
+        if (len(pieces) - 1) * held_out >= 4:
+            left = np.repeat(counts.cumsum() - 1, counts) - pieces
+            stops = np.repeat(episode_ends - 1, counts) - left * _LONGEST_HELD_OUT_PIECE
+            sizes = np.diff(stops[:-1], prepend=0, append=len(states))
+            held = np.repeat(pieces % round(1 / held_out) == 1, sizes)
+            arrays = last_rows, np.flatnonzero(moves & ~held), np.flatnonzero(moves & held)
+        else:
+            rows = np.flatnonzero(moves)
+            arrays = last_rows, rows, rows
         return cls(
             on_device(states, device),
             on_device(actions, device),

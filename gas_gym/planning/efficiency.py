@@ -13,12 +13,12 @@ MAX_LOOKAHEAD = 4096
 def subgoal_rows(embeddings: Floats, episode_ends: Indices, horizon: float) -> Indices:
     """Return each row's first later row at distance `horizon` or more, else its episode's last."""
     found = np.empty(len(embeddings), np.int64)
-    walked = np.zeros(len(embeddings))
     start = 0
     for end in episode_ends:
+        walked = np.zeros(end - start)
         for row in range(start + 1, end):
             step = np.sqrt(squared_distance(embeddings, row, embeddings, row - 1))
-            walked[row] = walked[row - 1] + step
+            walked[row - start] = walked[row - start - 1] + step
         for row in range(start, end):
             last, later = min(end - 1, row + MAX_LOOKAHEAD), row
             while later < last:
@@ -26,9 +26,9 @@ def subgoal_rows(embeddings: Floats, episode_ends: Indices, horizon: float) -> I
                 if missing <= 0:
                     break
                 # No row can be far enough before the trajectory has walked what is missing.
-                enough = walked[later] + missing - 1e-3
+                enough = walked[later - start] + missing - 1e-3
                 later += 1
-                while later < last and walked[later] < enough:
+                while later < last and walked[later - start] < enough:
                     later += 1
             found[row] = later
         start = end

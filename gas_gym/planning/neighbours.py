@@ -18,6 +18,8 @@ _AROUND = np.array(
 # Allows for rounding wherever a bound rules a point out.
 _SLACK = 1.001
 _MATES = 48
+# About 2³² over the golden ratio: its multiples scatter evenly.
+_GOLDEN = 0x9E3779B1
 
 
 def main_axes(points: Floats, count: int) -> Floats:
@@ -91,7 +93,7 @@ class _Bins(NamedTuple):
 
 @njit(cache=True, inline="always")
 def _slot(cell: int, head: Indices) -> int:
-    return (cell * 0x9E3779B1 >> 24) & (len(head) - 1)
+    return (cell * _GOLDEN >> 24) & (len(head) - 1)
 
 
 @njit(cache=True)
@@ -306,13 +308,12 @@ def _strangers(points: Floats, keys: np.ndarray, groups: Indices, sizes: Indices
 
 
 def sorted_by_place(points: Floats, rows: Indices, radius: float) -> Indices:
-    """Return `rows` cell by cell, and in random order within each cell."""
-    keys = _cells(points, rows, *Grid.over(points, radius))
-    shuffled = np.random.default_rng(0).permutation(len(rows))
-    # With its position in its low bits, a key can be sorted in place: far quicker than argsort.
-    keys = keys[shuffled]
+    """Return `rows` cell by cell, and shuffled within each cell."""
+    # A key is the cell, then the row times an odd number, which is a shuffle that can be undone.
+    keys = _cells(points, rows, *Grid.over(points, radius)).view(np.uint64)
     keys <<= 32
-    keys |= np.arange(len(rows))
+    keys |= rows.astype(np.uint32) * np.uint32(_GOLDEN)
     keys.sort()
+    keys *= pow(_GOLDEN, -1, 2**32)
     keys &= 2**32 - 1
-    return rows[shuffled[keys]]
+    return keys.view(np.int64)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from gas_gym.data.sampling import Trajectories, evenly
 from gas_gym.errors import GASValueError
-from gas_gym.planning.neighbours import Floats, Indices
+from gas_gym.planning.distance import Floats, Indices, distances
 from gas_gym.training.inputs import InputStatistics
 
 Mask = NDArray[np.bool_]
@@ -84,10 +84,10 @@ class Events:
     @classmethod
     def of(cls, objects: Mask, data: Trajectories, inputs: InputStatistics) -> "Events":
         columns = np.flatnonzero(objects).tolist()
-        positions = (data.states[:, columns] * inputs.standardise[columns]).cpu().numpy()
+        positions = data.states[:, columns].mul_(inputs.standardise[columns]).cpu().numpy()
         last_rows = data.last_rows.cpu().numpy()
         rows = np.flatnonzero(np.arange(len(positions)) + _REST <= last_rows)
-        change = np.linalg.norm(positions[rows + _REST] - positions[rows], axis=1)
+        change = distances(positions, rows, rows + _REST)
         still = rows[change < 0.1 * np.sqrt(np.square(change).sum() / max(len(rows), 1))]
         stops = still[np.diff(still, prepend=-2) > 1]
         departures = still[np.diff(still, append=len(positions) + 1) > 1] + _REST
@@ -138,18 +138,21 @@ class Events:
 
         A button flips in one step, after many spent reaching for it. This charges those to it.
         """
-        moves = np.linalg.norm(np.diff(self.positions, axis=0), axis=1).astype(np.float64)
+        steps = np.arange(len(self.positions))
+        moves = distances(self.positions, steps[:-1], steps[1:]).astype(np.float64)
         walked = np.concatenate([[0], np.cumsum(moves + 1e-9)])
         counts = np.ones(len(self.stops), np.int64)
         counts[self.origins] = self.steps
         rests = np.repeat(np.arange(len(self.stops)), counts)
         shares = (np.arange(len(rests)) - (counts.cumsum() - counts)[rests]) / self.steps
         wanted = np.interp(rests + shares, np.arange(len(self.stops)), walked[self.stops])
-        times = torch.from_numpy(np.interp(wanted, walked, np.arange(len(walked))))
+        times = torch.from_numpy(np.interp(wanted, walked, steps))
         rows = times.long().to(data.states.device)
-        states = data.states[rows].lerp_(
-            data.states[data.later(rows, 1)], times.frac().to(data.states)[:, None]
-        )
+        states, between = data.states[rows], times.frac().to(data.states)[:, None]
+        for block, own, share in zip(
+            *(x.split(8192) for x in (states, rows, between)), strict=True
+        ):
+            block.lerp_(data.states[data.later(own, 1)], share)
         return Trajectories.split(
             states.cpu().numpy(),
             data.actions[rows].cpu().numpy(),
