@@ -19,13 +19,16 @@ if TYPE_CHECKING:
     from gas_gym.envs.make import make_env
     from gas_gym.envs.vector import GASVectorPlannerWrapper
     from gas_gym.envs.wrapper import GASPlannerWrapper
+    from gas_gym.planning.edits import Edit
     from gas_gym.planning.planner import Plan, Planner
+    from gas_gym.planning.requests import GoalSet
     from gas_gym.policies import GASPolicy
     from gas_gym.reporting.evaluation import Evaluation, evaluate
     from gas_gym.reporting.plots import plot
 
 __all__ = [
     "Dataset",
+    "Edit",
     "Evaluation",
     "GASAgent",
     "GASConfig",
@@ -37,6 +40,7 @@ __all__ = [
     "GASValueError",
     "GASVectorPlannerWrapper",
     "GASWarning",
+    "GoalSet",
     "Plan",
     "Planner",
     "collect",
@@ -49,11 +53,13 @@ __all__ = [
 
 _MODULES = {
     "Dataset": "data.dataset",
+    "Edit": "planning.edits",
     "Evaluation": "reporting.evaluation",
     "GASAgent": "agent",
     "GASPlannerWrapper": "envs.wrapper",
     "GASPolicy": "policies",
     "GASVectorPlannerWrapper": "envs.vector",
+    "GoalSet": "planning.requests",
     "Plan": "planning.planner",
     "Planner": "planning.planner",
     "collect": "data.collect",

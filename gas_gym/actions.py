@@ -12,6 +12,7 @@ from gas_gym.errors import GASValueError, GASWarning
 
 ActionSpace = spaces.Box | spaces.Discrete
 MAX_CHOICES = 4096
+_LOWEST, _HALF, _HIGHEST = (np.array(each, np.float32) for each in (-1, 0.5, 1))
 
 
 @dataclass(frozen=True)
@@ -85,10 +86,12 @@ class ActionScale:
         space = self.space
         if isinstance(space, spaces.Discrete):
             return (outputs.argmax(axis=1) + space.start).astype(space.dtype)
-        actions = self.low + (outputs.clip(-1, 1) + 1) / 2 * (self.high - self.low)
+        # A control loop comes through here, and `clip` takes twice as long as its two halves.
+        shares = (np.minimum(np.maximum(outputs, _LOWEST), _HIGHEST) + _HIGHEST) * _HALF
+        actions = (self.low + shares * (self.high - self.low)).reshape(-1, *space.shape)
         if space.low.dtype.kind != "f":
             actions = actions.round()
-        return actions.reshape(-1, *space.shape).clip(space.low, space.high).astype(space.dtype)
+        return np.minimum(np.maximum(actions, space.low), space.high).astype(space.dtype)
 
     def check(self, space: spaces.Space[Any]) -> None:
         """Raise unless an env with this action space can take the agent's actions."""

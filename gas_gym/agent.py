@@ -285,6 +285,11 @@ class GASAgent:
         observation, history = layout.with_history(observation, history, episode_start)
         states, batched = layout.flatten(observation)
         goals = planner._read_goals(observation, goal, len(states))
+        if memory is None and goals.is_tour and not np.all(episode_start):
+            raise GASValueError(
+                "A tour's finished goals live in `state`. Begin an episode with "
+                "episode_start=True, then pass back the state that predict returns."
+            )
         steering = planner._steer(states, goals, memory, episode_start)
         if not all(target.near_data for target in steering.targets):
             warnings.warn(

@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from gas_gym import GASConfig
+from gas_gym import Dataset, GASConfig
 
 QUICK = GASConfig(tdr_steps=500, policy_steps=400, tdr_width=64, policy_width=64, critic_width=32)
 # For tests of plumbing, which need an agent but not a good one.
@@ -78,3 +78,12 @@ def room(style="dict", steps=60, **options):
 def across(style="dict", **options):
     """From one foot of the U to the other, which takes about 20 steps."""
     return room(style, start=(2, 1), goal=(10, 1), **options)
+
+
+def part_of(data, wanted):
+    """Return the wanted rows, with each unbroken run of them as an episode."""
+    last = ~np.append(wanted[1:], False)
+    last[data.episode_ends - 1] = True
+    return Dataset(
+        data.observations[wanted], data.actions[wanted], np.flatnonzero(last[wanted]) + 1
+    )

@@ -18,7 +18,7 @@ from gas_gym import (
     evaluate,
 )
 from gas_gym.vision.lenses import Light
-from tests.rooms import INSTANT, QUICK, UNHEALTHY, across
+from tests.rooms import INSTANT, QUICK, UNHEALTHY, across, part_of
 
 pytestmark = pytest.mark.filterwarnings(UNHEALTHY)
 
@@ -70,6 +70,21 @@ def seeing(scraps):
 
 def test_from_images_alone_it_goes_round_the_wall(seeing):
     assert evaluate(seeing, filmed(), episodes=1).success_rate == 1
+
+
+def test_more_frames_extend_the_graph_and_its_album(seeing, scraps, tmp_path):
+    seeing.save(tmp_path / "a.gas")
+    x, y = scraps.observations.T
+    agent = GASAgent.load(tmp_path / "a.gas", dataset=film(part_of(scraps, x < 4))).build_graph()
+    start, goal = draw((2, 1)), draw((10, 1))
+    assert not agent.planner.plan(start, goal).reachable
+    agent.extend(film(part_of(scraps, (x > 4) | (y > 8)))).save(tmp_path / "a.gas")
+    agent = GASAgent.load(tmp_path / "a.gas")
+    last = agent.planner.plan(start, goal).waypoints[-1]
+    assert last[..., 0].max(axis=0).argmax() > 9
+    with agent.planner.avoid(goal):
+        assert "avoided" in agent.planner.plan(start, goal).problem
+    assert evaluate(agent, filmed(), episodes=1).success_rate == 1
 
 
 def test_sb3_may_move_the_channels(seeing):

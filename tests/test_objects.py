@@ -1,11 +1,13 @@
 """Data in which a body moves objects that otherwise lie still."""
 
+from itertools import compress
+
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
 
-from gas_gym import GASAgent, GASError, collect, evaluate, load_dataset
+from gas_gym import GASAgent, GASError, GASWarning, collect, evaluate, load_dataset
 from tests.rooms import INSTANT, QUICK, UNHEALTHY
 
 PADS = np.array([(-6.0, -4), (6, -4), (0, 6)])
@@ -90,6 +92,18 @@ def test_the_plan_unlocks_flips_and_locks(handler):
 def test_it_stitches_more_events_than_any_episode_has(handler):
     env = gymnasium.wrappers.TimeLimit(Switches(task=True), 150)
     assert evaluate(handler, env, 10).success_rate >= 0.9
+
+
+def test_more_data_adds_a_missing_event(handler, play, tmp_path):
+    handler.save(tmp_path / "a.gas")
+    unlocks = [each["observations"][:, SWITCHES[-1]].std() > 0 for each in play]
+    without = [each for each, wanted in zip(play, unlocks, strict=True) if not wanted]
+    with pytest.warns(GASWarning, match="connected"):
+        agent = GASAgent.load(tmp_path / "a.gas", dataset=without).build_graph()
+    observation, _ = Switches(task=True).reset(seed=0)
+    assert not agent.planner.plan(observation).reachable
+    plan = agent.extend(list(compress(play, unlocks))).planner.plan(observation)
+    assert plan.waypoints[:, SWITCHES].tolist() == [[0, 0, 0], [1, 0, 0], [1, 0, 1], [0, 0, 1]]
 
 
 def test_the_exported_example_aims_at_the_same_rests(handler, tmp_path):

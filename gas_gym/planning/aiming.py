@@ -126,9 +126,12 @@ def aim_all(
             length += lengths[subgoal] if subgoal < count else 0
         else:
             choices = successors[first_edges[anchor] : first_edges[anchor + 1]]
+            # Costs fall along a path, so past the cheapest node in reach it never comes back.
+            cheapest = -1.0
             if style == NEARBY:
-                choices = spare[: sweep(points, env, lookup, max(free, 0.0), spare)]
+                choices, cheapest = spare[: sweep(points, env, lookup, max(free, 0.0), spare)], 1e30
             for node in choices:
+                cheapest = min(cheapest, costs[node])
                 if costs[node] < length + costs[entry]:
                     away = _away(points, env, node, nodes, targets)
                     if away <= free and away + costs[node] < length + costs[entry]:
@@ -139,8 +142,11 @@ def aim_all(
 
             subgoal, vertex, vertices = entry, entry, 1
             loop = 0.0 if reach > free else _SHORT_LOOP * horizon if style == OBSERVED else 1e30
-            while vertex < count and (length <= loop or beyond < 0 or vertices <= hand_over):
+            while vertex < count:
                 after = np.int64(following[vertex])
+                may_return = length <= loop and costs[vertex] > cheapest
+                if not (may_return or beyond < 0 or vertices <= hand_over):
+                    break
                 if after >= count and waits:
                     break
                 length += _away(nodes, vertex, after, nodes, targets)

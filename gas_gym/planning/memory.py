@@ -116,7 +116,10 @@ class Memory(NamedTuple):
             for env in np.flatnonzero((self.detours < 0) & (self.waited >= _PATIENCE * horizon)):
                 near_goal = self.fewest_steps[env] <= _NEAR_GOAL * horizon
                 memory = memory._with_stall(env, aims[env], near_goal, horizon)
-                self.detours[env] = _any_neighbour(self.points[env], graph, clearance)
+                # A side-step that does not move the agent must not be chosen again and again.
+                stalls = memory.stalls[env]
+                seed = zlib.crc32(stalls[~np.isnan(stalls[:, -1])].tobytes())
+                self.detours[env] = _any_neighbour(self.points[env], graph, clearance, seed)
                 self.waited[env], self.loose[env] = 0, near_goal and not self.loose[env]
             aside = self.detours >= 0
             aims[aside], chosen[aside, 0] = graph.nodes[self.detours[aside]], self.detours[aside]
@@ -205,8 +208,8 @@ def _note_progress(
     return troubled
 
 
-def _any_neighbour(point: Floats, graph: NodeGraph, clearance: Floats) -> int:
-    """Pick a node next to `point` from which there is a way back. The point seeds the choice."""
+def _any_neighbour(point: Floats, graph: NodeGraph, clearance: Floats, seed: int) -> int:
+    """Pick a node next to `point` from which there is a way back."""
     anchor = max(int(graph.lookup.nearest(point[None])[0][0]), 0)
     choices = [
         node
@@ -216,4 +219,4 @@ def _any_neighbour(point: Floats, graph: NodeGraph, clearance: Floats) -> int:
     ]
     if not choices:
         return anchor if clearance[anchor] > 0 else -1
-    return int(choices[zlib.crc32(point.tobytes()) % len(choices)])
+    return int(choices[seed % len(choices)])

@@ -68,10 +68,10 @@ def moved(graph: NodeGraph, shifts: Floats, horizon: float) -> NodeGraph:
 
 def merge_goals(old: GoalIndex, new: GoalIndex, anchors: Indices) -> GoalIndex:
     """Join two indexes, given all their states' `anchors`. The most crowded nodes are thinned."""
-    order = np.random.default_rng(0).permutation(len(anchors))
-    order = order[np.argsort(anchors[order], kind="stable")]
+    luck = np.random.default_rng(0).random(len(anchors))
+    order = np.lexsort((luck, anchors))
     ranks = np.arange(len(order)) - np.searchsorted(anchors[order], anchors[order])
-    rows = np.sort(order[np.argsort(ranks, kind="stable")[:MAX_INDEXED_GOALS]])
+    rows = np.sort(order[np.argsort(ranks + luck[order])[:MAX_INDEXED_GOALS]])
     goals, states, speeds = (
         np.concatenate([getattr(old, name), getattr(new, name)])[rows]
         for name in ("goals", "states", "speeds")

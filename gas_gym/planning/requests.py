@@ -45,6 +45,10 @@ class Goals(NamedTuple):
     several: GoalSet | None = None
     """If set, every env has these goals, and `rows` holds their digest."""
 
+    @property
+    def is_tour(self) -> bool:
+        return self.several is not None and self.several.within is not None
+
 
 def read_goals(
     observation: Any, goal: Any, count: int, layout: StateLayout, index: GoalIndex | None

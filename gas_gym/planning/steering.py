@@ -63,10 +63,8 @@ class Steering:
     def _later_legs(self, env: int) -> tours.Legs:
         if self.tour is None:
             return _NO_LEGS
-        left, legs = (
-            tours.goals_left(self.memory, env),
-            tours.between_goals(self.tour, self._router),
-        )
+        left = tours.goals_left(self.memory, env)
+        legs = tours.between_goals(self.tour, self._router)
         return tours.Legs(legs.steps[left[:-1], left[1:]], legs.possible[left[:-1], left[1:]])
 
 
@@ -77,20 +75,13 @@ def steer(
     router: Router, states: Floats, goals: Goals, before: Memory | None, starts: Any
 ) -> Steering:
     """Choose each env's direction."""
-    embedded, graph, config, horizon = (
-        router.psi.run(states),
-        router.graph,
-        router.config,
-        router.horizon,
-    )
+    graph, config, horizon = router.graph, router.config, router.horizon
+    embedded = router.psi.run(states)
     if not embedded.finite:
         raise GASValueError("The observation is too large to embed. Check its units.")
     if not len(states):
         raise GASValueError("The batch of observations is empty. Give at least one.")
-    points, tour = (
-        embedded.points,
-        goals.several if goals.several and goals.several.within else None,
-    )
+    points, tour = embedded.points, goals.several if goals.is_tour else None
     memory = Memory.carried_to(points, goals.rows, before, starts, horizon)
     if tour:
         memory, targets = tours.follow(tour, memory, router)
