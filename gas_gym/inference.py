@@ -155,7 +155,7 @@ def _through_activation(gradient: Floats, normed: Floats, slopes: Floats) -> Non
 
 
 @njit(cache=True)
-def _forward(table: Floats, weights: Floats, layers: np.ndarray, layer_norm: bool) -> None:
+def _forward(table: Floats, weights: Floats, layers: np.ndarray, layer_norm: np.bool_) -> None:
     for index in range(len(layers)):
         layer = layers[index]
         multiply(table, weights, layer)
@@ -276,7 +276,8 @@ def _act(
                 way = table[row, size + latent : 2 * size + latent]
                 for column in range(size):
                     way[column] = gradients[row, column] * psi_scaling[2, column]
-                factor = 3 * _length(directions[start + row, :axes]) / max(_length(way), 1e-12)
+                length = max(float(_length(way)), 1e-12)
+                factor = 3 * _length(directions[start + row, :axes]) / length
                 for column in range(size):
                     way[column] *= _f(factor)
         _forward(table[:rows], weights, layers, np.bool_(False))

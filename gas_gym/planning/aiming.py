@@ -23,18 +23,22 @@ ROW_SIZE = 7
 _SHORT_LOOP = 5
 # In horizons: how far past its node an aim reaches even when right beside an obstacle.
 _LEAST_LEAD = 0.25
+# One type for every vertex, or numba would compile each helper once for each.
+_index: Any = np.int64
 
 
-@intrinsic
-def _pointer(typing, address):  # type: ignore[no-untyped-def]
+def _as_pointer(_: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.inttoptr(values[0], cgutils.voidptr_t)
 
     return types.voidptr(address), generate
 
 
+_pointer: Any = intrinsic(_as_pointer)
+
+
 @njit(cache=True, fastmath=True)
-def _away(points: Floats, row: int, vertex: int, nodes: Floats, targets: Floats) -> np.float32:
+def _away(points: Floats, row: int, vertex: int, nodes: Floats, targets: Floats) -> Any:
     if vertex < len(nodes):
         return np.sqrt(squared_distance(points, row, nodes, vertex))
     return np.sqrt(squared_distance(points, row, targets, vertex - len(nodes)))
@@ -104,7 +108,8 @@ def aim_all(
         gap = _away(points, env, anchor, nodes, targets)
         # With no route, going straight on might lead through what is avoided.
         waits = row[6] != 0 and costs[anchor] >= NO_ROUTE
-        goal, to_goal = count, np.float32(3e38)
+        goal = count
+        to_goal: Any = np.float32(3e38)
         for vertex in range(count, count + len(targets)):
             away = _away(points, env, vertex, nodes, targets)
             if away < to_goal:
@@ -113,13 +118,14 @@ def aim_all(
         free = min(horizon, clearance[anchor] - gap)
         reach = min(horizon, max(free, gap + _LEAST_LEAD * horizon))
 
-        entry, length, beyond = anchor, np.float64(gap), -1
+        entry, beyond = anchor, -1
+        length: float = np.float64(gap)
         if style == EVENTS:
             # Halfway through an event is no place to aim at. The goal stands in for its own node,
             # so that the last event ends exactly there.
-            subgoal = np.int64(following[anchor])
+            subgoal = _index(following[anchor])
             if subgoal < count and following[subgoal] >= count and not waits:
-                subgoal = np.int64(following[subgoal])
+                subgoal = _index(following[subgoal])
             elif subgoal >= count and waits:
                 subgoal = anchor
             length = _away(points, env, subgoal, nodes, targets)
@@ -143,7 +149,7 @@ def aim_all(
             subgoal, vertex, vertices = entry, entry, 1
             loop = 0.0 if reach > free else _SHORT_LOOP * horizon if style == OBSERVED else 1e30
             while vertex < count:
-                after = np.int64(following[vertex])
+                after = _index(following[vertex])
                 may_return = length <= loop and costs[vertex] > cheapest
                 if not (may_return or beyond < 0 or vertices <= hand_over):
                     break

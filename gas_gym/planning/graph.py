@@ -82,7 +82,7 @@ class NodeGraph:
     @cached_property
     def whole_columns(self) -> NDArray[np.bool_]:
         """Which columns of the state hold whole numbers only."""
-        return ~(self.states % 1).any(axis=0)
+        return np.count_nonzero(self.states % 1, axis=0) == 0
 
     @cached_property
     def only_left(self) -> NDArray[np.bool_]:

@@ -75,7 +75,7 @@ def sweep(points: Floats, row: int, lookup: Lookup, radius: float, found: Indice
             distance = squared_distance(points, row, sites, site)
             if len(found):
                 found[result] = site
-                result += distance <= least
+                result += int(distance <= least)
             elif distance < least or (distance == least and not 0 <= result < site):
                 result, least, bound = site, distance, distance * _SLACK + np.float32(1e-4)
     return result

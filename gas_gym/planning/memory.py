@@ -113,7 +113,8 @@ class Memory(NamedTuple):
         """
         memory, progress = self, (self.fewest_steps, self.waited, self.detours, self.loose)
         if _note_progress(lengths, horizon, len(graph.nodes), *progress):
-            for env in np.flatnonzero((self.detours < 0) & (self.waited >= _PATIENCE * horizon)):
+            stalled = (self.detours < 0) & (self.waited >= _PATIENCE * horizon)
+            for env in np.flatnonzero(stalled).tolist():
                 near_goal = self.fewest_steps[env] <= _NEAR_GOAL * horizon
                 memory = memory._with_stall(env, aims[env], near_goal, horizon)
                 # A side-step that does not move the agent must not be chosen again and again.

@@ -88,7 +88,7 @@ def follow(tour: GoalSet, memory: Memory, router: Router) -> tuple[Memory, list[
     count = len(memory.points)
     orders = memory.tour.copy() if memory.tour.size else np.zeros((count, len(tour.rows)), np.int64)
     memory = memory._replace(tour=orders)
-    for env in np.flatnonzero(~orders.any(axis=1)):
+    for env in np.flatnonzero(~orders.any(axis=1)).tolist():
         orders[env] = np.arange(len(tour.rows))
         _reorder(tour, memory, env, router)
     for env, target in enumerate(_next_targets(tour, memory, router)):
