@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,6 @@ from gas_gym.errors import GASValueError, GASWarning
 
 ActionSpace = spaces.Box | spaces.Discrete
 MAX_CHOICES = 4096
-_LOWEST, _HALF, _HIGHEST = (np.array(each, np.float32) for each in (-1, 0.5, 1))
 
 
 @dataclass(frozen=True)
@@ -86,12 +86,19 @@ class ActionScale:
         space = self.space
         if isinstance(space, spaces.Discrete):
             return (outputs.argmax(axis=1) + space.start).astype(space.dtype)
+        middle, half, lowest, highest = self._range
+        actions = middle + half * outputs.reshape(-1, *middle.shape)
         # A control loop comes through here, and `clip` takes twice as long as its two halves.
-        shares = (np.minimum(np.maximum(outputs, _LOWEST), _HIGHEST) + _HIGHEST) * _HALF
-        actions = (self.low + shares * (self.high - self.low)).reshape(-1, *space.shape)
-        if space.low.dtype.kind != "f":
-            actions = actions.round()
-        return np.minimum(np.maximum(actions, space.low), space.high).astype(space.dtype)
+        actions = np.minimum(np.maximum(actions, lowest), highest)
+        return (actions if space.low.dtype.kind == "f" else actions.round()).astype(space.dtype)
+
+    @cached_property
+    def _range(self) -> tuple[NDArray[Any], ...]:
+        """The middle, half the width and the ends of the data's range, in the space's shape."""
+        assert isinstance(self.space, spaces.Box)
+        low, high = self.low.reshape(self.space.shape), self.high.reshape(self.space.shape)
+        ends = (np.clip(end, self.space.low, self.space.high) for end in (low, high))
+        return (low + high) / 2, (high - low) / 2, *ends
 
     def check(self, space: spaces.Space[Any]) -> None:
         """Raise unless an env with this action space can take the agent's actions."""

@@ -84,7 +84,8 @@ class GASPolicy(BasePolicy):
 
     def _fast_actor(self) -> FastActor:
         """Copy the weights again if they have changed, as they do between a callback's calls."""
-        stamp = self._model.updates, [(each._version, each.data_ptr()) for each in self._weights]
+        weights = self._weights
+        stamp = self._model.updates, weights[0].data_ptr(), [each._version for each in weights]
         if self._fast is None or self._fast[0] != stamp:
             self._fast = stamp, FastActor(self.actor)
         return self._fast[1]

@@ -19,7 +19,9 @@ def follow(route_lengths, clearance=(99, 99, 99)):
     for step, length in enumerate(route_lengths):
         here, chosen = np.float32([[step / 1000, 0, 0]]), np.array([[9, 0]])
         memory = Memory.carried_to(here, NODES[:1], memory, None, HORIZON)
-        memory = memory.recover(here + 1, chosen, np.float64([length]), GRAPH, clearance, HORIZON)
+        memory = memory.recover(
+            here + 1, chosen, np.float64([length]), GRAPH, np.float32(clearance), HORIZON
+        )
         subgoals.append(chosen[0, 0])
         loose.append(bool(memory.loose[0]))
         tolls.append(len(memory.tolls(0)))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from gas_gym.errors import GASValueError
 from gas_gym.planning.graph import NodeGraph
+from gas_gym.planning.lookup import ANYWHERE, Lookup, sweep
 from gas_gym.planning.neighbours import Floats, Indices, squared_distance
 
 # In horizons: how long the route may fail to shorten, and how long the side-step then lasts.
@@ -115,30 +116,26 @@ class Memory(NamedTuple):
         if _note_progress(lengths, horizon, len(graph.nodes), *progress):
             stalled = (self.detours < 0) & (self.waited >= _PATIENCE * horizon)
             for env in np.flatnonzero(stalled).tolist():
-                near_goal = self.fewest_steps[env] <= _NEAR_GOAL * horizon
-                memory = memory._with_stall(env, aims[env], near_goal, horizon)
-                # A side-step that does not move the agent must not be chosen again and again.
-                stalls = memory.stalls[env]
-                seed = zlib.crc32(stalls[~np.isnan(stalls[:, -1])].tobytes())
-                self.detours[env] = _any_neighbour(self.points[env], graph, clearance, seed)
-                self.waited[env], self.loose[env] = 0, near_goal and not self.loose[env]
-            aside = self.detours >= 0
-            aims[aside], chosen[aside, 0] = graph.nodes[self.detours[aside]], self.detours[aside]
+                memory = memory._after_stall(env, aims[env], graph, clearance, horizon)
+            _turn_aside(aims, chosen, self.detours, graph.nodes)
         return memory
 
-    def _with_stall(self, env: int, aim: Floats, near_goal: bool, horizon: float) -> "Memory":
-        """Remember a stall. One alone is mostly a stumble, but each further one raises a toll."""
-        point, own = self.points[env], self.stalls[env]
-        own = own[~np.isnan(own[:, -1])][1 - _MOST_STALLS :]
-        repeats = np.linalg.norm(own[:, : len(point)] - point, axis=1) <= _SAME_PLACE * horizon
-        # Near the goal, each kind of pose gets its turn first.
-        level = max(repeats.sum() - 2 * near_goal, 0)
-        heading = (aim - point) / max(np.linalg.norm(aim - point), 1e-9)
-        own = np.vstack([own, [*point, *heading, level]])
-        extra = max(len(own) - self.stalls.shape[1], 0)
-        stalls = np.pad(self.stalls, ((0, 0), (0, extra), (0, 0)), constant_values=np.nan)
-        stalls[env, : len(own)] = own
-        return self._replace(stalls=stalls)
+    def _after_stall(
+        self, env: int, aim: Floats, graph: NodeGraph, clearance: Floats, horizon: float
+    ) -> "Memory":
+        """Remember a stall, and begin a side-step."""
+        own, near_goal = self.stalls[env], self.fewest_steps[env] <= _NEAR_GOAL * horizon
+        own = own[own[:, -1] >= 0][1 - _MOST_STALLS :]
+        count, rows, size = self.stalls.shape
+        stalls = np.full((count, max(rows, len(own) + 1), size), np.nan, np.float32)
+        stalls[:, :rows], stalls[env, : len(own)] = self.stalls, own
+        own = stalls[env, : len(own) + 1]
+        _write_stall(own, self.points[env], aim, near_goal, horizon)
+        # A side-step that does not move the agent must not be chosen again and again.
+        seed = zlib.crc32(own.tobytes())
+        self.detours[env] = _any_neighbour(self.points, env, clearance, seed, *graph.arrays)
+        self.waited[env], self.loose[env] = 0, near_goal and not self.loose[env]
+        return Memory(*self[:-2], stalls, self.tour)
 
 
 def _starts_none(starts: Any, count: int) -> NDArray[np.bool_]:
@@ -209,15 +206,55 @@ def _note_progress(
     return troubled
 
 
-def _any_neighbour(point: Floats, graph: NodeGraph, clearance: Floats, seed: int) -> int:
-    """Pick a node next to `point` from which there is a way back."""
-    anchor = max(int(graph.lookup.nearest(point[None])[0][0]), 0)
-    choices = [
-        node
-        for node in graph.successors(anchor)
-        if anchor in graph.successors(node)
-        and clearance[node] > np.linalg.norm(graph.nodes[node] - point)
-    ]
-    if not choices:
+@njit(cache=True, error_model="numpy")
+def _write_stall(own: Floats, point: Floats, aim: Floats, near_goal: Any, horizon: float) -> None:
+    """Fill the last row. One stall alone is mostly a stumble, but each repeat raises a toll."""
+    last, size, length = len(own) - 1, len(point), 1e-18
+    for axis in range(size):
+        length += (aim[axis] - point[axis]) ** 2
+    for axis in range(size):
+        own[last, axis] = point[axis]
+        own[last, size + axis] = (aim[axis] - point[axis]) / np.sqrt(length)
+    # Near the goal, each kind of pose gets its turn first.
+    level = -2 * near_goal
+    for row in range(last):
+        gap = 0.0
+        for axis in range(size):
+            gap += (own[row, axis] - point[axis]) ** 2
+        level += gap <= (_SAME_PLACE * horizon) ** 2
+    own[last, -1] = max(level, 0)
+
+
+@njit(cache=True)
+def _any_neighbour(
+    points: Floats,
+    env: int,
+    clearance: Floats,
+    seed: int,
+    nodes: Floats,
+    axes: Floats,
+    keys: Floats,
+    order: Indices,
+    successors: Indices,
+    first_edges: Indices,
+) -> int:
+    """Pick a node next to an env's point from which there is a way back, or return -1."""
+    choices, count = np.empty(len(nodes), np.int64), 0
+    anchor = max(sweep(points, env, Lookup(nodes, axes, keys, order), ANYWHERE, choices[:0]), 0)
+    for node in successors[first_edges[anchor] : first_edges[anchor + 1]]:
+        clear = clearance[node] > np.sqrt(squared_distance(points, env, nodes, node))
+        for back in successors[first_edges[node] : first_edges[node + 1]]:
+            if clear and back == anchor and count < len(choices):
+                choices[count], count = node, count + 1
+    if count == 0:
         return anchor if clearance[anchor] > 0 else -1
-    return int(choices[seed % len(choices)])
+    return choices[seed % count]
+
+
+@njit(cache=True)
+def _turn_aside(aims: Floats, chosen: Indices, detours: Indices, nodes: Floats) -> None:
+    for env in range(len(aims)):
+        if detours[env] >= 0:
+            chosen[env, 0] = detours[env]
+            for axis in range(aims.shape[1]):
+                aims[env, axis] = nodes[detours[env], axis]

@@ -93,7 +93,7 @@ class Router:
         loose = [False] * count if memory is None or goals.partial else memory.loose.tolist()
         tolls = [b""] * count
         if memory is not None and memory.stalls.size:
-            for env in np.flatnonzero((memory.stalls[..., -1] > 0).any(axis=1)).tolist():
+            for env in set(np.nonzero(memory.stalls[..., -1] > 0)[0].tolist()):
                 tolls[env] = memory.tolls(env).tobytes()
         found: list[Target] = []
         for key in zip(names, itertools.repeat(goals.partial), loose, tolls):
