@@ -51,15 +51,16 @@ class Trajectories:
             stops = np.repeat(episode_ends - 1, counts) - left * _LONGEST_HELD_OUT_PIECE
             sizes = np.diff(stops[:-1], prepend=0, append=len(states))
             held = np.repeat(pieces % round(1 / held_out) == 1, sizes)
-            arrays = last_rows, np.flatnonzero(moves & ~held), np.flatnonzero(moves & held)
+            rows, spared = np.flatnonzero(moves & ~held), np.flatnonzero(moves & held)
         else:
-            rows = np.flatnonzero(moves)
-            arrays = last_rows, rows, rows
+            rows = spared = np.flatnonzero(moves)
         return cls(
             on_device(states, device),
             on_device(actions, device),
             episode_ends,
-            *(on_device(array, device) for array in arrays),
+            on_device(last_rows, device),
+            on_device(rows, device),
+            on_device(spared, device),
         )
 
     def later(self, rows: Tensor, steps: Tensor | int) -> Tensor:

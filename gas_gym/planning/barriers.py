@@ -44,7 +44,7 @@ def crosses_backwards(
             normals[node], levels[node] = barrier
     wrong = np.zeros(len(edges), bool)
     for owners in edges.T:
-        beside = np.flatnonzero(normals.any(axis=1)[owners])
+        beside = np.flatnonzero(np.take(normals.any(axis=1), owners))
         owner = owners[beside]
         start, end = (
             np.einsum("ij,ij->i", nodes[side], normals[owner]) - levels[owner]

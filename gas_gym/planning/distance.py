@@ -66,7 +66,7 @@ def _compiled(a: Any, i: Any, b: Any, j: Any) -> Any:
 
     def measure(a: Floats, i: int, b: Floats, j: int) -> np.float32:
         if packed and a.shape[1] >= _LANES:
-            return _in_lanes(a, i, b, j)
+            return _in_lanes(a, i, b, j)  # type: ignore[call-arg]
         total = np.float32(0)
         for axis in range(a.shape[1]):
             gap = a[i, axis] - b[j, axis]

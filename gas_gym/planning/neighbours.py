@@ -188,7 +188,7 @@ def _mates(
     sites: Floats, reach: float, head: Indices, link: Indices, cells: Indices
 ) -> tuple[np.ndarray, Floats]:
     """Return each site's nearest others and their distances, in order; then -1 and `reach`."""
-    mates = np.full((len(sites), _MATES), -1, np.int32)
+    mates = np.full((len(sites), _MATES), -1)
     gaps, near = np.full(mates.shape, reach, np.float32), np.empty(len(sites), np.int64)
     for site in range(len(sites)):
         for index in range(_around(cells[site], head, link, cells, near)):
@@ -223,7 +223,7 @@ def _assign(
         away = np.sqrt(least)
         bound = _SLACK * (away + min(away, radius))
         for index in range(_MATES if away < 2 * radius else 0):
-            site, settled = np.int64(mates[last, index]), gaps[last, index] > bound
+            site, settled = mates[last, index], gaps[last, index] > bound
             if settled or site < 0:
                 break
             distance = squared_distance(points, row, sites, site)
