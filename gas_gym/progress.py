@@ -16,7 +16,8 @@ def progress(
         yield lambda count: None
         return
     columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TimeElapsedColumn())
-    console = Console(stderr=True)
+    # In a notebook rich would draw nothing without ipywidgets, but its terminal bar works there.
+    console = Console(stderr=True, force_jupyter=False)
     with Progress(*columns, console=console, redirect_stdout=False, refresh_per_second=2) as bar:
         task = bar.add_task(label, total=total, completed=done)
         yield lambda count: bar.advance(task, count)

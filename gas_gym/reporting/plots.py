@@ -115,26 +115,22 @@ def _played(agent: Any, env: Any, task: int | None, seed: int, chart: Map) -> _R
     plan = agent.planner.plan(first.observation, first.goal)
     rest = list(moments)
     track = chart.place([moment.observation for moment in (first, *rest)])
-    label = f"Task {task or 1}: {rest[-1].outcome}{'' if plan.reachable else ' (no plan)'}"
+    label = (
+        f"Task {task or 1}: {rest[-1].outcome}{'' if plan.reachable else ' (judged unreachable)'}"
+    )
     return _Route(label, unbatch(plan.waypoints), track, first.observation, first.goal)
 
 
 def _draw(chart: Map, routes: list[_Route]) -> Figure:
     strips = [_strip(route) for route in routes]
-    figure = _Picture(figsize=(17, 7) if any(strips) else (11, 8), layout="constrained")
-    if any(strips):
-        # Few strips keep the size that five would have, around the middle.
-        margin = max(5 - len(strips), 0) / 2 + 1e-3
-        heights = [margin, *[1] * len(strips), margin]
-        grid = figure.add_gridspec(len(heights), 2, width_ratios=[2, 3], height_ratios=heights)
-        axes = figure.add_subplot(grid[:, 0])
-    else:
-        axes = figure.add_subplot()
+    heights = [7.0, *(1.5 for strip in strips if strip)]
+    figure = _Picture(figsize=(11, 1 + sum(heights)), layout="constrained")
+    axes, *below = figure.subplots(len(heights), squeeze=False, height_ratios=heights)[:, 0]
     chart.draw(axes)
     for index, (route, strip) in enumerate(zip(routes, strips, strict=True)):
         _draw_route(axes, chart, route, f"C{index}")
         if strip:
-            _draw_strip(figure.add_subplot(grid[index + 1, 1]), strip, route.label, f"C{index}")
+            _draw_strip(below.pop(0), strip, route.label, f"C{index}")
     if routes:
         key = None if routes[0].track is None else _KEY
         figure.legend(loc="outside lower center", ncols=3, frameon=False, title=key)
