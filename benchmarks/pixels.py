@@ -12,6 +12,7 @@ from benchmarks.baselines import ACTOR_WIDTH, CPU, minimise
 from benchmarks.measure import Result, score, timed, trained
 from gas_gym import Dataset, GASConfig, evaluate
 from gas_gym.data.sampling import Trajectories, choose, evenly, uniform
+from gas_gym.devices import fastest_precision
 from gas_gym.networks import StackedMLP
 from gas_gym.training.loop import seeded
 from gas_gym.vision.frames import FrameFormat
@@ -35,9 +36,11 @@ class PixelGCBC:
         self.lens.gain.copy_(sample.var(dim=0).mean().rsqrt())
         sizes = [_FEATURES, *[ACTOR_WIDTH] * 2, actions.shape[1]]
         self.actor = StackedMLP(1, sizes, self.random, layer_norm=False, last_scale=0.01)
+        self.dtype = getattr(torch, fastest_precision(CPU))
 
     def act(self, frames: np.ndarray, goals: np.ndarray) -> Tensor:
-        return self.actor(self.lens.details(torch.tensor(np.concatenate([frames, goals], -1))))[0]
+        both = torch.cat([torch.tensor(frames), torch.tensor(goals)], dim=-1)
+        return self.actor(self.lens.details(both, self.dtype), self.dtype)[0]
 
     def learn(self, seconds: float) -> int:
         def loss() -> Tensor:

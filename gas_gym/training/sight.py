@@ -52,16 +52,20 @@ class SightTrainer(Trainer):
         (rows, later), places = batch, self.data.states
         both = torch.cat([rows, rows + 1])
         details = torch.cat(
-            [lens.details(self.footage.frames(n, both)) for n, lens in enumerate(self.lenses)],
+            [
+                lens.details(self.footage.frames(n, both), self.hidden_dtype)
+                for n, lens in enumerate(self.lenses)
+            ],
             dim=1,
         )
         heading = 4 * functional.normalize(places[later.repeat(2)] - places[both], dim=1)
         situation = torch.cat([details, (places[both] - self.shift) / self.spread, heading], dim=1)
         acted = both < self.data.last_rows[both]
-        inverse = self.inverse(torch.cat(details.chunk(2), dim=1))[0]
+        inverse = self.inverse(torch.cat(details.chunk(2), dim=1), self.hidden_dtype)[0]
+        cloned = self.cloning(situation, self.hidden_dtype)[0]
         return {
             "inverse_loss": self._error(inverse, rows).mean(),
-            "heading_loss": (self._error(self.cloning(situation)[0], both) * acted).mean(),
+            "heading_loss": (self._error(cloned, both) * acted).mean(),
         }
 
     def _error(self, outputs: Tensor, rows: Tensor) -> Tensor:

@@ -73,7 +73,8 @@ class Light(nn.Module):
             math.ceil(math.sqrt(height * width * self.channels / _MOST_COARSE_VALUES)),
         )
         self.pool = min(pool, height), min(pool, width)
-        coarse = math.ceil(height / pool) * math.ceil(width / pool) * self.channels
+        self.coarse_shape = self.channels, height // self.pool[0], width // self.pool[1]
+        coarse = math.prod(self.coarse_shape)
         self.register_buffer("mean", torch.zeros(form.stacked))
         self.register_buffer("gain", torch.ones(()))
         self.register_buffer("slow_shift", torch.zeros(coarse))
@@ -81,9 +82,9 @@ class Light(nn.Module):
 
         patch = min(max(2, round(max(height, width) / _PATCHES)), height, width)
         first, *_, last = _LIGHT_CHANNELS
-        layers = [_layer(nn.Conv2d, generator, form.stacked[2], first, patch, patch), nn.GELU()]
+        layers = [_layer(nn.Conv2d, generator, form.stacked[2], first, patch, patch), nn.ReLU(True)]
         for sizes in itertools.pairwise(_LIGHT_CHANNELS):
-            layers += [_layer(nn.Conv2d, generator, *sizes, 3, 2, 1), nn.GELU()]
+            layers += [_layer(nn.Conv2d, generator, *sizes, 3, 2, 1), nn.ReLU(True)]
         flat = math.ceil(height // patch / 4) * math.ceil(width // patch / 4) * last
         self.network = nn.Sequential(
             *layers,
@@ -96,13 +97,19 @@ class Light(nn.Module):
 
     def coarse(self, frames: Tensor) -> Tensor:
         newest = frames[..., -self.channels :].permute(0, 3, 1, 2).float()
-        return functional.avg_pool2d(newest, self.pool, ceil_mode=True).flatten(1)
+        # Average pooling, in a third of the time that `avg_pool2d` takes with so few channels.
+        blur = newest.new_full((self.channels, 1, *self.pool), 1 / math.prod(self.pool))
+        return functional.conv2d(newest, blur, stride=self.pool, groups=self.channels).flatten(1)
 
     def slow(self, frames: Tensor) -> Tensor:
         return (self.coarse(frames) - self.slow_shift) @ self.slow_weights
 
-    def details(self, frames: Tensor) -> Tensor:
-        return self.network((frames - self.mean).mul_(self.gain).permute(0, 3, 1, 2))
+    def details(self, frames: Tensor, hidden_dtype: torch.dtype = torch.float32) -> Tensor:
+        inputs = (frames - self.mean).mul_(self.gain).permute(0, 3, 1, 2)
+        if hidden_dtype == torch.float32:
+            return self.network(inputs)
+        with torch.autocast(frames.device.type, hidden_dtype):
+            return self.network(inputs).float()
 
     def forward(self, frames: Tensor) -> Tensor:
         return torch.cat([self.slow(frames), self.details(frames)], dim=1)
