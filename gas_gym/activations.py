@@ -56,10 +56,10 @@ def gelu(value: np.float32) -> tuple[np.float32, np.float32]:
     t = x * x
     q = _Q[0] + t * (_Q[1] + t * (_Q[2] + t * (_Q[3] + t * (_Q[4] + t * (_Q[5] + t * _Q[6])))))
     share = x / q
-    return (
-        (value if value > -_FLAT else value * _f(0)) * (_f(0.5) + share * _quintic(_CDF, t)),
-        _f(0.5) + share * _quintic(_SLOPE, t),
-    )
+    # Exactly 0 for a unit that is off, or Adam would scale the fit's error up to a whole step.
+    on = _f(1) if value > -_FLAT else _f(0)
+    cdf, slope = _f(0.5) + share * _quintic(_CDF, t), _f(0.5) + share * _quintic(_SLOPE, t)
+    return on * value * cdf, on * slope
 
 
 @njit(**_OPTIONS)
