@@ -1,11 +1,11 @@
 """Finding an OpenGL library for MuJoCo, which draws the frames of OGBench's visual envs."""
 
-import atexit
 import ctypes.util
 import gc
 import importlib
 import os
 import sys
+import threading
 from functools import cache
 
 from gas_gym.errors import GASFileError
@@ -34,7 +34,8 @@ def start_graphics() -> None:
         ) from error
     if chosen:
         os.environ["MUJOCO_GL"] = str(backend)  # for worker processes
-    atexit.register(_close_all, mujoco.Renderer)
+    # Earlier than any atexit handler: dm_control's, whenever it was registered, shuts EGL down.
+    threading._register_atexit(_close_all, mujoco.Renderer)  # type: ignore[attr-defined]
 
 
 def _close_all(renderer: type) -> None:

@@ -9,6 +9,7 @@ from gas_gym.model import Model
 def summarise(model: Model) -> dict[str, Any]:
     settings, requested = dataclasses.asdict(model.config), dataclasses.asdict(model.requested)
     ignored = [] if model.encoder is None else model.encoder.ignored_columns
+    ignored = [column for column in ignored if column >= (model.eyes.size if model.eyes else 0)]
     names = model.layout.column_names() if ignored else []
     return {
         "stages": list(model.finished),

@@ -39,7 +39,7 @@ def for_events(config: GASConfig, steps: int) -> GASConfig:
 def for_light_encoder(config: GASConfig, data: Trajectories) -> GASConfig:
     """The more values an action has, the more of a frame's detail it takes to choose one."""
     size = data.actions[0].numel()
-    updates = _updates(np.clip(150 * size**2, 1000, 12_000), config, data)
+    updates = _updates(np.clip(100 * size**2, 1000, 12_000), config, data)
     return fill(config, inputs="slow", image_details=min(6 * size, 64), image_steps=updates)
 
 

@@ -37,6 +37,14 @@ def test_quick_frames_are_nearly_ogbenchs_own():
         assert 0 < error.mean() < 1
 
 
+def test_a_program_that_leaves_its_envs_open_exits_quietly():
+    program = "import gas_gym; env = gas_gym.make_env('visual-antmaze-medium-v0'); env.reset()"
+    ran = subprocess.run(
+        [sys.executable, "-c", f"{program}; import dm_control.mujoco"], capture_output=True
+    )
+    assert ran.returncode == 0 and b"Traceback" not in ran.stderr
+
+
 def test_with_no_gl_library_the_error_says_what_to_install(tmp_path):
     out = tmp_path / "frames.npz"
     command = [sys.executable, "-m", "gas_gym", "record", "visual-scene-play", "--episodes", "1"]
