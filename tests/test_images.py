@@ -98,9 +98,7 @@ def test_an_attached_envs_goals_may_have_their_channels_elsewhere(forms, scraps)
     data = film(scraps, forms[0], 30)
     agent = GASAgent(data, BRIEF, env=filmed(forms[1]), seed=0, device="cpu").learn()
     ends = (draw([(2, 1), (10, 1)], form) for form in forms)
-    usual, moved = (
-        agent.predict(at, goal={"observation": to}, deterministic=True) for at, to in ends
-    )
+    usual, moved = (agent.predict(at, goal=to, deterministic=True) for at, to in ends)
     np.testing.assert_allclose(moved[0], usual[0], atol=1e-6)
     with pytest.raises(GASValueError, match="goals have shape"):
         GASAgent(data, BRIEF, env=filmed("grey"))

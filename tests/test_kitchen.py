@@ -220,31 +220,22 @@ def test_the_wrapper_steers_gymnasiums_kitchen_as_it_does_ours(cook, env, raw):
         GASVectorPlannerWrapper(gymnasium.vector.SyncVectorEnv([lambda: raw]), cook.planner)
 
 
-def test_a_recorded_episode_replays_and_does_three_of_the_four(raw, tmp_path):
-    path = record("kitchen-partial", tmp_path / "k.npz", episodes=1, workers=1, validation=False)
-    data = load_dataset(path)
-    assert count_done(data.observations) == 3
-    raw.reset(seed=0)
-    for action in data.actions[:10]:
-        raw.step(action)
-    np.testing.assert_allclose(raw.unwrapped.data.qpos, data.observations[10], atol=0.01)
-
-
-def test_an_episode_in_which_a_bump_does_the_fourth_is_redone(monkeypatch, tmp_path):
-    real_step, bumped = facts.KitchenEnv.step, []
+def test_a_recording_replays_and_never_does_all_four_even_by_a_bump(raw, monkeypatch, tmp_path):
+    real_step, bumps = facts.KitchenEnv.step, [d4rl_goal(FOUR)[9:]]
 
     def step(self, action):
-        if not bumped:
-            bumped.append(True)
-            for subtask in FOUR:
-                self.data.qpos[facts.OBS_ELEMENT_INDICES[subtask]] = facts.OBS_ELEMENT_GOALS[
-                    subtask
-                ]
+        if bumps:
+            self.data.qpos[9:] = bumps.pop()
         return real_step(self, action)
 
     monkeypatch.setattr(facts.KitchenEnv, "step", step)
     path = record("kitchen-partial", tmp_path / "k.npz", episodes=1, workers=1, validation=False)
-    assert bumped and count_done(load_dataset(path).observations) == 3
+    data = load_dataset(path)
+    assert not bumps and count_done(data.observations) == 3
+    raw.reset(seed=0)
+    for action in data.actions[:10]:
+        raw.step(action)
+    np.testing.assert_allclose(raw.unwrapped.data.qpos, data.observations[10], atol=0.01)
 
 
 @pytest.mark.parametrize("subtasks", [["oven"], "kettle", [], 3])

@@ -49,6 +49,13 @@ def test_the_map_shows_the_nodes_and_the_episode(agent):
     assert all(map(free, track)) and f" {len(track) - 1} steps" in episode.get_label()
 
 
+@pytest.mark.filterwarnings("ignore:The goal is far")
+def test_an_unreachable_task_says_so_and_shows_the_route_that_is_tried(agent):
+    figure = plot(agent, room(steps=2, start=(2, 1), goal=(45, 1)))
+    _, episode, waypoints, *_ = figure.axes[0].lines
+    assert "unreachable" in episode.get_label() and len(waypoints.get_xydata()) > 1
+
+
 def test_coordinates_are_chosen_by_number_or_name_or_are_psi(agent):
     plan = agent.planner.plan(np.array([2.0, 1]), np.array([10.0, 1]))
     swapped = plot(agent, plan=plan, coordinates=["observation[1]", 0])

@@ -7,6 +7,7 @@ import gymnasium
 
 from gas_gym.envs.goals import GoalSource, succeeded
 from gas_gym.envs.wrapper import GASPlannerWrapper
+from gas_gym.planning.planner import Planner
 from gas_gym.reporting.evaluation import step_limit
 
 
@@ -50,3 +51,10 @@ def play(
         yield Moment(step, observation, goal, info["subgoal"], outcome)
         if outcome:
             return
+
+
+def route_tried(planner: Planner, moment: Moment) -> list[Any]:
+    """Return the waypoints that the agent will follow. An unreachable `Plan` lists none."""
+    states, _ = planner._layout.flatten(moment.observation)
+    steering = planner._steer(states, planner._read_goals(None, moment.goal, 1))
+    return planner.graph.vs[steering.nodes_ahead(0)]["observation"]

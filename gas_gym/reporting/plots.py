@@ -20,7 +20,7 @@ from gas_gym.planning.planner import Plan
 from gas_gym.reporting.evaluation import tasks_of
 from gas_gym.reporting.frames import frame_of
 from gas_gym.reporting.maps import Coordinates, Map, unbatch
-from gas_gym.reporting.playing import play
+from gas_gym.reporting.playing import play, route_tried
 
 _FORMATS = ("png", "pdf", "svg")
 _KEY = "● start    ★ goal    dots: planned waypoints    line: the episode"
@@ -118,7 +118,7 @@ def _played(agent: Any, env: Any, task: int | None, seed: int, chart: Map) -> _R
     label = (
         f"Task {task or 1}: {rest[-1].outcome}{'' if plan.reachable else ' (judged unreachable)'}"
     )
-    return _Route(label, unbatch(plan.waypoints), track, first.observation, first.goal)
+    return _Route(label, route_tried(agent.planner, first), track, first.observation, first.goal)
 
 
 def _draw(chart: Map, routes: list[_Route]) -> Figure:

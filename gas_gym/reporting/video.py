@@ -23,8 +23,8 @@ from gas_gym.graphics import start_graphics
 from gas_gym.progress import progress
 from gas_gym.reporting.evaluation import Episode
 from gas_gym.reporting.frames import frame_of
-from gas_gym.reporting.maps import Map, unbatch
-from gas_gym.reporting.playing import Moment, play
+from gas_gym.reporting.maps import Map
+from gas_gym.reporting.playing import Moment, play, route_tried
 
 _SIDE = 384  # Of each panel, in pixels. H.264 wants multiples of 16.
 _BAR = 32
@@ -130,9 +130,10 @@ class _MapPanel:
         self._track.append(here)
         goal = self._chart.place_goal(moment.goal, self._waypoints)
         self._canvas.restore_region(self._background)
-        for line, points in zip(self._moving, (self._track, goal, [subgoal], [here]), strict=True):
-            line.set_data(*np.transpose(points))
-            line.figure.draw_artist(line)
+        places = np.array(self._track), goal, subgoal[None], here[None]
+        for line, points in zip(self._moving, places, strict=True):
+            line.set_data(*points.T)
+            self._canvas.figure.draw_artist(line)
         return Image.fromarray(np.asarray(self._canvas.buffer_rgba())).convert("RGB")
 
 
@@ -142,8 +143,7 @@ def _film(
     every = math.ceil(episode.length / _MAX_FRAMES)
     for moment in play(agent, camera.env, episode.task, episode.seed, max_steps):
         if moment.step == 0:
-            plan = agent.planner.plan(moment.observation, moment.goal)
-            panel = _MapPanel(chart, unbatch(plan.waypoints), moment)
+            panel = _MapPanel(chart, route_tried(agent.planner, moment), moment)
         if moment.step % every and not moment.outcome:
             continue
         panels = [panel.draw(moment)]

@@ -14,7 +14,7 @@ SEEN_STATES = 8192
 _ROWS = 8192
 _PIXEL_ROWS = 1024
 # The agent goes as the data's brisk stretches do: rows count by this power of their speed.
-_BRISKNESS = 4
+_BRISKNESS = 5
 _SLOWEST = 20.0
 
 
