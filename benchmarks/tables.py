@@ -52,7 +52,7 @@ def _kitchen(seed: int) -> Result:
     Shares vary less than all-or-nothing outcomes, so Wilson's interval is on the wide side.
     """
     agent, result = trained("kitchen-partial", datasets.ogbench("kitchen-partial"), seed)
-    evaluation = evaluate(agent, "kitchen-partial", 100, seed)
+    evaluation = evaluate(agent, "kitchen-partial", 50, seed)
     shares = [episode.score or 0.0 for episode in evaluation.episodes]
     by_count = [shares.count(count / 4) for count in range(5)]
     return result | score(evaluation) | {"successes": sum(shares), "by_subtasks_done": by_count}
@@ -102,7 +102,7 @@ TABLES = {
         Row(f"{_SEEN_ANT}-gcbc", partial(pixels.visual_gcbc, _SEEN_ANT)),
         Row("visual-scene-play", partial(pixels.end_to_end, "visual-scene-play")),
     ],
-    "kitchen": [Row("kitchen-partial", _kitchen)],
+    "kitchen": [Row("kitchen-partial", _kitchen, (0, 1, 2))],
     "baselines": [
         Row(
             "check-gcbc-fetch-reach",

@@ -56,7 +56,7 @@ def make_registered(
             _check_mujoco(id, error)
         raise
     if visual and quick_render is not False:
-        from gas_gym.data.recording.simulation.rendering import quicken
+        from gas_gym.rendering import quicken
 
         quicken(env.unwrapped, always=bool(quick_render))
     return with_flat_goals(env)

@@ -182,3 +182,16 @@ def test_an_edge_made_by_rests_on_a_border_is_not_a_shortcut():
     routes = EventRoutes.to(points[3:4], graph, 12.0, observed=True)
     np.testing.assert_allclose(routes.aim(points[0], 0, False).point, (10, 0, 0), atol=0.1)
     np.testing.assert_array_equal(routes.aim(points[1], 0, False).point, points[3])
+
+
+def test_with_no_route_a_near_event_is_tried_before_any_is_undone():
+    # No event is ever undone, and no rest is the goal. From (0, 9), nothing leads to its nearest.
+    events = [[(0, 0), (10, 0)], [(0, 0), (0, 9)]] * 20
+    points = np.pad(np.float32(events).reshape(-1, 2), ((0, 0), (0, 1)))
+    graph = build_event_graph(points, points, np.arange(1, 41) * 2, 12.0)
+    goal = np.float32([[10, 9, 0]])
+    routes = EventRoutes.to(goal, graph, 12.0, observed=True)
+    aim = routes.aim(points[3], 0, False)
+    np.testing.assert_array_equal(aim.point, goal[0])
+    assert routes.problem(aim.entry) == "the data shows no way from this state to the goal"
+    assert routes.problem(routes.aim(points[0], 0, False).entry) is None

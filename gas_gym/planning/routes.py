@@ -74,6 +74,10 @@ class Routes:
             joined[nodes] = ~terrain.blocks(nodes, goal.take(closest[nodes]))
         far = NO_ROUTE * (1 + (terrain.clearance == 0))
         exits = np.where(joined, distances, far + _OFF_GRAPH_RATE * distances.astype(np.float64))
+        if cls.events and not waits:
+            # Trying an event in a new setting is a better guess than undoing one that never was.
+            leaps = ~joined & (distances <= horizon)
+            exits[leaps] = DOUBT + distances[leaps].astype(np.float64)
         costs = graph.costs_to_goal(terrain.listed_weights, exits)
         following = (len(costs) + closest).astype(np.int32)
         lengths = distances * (joined | (not waits))
@@ -151,7 +155,9 @@ class Routes:
             bridged = (self.regions[path] != self.regions[vertex]).any()
             return f"{NO_WAY}, but for a bridge between separate parts" if bridged else None
         reversals = np.flatnonzero(-np.diff(self.costs[path]) >= DOUBT)
-        if len(reversals) and self._is_nook(path[reversals[0] + 1 :], path[reversals + 1]):
+        if not len(reversals):
+            return NO_WAY
+        if self._is_nook(path[reversals[0] + 1 :], path[reversals + 1]):
             return None
         return f"{NO_WAY}, but for reversing a move that it makes in one direction only"
 

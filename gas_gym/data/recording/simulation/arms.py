@@ -32,7 +32,7 @@ class ArmDriver:
             f"{recipe.env}-v0", mode="data_collection", disable_env_checker=True
         ).unwrapped
         if recipe.visual:
-            from .rendering import quicken
+            from gas_gym.rendering import quicken
 
             quicken(self._env)
             self._env.get_pixel_observation = lambda: None  # the oracles read `info`

@@ -31,7 +31,7 @@ class MazeDriver(ABC):
         with suppress(OSError):
             Path(self._env.fullpath).unlink()  # the temporary XML that OGBench leaves behind
         if recipe.visual:
-            from .rendering import quicken
+            from gas_gym.rendering import quicken
 
             quicken(self._env)
             self._env.get_ob = partial(self._env.get_ob, "states")  # the walker needs them
