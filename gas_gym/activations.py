@@ -10,7 +10,8 @@ import numpy as np
 from numba import njit, types
 from numba.extending import intrinsic
 
-_f = np.float32
+_f: Any = np.float32
+_intrinsic: Any = intrinsic  # Its type hints do not know that numba supplies the first argument.
 # Past ±_FLAT, GELU is x or 0. Within, Φ(x) and GELU's slope are each 1/2 + x·P(x²)/Q(x²), fitted to
 # within 3e-7 and 3e-6.
 _FLAT = _f(5.5)
@@ -20,7 +21,7 @@ _Q = _f([1, 3.0614475e-1, 4.357029e-2, 3.738731e-3, 2.132623e-4, 4.609723e-6, 1.
 _OPTIONS: dict[str, Any] = {"cache": True, "fastmath": True, "error_model": "numpy", "nogil": True}
 
 
-@intrinsic
+@_intrinsic
 def _load(_: Any, stored: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         if stored == types.float32:
@@ -32,7 +33,7 @@ def _load(_: Any, stored: Any) -> Any:
     return types.float32(stored), emit
 
 
-@intrinsic
+@_intrinsic
 def _stored(_: Any, value: Any, array: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         if array.dtype == types.float32:

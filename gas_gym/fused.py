@@ -41,7 +41,7 @@ class FusedMLP(torch.autograd.Function):
         return torch.baddbmm(tensors[-1], seen[-1].float(), tensors[layers - 1])
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Any:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> Any:
         norm, seen, slopes, weights = context.kept
         del context.kept
         wants_inputs, *wants = context.needs_input_grad[3:]

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -59,9 +60,10 @@ class StackedMLP(nn.Module):
         The first and last layers stay float32 whatever `hidden_dtype` is: bfloat16 would round
         a position by about one step. With `frozen`, gradients reach the inputs alone.
         """
+        groups: Any = self.weights, self.biases, self.norm_gains, self.norm_shifts
         weights, biases, gains, shifts = (
             [tensor.detach() if frozen else tensor for tensor in group._parameters.values()]
-            for group in (self.weights, self.biases, self.norm_gains, self.norm_shifts)
+            for group in groups
         )
         for layer, (gain, shift) in enumerate(zip(gains, shifts, strict=True), start=1):
             # Folding gain and shift into the weights saves two passes over the batch.
@@ -77,7 +79,8 @@ class StackedMLP(nn.Module):
             if gains:
                 hidden = functional.layer_norm(hidden, hidden.shape[-1:], eps=1e-6)
             dtype = hidden_dtype if layer < len(weights) - 1 else torch.float32
-            hidden = torch.baddbmm(*(x.to(dtype) for x in (biases[layer], hidden, weights[layer])))
+            bias, weight = biases[layer].to(dtype), weights[layer].to(dtype)
+            hidden = torch.baddbmm(bias, hidden.to(dtype), weight)
         return hidden
 
     def input_gradient(
@@ -86,6 +89,5 @@ class StackedMLP(nn.Module):
         """Return Jᵀ·outputs for each row, J being the first member's Jacobian there."""
         with torch.inference_mode(False), torch.enable_grad():
             inputs = inputs.clone().requires_grad_()
-            return torch.autograd.grad(self(inputs, hidden_dtype, frozen=True)[0], inputs, outputs)[
-                0
-            ]
+            first = self(inputs, hidden_dtype, frozen=True)[0]
+            return torch.autograd.grad(first, inputs, outputs)[0]

@@ -69,9 +69,8 @@ def assert_same_updates(plain, stacks, trainer, first_weights, batches):
         count = -3 if isinstance(plain, learning.TDR) else None
         pairs = list(zip(ours.parameters(), network.parameters(), strict=True))
         for got, wanted in pairs[:count] + pairs[-2:-1]:
-            # So it does the odd weight whose gradient happens to be next to 0.
-            apart = (got - wanted).abs() > 2e-4
-            assert apart.sum() <= apart.numel() // 32
+            # So it may a weight whose gradient happens to be next to 0.
+            assert ((got - wanted).abs() > 2e-4).sum() <= 1
 
 
 def test_tdr_updates(data, monkeypatch):

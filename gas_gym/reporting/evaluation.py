@@ -186,7 +186,7 @@ def _portable_spec(env: Any) -> EnvSpec | None:
     spec = gymnasium.registry.get(env) if isinstance(env, str) else None
     if spec is None or not isinstance(spec.entry_point, str):
         return spec
-    portable = copy(spec)
+    portable: Any = copy(spec)
     portable.entry_point = load_env_creator(spec.entry_point)
     return portable
 

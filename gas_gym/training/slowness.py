@@ -4,6 +4,9 @@ The slowest features of a walk approximate the eigenvectors of its transitions. 
 the places, with no trace of a gait or of flicker, and one eigenproblem gives them.
 """
 
+from collections.abc import Iterable
+from functools import reduce
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -28,8 +31,8 @@ def fit_light(lens: Light, footage: Footage, image: int, data: Trajectories) -> 
     step = footage.rows_at_once(image)
     blocks = evenly(data.rows, _ROWS_FOR_SCALING).split(step)
     count = sum(map(len, blocks))
-    lens.mean.copy_(sum(footage.frames(image, rows).sum(dim=0) for rows in blocks) / count)
-    squares = sum((footage.frames(image, rows) - lens.mean).square().sum() for rows in blocks)
+    lens.mean.copy_(_total(footage.frames(image, rows).sum(dim=0) for rows in blocks) / count)
+    squares = _total((footage.frames(image, rows) - lens.mean).square().sum() for rows in blocks)
     lens.gain.copy_((squares / count / lens.mean.numel()).clamp_min(1).rsqrt())
     lens.slow_shift.copy_(lens.coarse(lens.mean[None])[0])
 
@@ -54,6 +57,10 @@ def fit_light(lens: Light, footage: Footage, image: int, data: Trajectories) -> 
         lens.slow_weights[:, : weights.shape[1]] = weights.float()
         features = torch.cat([lens.slow(footage.frames(image, rows)) for rows in blocks])
         lens.slow_weights[:, steered:] *= ~_determined(features, steered)
+
+
+def _total(parts: Iterable[Tensor]) -> Tensor:
+    return reduce(torch.add, parts)
 
 
 def _whitened(actions: Tensor) -> Tensor:

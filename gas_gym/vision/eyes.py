@@ -24,12 +24,13 @@ class Eyes(nn.Module):
         super().__init__()
         self.formats = [FrameFormat(shape, config.frame_stack) for shape in shapes]
         self.end_to_end = config.image_encoder == "impala"
-        self.lenses: Any = nn.ModuleList(
+        lenses: Any = nn.ModuleList(
             Impala(form, generator)
             if self.end_to_end
             else Light(form, config.image_details or 0, generator)
             for form in self.formats
         )
+        self.lenses = lenses
         self.size: int = sum(lens.size for lens in self.lenses)
 
     def place_columns(self, image: int) -> range:

@@ -28,9 +28,10 @@ class ArmDriver:
 
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
-        self._env: Any = gymnasium.make(
+        env: Any = gymnasium.make(
             f"{recipe.env}-v0", mode="data_collection", disable_env_checker=True
-        ).unwrapped
+        )
+        self._env = env.unwrapped
         if recipe.visual:
             from gas_gym.rendering import quicken
 

@@ -78,11 +78,12 @@ class KitchenDriver:
 
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
-        self._env: Any = gymnasium.make(
+        env: Any = gymnasium.make(
             "gymnasium_robotics:FrankaKitchen-v1",
             tasks_to_complete=["microwave", "kettle", "light switch", "slide cabinet"],
             disable_env_checker=True,
-        ).unwrapped
+        )
+        self._env = env.unwrapped
         self._model, self._data = self._env.model, self._env.data
         self._hand = self._data.site("end_effector")
         self._sketch = mujoco.MjData(self._model)
@@ -97,7 +98,7 @@ class KitchenDriver:
         plan = [TARGETS[index] for index in rng.permutation(len(TARGETS))[:3]]
         first_knob, second_knob = (KNOBS[index] for index in rng.permutation(len(KNOBS)))
         # In half of the episodes, the three targets come first.
-        plan.insert(min(rng.integers(6), 3), first_knob)
+        plan.insert(min(int(rng.integers(6)), 3), first_knob)
         plan.append(second_knob)
         observation, _ = self._env.reset(seed=int(rng.integers(2**32)))
         self._sketch.qpos[ARM] = POSTURE
