@@ -6,7 +6,10 @@ from gymnasium import spaces
 
 from gas_gym import Dataset, GASConfig
 
-QUICK = GASConfig(tdr_steps=500, policy_steps=400, tdr_width=64, policy_width=64, critic_width=32)
+# In float32, so that every machine trains nearly the same agents.
+QUICK = GASConfig(tdr_steps=500, policy_steps=400, precision="float32").replace(
+    tdr_width=64, policy_width=64, critic_width=32
+)
 # For tests of plumbing, which need an agent but not a good one.
 INSTANT = QUICK.replace(tdr_steps=30, policy_steps=30, batch_size=32, alpha=1.0, horizon=4.0)
 # Such an agent fails health checks, as it should.

@@ -275,7 +275,7 @@ def test_flat_data_takes_its_achieved_goals_from_the_env():
         assert agent.summary()["partial_goal_size"] == 2
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.cuda
 def test_an_agent_trained_on_cuda_acts_on_a_cpu(scraps, tmp_path):
     agent = GASAgent(scraps, QUICK, seed=0).learn(checkpoint=tmp_path / "a.gas")
     assert agent.device.type == "cuda"

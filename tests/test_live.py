@@ -184,7 +184,7 @@ def test_a_wrapper_follows_a_tour(agent):
     tour = agent.planner.tour(CORNERS[1:], within=1)
     env = GASPlannerWrapper(across(terminate=False), agent.planner, goal_fn=lambda *_: tour)
     observation, info = env.reset()
-    assert info["reachable"] and info["steps_left"] > 15
+    assert info["reachable"] and info["steps_left"] > agent.planner.plan(START, CORNERS[1]).steps
     for _ in range(45):
         observation, *_, info = env.step(agent.policy.predict(observation, deterministic=True)[0])
     assert np.linalg.norm(observation["observation"] - CORNERS[3]) < 1 and info["steps_left"] < 2

@@ -18,7 +18,14 @@ from tests.rooms import QUICK, across
 
 
 def torchrun(folder, out, *more):
-    settings = ("tdr_steps", "policy_steps", "tdr_width", "policy_width", "critic_width")
+    settings = (
+        "precision",
+        "tdr_steps",
+        "policy_steps",
+        "tdr_width",
+        "policy_width",
+        "critic_width",
+    )
     command = [
         *(sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone"),
         *("--local-addr=127.0.0.1", "-m", "tests.rank", "train", "data.npz", "--out", out),

@@ -47,7 +47,7 @@ def test_the_policy_alone_follows_the_wrapper(agent, style):
     goal_fn = (lambda observation, info: inner.unwrapped.goal) if style == "hidden" else None
     env = GASPlannerWrapper(inner, agent.planner, reward="direction", goal_fn=goal_fn)
     observation, info = env.reset(seed=0)
-    planned, earned, done = info["steps_left"], 0.0, False
+    planned, rewards, done = info["steps_left"], [], False
     while not done:
         assert np.linalg.norm(observation["direction"]) == pytest.approx(1, abs=1e-5)
         assert info["reachable"] and not info["off_graph"] and info["subgoal"].shape == (2,)
@@ -56,9 +56,10 @@ def test_the_policy_alone_follows_the_wrapper(agent, style):
         np.testing.assert_array_equal(action, direct)
         np.testing.assert_array_equal(action, agent.predict(observation, deterministic=True)[0])
         observation, reward, arrived, truncated, info = env.step(action)
-        earned, done = earned + reward, arrived or truncated
+        rewards.append(reward)
+        done = arrived or truncated
     assert arrived and info["steps_left"] < 2
-    assert 0.5 * planned < earned < 1.1 * planned
+    assert planned == pytest.approx(len(rewards), rel=0.3) and 0.7 < np.mean(rewards) < 1.7
 
 
 def test_going_against_the_direction_costs(agent):

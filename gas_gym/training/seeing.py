@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from gas_gym.encoder import Encoder
 from gas_gym.errors import GASValueError
@@ -22,6 +22,17 @@ if TYPE_CHECKING:
 
 # What the calibration is told of a world that it cannot measure before ψ exists.
 _UNKNOWN_WORLD = {"extent": 100, "inputs": 64}
+
+
+class _SeeingEncoder(nn.Module):
+    """ψ of rows that start with pixels."""
+
+    def __init__(self, eyes: Eyes, encoder: Encoder) -> None:
+        super().__init__()
+        self.eyes, self.encoder = eyes, encoder
+
+    def forward(self, rows: Tensor, hidden_dtype: torch.dtype = torch.float32) -> Tensor:
+        return self.encoder(self.eyes(rows), hidden_dtype)
 
 
 def _give_eyes(stages: "Stages") -> Eyes:
@@ -60,5 +71,5 @@ def end_to_end_trainer(stages: "Stages") -> Trainer:
     model.config = config
     eyes = _give_eyes(stages)
     model.encoder = Encoder(model.layout.size, (), config, seeded(model.seed, 0))
-    psi = nn.Sequential(eyes, model.encoder)
+    psi = _SeeingEncoder(eyes, model.encoder)
     return PixelTDRTrainer(stages.footage, psi, blind, config, model.seed)
