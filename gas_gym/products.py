@@ -7,10 +7,11 @@ which numba's own loops cannot be made to do, so the tiles are written in LLVM's
 A layer's weights lie in panels of `PANEL` outputs: a row of biases, then a row for each input.
 """
 
+from itertools import product
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -19,6 +20,9 @@ LANES = 16
 PANEL = 2 * LANES
 
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
+# The rows of a forward tile, and the sums that a backward one keeps at once. More than the
+# registers hold would spill to memory. Neither changes a result.
+_ROWS, _SUMS = (8, 16) if binding.get_host_cpu_features().get("avx512f") else (2, 4)
 
 
 class _Vectors:
@@ -109,14 +113,14 @@ def _write_backward(
     builder, count = vectors.builder, LANES // len(sources)
     totals = [cgutils.alloca_once_value(builder, _VECTOR(None)) for _ in range(LANES)]
     panel_size = builder.mul(builder.add(inputs, inputs.type(1)), inputs.type(PANEL))
-    with cgutils.for_range(builder, panels) as loop:
-        for half in range(PANEL // LANES):
-            lines = vectors.at(weights, (loop.index, panel_size), (half, LANES))
-            factors = [vectors.load(vectors.at(lines, (line, PANEL))) for line in range(count)]
-            for row, source in enumerate(sources):
-                value = vectors.load(vectors.at(source, (loop.index, PANEL), (half, LANES)))
-                for line, factor in enumerate(factors):
-                    vectors.add_product(totals[row * count + line], value, factor)
+    # Two rows by two lines at the least, so that each load serves twice.
+    pairs = sorted(product(range(len(sources)), range(count)), key=lambda p: (p[0] // 2, p[1]))
+    for first in range(0, LANES, _SUMS):
+        with cgutils.for_range(builder, panels) as loop:
+            for half, (row, line) in product(range(PANEL // LANES), pairs[first : first + _SUMS]):
+                value = vectors.at(sources[row], (loop.index, PANEL), (half, LANES))
+                factor = vectors.at(weights, (loop.index, panel_size), (half, LANES), (line, PANEL))
+                vectors.add_product(totals[row * count + line], *map(vectors.load, (value, factor)))
     sums = [builder.load(total) for total in totals]
     while len(sums) > 1:
         sums = [
@@ -127,7 +131,7 @@ def _write_backward(
         vectors.store(vectors.pick(sums[0], sums[0], range(row * count, (row + 1) * count)), target)
 
 
-_forward_1, _forward_8 = _tile(_write_forward, 1), _tile(_write_forward, 8)
+_forward_1, _forward_tile = _tile(_write_forward, 1), _tile(_write_forward, _ROWS)
 _backward_1, _backward_4 = _tile(_write_backward, 1), _tile(_write_backward, 4)
 
 
@@ -153,11 +157,11 @@ def multiply(table: np.ndarray, weights: np.ndarray, layer: np.ndarray) -> None:
     rows, stride = table.shape
     for panel in range(panels):
         first, column = start + panel * (inputs + 1) * PANEL, target + panel * PANEL
-        for row in range(0, rows - 7, 8):
-            _forward_8(
+        for row in range(0, rows - _ROWS + 1, _ROWS):
+            _forward_tile(
                 table, row * stride + source, row * stride + column, weights, first, inputs, 1
             )
-        for row in range(rows - rows % 8, rows):
+        for row in range(rows - rows % _ROWS, rows):
             _forward_1(
                 table, row * stride + source, row * stride + column, weights, first, inputs, 1
             )
