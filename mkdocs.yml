@@ -24,6 +24,7 @@ nav:
   - Background:
       - method.md
       - results.md
+      - performance.md
       - architecture.md
 
 validation:

@@ -11,9 +11,10 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
 LANES = 16
@@ -22,7 +23,7 @@ PANEL = 2 * LANES
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 # The rows of a forward tile, and the sums that a backward one keeps at once. More than the
 # registers hold would spill to memory. Neither changes a result.
-_ROWS, _SUMS = (8, 16) if binding.get_host_cpu_features().get("avx512f") else (2, 4)
+_ROWS, _SUMS = (8, 16) if "+avx512f" in get_host_cpu_features() else (2, 4)
 
 
 class _Vectors:

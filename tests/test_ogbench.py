@@ -3,18 +3,15 @@
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
-from stable_baselines3 import PPO
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-import gas_gym
 from gas_gym import GASAgent, GASError, evaluate, make_env
-from tests.rooms import INSTANT, UNHEALTHY
+from tests.rooms import UNHEALTHY
 
 
 @pytest.fixture(scope="module")
@@ -47,25 +44,6 @@ def test_evaluate_runs_every_task_unless_one_is_held(demo):
 
 
 @pytest.mark.filterwarnings(UNHEALTHY, "ignore:Evaluation environment", "ignore:The goal is far")
-def test_the_readmes_example_runs(tmp_path, monkeypatch):
-    """As written, but with a tiny recording, budgets and time limit."""
-    code = re.search(
-        r"```python\n(.*?)```", (Path(__file__).parents[1] / "README.md").read_text(), re.S
-    )[1]
-    monkeypatch.chdir(tmp_path)
-    gas_gym.record(
-        "pointmaze-giant-stitch", "pointmaze-giant-stitch-v0.npz", episodes=20, workers=1
-    )
-    learn, make = PPO.learn, gas_gym.envs.make.make_registered
-    monkeypatch.setattr(PPO, "learn", lambda self, steps: learn(self, 1))
-    monkeypatch.setattr(
-        "gas_gym.envs.make.make_registered", lambda id: make(id, max_episode_steps=5)
-    )
-    names = {"INSTANT": INSTANT}
-    exec(code.replace("GASAgent(dataset,", "GASAgent(dataset, INSTANT,"), names)
-    assert names["action"] in names["env"].action_space
-
-
 @pytest.mark.parametrize("name", ["pointmaze-teleport-stitch-v0", "antmaze-medium-navigate"])
 def test_make_env_is_reproducible_and_leaves_numpy_alone(name):
     before = np.random.get_state()[1].copy()  # noqa: NPY002

@@ -15,7 +15,7 @@ from gas_gym import Dataset, GASAgent, GASConfig
 from gas_gym.planning.building import cluster
 
 PAPER = GASConfig.preset("paper/antmaze-giant-stitch")
-# The sizes that the defaults derive for an ant.
+# The largest sizes that the defaults derive.
 DEFAULT = GASConfig(tdr_width=256, policy_width=256, horizon=8, alpha=1)
 STATE_SIZE, ACTION_SIZE, EPISODE_ROWS = 29, 8, 200
 
