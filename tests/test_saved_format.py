@@ -2,6 +2,7 @@ import errno
 import json
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,9 +13,9 @@ import safetensors.numpy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gas_gym import GASAgent, GASError, GASPlannerWrapper, GASPolicy
+from gas_gym import GASAgent, GASConfig, GASError, GASPlannerWrapper, GASPolicy, collect
 from gas_gym.container import FORMAT_VERSION, read_container, write_container
-from tests.rooms import across
+from tests.rooms import UNHEALTHY, across, room
 
 FIXTURES = Path(__file__).with_name("fixtures")
 FIXTURE = FIXTURES / f"format-{FORMAT_VERSION}.gas"
@@ -32,6 +33,20 @@ def test_every_format_version_still_acts_as_it_did(version):
     expected = json.loads((FIXTURES / f"format-{version}.json").read_text())
     actions, _ = agent.predict(expected["observations"], deterministic=True)
     np.testing.assert_allclose(actions, expected["actions"], atol=1e-3)
+
+
+@pytest.mark.filterwarnings(UNHEALTHY)
+def test_a_checkpoint_of_format_1_resumes(tmp_path):
+    """It was stopped after 10 of the policy's updates."""
+    path, seen = shutil.copy(FIXTURES / "format-1.checkpoint", tmp_path), []
+    widths = {"tdr_width": 8, "policy_width": 8, "critic_width": 8, "latent_size": 4}
+    config = GASConfig(tdr_steps=20, policy_steps=20, alpha=1.0, horizon=4.0, **widths)
+    data = collect(room(steps=8, terminate=False), steps=400, seed=0)
+    agent = GASAgent(data, config.replace(precision="float32"), seed=0, device="cpu")
+    agent.learn(
+        checkpoint=path, resume=True, callback=lambda *_: not seen.append(agent.num_timesteps)
+    )
+    assert seen == list(range(31, 41))
 
 
 def test_the_file_alone_acts_in_a_new_process_without_mujoco(agent, agent_file):
