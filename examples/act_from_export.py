@@ -44,8 +44,10 @@ class Routes:
 
         edges, weights = graph.get_edgelist(), np.array(graph.es["weight"] if graph.es else [])
         edges += [edge[::-1] for edge in edges] + [(node, self.end) for node in range(self.end)]
-        guess = np.where((style == "events") & (gap <= horizon), BACKWARDS, OFF_GRAPH + 99 * gap)
-        weights = [*weights, *BACKWARDS + weights, *gap + np.where(joined, 0, guess)]
+        guess = OFF_GRAPH + 100 * gap
+        if style == "events":  # trying a near event beats undoing one
+            guess = np.where(gap <= horizon, BACKWARDS + gap, guess)
+        weights = [*weights, *BACKWARDS + weights, *np.where(joined, gap, guess)]
         whole = igraph.Graph(edges, directed=True)
         self.costs = np.array(whole.distances(self.end, weights=weights, mode="in")[0])
         self.paths = whole.get_shortest_paths(self.end, weights=weights, mode="in")

@@ -44,6 +44,8 @@ def test_the_samples_run(page, agent_file, scraps, tmp_path, monkeypatch):
             gas_gym.record(name, file)
     for number, sample in enumerate(samples, start=1):
         execute(sample, f"{page}, sample {number}", names)
+    if page == "README.md":
+        assert names["action"] in names["env"].action_space
 
 
 def test_it_builds_with_no_warning_and_covers_the_public_names(tmp_path):

@@ -11,7 +11,6 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from gas_gym import GASAgent, GASError, evaluate, make_env
-from tests.rooms import UNHEALTHY
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +42,6 @@ def test_evaluate_runs_every_task_unless_one_is_held(demo):
     assert list(evaluate(agent, Monitor(make_env("pointmaze-medium-v0", 3)), 1).tasks) == [3]
 
 
-@pytest.mark.filterwarnings(UNHEALTHY, "ignore:Evaluation environment", "ignore:The goal is far")
 @pytest.mark.parametrize("name", ["pointmaze-teleport-stitch-v0", "antmaze-medium-navigate"])
 def test_make_env_is_reproducible_and_leaves_numpy_alone(name):
     before = np.random.get_state()[1].copy()  # noqa: NPY002
