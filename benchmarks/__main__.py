@@ -14,8 +14,8 @@ import torch
 from benchmarks.datasets import WORK
 from benchmarks.measure import Result, write_result
 from benchmarks.tables import TABLES, Row
-from gas_gym.devices import choose_device
 from gas_gym.reporting.evaluation import wilson_interval
+from gas_gym.torch_utils import choose_device
 
 
 def _machine() -> Result:

@@ -18,9 +18,9 @@ from benchmarks.measure import (
     timed,
 )
 from gas_gym import GASAgent, evaluate
-from gas_gym.planning import building
+from gas_gym.graph import build as building
+from gas_gym.graph.subgoal_sampling import HorizonSubgoals
 from gas_gym.training import stages
-from gas_gym.training.subgoals import HorizonSubgoals
 
 Change = Callable[[GASAgent], Any]
 """Changes an agent, and returns what is to be evaluated."""

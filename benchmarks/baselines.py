@@ -16,10 +16,9 @@ from torch.nn import functional
 
 from gas_gym import Dataset
 from gas_gym.data.sampling import Trajectories, choose, geometric, uniform
-from gas_gym.devices import fastest_precision
-from gas_gym.networks import StackedMLP
-from gas_gym.training.loop import seeded
-from gas_gym.training.losses import expectile_loss
+from gas_gym.torch_layers.mlp import StackedMLP
+from gas_gym.torch_utils import fastest_precision, seeded
+from gas_gym.training.trainers.losses import expectile_loss
 
 BATCH = (256,)
 ACTOR_WIDTH, CRITIC_WIDTH = 256, 128

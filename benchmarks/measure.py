@@ -11,7 +11,7 @@ from typing import Any
 
 from benchmarks.datasets import WORK
 from gas_gym import Evaluation, GASAgent, GASConfig, evaluate
-from gas_gym.files import atomic_write
+from gas_gym.utils.files import atomic_write
 
 Result = dict[str, Any]
 

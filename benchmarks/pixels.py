@@ -11,12 +11,11 @@ from benchmarks import datasets
 from benchmarks.baselines import ACTOR_WIDTH, CPU, minimise
 from benchmarks.measure import Result, score, timed, trained
 from gas_gym import Dataset, GASConfig, evaluate
+from gas_gym.data.frames import FrameFormat
 from gas_gym.data.sampling import Trajectories, choose, evenly, uniform
-from gas_gym.devices import fastest_precision
-from gas_gym.networks import StackedMLP
-from gas_gym.training.loop import seeded
-from gas_gym.vision.frames import FrameFormat
-from gas_gym.vision.lenses import Light
+from gas_gym.torch_layers.cnns import Light
+from gas_gym.torch_layers.mlp import StackedMLP
+from gas_gym.torch_utils import fastest_precision, seeded
 
 # Rendering is slow.
 EPISODES_PER_TASK = 10

@@ -12,17 +12,17 @@ from gas_gym.errors import GASDivergedError, GASError, GASFileError, GASValueErr
 
 if TYPE_CHECKING:
     from gas_gym.agent import GASAgent
-    from gas_gym.data.collect import collect
     from gas_gym.data.dataset import Dataset
     from gas_gym.data.load import load_dataset
-    from gas_gym.data.recording import record
     from gas_gym.envs.make import make_env
     from gas_gym.envs.vector import GASVectorPlannerWrapper
     from gas_gym.envs.wrapper import GASPlannerWrapper
     from gas_gym.planning.edits import Edit
+    from gas_gym.planning.goals import GoalSet
     from gas_gym.planning.planner import Plan, Planner
-    from gas_gym.planning.requests import GoalSet
     from gas_gym.policies import GASPolicy
+    from gas_gym.recording.collect import collect
+    from gas_gym.recording.recorder import record
     from gas_gym.reporting.evaluation import Evaluation, evaluate
     from gas_gym.reporting.plots import plot
 
@@ -59,15 +59,15 @@ _MODULES = {
     "GASPlannerWrapper": "envs.wrapper",
     "GASPolicy": "policies",
     "GASVectorPlannerWrapper": "envs.vector",
-    "GoalSet": "planning.requests",
+    "GoalSet": "planning.goals",
     "Plan": "planning.planner",
     "Planner": "planning.planner",
-    "collect": "data.collect",
+    "collect": "recording.collect",
     "evaluate": "reporting.evaluation",
     "load_dataset": "data.load",
     "make_env": "envs.make",
     "plot": "reporting.plots",
-    "record": "data.recording",
+    "record": "recording.recorder",
 }
 
 

@@ -13,30 +13,30 @@ import torch
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
-from gas_gym.actions import ActionScale
-from gas_gym.checkpoint import Progress, load_model, save_model
 from gas_gym.config import GASConfig
 from gas_gym.data.dataset import Dataset
 from gas_gym.data.load import load_dataset
-from gas_gym.devices import choose_device
 from gas_gym.envs.attached import Attached, attach, fit_to_goals
-from gas_gym.envs.spaces import check_env_fits, check_key_is_free
 from gas_gym.errors import GASValueError, GASWarning
 from gas_gym.export.folder import export
-from gas_gym.files import PathLike
 from gas_gym.model import STAGES, Check, Model, layout_of
-from gas_gym.planning.memory import Memory
 from gas_gym.planning.planner import Planner
+from gas_gym.planning.state import Memory
 from gas_gym.policies import GASPolicy
-from gas_gym.reporting.health import check_stage
+from gas_gym.preprocessing.actions import ActionScale
+from gas_gym.preprocessing.spaces import check_env_fits, check_key_is_free
 from gas_gym.reporting.summary import describe, summarise
-from gas_gym.training.concluding import conclude
-from gas_gym.training.driver import Callbacks, Driver, evaluation_env
-from gas_gym.training.extending import extended
-from gas_gym.training.redoing import reopen
-from gas_gym.training.resuming import open_checkpoint
+from gas_gym.saving.format import Progress, load_model, save_model
+from gas_gym.torch_utils import choose_device
+from gas_gym.training.callbacks import Callbacks, Driver, evaluation_env
+from gas_gym.training.distributed import ALONE, Team
+from gas_gym.training.extend import extended
+from gas_gym.training.health import check_stage
+from gas_gym.training.pace import conclude
+from gas_gym.training.pipeline import reopen
+from gas_gym.training.resume import open_checkpoint
 from gas_gym.training.stages import Stages
-from gas_gym.training.team import ALONE, Team
+from gas_gym.utils.files import PathLike
 
 
 class GASAgent:

@@ -11,8 +11,8 @@ import typer
 import gas_gym
 from gas_gym.config import GASConfig
 from gas_gym.errors import GASError, GASValueError, GASWarning
-from gas_gym.files import check_writable
 from gas_gym.reporting import text
+from gas_gym.utils.files import check_writable
 
 app = typer.Typer(
     help="Graph-Assisted Stitching: reach far goals from recorded trajectories.",
@@ -90,7 +90,7 @@ def train(
     config = (GASConfig.preset(preset) if preset else GASConfig()).replace(**_pairs(settings))
     _check_output(out, *data)
     checkpoint, options = out.with_name(f"{out.name}.checkpoint"), _pairs(load)
-    from gas_gym.training.team import joined
+    from gas_gym.training.distributed import joined
 
     def read() -> "gas_gym.Dataset":
         return gas_gym.load_dataset(data[0] if len(data) == 1 else data, **options)
@@ -147,7 +147,7 @@ def inspect(
     as_json: AsJson = False,
 ) -> None:
     """Show what an agent or a dataset holds, and how healthy it is."""
-    from gas_gym.container import is_container
+    from gas_gym.saving.container import is_container
 
     if Path(file).suffix in (".gas", ".checkpoint") or is_container(file):
         summary = {"kind": "agent"} | gas_gym.GASAgent.load(file, device="cpu").summary()

@@ -6,20 +6,20 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from gas_gym.actions import ActionScale
-from gas_gym.actor import Actor
 from gas_gym.config import GASConfig
 from gas_gym.data.arrays import is_image
 from gas_gym.data.dataset import Dataset
-from gas_gym.encoder import Encoder
 from gas_gym.errors import GASValueError
-from gas_gym.observations import StateLayout
-from gas_gym.planning.goals import Coverage, GoalIndex
-from gas_gym.planning.graph import NodeGraph
-from gas_gym.planning.neighbours import Floats
+from gas_gym.graph.goal_index import Coverage, GoalIndex
+from gas_gym.graph.graph import NodeGraph
+from gas_gym.networks.actor import Actor
+from gas_gym.networks.tdr import Encoder
 from gas_gym.planning.planner import Planner
-from gas_gym.vision.eyes import Eyes
-from gas_gym.vision.layout import ImageLayout
+from gas_gym.preprocessing.actions import ActionScale
+from gas_gym.preprocessing.images import ImageLayout
+from gas_gym.preprocessing.observations import StateLayout
+from gas_gym.torch_layers.extractors import Eyes
+from gas_gym.utils.types import Floats
 
 STAGES = ("tdr", "graph", "policy")
 

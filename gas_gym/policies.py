@@ -8,14 +8,15 @@ import torch
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import PyTorchObs
 
-from gas_gym.checkpoint import load_model, save_model
-from gas_gym.devices import choose_device
-from gas_gym.envs.spaces import steered_space
 from gas_gym.errors import GASValueError
-from gas_gym.files import PathLike
-from gas_gym.inference import Embedded, FastActor, Floats
 from gas_gym.model import Model
-from gas_gym.observations import as_numbers, as_rows
+from gas_gym.networks.inference import Embedded, FastActor
+from gas_gym.preprocessing.observations import as_numbers, as_rows
+from gas_gym.preprocessing.spaces import steered_space
+from gas_gym.saving.format import load_model, save_model
+from gas_gym.torch_utils import choose_device
+from gas_gym.utils.files import PathLike
+from gas_gym.utils.types import Floats
 
 # Of half the data's range of actions, or of a logit.
 _NOISE = 0.05

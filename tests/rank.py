@@ -9,10 +9,10 @@ import torch
 
 from gas_gym import GASConfig, cli
 from gas_gym.data.sampling import Trajectories
-from gas_gym.encoder import Encoder
-from gas_gym.training import driver
-from gas_gym.training.loop import seeded
-from gas_gym.training.tdr import TDRTrainer
+from gas_gym.networks.tdr import Encoder
+from gas_gym.torch_utils import seeded
+from gas_gym.training import callbacks as driver
+from gas_gym.training.trainers.tdr import TDRTrainer
 
 
 def updated(team):

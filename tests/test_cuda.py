@@ -5,9 +5,10 @@ import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from gas_gym import Dataset, GASAgent, GASConfig, evaluate, fused
-from gas_gym.training import loop
-from gas_gym.training.driver import Driver
+from gas_gym import Dataset, GASAgent, GASConfig, evaluate
+from gas_gym.torch_layers import fused
+from gas_gym.training.callbacks import Driver
+from gas_gym.training.trainers import base as loop
 from tests.rooms import INSTANT, QUICK, UNHEALTHY, across
 
 pytestmark = pytest.mark.filterwarnings(UNHEALTHY)

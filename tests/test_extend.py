@@ -16,7 +16,7 @@ from gas_gym import (
     evaluate,
     load_dataset,
 )
-from gas_gym.planning import merging
+from gas_gym.graph import merge as merging
 from tests.rooms import INSTANT, UNHEALTHY, across, free, part_of, room
 
 START, GOAL = np.array([2.0, 1.0]), np.array([10.0, 1.0])

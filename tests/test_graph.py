@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from numpy.linalg import norm
 
 from gas_gym import GASConfig
-from gas_gym.planning.building import build_event_graph, build_graph, cluster
-from gas_gym.planning.efficiency import subgoal_rows, temporal_efficiency
-from gas_gym.planning.graph import NodeGraph, components
-from gas_gym.planning.neighbours import nearest_within
+from gas_gym._kernels.neighbours import nearest_within
+from gas_gym.graph.build import build_event_graph, build_graph, cluster
+from gas_gym.graph.efficiency import subgoal_rows, temporal_efficiency
+from gas_gym.graph.graph import NodeGraph, components
 from gas_gym.planning.routes import EventRoutes, Routes
 
 quick = settings(max_examples=25, deadline=None, derandomize=True)

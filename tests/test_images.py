@@ -17,7 +17,7 @@ from gas_gym import (
     GASValueError,
     evaluate,
 )
-from gas_gym.vision.lenses import Light
+from gas_gym.torch_layers.cnns import Light
 from tests.rooms import INSTANT, QUICK, UNHEALTHY, across, part_of
 
 pytestmark = pytest.mark.filterwarnings(UNHEALTHY)

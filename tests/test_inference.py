@@ -5,11 +5,11 @@ import pytest
 import torch
 
 from gas_gym import GASAgent, GASConfig
-from gas_gym.actor import Actor
-from gas_gym.encoder import Encoder, to_direction
-from gas_gym.inference import FastActor
-from gas_gym.planning.aiming import directions_to
-from gas_gym.planning.lookup import Lookup
+from gas_gym._kernels.lookup import Lookup
+from gas_gym.networks.actor import Actor
+from gas_gym.networks.inference import FastActor
+from gas_gym.networks.tdr import Encoder, to_direction
+from gas_gym.planning.subgoals import directions_to
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 
 from gas_gym.data.sampling import Trajectories
-from gas_gym.rotations import with_matrices
-from gas_gym.training.inputs import InputStatistics
+from gas_gym.preprocessing.rotations import with_matrices
+from gas_gym.preprocessing.statistics import InputStatistics
 
 
 def test_statistics_over_several_blocks():

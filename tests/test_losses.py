@@ -4,7 +4,7 @@ import pytest
 import torch
 from pytest import approx
 
-from gas_gym.training import losses
+from gas_gym.training.trainers import losses
 
 
 def leaf(values):

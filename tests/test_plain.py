@@ -10,11 +10,11 @@ from benchmarks.plain import learning
 from benchmarks.plain.networks import copy_weights
 from benchmarks.speed import synthetic
 from gas_gym import Dataset, GASAgent
-from gas_gym.planning.building import build_graph
-from gas_gym.planning.efficiency import subgoal_rows, temporal_efficiency
+from gas_gym.graph.build import build_graph
+from gas_gym.graph.efficiency import subgoal_rows, temporal_efficiency
 from gas_gym.planning.routes import Routes
-from gas_gym.training.policy import PolicyTrainer
-from gas_gym.training.tdr import TDRTrainer
+from gas_gym.training.trainers.policy import PolicyTrainer
+from gas_gym.training.trainers.tdr import TDRTrainer
 from tests.rooms import UNHEALTHY
 
 pytestmark = pytest.mark.filterwarnings(UNHEALTHY)

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from gas_gym import GASAgent
-from gas_gym.rotations import with_matrices
+from gas_gym.preprocessing.rotations import with_matrices
 from tests.rooms import INSTANT, QUICK, UNHEALTHY
 
 pytestmark = pytest.mark.filterwarnings(UNHEALTHY)

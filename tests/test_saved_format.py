@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gas_gym import GASAgent, GASConfig, GASError, GASPlannerWrapper, GASPolicy, collect
-from gas_gym.container import FORMAT_VERSION, read_container, write_container
+from gas_gym.saving.container import FORMAT_VERSION, read_container, write_container
 from tests.rooms import UNHEALTHY, across, room
 
 FIXTURES = Path(__file__).with_name("fixtures")

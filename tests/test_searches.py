@@ -7,10 +7,10 @@ from numpy.linalg import norm
 
 from benchmarks.speed import synthetic
 from gas_gym import GASConfig
-from gas_gym.planning import neighbours
-from gas_gym.planning.building import bridges, build_graph
-from gas_gym.planning.graph import components
-from gas_gym.planning.searches import TiledSearches, searches_on
+from gas_gym._kernels import neighbours
+from gas_gym.graph.build import bridges, build_graph
+from gas_gym.graph.graph import components
+from gas_gym.graph.searches import TiledSearches, searches_on
 
 on_cuda = pytest.param("cuda", marks=pytest.mark.cuda)
 

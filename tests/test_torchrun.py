@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from gas_gym import GASAgent, GASValueError, evaluate, load_dataset
-from gas_gym.training.team import Team
+from gas_gym.training.distributed import Team
 from tests import rank
 from tests.rooms import QUICK, across
 

@@ -14,7 +14,7 @@ from stable_baselines3.common.logger import configure
 from stable_baselines3.common.monitor import Monitor
 
 from gas_gym import GASAgent, GASDivergedError, GASError, GASWarning, collect
-from gas_gym.training import driver
+from gas_gym.training import callbacks as driver
 from tests.rooms import INSTANT, UNHEALTHY, room
 
 pytestmark = pytest.mark.filterwarnings(UNHEALTHY)

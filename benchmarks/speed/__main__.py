@@ -17,7 +17,7 @@ from benchmarks.measure import Result, write_result
 from benchmarks.speed import acting, graphs, images, imports, scale, updates
 from benchmarks.speed.timing import Options
 from gas_gym import GASError, GASWarning
-from gas_gym.devices import choose_device, fastest_precision
+from gas_gym.torch_utils import choose_device, fastest_precision
 
 
 def _rows(device: torch.device) -> dict[str, Callable[[Options], Result]]:

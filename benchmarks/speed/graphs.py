@@ -8,10 +8,10 @@ from benchmarks.plain import graph as plain
 from benchmarks.speed import synthetic
 from benchmarks.speed.timing import Options, now, ratio
 from gas_gym import GASConfig
-from gas_gym.planning.building import build_graph
-from gas_gym.planning.efficiency import subgoal_rows, temporal_efficiency
-from gas_gym.planning.graph import NodeGraph
-from gas_gym.planning.searches import searches_on
+from gas_gym.graph.build import build_graph
+from gas_gym.graph.efficiency import subgoal_rows, temporal_efficiency
+from gas_gym.graph.graph import NodeGraph
+from gas_gym.graph.searches import searches_on
 
 
 def _ours(

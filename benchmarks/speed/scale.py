@@ -20,8 +20,8 @@ from benchmarks.speed.acting import Episode
 from benchmarks.speed.timing import Options, gigabytes, now, ratio, time_each
 from gas_gym import Dataset, GASAgent, GASConfig, GASWarning, load_dataset
 from gas_gym import agent as agent_module
-from gas_gym.encoder import Encoder
-from gas_gym.training.driver import Driver
+from gas_gym.networks.tdr import Encoder
+from gas_gym.training.callbacks import Driver
 from gas_gym.training.stages import Stages
 
 _STAGES = {"tdr": "TDR set-up", "graph": "graph", "policy": "policy set-up"}

@@ -8,10 +8,11 @@ import numpy as np
 
 from gas_gym.data import arrays, mapped
 from gas_gym.data.arrays import ActionSpace, Observations
-from gas_gym.data.minari_format import write_minari
-from gas_gym.data.npz_format import write_npz
+from gas_gym.data.formats.minari import write_minari
+from gas_gym.data.formats.npz import write_npz
+from gas_gym.data.rows import Rows
 from gas_gym.errors import GASValueError
-from gas_gym.files import PathLike
+from gas_gym.utils.files import PathLike
 
 
 class Dataset:
@@ -154,11 +155,15 @@ class Dataset:
 
     def save(self, path: PathLike) -> None:
         """Write an .npz, atomically. OGBench's loader reads it when observations are flat."""
-        write_npz(self, path)
+        write_npz(self._rows(), path)
 
     def save_minari(self, dataset_id: str) -> None:
         """Add this data to the local Minari datasets, under an id such as "lab/walks-v0"."""
-        write_minari(self, dataset_id)
+        write_minari(self._rows(), dataset_id)
+
+    def _rows(self) -> Rows:
+        data = self.observations, self.actions, self.episode_ends, self.achieved_goals
+        return Rows(*data, self.goal_key, self.action_space, self.n_skipped)
 
 
 def _episode_lengths(episode_ends: Any, n_rows: int) -> np.ndarray:

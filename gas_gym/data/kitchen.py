@@ -6,7 +6,20 @@ import numpy as np
 
 from gas_gym.data import arrays
 from gas_gym.data.rows import Rows
-from gas_gym.kitchen import ENV_SIZE, KETTLE_AT_START, POSITIONS, SUBTASK_COLUMNS
+
+# The env's values are the arm's 9 positions and 9 velocities, then the objects' 21 and 20.
+ENV_SIZE = 59
+POSITIONS = np.r_[:9, 18:39]
+SUBTASK_COLUMNS = {
+    "bottom burner": slice(11, 13),
+    "top burner": slice(15, 17),
+    "light switch": slice(17, 19),
+    "slide cabinet": slice(19, 20),
+    "hinge cabinet": slice(20, 22),
+    "microwave": slice(22, 23),
+    "kettle": slice(23, 30),
+}
+KETTLE_AT_START = (-0.269, 0.35, 1.62, 1.0, 0.0, 0.0, 0.0)
 
 _ACTION_SIZE = 9
 _SIZE = len(POSITIONS)

@@ -13,7 +13,7 @@ from typing import IO, Any
 import numpy as np
 
 from gas_gym.errors import GASFileError
-from gas_gym.progress import progress
+from gas_gym.utils.progress import progress
 
 LARGE_BYTES = 64 * 2**20
 BLOCK_BYTES = 8 * 2**20

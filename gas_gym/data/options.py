@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from gas_gym.data.arrays import ActionSpace, check_action_space
-from gas_gym.data.limits import DEFAULT_MAX_BYTES
+from gas_gym.data.formats.limits import DEFAULT_MAX_BYTES
 from gas_gym.errors import GASValueError
-from gas_gym.files import PathLike
+from gas_gym.utils.files import PathLike
 
 AchievedGoal = Sequence[int] | slice | Callable[[Any], Any]
 

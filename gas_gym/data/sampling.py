@@ -8,7 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from gas_gym.devices import on_device
+from gas_gym.torch_utils import on_device
+from gas_gym.utils.types import Floats, Indices
 
 _LONGEST_HELD_OUT_PIECE = 1000
 
@@ -19,7 +20,7 @@ class Trajectories:
 
     states: Tensor
     actions: Tensor
-    episode_ends: NDArray[np.int64]
+    episode_ends: Indices
     last_rows: Tensor
     """For each row, the last row of its episode."""
     rows: Tensor
@@ -32,9 +33,9 @@ class Trajectories:
     @classmethod
     def split(
         cls,
-        states: NDArray[np.float32],
+        states: Floats,
         actions: NDArray[np.generic],
-        episode_ends: NDArray[np.int64],
+        episode_ends: Indices,
         held_out: float,
         device: torch.device,
     ) -> "Trajectories":

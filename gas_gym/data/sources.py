@@ -12,15 +12,15 @@ import numpy as np
 
 from gas_gym.data import arrays
 from gas_gym.data.dataset import Dataset
+from gas_gym.data.formats.hdf5 import read_d4rl
+from gas_gym.data.formats.minari import minari_folder, read_minari
+from gas_gym.data.formats.npz import read_npz
+from gas_gym.data.formats.ogbench import download, how_to_get, ogbench_path
+from gas_gym.data.formats.tables import Table, holds_many_episodes, read_episode, read_table
 from gas_gym.data.goals import warn_if_goal_key_is_a_typo
-from gas_gym.data.hdf5_format import read_d4rl
 from gas_gym.data.mapped import NoRoomError
-from gas_gym.data.minari_format import minari_folder, read_minari
-from gas_gym.data.npz_format import read_npz
-from gas_gym.data.ogbench_names import download, how_to_get, ogbench_path
 from gas_gym.data.options import Options
 from gas_gym.data.rows import Rows, concatenate
-from gas_gym.data.tables import Table, holds_many_episodes, read_episode, read_table
 from gas_gym.errors import GASFileError, GASValueError, GASWarning
 
 _HDF5_SUFFIXES = (".hdf5", ".h5", ".hdf")

@@ -9,11 +9,11 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from gas_gym.data.arrays import is_image
 from gas_gym.data.dataset import Dataset
+from gas_gym.data.frames import FrameFormat
+from gas_gym.envs.kitchen import with_flat_goals
+from gas_gym.envs.registry import make_registered
 from gas_gym.errors import GASValueError
-from gas_gym.kitchen import with_flat_goals
-from gas_gym.planning.goals import copied_columns
-from gas_gym.registry import make_registered
-from gas_gym.vision.frames import FrameFormat
+from gas_gym.graph.goal_index import copied_columns
 
 Attached = gymnasium.Env | VecEnv
 

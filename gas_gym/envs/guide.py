@@ -7,14 +7,14 @@ from typing import Any, Literal
 import numpy as np
 from gymnasium import spaces
 
-from gas_gym.checkpoint import load_model
 from gas_gym.envs.goals import GoalFunction, GoalSource
-from gas_gym.envs.spaces import check_env_fits, steered_space
 from gas_gym.errors import GASValueError
-from gas_gym.files import PathLike
-from gas_gym.planning.memory import Memory
 from gas_gym.planning.planner import Planner
+from gas_gym.planning.state import Memory
 from gas_gym.planning.steering import Steering
+from gas_gym.preprocessing.spaces import check_env_fits, steered_space
+from gas_gym.saving.format import load_model
+from gas_gym.utils.files import PathLike
 
 Reward = Literal["env", "direction"]
 

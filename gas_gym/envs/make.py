@@ -12,8 +12,8 @@ from gymnasium import spaces
 from gymnasium.utils import RecordConstructorArgs
 
 from gas_gym.envs.goals import GoalFunction, GoalSource, succeeded
+from gas_gym.envs.registry import make_registered
 from gas_gym.errors import GASValueError
-from gas_gym.registry import make_registered
 
 
 def make_env(

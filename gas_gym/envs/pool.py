@@ -21,9 +21,9 @@ import gymnasium
 import numpy as np
 
 from gas_gym.envs.goals import succeeded
+from gas_gym.envs.kitchen import subtask_score
 from gas_gym.envs.make import global_random
 from gas_gym.errors import GASError, GASValueError
-from gas_gym.kitchen import subtask_score
 
 Env = gymnasium.Env[Any, Any]
 

@@ -6,12 +6,13 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
+from gas_gym.data.kitchen import POSITIONS
 from gas_gym.envs.goals import GoalFunction
 from gas_gym.envs.guide import Guide, Reward, as_planner
+from gas_gym.envs.kitchen import has_nested_goals
 from gas_gym.errors import GASValueError
-from gas_gym.files import PathLike
-from gas_gym.kitchen import POSITIONS, has_nested_goals
 from gas_gym.planning.planner import Planner
+from gas_gym.utils.files import PathLike
 
 Info = dict[str, Any]
 

@@ -8,10 +8,10 @@ from gymnasium.utils import RecordConstructorArgs
 
 from gas_gym.envs.goals import GoalFunction
 from gas_gym.envs.guide import Guide, Reward, as_planner
+from gas_gym.envs.kitchen import with_flat_goals
 from gas_gym.errors import GASValueError
-from gas_gym.files import PathLike
-from gas_gym.kitchen import with_flat_goals
 from gas_gym.planning.planner import Planner
+from gas_gym.utils.files import PathLike
 
 
 class GASPlannerWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):

@@ -9,9 +9,9 @@ from gas_gym.export.graphml import as_graphml
 from gas_gym.export.matching import Match
 from gas_gym.export.networks import Act, Psi
 from gas_gym.export.tracing import as_onnx
-from gas_gym.extras import need_extra
-from gas_gym.files import PathLike, atomic_write, check_writable
 from gas_gym.model import Model
+from gas_gym.utils.extras import need_extra
+from gas_gym.utils.files import PathLike, atomic_write, check_writable
 
 
 def export(model: Model, folder: PathLike) -> list[Path]:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from gas_gym._kernels.neighbours import main_axes
 from gas_gym.model import Model
-from gas_gym.planning.neighbours import main_axes
 
 
 def as_graphml(model: Model) -> bytes:

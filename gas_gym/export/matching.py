@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from gas_gym.export.networks import Pixels, portable
+from gas_gym.graph.goal_index import ENOUGH_MATCHES, SPEED_MARGIN, GoalIndex
 from gas_gym.model import Model
-from gas_gym.observations import StateLayout
-from gas_gym.planning.goals import ENOUGH_MATCHES, SPEED_MARGIN, GoalIndex
-from gas_gym.vision.layout import ImageLayout
+from gas_gym.preprocessing.images import ImageLayout
+from gas_gym.preprocessing.observations import StateLayout
 
 
 class Match(nn.Module):

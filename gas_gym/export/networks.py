@@ -9,12 +9,12 @@ from gymnasium import spaces
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gas_gym.actions import ActionScale
-from gas_gym.encoder import Encoder
+from gas_gym.data.frames import FrameFormat, as_frames
 from gas_gym.model import Model
-from gas_gym.networks import StackedMLP
-from gas_gym.vision.frames import FrameFormat, as_frames
-from gas_gym.vision.layout import ImageLayout
+from gas_gym.networks.tdr import Encoder
+from gas_gym.preprocessing.actions import ActionScale
+from gas_gym.preprocessing.images import ImageLayout
+from gas_gym.torch_layers.mlp import StackedMLP
 
 _NORM_EPSILON = 1e-6
 

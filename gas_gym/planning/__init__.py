@@ -1,1 +1,1 @@
-"""From embeddings to a graph, and from the graph to a direction."""
+"""From the graph and a goal to a direction."""

@@ -6,9 +6,9 @@ from typing import Any, Self
 import numpy as np
 
 from gas_gym.errors import GASValueError
-from gas_gym.observations import StateLayout
-from gas_gym.planning.neighbours import Floats
-from gas_gym.planning.terrain import Blockage, Mask
+from gas_gym.planning.costs import Blockage
+from gas_gym.preprocessing.observations import StateLayout
+from gas_gym.utils.types import Floats, Mask
 
 
 class Edit:

@@ -1,110 +1,117 @@
-"""Matching goals and states to the data once the data itself is gone."""
+"""Reading the goals that a caller gives: one, one for each env, or several at once."""
 
-from collections.abc import Callable
+import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gas_gym.planning.lookup import Lookup
-from gas_gym.planning.neighbours import Floats, Indices, nearest, pairs_within
-
-MAX_INDEXED_GOALS = 32_768
-ENOUGH_MATCHES = 64
-SPEED_MARGIN = 0.1
-_RIVAL = 0.6
+from gas_gym.errors import GASValueError
+from gas_gym.graph.goal_index import GoalIndex
+from gas_gym.preprocessing.observations import StateLayout, as_numbers, as_rows
+from gas_gym.utils.types import Floats
 
 
-@dataclass(frozen=True)
-class Coverage:
-    """Tells points near the data from those far from it.
+@dataclass(frozen=True, eq=False)
+class GoalSet:
+    """Several goals, to give wherever one goes. `Planner.nearest_of` and `.tour` make one."""
 
-    ψ cannot: a network maps what it has never seen to anywhere, often right onto the graph.
-    """
+    rows: Floats
+    partial: bool
+    within: float | None = None
+    """For a tour, how near a goal counts as reached, in steps. None if any one goal will do."""
 
-    scale: Floats
-    """Makes each column change by about 1 in a step."""
-    reach: float
-    """How many such steps from the nearest example a point may lie."""
+    @cached_property
+    def digest(self) -> Floats:
+        """A short row that stands for the set in an episode's memory."""
+        content = self.rows.tobytes() + repr((self.partial, self.within)).encode()
+        return np.frombuffer(hashlib.sha256(content).digest(), np.uint16)[None].astype(np.float32)
 
-    @classmethod
-    def of(cls, examples: Floats, scale: Floats, others: Floats, horizon: float) -> "Coverage":
-        """Reach a little further from `examples` than `others`, which are also data, require."""
-        gaps = nearest(others * scale, examples * scale)[1]
-        return cls(scale, max(2 * horizon, 1.5 * float(np.quantile(gaps, 0.999))))
+    def __repr__(self) -> str:
+        kind = "the nearest" if self.within is None else "a tour"
+        return f"GoalSet({kind} of {len(self.rows)} goals)"
 
-
-@dataclass(frozen=True)
-class GoalIndex:
-    """A sample of the data's states, with the goal that each achieves."""
-
-    goals: Floats
-    states: Floats
-    speeds: Floats
-    """How fast each state's achieved goal is changing, in steps per step."""
-    anchors: Indices
-    """The node nearest to each state."""
-    columns: Indices
-    """Where in a state its achieved goal stands. Empty if it is not a part of the state."""
-    scale: Floats
-    reach: float
-
-    def match(
-        self,
-        goal: Floats,
-        tolerance: float | None,
-        horizon: float,
-        embed: Callable[[Floats], Floats],
-    ) -> tuple[Floats, bool]:
-        """Return the states that meet `goal`, and whether the data comes near it at all."""
-        gaps = np.linalg.norm((self.goals - goal) * self.scale, axis=1)
-        near = gaps.min() <= self.reach
-        if tolerance is None:
-            tolerance = gaps.min() + 0.5
-            if len(self.columns):
-                # These states will be moved onto the goal, so more of them can be drawn on.
-                enough = np.sort(gaps)[:ENOUGH_MATCHES][-1]
-                tolerance = max(tolerance, min(enough, horizon / 2))
-        else:
-            gaps = np.linalg.norm(self.goals - goal, axis=1)
-            near |= gaps.min() <= tolerance
-        rows = np.flatnonzero(gaps <= max(tolerance, gaps.min()))
-        # States beside one node are alike to a route, so the best of them stands for them all.
-        rows = rows[np.argsort((self.speeds if len(self.columns) else gaps)[rows], kind="stable")]
-        rows = rows[np.unique(self.anchors[rows], return_index=True)[1]]
-        states = self.states[rows]
-        if len(self.columns) and near:
-            states[:, self.columns] = goal
-        points = embed(states)
-        # A state that only rushes through the goal gives way to a nearby one that can stay there.
-        pairs = pairs_within(points, 2 * horizon)
-        lead = np.subtract(*self.speeds[rows][pairs].T)
-        rushed = np.append(pairs[lead > SPEED_MARGIN, 0], pairs[lead < -SPEED_MARGIN, 1])
-        return np.delete(states, rushed, axis=0), bool(near)
-
-    def achieving(self, goals: Floats, horizon: float) -> Floats:
-        """Return every sampled state that is at one of `goals`, whatever else it is doing."""
-        mine, theirs = self.goals * self.scale, goals * self.scale
-        closest = Lookup.over(mine).nearest(theirs, self.reach)[0]
-        owners = Lookup.over(theirs).nearest(mine, horizon / 4)[0]
-        rows = np.append(closest[closest >= 0], np.flatnonzero(owners >= 0))
-        states = self.states[rows]
-        if len(self.columns):
-            states[:, self.columns] = np.vstack([goals[closest >= 0], goals[owners[owners >= 0]]])
-        return states
+    def __deepcopy__(self, memo: dict[int, Any]) -> "GoalSet":
+        return self
 
 
-def in_any_pose(goal: Floats, states: Floats, scale: Floats, horizon: float) -> Floats:
-    """Return `goal`, then its place in each pose that one of `states` has near it.
+class Goals(NamedTuple):
+    """A batch of goals: whole states, or partial goals in the form of `achieved_goal`."""
 
-    The place is the two inputs that take the most steps to cross, and any that rival them.
-    """
-    extents = states.std(axis=0) * scale
-    place = extents >= _RIVAL * np.sort(extents)[-2:][0]
-    gaps = np.linalg.norm(((states - goal) * scale)[:, place], axis=1)
-    return np.vstack([goal, np.where(place, goal, states[gaps <= horizon / 2])])
+    rows: Floats
+    partial: bool
+    several: GoalSet | None = None
+    """If set, every env has these goals, and `rows` holds their digest."""
+
+    @property
+    def is_tour(self) -> bool:
+        return self.several is not None and self.several.within is not None
 
 
-def copied_columns(goals: Floats, states: Floats) -> NDArray[np.bool_]:
-    """Return whether each column of `goals` equals each column of `states` in every row."""
-    return np.array([(states == column[:, None]).all(axis=0) for column in goals.T])
+def read_goals(
+    observation: Any, goal: Any, count: int, layout: StateLayout, index: GoalIndex | None
+) -> Goals:
+    """Return `goal`, or else the observation's own, with a new row for each of `count` states."""
+    if goal is None and isinstance(observation, Mapping):
+        goal = observation.get(layout.goal_key, observation.get("desired_goal"))
+    if goal is None:
+        found = list(observation) if isinstance(observation, Mapping) else "none"
+        raise GASValueError(
+            f"There is no goal: the observation needs the key {layout.goal_key!r} (keys found: "
+            f"{found}). Pass goal=, or make the env with make_env. If another key holds the "
+            "goal, name it with goal_key= when loading or collecting the data."
+        )
+    if isinstance(goal, GoalSet):
+        size = index.goals.shape[1] if goal.partial and index else layout.size
+        if goal.rows.shape[1] != size or (goal.partial and not index):
+            raise GASValueError("These goals are another agent's. Make them with this planner.")
+        return Goals(goal.digest.repeat(count, axis=0), goal.partial, goal)
+    rows, partial = goal_rows(goal, layout, index)
+    if len(rows) not in (1, count):
+        raise GASValueError(
+            f"There are {len(rows)} goals for {count} observations. Give one, or one each. For "
+            "several goals at once, pass goal=planner.nearest_of(goals) or planner.tour(goals)."
+        )
+    return Goals(rows.copy() if len(rows) == count else rows.repeat(count, axis=0), partial)
+
+
+def goal_rows(
+    goal: Any, layout: StateLayout, index: GoalIndex | None, what: str = "goal"
+) -> tuple[Floats, bool]:
+    """Return one goal or a batch as rows, and whether they are partial."""
+    if (image := layout.goal_rows(goal)) is not None:
+        return image
+    if isinstance(goal, Mapping):
+        return layout.flatten(goal, what)[0], False
+    array = as_numbers(goal, what)
+    if index and (fitted := as_rows(array, index.goals.shape[1:])):
+        return fitted[0], True
+    if len(layout.shapes) == 1 and (fitted := as_rows(array, *layout.shapes.values())):
+        return fitted[0], False
+    raise GASValueError(
+        f"The {what} has shape {array.shape}, but a whole state has {dict(layout.shapes)}"
+        + (
+            f" and the data's achieved goals have {index.goals.shape[1:]}. Give one of those."
+            if index
+            else ". For partial goals, say what each state achieves when loading the data: "
+            "achieved_goal=[columns], or achieved_key= for dict observations."
+        )
+    )
+
+
+def listed_rows(
+    goals: Any, layout: StateLayout, index: GoalIndex | None, what: str
+) -> tuple[Floats, bool]:
+    """Return new rows for a batch of goals or a list of them, and whether they are partial."""
+    if isinstance(goals, list | tuple) and any(isinstance(each, Mapping) for each in goals):
+        parts = [goal_rows(each, layout, index, what) for each in goals]
+    else:
+        empty = isinstance(goals, list | tuple) and not goals
+        parts = [] if empty else [goal_rows(goals, layout, index, what)]
+    if not sum(len(rows) for rows, _ in parts):
+        raise GASValueError(f"The list is empty. Give at least one {what}.")
+    if len({partial for _, partial in parts}) > 1:
+        raise GASValueError("The list mixes whole states and partial goals. Give one kind.")
+    return np.concatenate([rows for rows, _ in parts]), parts[0][1]

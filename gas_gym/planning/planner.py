@@ -9,22 +9,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gas_gym._kernels.lookup import Lookup
 from gas_gym.config import GASConfig
-from gas_gym.encoder import Encoder
 from gas_gym.errors import GASValueError
-from gas_gym.inference import FastEncoder
-from gas_gym.observations import StateLayout
+from gas_gym.graph.goal_index import Coverage, GoalIndex
+from gas_gym.graph.graph import NodeGraph
+from gas_gym.networks.inference import FastEncoder
+from gas_gym.networks.tdr import Encoder
 from gas_gym.planning import tours
+from gas_gym.planning.costs import Blockage, Zone
 from gas_gym.planning.edits import Edit, run_test
-from gas_gym.planning.goals import Coverage, GoalIndex
-from gas_gym.planning.graph import NodeGraph
-from gas_gym.planning.lookup import Lookup
-from gas_gym.planning.memory import Memory
-from gas_gym.planning.neighbours import Floats
-from gas_gym.planning.requests import Goals, GoalSet, listed_rows, read_goals
+from gas_gym.planning.goals import Goals, GoalSet, listed_rows, read_goals
 from gas_gym.planning.router import Router
+from gas_gym.planning.state import Memory
 from gas_gym.planning.steering import Steering, steer
-from gas_gym.planning.terrain import Blockage, Zone
+from gas_gym.preprocessing.observations import StateLayout
+from gas_gym.utils.types import Floats
 
 if TYPE_CHECKING:
     import igraph

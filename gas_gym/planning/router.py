@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gas_gym._kernels.lookup import Lookup
 from gas_gym.config import GASConfig
-from gas_gym.inference import FastEncoder
-from gas_gym.planning.goals import Coverage, GoalIndex, in_any_pose
-from gas_gym.planning.graph import NodeGraph
-from gas_gym.planning.lookup import Lookup
-from gas_gym.planning.memory import Memory
-from gas_gym.planning.neighbours import Floats, Indices
-from gas_gym.planning.requests import Goals
+from gas_gym.graph.goal_index import Coverage, GoalIndex, in_any_pose
+from gas_gym.graph.graph import NodeGraph
+from gas_gym.networks.inference import FastEncoder
+from gas_gym.planning.costs import Blockage, Spots, Terrain
+from gas_gym.planning.goals import Goals
 from gas_gym.planning.routes import EventRoutes, Routes
-from gas_gym.planning.terrain import Blockage, Spots, Terrain
+from gas_gym.planning.state import Memory
+from gas_gym.utils.types import Floats, Indices
 
 # One batch's routes are kept even if they need more.
 CACHE_BYTES = 128 * 2**20

@@ -8,10 +8,12 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from gas_gym.planning.aiming import EVENTS, NEARBY, OBSERVED, aim_all
-from gas_gym.planning.graph import DOUBT, NO_ROUTE, NodeGraph
-from gas_gym.planning.neighbours import Floats, Indices, nearest, squared_distance
-from gas_gym.planning.terrain import Spots, Terrain
+from gas_gym._kernels.distance import squared_distance
+from gas_gym._kernels.neighbours import nearest
+from gas_gym.graph.graph import DOUBT, NO_ROUTE, NodeGraph
+from gas_gym.planning.costs import Spots, Terrain
+from gas_gym.planning.subgoals import EVENTS, NEARBY, OBSERVED, aim_all
+from gas_gym.utils.types import Floats, Indices, Mask
 
 # What leaving the graph costs for each step, beside `NO_ROUTE`.
 _OFF_GRAPH_RATE = 100.0
@@ -90,7 +92,7 @@ class Routes:
     @staticmethod
     def _joined(
         targets: Floats, graph: NodeGraph, distances: Floats, horizon: float, observed: bool
-    ) -> NDArray[np.bool_]:
+    ) -> Mask:
         """Return which nodes lead straight to the goal, given their `distances` from it."""
         if not observed:
             return distances <= max(horizon, 1.2 * distances.min())
@@ -177,7 +179,7 @@ class EventRoutes(Routes):
     events = True
 
     @staticmethod
-    def _joined(targets: Floats, graph: NodeGraph, *_: Any) -> NDArray[np.bool_]:
+    def _joined(targets: Floats, graph: NodeGraph, *_: Any) -> Mask:
         return np.isin(np.arange(len(graph.nodes)), nearest(targets, graph.nodes)[0])
 
 

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from gas_gym.errors import GASValueError
-from gas_gym.inference import Embedded
+from gas_gym.networks.inference import Embedded
 from gas_gym.planning import tours
-from gas_gym.planning.aiming import OBSERVED, aim_all, directions_to
-from gas_gym.planning.memory import Memory
-from gas_gym.planning.neighbours import Floats, Indices
-from gas_gym.planning.requests import Goals, GoalSet
+from gas_gym.planning.goals import Goals, GoalSet
 from gas_gym.planning.router import Router, Target
 from gas_gym.planning.routes import Aim
+from gas_gym.planning.state import Memory
+from gas_gym.planning.subgoals import OBSERVED, aim_all, directions_to
+from gas_gym.utils.types import Floats, Indices
 
 
 @dataclass

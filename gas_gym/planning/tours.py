@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gas_gym.planning.memory import Memory
-from gas_gym.planning.neighbours import Floats, Indices, nearest
-from gas_gym.planning.requests import Goals, GoalSet
+from gas_gym._kernels.neighbours import nearest
+from gas_gym.planning.goals import Goals, GoalSet
 from gas_gym.planning.router import Router, Target
+from gas_gym.planning.state import Memory
+from gas_gym.utils.types import Floats, Indices, Mask
 
 MOST_GOALS = 128
 # More than the steps of any tour, so that an order has as few impossible legs as it can.
@@ -21,7 +22,7 @@ class Legs(NamedTuple):
     """From each point to each goal, shape (points, goals)."""
 
     steps: NDArray[np.float64]
-    possible: NDArray[np.bool_]
+    possible: Mask
 
     @classmethod
     def of(cls, points: Floats, targets: list[Target]) -> "Legs":

@@ -18,11 +18,11 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from gas_gym.envs.goals import GoalFunction
+from gas_gym.envs.kitchen import with_flat_goals
 from gas_gym.envs.make import GoalEnv, count_tasks, make_env
 from gas_gym.envs.pool import EnvPool, Reset
 from gas_gym.errors import GASValueError, GASWarning
-from gas_gym.kitchen import with_flat_goals
-from gas_gym.progress import progress
+from gas_gym.utils.progress import progress
 
 DEFAULT_MAX_STEPS = 2000
 # Envs made from an id run side by side, so that one pass of the networks serves them all.

@@ -8,9 +8,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
+from gas_gym._kernels.neighbours import main_axes
 from gas_gym.data.arrays import is_image
 from gas_gym.errors import GASValueError
-from gas_gym.planning.neighbours import Floats, main_axes
+from gas_gym.utils.types import Floats
 
 Coordinates = Sequence[int | str] | str | None
 

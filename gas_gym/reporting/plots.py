@@ -12,15 +12,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from gas_gym.data.frames import frame_of
 from gas_gym.envs.make import make_env
 from gas_gym.errors import GASValueError
-from gas_gym.files import PathLike, atomic_write, check_writable
-from gas_gym.planning.neighbours import Floats
 from gas_gym.planning.planner import Plan
 from gas_gym.reporting.evaluation import tasks_of
-from gas_gym.reporting.frames import frame_of
 from gas_gym.reporting.maps import Coordinates, Map, unbatch
-from gas_gym.reporting.playing import play, route_tried
+from gas_gym.reporting.rollout import play, route_tried
+from gas_gym.utils.files import PathLike, atomic_write, check_writable
+from gas_gym.utils.types import Floats
 
 _FORMATS = ("png", "pdf", "svg")
 _KEY = "● start    ★ goal    dots: planned waypoints    line: the episode"

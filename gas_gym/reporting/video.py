@@ -15,16 +15,16 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw, ImageOps
 
+from gas_gym.data.frames import frame_of
+from gas_gym.envs.graphics import start_graphics
 from gas_gym.envs.make import make_env
 from gas_gym.errors import GASValueError, GASWarning
-from gas_gym.extras import need_extra
-from gas_gym.files import PathLike, atomic_write, check_writable
-from gas_gym.graphics import start_graphics
-from gas_gym.progress import progress
 from gas_gym.reporting.evaluation import Episode
-from gas_gym.reporting.frames import frame_of
 from gas_gym.reporting.maps import Map
-from gas_gym.reporting.playing import Moment, play, route_tried
+from gas_gym.reporting.rollout import Moment, play, route_tried
+from gas_gym.utils.extras import need_extra
+from gas_gym.utils.files import PathLike, atomic_write, check_writable
+from gas_gym.utils.progress import progress
 
 _SIDE = 384  # Of each panel, in pixels. H.264 wants multiples of 16.
 _BAR = 32

@@ -1,1 +1,1 @@
-"""The losses, the two trainers and the loop that they share."""
+"""The three stages of learning."""

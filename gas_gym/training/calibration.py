@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from gas_gym._kernels.neighbours import leader_labels, nearest
 from gas_gym.config import GASConfig
 from gas_gym.data.sampling import Trajectories, evenly
-from gas_gym.planning.neighbours import Floats, leader_labels, nearest
+from gas_gym.utils.types import Floats
 
 _HORIZONS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 _PROBE_STEPS = 24

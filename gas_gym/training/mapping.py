@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from gas_gym.planning.building import build_event_graph, build_graph
-from gas_gym.planning.efficiency import subgoal_rows, temporal_efficiency
-from gas_gym.planning.goals import MAX_INDEXED_GOALS, Coverage, GoalIndex, copied_columns
-from gas_gym.planning.graph import NodeGraph
-from gas_gym.planning.searches import searches_on
+from gas_gym.graph.build import build_event_graph, build_graph
+from gas_gym.graph.efficiency import subgoal_rows, temporal_efficiency
+from gas_gym.graph.goal_index import MAX_INDEXED_GOALS, Coverage, GoalIndex, copied_columns
+from gas_gym.graph.graph import NodeGraph
+from gas_gym.graph.searches import searches_on
+from gas_gym.preprocessing.images import ImageLayout
+from gas_gym.preprocessing.statistics import InputStatistics
 from gas_gym.training import calibration
-from gas_gym.training.inputs import InputStatistics
-from gas_gym.vision.layout import ImageLayout
 
 if TYPE_CHECKING:
     from gas_gym.training.stages import Stages

@@ -7,15 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gas_gym.encoder import Encoder
 from gas_gym.errors import GASValueError
+from gas_gym.networks.tdr import Encoder
+from gas_gym.preprocessing.images import ImageLayout
+from gas_gym.torch_layers.extractors import Eyes
+from gas_gym.torch_utils import seeded
 from gas_gym.training import calibration
-from gas_gym.training.loop import Trainer, seeded
-from gas_gym.training.pixels import PixelTDRTrainer
-from gas_gym.training.sight import SightTrainer
-from gas_gym.training.slowness import fit_light
-from gas_gym.vision.eyes import Eyes
-from gas_gym.vision.layout import ImageLayout
+from gas_gym.training.trainers.base import Trainer
+from gas_gym.training.trainers.pixels import PixelTDRTrainer
+from gas_gym.training.trainers.pretraining import SightTrainer
+from gas_gym.training.trainers.slow_features import fit_light
 
 if TYPE_CHECKING:
     from gas_gym.training.stages import Stages

@@ -6,33 +6,34 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from gas_gym.actor import Actor
-from gas_gym.checkpoint import Progress
 from gas_gym.config import GASConfig
 from gas_gym.data.dataset import Dataset
 from gas_gym.data.sampling import Trajectories, evenly
-from gas_gym.devices import fastest_precision
-from gas_gym.encoder import Encoder
 from gas_gym.errors import GASValueError
+from gas_gym.graph.goal_index import copied_columns
+from gas_gym.graph.subgoal_sampling import HorizonSubgoals, Subgoals
 from gas_gym.model import Model
-from gas_gym.planning.goals import copied_columns
-from gas_gym.planning.neighbours import Floats
-from gas_gym.progress import progress
-from gas_gym.rotations import find_quaternions
+from gas_gym.networks.actor import Actor
+from gas_gym.networks.tdr import Encoder
+from gas_gym.objects.events import Events
+from gas_gym.objects.subgoal_sampling import EventSubgoals
+from gas_gym.preprocessing.frame_buffer import Footage
+from gas_gym.preprocessing.images import ImageLayout
+from gas_gym.preprocessing.rotations import find_quaternions
+from gas_gym.preprocessing.statistics import InputStatistics
+from gas_gym.saving.format import Progress
+from gas_gym.torch_utils import fastest_precision, seeded
 from gas_gym.training import calibration
-from gas_gym.training.driver import Driver
-from gas_gym.training.events import Events
-from gas_gym.training.inputs import InputStatistics
-from gas_gym.training.loop import Trainer, seeded
+from gas_gym.training.callbacks import Driver
+from gas_gym.training.distributed import ALONE, Team
 from gas_gym.training.mapping import build_map
-from gas_gym.training.pixels import PixelPolicyTrainer
-from gas_gym.training.policy import PolicyTrainer
 from gas_gym.training.seeing import end_to_end_trainer, light_trainer
-from gas_gym.training.subgoals import EventSubgoals, HorizonSubgoals, Subgoals
-from gas_gym.training.tdr import TDRTrainer
-from gas_gym.training.team import ALONE, Team
-from gas_gym.vision.footage import Footage
-from gas_gym.vision.layout import ImageLayout
+from gas_gym.training.trainers.base import Trainer
+from gas_gym.training.trainers.pixels import PixelPolicyTrainer
+from gas_gym.training.trainers.policy import PolicyTrainer
+from gas_gym.training.trainers.tdr import TDRTrainer
+from gas_gym.utils.progress import progress
+from gas_gym.utils.types import Floats
 
 _ALPHA_PROBE_UPDATES = 500
 _INPUTS_PER_IMAGE = 4

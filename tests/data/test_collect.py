@@ -7,8 +7,8 @@ import pytest
 from gymnasium import spaces
 from stable_baselines3 import PPO
 
-from gas_gym.data.collect import collect
 from gas_gym.errors import GASValueError
+from gas_gym.recording.collect import collect
 
 pytestmark = pytest.mark.filterwarnings("error::gas_gym.errors.GASWarning")
 gymnasium.register_envs(gymnasium_robotics)

@@ -3,9 +3,9 @@ import gymnasium_robotics
 import numpy as np
 import pytest
 
-from gas_gym.data.collect import collect
 from gas_gym.data.load import load_dataset
 from gas_gym.errors import GASWarning
+from gas_gym.recording.collect import collect
 
 pytestmark = pytest.mark.filterwarnings("error::gas_gym.errors.GASWarning")
 gymnasium.register_envs(gymnasium_robotics)

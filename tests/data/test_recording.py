@@ -12,11 +12,11 @@ import numpy as np
 import ogbench
 import pytest
 
-from gas_gym.data.recording import record
-from gas_gym.data.recording.simulation import arms
-from gas_gym.data.recording.simulation.recipes import RECIPES
-from gas_gym.data.recording.simulation.simulator import Simulator
 from gas_gym.errors import GASError, GASFileError, GASValueError
+from gas_gym.recording.recorder import record
+from gas_gym.recording.simulation import arms
+from gas_gym.recording.simulation.recipes import RECIPES
+from gas_gym.recording.simulation.simulator import Simulator
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*precision lowered")
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="finds processes through /proc")
@@ -225,7 +225,7 @@ def test_ctrl_c_in_an_unguarded_script_ends_its_torch_free_workers(out):
     script = out.with_name("script.py")
     script.write_text(
         "import signal\n"
-        "from gas_gym.data.recording import record\n"
+        "from gas_gym.recording.recorder import record\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         f"record({POINT!r}, {str(out)!r}, episodes=100_000, workers=2)\n"
     )

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from gas_gym import make_env, record
-from gas_gym.data.recording.simulation.recipes import RECIPES
+from gas_gym.recording.simulation.recipes import RECIPES
 
 
 def short_episode(name, rows, out, monkeypatch):

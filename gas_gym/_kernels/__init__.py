@@ -1,0 +1,1 @@
+"""Compiled arithmetic: dense layers, distances and neighbour searches."""

@@ -1,0 +1,124 @@
+"""The graph over ψ, and shortest paths in it. This is the one module that uses igraph."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import igraph
+import numpy as np
+from numpy.typing import NDArray
+
+from gas_gym._kernels.distance import distances
+from gas_gym._kernels.lookup import Lookup
+from gas_gym.utils.types import Floats, Indices, Mask
+
+# More than any real route costs.
+DOUBT = 1e7
+# Any node may leave the graph for the goal at this price, plus a steep one for the distance. A node
+# that no route connects then still knows the way to the nearest place that it can reach.
+NO_ROUTE = 1e3 * DOUBT
+# This many nodes that all reach each other are a place where the data moves about.
+_ROOMY = 8
+
+
+@dataclass(frozen=True)
+class NodeGraph:
+    """Places in ψ, and the directed moves between them."""
+
+    nodes: Floats
+    """Each node's point in ψ, shape (nodes, size)."""
+    states: Floats
+    """A real state from the data for each node, shape (nodes, state size)."""
+    edges: Indices
+    """(source, target) rows, sorted."""
+    weights: Floats
+    """What a route pays for each edge: at least its length."""
+    support: Indices
+    """How many times the data makes each edge's move."""
+    pace: float = 1.0
+    """The steps that the agent takes for each unit of a route's smoothed length."""
+
+    @cached_property
+    def lookup(self) -> Lookup:
+        return Lookup.over(self.nodes)
+
+    @cached_property
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        """What aiming reads: the lookup's arrays, each edge's target, and `first_edges`."""
+        return *self.lookup, self.edges[:, 1].copy(), self.first_edges
+
+    @cached_property
+    def first_edges(self) -> Indices:
+        """Node i's edges are rows `first_edges[i]` up to `first_edges[i + 1]`."""
+        return np.searchsorted(self.edges[:, 0], np.arange(len(self.nodes) + 1))
+
+    def successors(self, node: int) -> Indices:
+        return self.edges[self.first_edges[node] : self.first_edges[node + 1], 1]
+
+    def to_igraph(self) -> igraph.Graph:
+        """Return a new `igraph.Graph` that the caller is free to change."""
+        graph = igraph.Graph(n=len(self.nodes), edges=self.edges.tolist(), directed=True)
+        graph.vs["embedding"] = list(self.nodes.copy())
+        graph.es["weight"] = self.weights.tolist()
+        graph.es["length"] = edge_lengths(self.nodes, self.edges).tolist()
+        graph.es["support"] = self.support.tolist()
+        return graph
+
+    @cached_property
+    def options(self) -> tuple[Indices, NDArray[np.float64]]:
+        """The edges and their weights, then each one-way edge reversed at the price of `DOUBT`.
+
+        The data may simply lack the way back. Where nothing else reaches a goal, trying as few
+        such moves as possible is the best guess, though the goal still counts as unreachable.
+        """
+        keys = [len(self.nodes), 1]
+        one_way = ~np.isin(self.edges[:, ::-1] @ keys, self.edges @ keys)
+        edges = np.concatenate([self.edges, self.edges[one_way, ::-1]])
+        return edges, np.append(self.weights, DOUBT + self.weights[one_way].astype(np.float64))
+
+    @cached_property
+    def option_lengths(self) -> Floats:
+        return edge_lengths(self.nodes, self.options[0])
+
+    @cached_property
+    def whole_columns(self) -> Mask:
+        """Which columns of the state hold whole numbers only."""
+        return np.count_nonzero(self.states % 1, axis=0) == 0
+
+    @cached_property
+    def only_left(self) -> Mask:
+        """Whether each node is one that the data passes out of, but never moves about in."""
+        labels = components(len(self.nodes), self.edges, "strong")
+        return np.bincount(labels)[labels] < _ROOMY
+
+    def regions(self, horizon: float) -> Indices:
+        """Return each node's component, without the long edges that the data never travels."""
+        short = edge_lengths(self.nodes, self.edges) <= 1.001 * horizon
+        return components(len(self.nodes), self.edges[short | (self.support > 0)])
+
+    @cached_property
+    def _with_goal(self) -> igraph.Graph:
+        """The graph, and one more vertex for the goal with an edge to it from every node."""
+        count = len(self.nodes)
+        exits = np.stack([np.arange(count), np.full(count, count)], axis=1)
+        edges = np.concatenate([self.options[0], exits])
+        return igraph.Graph(n=count + 1, edges=edges.tolist(), directed=True)
+
+    def costs_to_goal(
+        self, weights: list[float], exits: NDArray[np.float64]
+    ) -> NDArray[np.float64]:
+        """Return each node's least cost, given those of `options` and of leaving for the goal."""
+        costs = self._with_goal.distances(
+            len(self.nodes), weights=weights + exits.tolist(), mode="in", algorithm="dijkstra"
+        )
+        return np.array(costs[0][:-1])
+
+
+def edge_lengths(nodes: Floats, edges: Indices) -> Floats:
+    return distances(nodes, *np.array(edges.T, order="C"))
+
+
+def components(count: int, edges: Indices, mode: str = "weak") -> Indices:
+    """Return each node's component. With `mode="strong"`, its nodes can all reach each other."""
+    # One pair at a time: a list for each edge would set off the garbage collector again and again.
+    graph = igraph.Graph(n=count, edges=zip(*edges.T.tolist(), strict=True), directed=True)
+    return np.array(graph.connected_components(mode).membership)

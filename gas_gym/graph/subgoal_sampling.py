@@ -1,0 +1,44 @@
+"""Which rows the actor learns from, and where each is taken to be heading."""
+
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gas_gym._kernels.distance import distances
+from gas_gym.config import GASConfig
+from gas_gym.data.sampling import Trajectories, geometric
+from gas_gym.graph.efficiency import subgoal_rows
+from gas_gym.torch_utils import on_device
+from gas_gym.utils.types import Floats
+
+
+class Subgoals(Protocol):
+    embeddings: Tensor
+
+    def speeds(self, rows: Tensor) -> Tensor:
+        """Return how briskly each row goes to its subgoal: at best about 1."""
+
+    def draw_moves(self, rows: Tensor, generator: torch.Generator) -> Tensor:
+        """Return the move in ψ from each row to a subgoal."""
+
+
+class HorizonSubgoals:
+    """The paper's: the first state `H` away, or one at a geometric offset if that is sooner."""
+
+    def __init__(self, data: Trajectories, embeddings: Floats, config: GASConfig) -> None:
+        assert config.horizon and config.policy_discount
+        device, self.discount = data.states.device, config.policy_discount
+        self.embeddings = on_device(embeddings, device)
+        rows = subgoal_rows(embeddings, data.episode_ends, config.horizon)
+        self.rows = torch.from_numpy(rows).to(device)
+        gaps = distances(embeddings, np.arange(len(rows)), rows)
+        self.gaps = torch.from_numpy(gaps).to(device)
+
+    def speeds(self, rows: Tensor) -> Tensor:
+        return (self.gaps[rows] / (self.rows[rows] - rows)).clamp(1e-3, 1.2)
+
+    def draw_moves(self, rows: Tensor, generator: torch.Generator) -> Tensor:
+        sooner = rows + geometric(self.discount, rows.shape, generator)
+        return self.embeddings[torch.minimum(self.rows[rows], sooner)] - self.embeddings[rows]

@@ -1,0 +1,1 @@
+"""ψ and the low-level actor."""

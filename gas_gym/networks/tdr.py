@@ -1,0 +1,104 @@
+"""ψ: the network that maps a state to a point, so that distance is steps."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from gas_gym.config import GASConfig
+from gas_gym.preprocessing.rotations import MATRIX_SIZE, with_matrices
+from gas_gym.torch_layers.mlp import StackedMLP
+from gas_gym.utils.types import Floats
+
+_ROWS_AT_ONCE = 4096
+# The root mean square of the scaled inputs. Above 1, ψ starts out with finer detail.
+_INPUT_SPREADS = {"raw": 0.0, "objects": 1.0, "slow": 3.0, "scaled": 3.0}
+
+
+class Encoder(nn.Module):
+    """ψ with its input scaling. Training stacks several; the first is ψ.
+
+    Its inputs are the state's columns, then a matrix for each of the state's `quaternions`.
+    """
+
+    shift: Tensor
+    scale: Tensor
+    """What each centred input is multiplied by: 0 for an input that ψ ignores."""
+    step: Tensor
+    """The size of each input's change over one step."""
+
+    def __init__(
+        self,
+        state_size: int,
+        quaternions: tuple[int, ...],
+        config: GASConfig,
+        generator: torch.Generator,
+    ) -> None:
+        super().__init__()
+        assert config.tdr_width is not None and config.inputs is not None
+        # With `arrival`, the last axis of a direction is not one of ψ's: see `to_direction`.
+        self.size = config.latent_size - bool(config.arrival)
+        self.state_size, self.quaternions = state_size, quaternions
+        inputs = state_size + MATRIX_SIZE * len(quaternions)
+        sizes = [inputs, *[config.tdr_width] * config.depth, self.size]
+        self.spread = _INPUT_SPREADS[config.inputs]
+        self.network = StackedMLP(
+            config.tdr_encoders, sizes, generator, layer_norm=True, spread=self.spread
+        )
+        # Distances run to hundreds of steps, which small weights would take long to reach.
+        self.gain = 1.0 if config.inputs == "raw" else 10.0
+        self.register_buffer("shift", torch.zeros(inputs))
+        self.register_buffer("scale", torch.ones(inputs))
+        self.register_buffer("step", torch.ones(inputs))
+
+    @property
+    def seen_columns(self) -> Tensor:
+        """Whether ψ sees each column of the state as it stands, which no quaternion is."""
+        return self.scale[: self.state_size] != 0
+
+    @property
+    def ignored_columns(self) -> list[int]:
+        """The columns of the state that have no effect on ψ."""
+        seen = self.seen_columns
+        matrices = self.scale[self.state_size :].view(-1, MATRIX_SIZE)
+        for start, matrix in zip(self.quaternions, matrices, strict=True):
+            seen[start : start + 4] = matrix.any()
+        return (~seen).nonzero()[:, 0].tolist()
+
+    def forward(self, states: Tensor, hidden_dtype: torch.dtype = torch.float32) -> Tensor:
+        """Map (batch, state size) to (encoders, batch, size)."""
+        inputs = with_matrices(states, self.quaternions)
+        return self.gain * self.network((inputs - self.shift) * self.scale, hidden_dtype)
+
+    @torch.no_grad()
+    def embed(self, states: Floats) -> Floats:
+        """Return ψ of any number of states."""
+        embeddings = np.empty((len(states), self.size), np.float32)
+        for start in range(0, len(states), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            block = torch.tensor(states[rows], device=self.shift.device)
+            embeddings[rows] = self(block)[0].cpu().numpy()
+        return embeddings
+
+    def pull_back(
+        self, inputs: Tensor, moves: Tensor, hidden_dtype: torch.dtype = torch.float32
+    ) -> Tensor:
+        """Return the unit vector of Jᵀ·move, in steps: which way `inputs` should go."""
+        gradient = self.network.input_gradient(
+            (inputs - self.shift) * self.scale, moves, hidden_dtype
+        )
+        return functional.normalize(gradient * (self.scale * self.step), dim=-1)
+
+
+def to_direction(moves: Tensor, arrival: float | None) -> Tensor:
+    """Return the unit direction for each move in ψ.
+
+    With `arrival` > 0 the move gains a last axis of that length. That axis takes over as the
+    subgoal comes near, so a unit vector can also say "slow down" and "stay".
+    """
+    if arrival:
+        moves = functional.pad(moves, (0, 1), value=arrival)
+    else:
+        # No move at all has no direction, and any unit vector will do.
+        moves = torch.where(moves.any(dim=-1, keepdim=True), moves, 1.0)
+    return functional.normalize(moves, dim=-1)

@@ -1,0 +1,1 @@
+"""Manipulation: routes over the arrangements of objects."""

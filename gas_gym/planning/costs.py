@@ -1,0 +1,177 @@
+"""The graph as it stands now: what is avoided, and what stalls have made dearer."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gas_gym._kernels.lookup import Lookup
+from gas_gym.graph.graph import NodeGraph
+from gas_gym.utils.types import Floats, Indices, Mask
+
+# In horizons: how far apart a move is checked, and how far away an obstacle still matters.
+_SPACING = 1 / 8
+_SIGHT = 2
+_MOST_CHECKS = 16
+_MOVES_AT_ONCE = 4096
+# An edge costs this many times more right beside avoided states, and on the way out of them.
+_WARINESS = 4
+_ESCAPE = 100
+# The first price of pressing on past a stall, in horizons, and its growth with each new stall.
+_FIRST_TOLL = 2.0
+_TOLL_GROWTH = 4.0
+_HIGHEST_TOLL = 3e4
+# A node beside an obstacle, and not in it.
+_TOUCHING = 1e-3
+_IN_THE_OPEN = 1e9
+
+
+class Spots(NamedTuple):
+    """States, and their points in ψ."""
+
+    states: Floats
+    points: Floats
+
+    def take(self, rows: Indices | Mask) -> "Spots":
+        return Spots(self.states[rows], self.points[rows])
+
+
+@dataclass(frozen=True)
+class Zone:
+    """States to keep out of: those that pass a test, or lie within `radius` of an example."""
+
+    test: Callable[[Floats], Mask] | None = None
+    examples: Lookup | None = None
+    radius: float = 0.0
+
+    def holds(self, spots: Spots) -> Mask:
+        if self.test is not None:
+            return self.test(spots.states)
+        assert self.examples is not None
+        return self.examples.nearest(spots.points, self.radius)[0] >= 0
+
+    def crossings(
+        self, starts: Spots, ends: Spots, graph: NodeGraph, horizon: float
+    ) -> tuple[Indices, Floats]:
+        """Check straight moves between their ends. Returns each hit's move, and its point."""
+        lengths = np.linalg.norm(ends.points - starts.points, axis=1)
+        checks = np.ceil(lengths / (_SPACING * horizon)).clip(1, _MOST_CHECKS).astype(np.int64)
+        moves = np.repeat(np.arange(len(checks)), checks)
+        shares = (np.arange(len(moves)) - (checks.cumsum() - checks)[moves] + 0.5) / checks[moves]
+        states, points = (
+            start[moves] + shares[:, None].astype(np.float32) * (end - start)[moves]
+            for start, end in zip(starts, ends, strict=True)
+        )
+        # A test may use a cell's number as an index.
+        states[:, graph.whole_columns] = states[:, graph.whole_columns].round()
+        hits = self.holds(Spots(states, points))
+        return moves[hits], points[hits]
+
+
+class Blockage(NamedTuple):
+    """What a zone does to a graph."""
+
+    zone: Zone
+    closed: Mask
+    """For each of the graph's `options`."""
+    clearance: Floats
+
+    @classmethod
+    def of(cls, zone: Zone, graph: NodeGraph, horizon: float) -> "Blockage":
+        nodes, count = Spots(graph.states, graph.nodes), len(graph.nodes)
+        inside = zone.holds(nodes)
+        keys, kinds = np.unique(np.sort(graph.options[0]) @ [count, 1], return_inverse=True)
+        first, second = np.divmod(keys, count)
+        closed, hits = inside[first] | inside[second], [graph.nodes[inside]]
+        unsure = np.flatnonzero(~(inside[first] & inside[second]))
+        for rows in np.split(unsure, range(_MOVES_AT_ONCE, len(unsure), _MOVES_AT_ONCE)):
+            ends = nodes.take(first[rows]), nodes.take(second[rows])
+            moves, points = zone.crossings(*ends, graph, horizon)
+            closed[rows[moves]] = True
+            hits.append(points)
+        if zone.examples is None:
+            gaps = _gaps(graph.nodes, np.concatenate(hits), horizon) - _SPACING * horizon
+        else:
+            sight = zone.radius + _SIGHT * horizon
+            gaps = zone.examples.nearest(graph.nodes, sight)[1] - zone.radius
+        clearance = np.where(inside, 0, gaps.clip(_TOUCHING, _IN_THE_OPEN)).astype(np.float32)
+        return cls(zone, closed[kinds], clearance)
+
+
+def _gaps(nodes: Floats, points: Floats, horizon: float) -> Floats:
+    if not len(points):
+        return np.full(len(nodes), np.inf, np.float32)
+    return Lookup.over(points).nearest(nodes, _SIGHT * horizon)[1]
+
+
+@dataclass(frozen=True)
+class Terrain:
+    graph: NodeGraph
+    horizon: float
+    weights: NDArray[np.float64]
+    """What each of the graph's `options` costs: infinity if it is closed."""
+    clearance: Floats
+    """How far from each node an aim may leave the path. It is 0 at an avoided node."""
+    zones: tuple[Zone, ...]
+
+    @classmethod
+    def of(cls, graph: NodeGraph, horizon: float, blockages: Sequence[Blockage] = ()) -> "Terrain":
+        edges, weights = graph.options
+        clearance = np.full(len(graph.nodes), _IN_THE_OPEN, np.float32)
+        if blockages:
+            clearance = np.min([each.clearance for each in blockages], axis=0)
+            closed = np.any([each.closed for each in blockages], axis=0)
+            lengths = graph.option_lengths
+            nearness = (1 - clearance[edges].min(axis=1) / horizon).clip(min=0)
+            weights = np.where(
+                clearance[edges[:, 0]] == 0,
+                weights + _ESCAPE * lengths,
+                np.where(closed, np.inf, weights + _WARINESS * nearness * lengths),
+            )
+        return cls(graph, horizon, weights, clearance, tuple(each.zone for each in blockages))
+
+    @cached_property
+    def regions(self) -> Indices:
+        return self.graph.regions(self.horizon)
+
+    @cached_property
+    def listed_weights(self) -> list[float]:
+        """As igraph reads them fastest."""
+        return self.weights.tolist()
+
+    def avoids(self, spots: Spots) -> Mask:
+        found = np.zeros(len(spots.points), bool)
+        for zone in self.zones:
+            found |= zone.holds(spots)
+        return found
+
+    def blocks(self, nodes: Indices, ends: Spots) -> Mask:
+        """Return whether going straight from each node to each end meets an avoided state."""
+        found = (self.clearance[nodes] == 0) | self.avoids(ends)
+        starts = Spots(self.graph.states[nodes], self.graph.nodes[nodes])
+        for zone in self.zones:
+            found[zone.crossings(starts, ends, self.graph, self.horizon)[0]] = True
+        return found
+
+    def after(self, stalls: Floats) -> "Terrain":
+        """Put a toll on pressing on from each stall. A row is its point, heading and level.
+
+        Whatever holds an agent up is wider than one edge, so every edge that makes headway there
+        pays. Going back stays free.
+        """
+        nodes, edges, horizon = self.graph.nodes, self.graph.options[0], self.horizon
+        tolls, clearance = np.zeros(len(edges)), self.clearance
+        for stall in stalls:
+            (point, heading), level = np.split(stall[:-1], 2), min(float(stall[-1]), 32)
+            radius = horizon * min(0.75 + level / 4, _SIGHT)
+            offsets = nodes - point
+            gaps = np.linalg.norm(offsets, axis=1)
+            near = np.flatnonzero((gaps <= radius)[edges].any(axis=1))
+            headway = np.diff((offsets @ heading).clip(0, horizon)[edges[near]])[:, 0] / horizon
+            toll = min(_FIRST_TOLL * horizon * _TOLL_GROWTH ** (level - 1), _HIGHEST_TOLL)
+            tolls[near] = np.maximum(tolls[near], toll * headway)
+            clearance = np.minimum(clearance, (gaps - radius).clip(min=_TOUCHING))
+        return Terrain(self.graph, horizon, self.weights + tolls, clearance, self.zones)

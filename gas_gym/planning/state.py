@@ -1,0 +1,261 @@
+"""What is remembered within an episode, and what it lets a stalled agent try."""
+
+import zlib
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from gas_gym._kernels.distance import squared_distance
+from gas_gym._kernels.lookup import ANYWHERE, Lookup, sweep
+from gas_gym.errors import GASValueError
+from gas_gym.graph.graph import NodeGraph
+from gas_gym.utils.types import Floats, Indices, Mask
+
+# In horizons: how long the route may fail to shorten, and how long the side-step then lasts.
+_PATIENCE = 4
+_SIDE_STEP = 0.75
+# In horizons: a stall this near the goal may come from its pose.
+_NEAR_GOAL = 6
+# In horizons: stalls this close together have one cause.
+_SAME_PLACE = 2
+_MOST_STALLS = 64
+
+
+class Memory(NamedTuple):
+    """One row for each env. It is the `state` that `predict` returns.
+
+    A step never changes the memory that it was given. `stalls` and `tour` seldom change, so one
+    step shares them with the next and replaces them when they do.
+    """
+
+    handed_over: Mask
+    points: Floats
+    goals: Floats
+    fewest_steps: NDArray[np.float64]
+    """The shortest that the route has been, in ψ."""
+    waited: Indices
+    """Steps since then."""
+    detours: Indices
+    """The node of a side-step that is under way, or -1."""
+    loose: Mask
+    """Whether the goal's place will do for now, in any pose."""
+    stalls: Floats
+    """For each stall, its point, its heading and the level of its toll. Unused rows are NaN."""
+    tour: Indices
+    """The goals in their order, each as its index, or as -1 - index once it has been reached."""
+
+    @classmethod
+    def split(cls, state: Any) -> tuple["Memory | None", tuple[np.ndarray, ...]]:
+        """Return the memory in a caller's `state`, and the earlier frames that follow it."""
+        if state is None or isinstance(state, cls):
+            return state, ()
+        count = len(cls._fields)
+        if not (isinstance(state, tuple | list) and (len(state) >= count or not state)):
+            raise GASValueError(
+                f"state must be what predict returned, or None, not {type(state).__name__}."
+            )
+        return cls(*map(np.asarray, state[:count])) if state else None, tuple(state[count:])
+
+    @classmethod
+    def carried_to(
+        cls, points: Floats, goals: Floats, before: "Memory | None", starts: Any, horizon: float
+    ) -> "Memory":
+        """Return a new memory, blank for envs with a new episode, a new goal or a jump in ψ."""
+        count, same = len(points), None
+        if before is not None and (before.goals.shape, before.points.shape) == (
+            goals.shape,
+            points.shape,
+        ):
+            if set(map(len, before)) != {count}:
+                raise GASValueError("state's arrays must each have a row for every env.")
+            same = _starts_none(starts, count)
+            if _goes_on(same, points, goals, before.points, before.goals, horizon):
+                return cls(
+                    before.handed_over.copy(),
+                    points,
+                    goals,
+                    before.fewest_steps.copy(),
+                    before.waited.copy(),
+                    before.detours.copy(),
+                    before.loose.copy(),
+                    before.stalls,
+                    before.tour,
+                )
+        flags, fewest, counts = _blank(count)
+        stalls = np.empty((count, 0, 2 * points.shape[1] + 1), np.float32)
+        tour = np.empty((count, 0), np.int64)
+        blank = cls(flags[0], points, goals, fewest, counts[0], counts[1], flags[1], stalls, tour)
+        if before is None or same is None or not same.any():
+            return blank
+        for name in ("handed_over", "fewest_steps", "waited", "detours", "loose"):
+            getattr(blank, name)[same] = getattr(before, name)[same]
+        stalls = np.where(same[:, None, None], before.stalls, np.nan)
+        stalls = stalls[:, ~np.isnan(stalls[..., -1]).all(axis=0)]
+        return blank._replace(stalls=stalls, tour=np.where(same[:, None], before.tour, 0))
+
+    def tolls(self, env: int | slice) -> Floats:
+        """Return the stalls that have made edges dearer."""
+        stalls = self.stalls[env]
+        return stalls[stalls[..., -1] > 0]
+
+    def recover(
+        self,
+        aims: Floats,
+        chosen: Indices,
+        lengths: NDArray[np.float64],
+        graph: NodeGraph,
+        clearance: Floats,
+        horizon: float,
+    ) -> "Memory":
+        """Note each env's progress, and after a stall turn its aim to a nearby node for a while.
+
+        A deterministic policy that is caught on a corner would otherwise push at it for ever.
+        """
+        memory, progress = self, (self.fewest_steps, self.waited, self.detours, self.loose)
+        if _note_progress(lengths, horizon, len(graph.nodes), *progress):
+            stalled = (self.detours < 0) & (self.waited >= _PATIENCE * horizon)
+            for env in np.flatnonzero(stalled).tolist():
+                memory = memory._after_stall(env, aims[env], graph, clearance, horizon)
+            _turn_aside(aims, chosen, self.detours, graph.nodes)
+        return memory
+
+    def _after_stall(
+        self, env: int, aim: Floats, graph: NodeGraph, clearance: Floats, horizon: float
+    ) -> "Memory":
+        """Remember a stall, and begin a side-step."""
+        own, near_goal = self.stalls[env], self.fewest_steps[env] <= _NEAR_GOAL * horizon
+        own = own[own[:, -1] >= 0][1 - _MOST_STALLS :]
+        count, rows, size = self.stalls.shape
+        stalls = np.full((count, max(rows, len(own) + 1), size), np.nan, np.float32)
+        stalls[:, :rows], stalls[env, : len(own)] = self.stalls, own
+        own = stalls[env, : len(own) + 1]
+        _write_stall(own, self.points[env], aim, near_goal, horizon)
+        # A side-step that does not move the agent must not be chosen again and again.
+        seed = zlib.crc32(own.tobytes())
+        self.detours[env] = _any_neighbour(self.points, env, clearance, seed, *graph.arrays)
+        self.waited[env], self.loose[env] = 0, near_goal and not self.loose[env]
+        return Memory(*self[:-2], stalls, self.tour)
+
+
+def _starts_none(starts: Any, count: int) -> Mask:
+    """Return which envs are not starting an episode."""
+    same = np.empty(count, bool)
+    try:
+        same[:] = True if starts is None else np.logical_not(starts)
+    except ValueError as error:
+        raise GASValueError(
+            f"episode_start has shape {np.shape(starts)} for {count} observations. Give one each."
+        ) from error
+    return same
+
+
+@njit(cache=True)
+def _blank(count: int) -> tuple[np.ndarray, np.ndarray, Indices]:
+    flags, counts = np.empty((2, count), np.bool_), np.empty((2, count), np.int64)
+    fewest = np.empty(count, np.float64)
+    for env in range(count):
+        flags[0, env] = flags[1, env] = False
+        fewest[env], counts[0, env], counts[1, env] = np.inf, 0, -1
+    return flags, fewest, counts
+
+
+@njit(cache=True)
+def _goes_on(
+    same: np.ndarray,
+    points: Floats,
+    goals: Floats,
+    last_points: Floats,
+    last_goals: Floats,
+    horizon: float,
+) -> bool:
+    """Clear `same` where the goal is new or the point has jumped. Returns whether all is left."""
+    everywhere = True
+    for env in range(len(same)):
+        for column in range(goals.shape[1]):
+            same[env] &= goals[env, column] == last_goals[env, column]
+        same[env] &= squared_distance(points, env, last_points, env) <= horizon * horizon
+        everywhere &= same[env]
+    return everywhere
+
+
+@njit(cache=True)
+def _note_progress(
+    lengths: np.ndarray,
+    horizon: float,
+    nodes: int,
+    fewest: np.ndarray,
+    waited: Indices,
+    detours: Indices,
+    loose: np.ndarray,
+) -> bool:
+    """Returns whether any env has stalled, or is stepping aside."""
+    troubled = False
+    for env in range(len(lengths)):
+        length = lengths[env]
+        waited[env] += 1
+        if detours[env] >= 0:
+            if waited[env] >= _SIDE_STEP * horizon or detours[env] >= nodes:
+                detours[env], fewest[env] = -1, np.inf
+        elif length < fewest[env] - 1 or (length <= horizon and not loose[env]):
+            fewest[env], waited[env] = length, 0
+        elif fewest[env] <= 2 * horizon < length - horizon and not loose[env]:
+            # It came close and missed.
+            loose[env], fewest[env], waited[env] = True, np.inf, 0
+        troubled |= detours[env] >= 0 or waited[env] >= _PATIENCE * horizon
+    return troubled
+
+
+@njit(cache=True, error_model="numpy")
+def _write_stall(own: Floats, point: Floats, aim: Floats, near_goal: Any, horizon: float) -> None:
+    """Fill the last row. One stall alone is mostly a stumble, but each repeat raises a toll."""
+    last, size, length = len(own) - 1, len(point), 1e-18
+    for axis in range(size):
+        length += (aim[axis] - point[axis]) ** 2
+    for axis in range(size):
+        own[last, axis] = point[axis]
+        own[last, size + axis] = (aim[axis] - point[axis]) / np.sqrt(length)
+    # Near the goal, each kind of pose gets its turn first.
+    level = -2 * near_goal
+    for row in range(last):
+        gap = 0.0
+        for axis in range(size):
+            gap += (own[row, axis] - point[axis]) ** 2
+        level += gap <= (_SAME_PLACE * horizon) ** 2
+    own[last, -1] = max(level, 0)
+
+
+@njit(cache=True)
+def _any_neighbour(
+    points: Floats,
+    env: int,
+    clearance: Floats,
+    seed: int,
+    nodes: Floats,
+    axes: Floats,
+    keys: Floats,
+    order: Indices,
+    successors: Indices,
+    first_edges: Indices,
+) -> int:
+    """Pick a node next to an env's point from which there is a way back, or return -1."""
+    choices, count = np.empty(len(nodes), np.int64), 0
+    anchor = max(sweep(points, env, Lookup(nodes, axes, keys, order), ANYWHERE, choices[:0]), 0)
+    for node in successors[first_edges[anchor] : first_edges[anchor + 1]]:
+        clear = clearance[node] > np.sqrt(squared_distance(points, env, nodes, node))
+        for back in successors[first_edges[node] : first_edges[node + 1]]:
+            if clear and back == anchor and count < len(choices):
+                choices[count], count = node, count + 1
+    if count == 0:
+        return anchor if clearance[anchor] > 0 else -1
+    return choices[seed % count]
+
+
+@njit(cache=True)
+def _turn_aside(aims: Floats, chosen: Indices, detours: Indices, nodes: Floats) -> None:
+    for env in range(len(aims)):
+        if detours[env] >= 0:
+            chosen[env, 0] = detours[env]
+            for axis in range(aims.shape[1]):
+                aims[env, axis] = nodes[detours[env], axis]

@@ -1,0 +1,1 @@
+"""From observations and actions to what the networks take, for training and acting alike."""

@@ -1,0 +1,171 @@
+"""The layout of a state that holds images: frames in, features out, and real frames back."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from gymnasium import spaces
+
+from gas_gym._kernels.neighbours import nearest
+from gas_gym.data.frames import FrameFormat, Frames
+from gas_gym.errors import GASValueError
+from gas_gym.preprocessing.observations import StateLayout, join_batches
+from gas_gym.torch_layers.extractors import Eyes
+from gas_gym.utils.types import Floats, Shape
+
+MAX_PIXELS = 1024 * 1024
+
+
+@dataclass(frozen=True)
+class ImageLayout(StateLayout):
+    """A flattened state is each image's features, then the other entries."""
+
+    images: tuple[str, ...] = ()
+    eyes: Eyes | None = None
+    """None until the first stage begins."""
+    album_states: Floats | None = None
+    album: Mapping[str, Frames] = field(default_factory=dict)
+    """The real frames of `album_states`, laid out as in the data."""
+
+    def __post_init__(self) -> None:
+        for key in self.images:
+            height, width, _ = FrameFormat(self.shapes[key], 1).single
+            if height * width > MAX_PIXELS:
+                raise GASValueError(
+                    f"The images of {key!r} are {height} x {width}, past the limit of "
+                    f"{MAX_PIXELS:,} pixels. Scale them down: 64 x 64 is often enough."
+                )
+
+    @cached_property
+    def vectors(self) -> StateLayout:
+        return StateLayout({k: v for k, v in self.shapes.items() if k not in self.images})
+
+    @property
+    def formats(self) -> dict[str, FrameFormat]:
+        stack = self.eyes.formats[0].stack if self.eyes else 1
+        return {key: FrameFormat(self.shapes[key], stack) for key in self.images}
+
+    @property
+    def size(self) -> int:
+        return (self.eyes.size if self.eyes else 0) + self.vectors.size
+
+    @property
+    def goal_image(self) -> str:
+        """The entry that a goal given as one image stands for."""
+        return "achieved_goal" if "achieved_goal" in self.images else self.images[0]
+
+    @property
+    def goal_columns(self) -> range:
+        assert self.eyes is not None
+        return self.eyes.place_columns(self.images.index(self.goal_image))
+
+    def fits(self, key: str, shape: Shape) -> bool:
+        return self.formats[key].fits(shape) if key in self.images else super().fits(key, shape)
+
+    def steered_spaces(self, given: Mapping[str, spaces.Space[Any]] | None = None) -> Any:
+        found = super().steered_spaces(given)
+        for key, form in self.formats.items():
+            if form.stack > 1 or given is None:
+                shape = form.stacked if form.stack > 1 else form.shape
+                found[key] = spaces.Box(0, 255, shape, np.uint8)
+        return found
+
+    def _join(self, observation: Any, what: str, convert: Any) -> tuple[Floats, bool]:
+        entries, parts = self.entries(observation, what), []
+        for index, (key, form) in enumerate(self.formats.items()):
+            name = what if key == "observation" else f"{what}'s entry {key!r}"
+            frames, batched = form.read(entries[key], name)
+            parts.append((convert(index, frames), batched))
+        if self.vectors.shapes:
+            parts.append(self.vectors.flatten(entries, what))
+        return join_batches(parts, what)
+
+    def flatten(self, observation: Any, what: str = "observation") -> tuple[Floats, bool]:
+        assert self.eyes is not None
+        return self._join(observation, what, self.eyes.read)
+
+    def for_actor(self, observation: Any, states: Floats) -> Floats:
+        if not (self.eyes and self.eyes.end_to_end):
+            return states
+        return self._join(
+            observation,
+            "observation",
+            lambda _, frames: np.float32(frames).reshape(len(frames), -1),
+        )[0]
+
+    def goal_rows(self, goal: Any) -> tuple[Floats, bool] | None:
+        if isinstance(goal, Mapping) or np.ndim(goal) < 2:
+            return None
+        form, shape = self.formats[self.goal_image], np.shape(goal)
+        if len(shape) == 2 and not form.fits(shape):
+            return None  # a batch of vectors
+        if len(self.shapes) == 1:
+            return self.flatten(goal, "goal")[0], False
+        assert self.eyes is not None
+        features = self.eyes.read(self.images.index(self.goal_image), form.read(goal, "goal")[0])
+        return features[:, : len(self.goal_columns)], True
+
+    def with_album(self, wanted: Floats, states: Floats, observations: Any) -> Self:
+        """Also keep the frames of `wanted`, which are among the `states` of `observations`."""
+        alike = np.flatnonzero(np.isin(states[:, 0], wanted[:, 0]))
+        rows, entries = alike[nearest(wanted, states[alike])[0]], self.entries(observations)
+        album = {key: np.asarray(entries[key][rows]) for key in self.images}
+        if self.album_states is not None:
+            wanted = np.concatenate([self.album_states, wanted])
+            album = {key: np.concatenate([self.album[key], album[key]]) for key in album}
+        return dataclasses.replace(self, album_states=wanted, album=album)
+
+    def without_album(self) -> Self:
+        return dataclasses.replace(self, album_states=None, album={})
+
+    def unflatten(self, states: Floats) -> Any:
+        """Return observations for `states`, with the kept frames whose features are nearest."""
+        assert self.album_states is not None and self.eyes is not None
+        rows = np.array(states, np.float32).reshape(-1, self.size)
+        found = nearest(rows, self.album_states)[0].reshape(states.shape[:-1])
+        entries = {key: np.array(self.album[key][found]) for key in self.images}
+        rest = self.vectors.unflatten(states[..., self.eyes.size :])
+        entries |= rest if isinstance(rest, dict) else {"observation": rest}
+        if list(entries) == ["observation"]:
+            return entries["observation"]
+        return {key: entries[key] for key in self.shapes}
+
+    def column_names(self) -> list[str]:
+        lenses = self.eyes.lenses if self.eyes else []
+        return [
+            f"{key} feature {column}"
+            for key, lens in zip(self.images, lenses, strict=False)
+            for column in range(lens.size)
+        ] + self.vectors.column_names()
+
+    @property
+    def history_size(self) -> int:
+        return sum(form.stack > 1 for form in self.formats.values())
+
+    def with_history(
+        self, observation: Any, history: tuple[np.ndarray, ...], starts: Any
+    ) -> tuple[Any, tuple[np.ndarray, ...]]:
+        if not self.history_size:
+            return observation, ()
+        if not (history or (starts is not None and np.all(starts))):
+            raise GASValueError(
+                "This agent stacks frames, and the earlier ones live in `state`. Begin an episode "
+                "with episode_start=True, then pass back the state that predict returns."
+            )
+        entries, kept = self.entries(observation), []
+        for index, (key, form) in enumerate(self.formats.items()):
+            stacks, batched = form.read(entries[key], "observation")
+            if history and history[index].shape == stacks.shape:
+                channels = form.single[2]
+                moved = np.concatenate(
+                    [history[index][..., channels:], stacks[..., -channels:]], -1
+                )
+                fresh = np.asarray(starts, bool).reshape(-1, 1, 1, 1)
+                stacks = np.where(fresh, stacks, moved)
+            entries[key] = stacks if batched else stacks[0]
+            kept.append(stacks)
+        others = observation if isinstance(observation, Mapping) else {}
+        return {**others, **entries}, tuple(kept)

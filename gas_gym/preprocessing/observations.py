@@ -1,0 +1,162 @@
+"""Turning observations into network input, for training and acting alike."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from gas_gym.errors import GASValueError
+from gas_gym.utils.types import Floats, Shape
+
+
+def lookup(observation: Mapping[str, Any], key: str) -> Any:
+    """Return the entry at `key`, where "a/b" means `observation["a"]["b"]`, or None."""
+    if key in observation:
+        return observation[key]
+    outer, _, inner = key.partition("/")
+    nested = observation.get(outer)
+    return lookup(nested, inner) if isinstance(nested, Mapping) else None
+
+
+def as_numbers(value: Any, what: str) -> Floats:
+    """Return `value` as a finite float32 array, or raise an error that names `what`."""
+    if isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], dict):
+        raise GASValueError(
+            f"The {what} is a pair (observation, info), as `env.reset()` returns. "
+            "Unpack it first: `observation, info = env.reset()`."
+        )
+    try:
+        array = np.asarray(value, dtype=np.float32)
+    except (TypeError, ValueError) as error:
+        raise GASValueError(
+            f"The {what} must be an array of numbers, not {type(value).__name__}."
+        ) from error
+    if not np.isfinite(array).all():
+        raise GASValueError(
+            f"The {what} holds NaN or infinity. Check the env or sensor it is from."
+        )
+    return array
+
+
+def as_rows(array: Floats, shape: Shape) -> tuple[Floats, bool] | None:
+    """Return one item or a batch as (rows, whether a batch); None if `shape` does not fit."""
+    # The data holds a Discrete entry as a column, but an env gives it as a whole number.
+    if (
+        shape == (1,)
+        and array.shape != shape
+        and array.ndim < 2
+        and (array.ndim == 0 or not (array % 1).any())
+    ):
+        return array.reshape(-1, 1), array.ndim == 1
+    batched = array.shape != shape
+    if batched and (array.ndim == 0 or array.shape[1:] != shape):
+        return None
+    return array.reshape(-1, math.prod(shape)), batched
+
+
+def join_batches(parts: list[tuple[Floats, bool]], what: str) -> tuple[Floats, bool]:
+    """Put the rows of a state's entries side by side."""
+    if len(parts) == 1:
+        return parts[0]
+    if len({len(rows) for rows, _ in parts}) > 1:
+        raise GASValueError(f"The {what}'s entries have different batch sizes. Batch them alike.")
+    states = np.concatenate([rows for rows, _ in parts], axis=1)
+    return states, any(batched for _, batched in parts)
+
+
+@dataclass(frozen=True)
+class StateLayout:
+    """The entries that make up a state, in order. A flat state has one, named "observation"."""
+
+    shapes: Mapping[str, Shape]
+    goal_key: str = "desired_goal"
+
+    @property
+    def size(self) -> int:
+        return sum(math.prod(shape) for shape in self.shapes.values())
+
+    def entries(self, observation: Any, what: str = "observation") -> dict[str, Any]:
+        """Return the state's entries of an observation, unconverted."""
+        if not isinstance(observation, Mapping):
+            if len(self.shapes) == 1:
+                return dict.fromkeys(self.shapes, observation)
+            raise GASValueError(
+                f"The {what} must be a dict with the keys {list(self.shapes)}, "
+                f"as in the agent's data, not {type(observation).__name__}."
+            )
+        found = {key: lookup(observation, key) for key in self.shapes}
+        if any(value is None for value in found.values()):
+            raise GASValueError(
+                f"The {what} has the keys {list(observation)}, but the agent needs "
+                f"{list(self.shapes)}. Use an env like the one that its data came from."
+            )
+        return found
+
+    def flatten(self, observation: Any, what: str = "observation") -> tuple[Floats, bool]:
+        """Return states of shape (batch, size), and whether the observation was a batch."""
+        parts = []
+        for key, value in self.entries(observation, what).items():
+            name = what if key == "observation" else f"{what}'s entry {key!r}"
+            array = as_numbers(value, name)
+            part = as_rows(array, self.shapes[key])
+            if part is None:
+                raise GASValueError(
+                    f"The {name} has shape {array.shape}, but the agent learned from shape "
+                    f"{self.shapes[key]}. Use an env like the one that its data came from."
+                )
+            parts.append(part)
+        return join_batches(parts, what)
+
+    def for_actor(self, observation: Any, states: Floats) -> Floats:
+        """Return the actor's input for an observation, given its flattened `states`."""
+        return states
+
+    def fits(self, key: str, shape: Shape) -> bool:
+        """Return whether an env's entry of this shape can stand for the data's."""
+        return (shape or (1,)) == self.shapes[key]
+
+    def steered_spaces(
+        self, given: Mapping[str, spaces.Space[Any]] | None = None
+    ) -> dict[str, spaces.Space[Any]]:
+        """Return each entry's space in a steered observation, from an env's if there is one."""
+        unbounded = {key: spaces.Box(-np.inf, np.inf, shape) for key, shape in self.shapes.items()}
+        return dict(given or unbounded)
+
+    @property
+    def history_size(self) -> int:
+        """How many arrays of earlier frames end `predict`'s state."""
+        return 0
+
+    def with_history(
+        self, observation: Any, history: tuple[np.ndarray, ...], starts: Any
+    ) -> tuple[Any, tuple[np.ndarray, ...]]:
+        """Stack an observation's frames on the earlier ones. Returns it, and the new history."""
+        return observation, ()
+
+    def goal_rows(self, goal: Any) -> tuple[Floats, bool] | None:
+        """Return an image goal as (rows, whether they are only a part of a state), else None."""
+        return None
+
+    def is_batch(self, batched: bool, episode_start: Any) -> bool:
+        """Tell one state of one value from a batch of one scalar, which has the same shape."""
+        return batched or (self.size == 1 and np.ndim(episode_start) == 1)
+
+    def unflatten(self, states: Floats) -> Any:
+        """Return a copy of `states`, shape (..., size), in the form of the data's observations."""
+        entries, start = {}, 0
+        for key, shape in self.shapes.items():
+            stop = start + math.prod(shape)
+            entries[key] = states[..., start:stop].reshape(states.shape[:-1] + shape).copy()
+            start = stop
+        return entries["observation"] if list(entries) == ["observation"] else entries
+
+    def column_names(self) -> list[str]:
+        """Return a name for each column of a flattened state."""
+        return [
+            f"{key}[{column}]"
+            for key, shape in self.shapes.items()
+            for column in range(math.prod(shape))
+        ]

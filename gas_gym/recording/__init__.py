@@ -1,0 +1,1 @@
+"""Recording datasets: from a user's env, and by OGBench's recipes."""

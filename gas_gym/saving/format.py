@@ -1,0 +1,269 @@
+"""The saved format: a model as a manifest and named arrays. `docs/format.md` describes it."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from gas_gym.config import GASConfig
+from gas_gym.graph.goal_index import Coverage, GoalIndex
+from gas_gym.graph.graph import NodeGraph
+from gas_gym.model import Check, Model
+from gas_gym.networks.actor import Actor
+from gas_gym.networks.tdr import Encoder
+from gas_gym.preprocessing.actions import MAX_CHOICES, ActionScale
+from gas_gym.preprocessing.images import ImageLayout
+from gas_gym.preprocessing.observations import StateLayout
+from gas_gym.saving.container import Arrays, damaged, read_container, write_container
+from gas_gym.torch_layers.extractors import Eyes
+from gas_gym.utils.files import PathLike
+from gas_gym.utils.types import Indices
+
+
+class Progress(NamedTuple):
+    """How far an unfinished stage has come."""
+
+    stage: str
+    done: int
+    tensors: Mapping[str, Tensor]
+
+
+def save_model(path: PathLike, model: Model, progress: Progress | None = None) -> None:
+    """Write an agent file. With `progress`, training can resume from it."""
+    space = model.actions.space
+    arrays: Arrays = {"actions.low": model.actions.low, "actions.high": model.actions.high}
+    if isinstance(space, spaces.Discrete):
+        arrays["actions.choices"] = np.array([space.start, space.start + space.n - 1], space.dtype)
+    else:
+        arrays["actions.bounds"] = np.stack([space.low, space.high])
+    for name in ("graph", "coverage", "goal_index"):
+        if part := getattr(model, name):
+            for field in dataclasses.fields(part):
+                arrays[f"{name}.{field.name}"] = np.asarray(getattr(part, field.name))
+    if model.seen is not None:
+        arrays["seen.states"] = model.seen
+    tensors: dict[str, Tensor] = {}
+    layout = model.layout
+    images = layout.images if isinstance(layout, ImageLayout) else ()
+    if isinstance(layout, ImageLayout) and layout.album_states is not None:
+        arrays["album.states"] = layout.album_states
+        arrays |= {f"album.{index}": layout.album[key] for index, key in enumerate(images)}
+    if model.eyes is not None:
+        tensors |= model.eyes.state_dict(prefix="eyes.")
+    if model.encoder is not None:
+        tensors |= model.encoder.state_dict(prefix="encoder.")
+    if model.actor is not None:
+        tensors |= _without_encoder(model.actor, "actor.")
+    if progress:
+        tensors |= {f"progress.{name}": tensor for name, tensor in progress.tensors.items()}
+    arrays |= {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
+    manifest = {
+        "state": [[key, list(shape)] for key, shape in model.layout.shapes.items()],
+        "goal_key": model.layout.goal_key,
+        "images": images,
+        "quaternions": model.encoder.quaternions if model.encoder else (),
+        "requested": dataclasses.asdict(model.requested),
+        "config": dataclasses.asdict(model.config),
+        "seed": model.seed,
+        "fingerprint": model.fingerprint,
+        "finished": model.finished,
+        "updates": model.updates,
+        "health": [dataclasses.asdict(check) for check in model.health],
+        "progress": progress and {"stage": progress.stage, "done": progress.done},
+    }
+    write_container(path, manifest, arrays)
+
+
+def load_model(path: PathLike) -> Model:
+    return load_checkpoint(path)[0]
+
+
+def load_checkpoint(path: PathLike) -> tuple[Model, Progress | None]:
+    """Read an agent file onto the CPU."""
+    manifest, arrays = read_container(path)
+    try:
+        reader = _Reader(arrays)
+        model, progress = _model(manifest, reader), manifest["progress"]
+        if progress is None:
+            return model, None
+        tensors = {
+            name: torch.from_numpy(reader.take(f"progress.{name}"))
+            for name in reader.names("progress")
+        }
+        return model, Progress(str(progress["stage"]), _count(progress["done"]), tensors)
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        AssertionError,
+        RuntimeError,
+        ArithmeticError,
+    ) as error:
+        raise damaged(path, f"{type(error).__name__}: {error}") from error
+
+
+def _without_encoder(actor: Actor, prefix: str) -> dict[str, Tensor]:
+    state = actor.state_dict(prefix=prefix)
+    return {
+        name: value for name, value in state.items() if not name.startswith(f"{prefix}encoder.")
+    }
+
+
+def _count(value: Any) -> int:
+    if type(value) is not int or value < 0:
+        raise ValueError(f"{value!r} is not a count")
+    return value
+
+
+class _Reader:
+    """Hands out a file's arrays, each checked against what the manifest implies."""
+
+    def __init__(self, arrays: Arrays) -> None:
+        self.arrays = arrays
+
+    def names(self, part: str) -> list[str]:
+        return [name.partition(".")[2] for name in self.arrays if name.startswith(f"{part}.")]
+
+    def take(
+        self, name: str, shape: tuple[int | None, ...] | None = None, dtype: Any = np.float32
+    ) -> NDArray[Any]:
+        array = self.arrays[name]
+        fits = shape is None or (
+            array.ndim == len(shape)
+            and all(want in (None, have) for want, have in zip(shape, array.shape, strict=True))
+        )
+        if not (fits and array.dtype == dtype and np.isfinite(array).all()):
+            raise ValueError(f"{name} has the wrong shape or type, or is not finite")
+        return array
+
+    def indices(self, name: str, shape: tuple[int | None, ...], limit: int) -> Indices:
+        array = self.take(name, shape, np.int64)
+        if ((array < 0) | (array >= limit)).any():
+            raise ValueError(f"{name} holds an index that is out of range")
+        return array
+
+    def fill(self, module: nn.Module, prefix: str, wanted: Mapping[str, Tensor]) -> None:
+        """Give real tensors to a module that was built without any."""
+        state = {
+            name.removeprefix(prefix): torch.from_numpy(self.take(name, tuple(tensor.shape)))
+            for name, tensor in wanted.items()
+        }
+        module.load_state_dict(state, assign=True, strict=False)
+
+
+def _model(manifest: Mapping[str, Any], reader: _Reader) -> Model:
+    shapes = {str(key): tuple(map(_count, shape)) for key, shape in manifest["state"]}
+    model = Model(
+        StateLayout(shapes, str(manifest["goal_key"])),
+        _actions(reader),
+        GASConfig(**manifest["requested"]),
+        GASConfig(**manifest["config"]),
+        _count(manifest["seed"]),
+        str(manifest["fingerprint"]),
+        [str(stage) for stage in manifest["finished"]],
+        _count(manifest["updates"]),
+        [Check(**check) for check in manifest["health"]],
+    )
+    if images := tuple(map(str, manifest.get("images", ()))):  # format 1 has none
+        model.layout = _image_layout(model, images, reader)
+    if not (model.finished or reader.names("encoder")):
+        return model
+    size, quaternions = model.layout.size, tuple(map(_count, manifest["quaternions"]))
+    if any(start + 4 > size for start in quaternions):
+        raise ValueError("a quaternion lies outside the state")
+    # The meta device allocates nothing, so sizes in the manifest cost nothing until the file's
+    # own arrays have matched them.
+    with torch.device("meta"):
+        model.encoder = Encoder(size, quaternions, model.config, torch.Generator())
+        if "policy" in model.finished or reader.names("actor"):
+            model.actor = Actor(
+                model.encoder, model.actions.size, model.config, torch.Generator(), model.eyes
+            )
+    reader.fill(model.encoder, "encoder.", model.encoder.state_dict(prefix="encoder."))
+    model.encoder.requires_grad_("tdr" not in model.finished)
+    if model.actor is not None:
+        reader.fill(model.actor, "actor.", _without_encoder(model.actor, "actor."))
+    if reader.names("seen"):  # format 1 has none
+        model.seen = reader.take("seen.states", (None, size))
+        if not len(model.seen):
+            raise ValueError("the sample of states is empty")
+    if "graph" in model.finished:
+        _read_graph(model, model.encoder.size, reader)
+    return model
+
+
+def _image_layout(model: Model, images: tuple[str, ...], reader: _Reader) -> ImageLayout:
+    shapes = model.layout.shapes
+    layout = ImageLayout(shapes, model.layout.goal_key, images)
+    if not (model.finished or reader.names("eyes")):
+        return layout
+    with torch.device("meta"):
+        eyes = Eyes([shapes[key] for key in images], model.config, torch.Generator())
+    reader.fill(eyes, "eyes.", eyes.state_dict(prefix="eyes."))
+    layout = dataclasses.replace(layout, eyes=eyes.requires_grad_(False))
+    if "graph" not in model.finished:
+        return layout
+    states = reader.take("album.states", (None, layout.size))
+    album = {
+        key: reader.take(f"album.{index}", (max(len(states), 1), *shapes[key]), np.uint8)
+        for index, key in enumerate(images)
+    }
+    return dataclasses.replace(layout, album_states=states, album=album)
+
+
+def _actions(reader: _Reader) -> ActionScale:
+    space: spaces.Box | spaces.Discrete
+    if "choices" in reader.names("actions"):
+        choices = reader.arrays["actions.choices"]
+        first, last = map(int, choices)
+        if last - first >= MAX_CHOICES:
+            raise ValueError(f"it declares more than {MAX_CHOICES} discrete actions")
+        space, size = spaces.Discrete(last + 1 - first, start=first, dtype=choices.dtype.type), 1
+    else:
+        bounds = reader.arrays["actions.bounds"]
+        space = spaces.Box(bounds[0, ...], bounds[1, ...], dtype=bounds.dtype.type)
+        size = space.low.size
+    return ActionScale(space, *(reader.take(f"actions.{end}", (size,)) for end in ("low", "high")))
+
+
+def _read_graph(model: Model, size: int, reader: _Reader) -> None:
+    nodes, state_size = reader.take("graph.nodes", (None, size)), model.layout.size
+    edges = reader.indices("graph.edges", (None, 2), len(nodes))
+    weights = reader.take("graph.weights", (len(edges),))
+    if (
+        not (len(nodes) and model.config.horizon)
+        or (np.diff(edges[:, 0]) < 0).any()
+        or (weights <= 0).any()
+    ):
+        raise ValueError("the graph is empty, unsorted or has weights that are not positive")
+    states = reader.take("graph.states", (len(nodes), state_size))
+    support = reader.take("graph.support", (len(edges),), np.int64)
+    model.graph = NodeGraph(nodes, states, edges, weights, support)
+    if "pace" in reader.names("graph"):  # format 1 has none
+        pace = float(reader.take("graph.pace", (), np.float64))
+        if pace <= 0:
+            raise ValueError("the graph's pace is not positive")
+        model.graph = dataclasses.replace(model.graph, pace=pace)
+    model.coverage = Coverage(
+        reader.take("coverage.scale", (state_size,)),
+        float(reader.take("coverage.reach", (), np.float64)),
+    )
+    if reader.names("goal_index"):
+        goals = reader.take("goal_index.goals", (None, None))
+        columns = reader.indices("goal_index.columns", (None,), state_size)
+        if not goals.size or len(columns) not in (0, goals.shape[1]):
+            raise ValueError("the index of goals is empty, or its columns do not fit")
+        model.goal_index = GoalIndex(
+            goals,
+            reader.take("goal_index.states", (len(goals), state_size)),
+            reader.take("goal_index.speeds", (len(goals),)),
+            reader.indices("goal_index.anchors", (len(goals),), len(nodes)),
+            columns,
+            reader.take("goal_index.scale", goals.shape[1:]),
+            float(reader.take("goal_index.reach", (), np.float64)),
+        )

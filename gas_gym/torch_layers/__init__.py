@@ -1,0 +1,1 @@
+"""The MLP, the CNNs and the features extractors that the networks are made of."""

@@ -1,0 +1,115 @@
+"""The two image encoders: the paper's IMPALA, and a light one that a CPU can train."""
+
+import itertools
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from gas_gym.data.frames import FrameFormat
+
+PLACES = 16
+_IMPALA_CHANNELS, _IMPALA_FEATURES = (16, 32, 32), 512
+_LIGHT_CHANNELS, _LIGHT_HIDDEN = (32, 48, 64), 256
+# The light encoder's first layer cuts an image into about this many patches a side.
+_PATCHES = 16
+_MOST_COARSE_SIDE, _MOST_COARSE_VALUES = 32, 3072
+
+
+def _layer(kind: type[nn.Module], generator: torch.Generator, *sizes: int, **options: Any) -> Any:
+    layer = nn.utils.skip_init(kind, *sizes, device=torch.get_default_device(), **options)
+    nn.init.xavier_uniform_(layer.weight, generator=generator)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+class Impala(nn.Module):
+    """Three stacks of a convolution, a pooling and one residual block, then a dense layer."""
+
+    size = places = _IMPALA_FEATURES
+
+    def __init__(self, form: FrameFormat, generator: torch.Generator) -> None:
+        super().__init__()
+        height, width, channels = form.stacked
+        self.stacks = nn.ModuleList(
+            nn.ModuleList(
+                _layer(nn.Conv2d, generator, inputs, after, 3, padding=1)
+                for inputs in (before, after, after)
+            )
+            for before, after in itertools.pairwise([channels, *_IMPALA_CHANNELS])
+        )
+        flat = (height // 8) * (width // 8) * _IMPALA_CHANNELS[-1]
+        self.dense = _layer(nn.Linear, generator, flat, self.size)
+
+    def forward(self, frames: Tensor) -> Tensor:
+        hidden = frames.permute(0, 3, 1, 2) / 255
+        stack: Any
+        for stack in self.stacks:
+            hidden = functional.max_pool2d(stack[0](hidden), 3, 2, ceil_mode=True)
+            hidden = hidden + stack[2](stack[1](hidden.relu()).relu())
+        return functional.gelu(self.dense(hidden.relu().flatten(1)))
+
+
+class Light(nn.Module):
+    """Gives `PLACES` slow features, which say where the agent is, then `details` for acting.
+
+    The slow features are linear in a coarse copy of the newest frame, so they are solved for and
+    not trained. The details come from a small convolutional network.
+    """
+
+    places = PLACES
+    mean: Tensor
+    gain: Tensor
+    slow_shift: Tensor
+    slow_weights: Tensor
+
+    def __init__(self, form: FrameFormat, details: int, generator: torch.Generator) -> None:
+        super().__init__()
+        self.size, (height, width, self.channels) = PLACES + details, form.single
+        pool = max(
+            math.ceil(max(height, width) / _MOST_COARSE_SIDE),
+            math.ceil(math.sqrt(height * width * self.channels / _MOST_COARSE_VALUES)),
+        )
+        self.pool = min(pool, height), min(pool, width)
+        self.coarse_shape = self.channels, height // self.pool[0], width // self.pool[1]
+        coarse = math.prod(self.coarse_shape)
+        self.register_buffer("mean", torch.zeros(form.stacked))
+        self.register_buffer("gain", torch.ones(()))
+        self.register_buffer("slow_shift", torch.zeros(coarse))
+        self.register_buffer("slow_weights", torch.zeros(coarse, PLACES))
+
+        patch = min(max(2, round(max(height, width) / _PATCHES)), height, width)
+        first, *_, last = _LIGHT_CHANNELS
+        layers = [_layer(nn.Conv2d, generator, form.stacked[2], first, patch, patch), nn.ReLU(True)]
+        for sizes in itertools.pairwise(_LIGHT_CHANNELS):
+            layers += [_layer(nn.Conv2d, generator, *sizes, 3, 2, 1), nn.ReLU(True)]
+        flat = math.ceil(height // patch / 4) * math.ceil(width // patch / 4) * last
+        self.network = nn.Sequential(
+            *layers,
+            nn.Flatten(),
+            _layer(nn.Linear, generator, flat, _LIGHT_HIDDEN),
+            nn.LayerNorm(_LIGHT_HIDDEN),
+            nn.GELU(),
+            _layer(nn.Linear, generator, _LIGHT_HIDDEN, details),
+        )
+
+    def coarse(self, frames: Tensor) -> Tensor:
+        newest = frames[..., -self.channels :].permute(0, 3, 1, 2).float()
+        # Average pooling, in a third of the time that `avg_pool2d` takes with so few channels.
+        blur = newest.new_full((self.channels, 1, *self.pool), 1 / math.prod(self.pool))
+        return functional.conv2d(newest, blur, stride=self.pool, groups=self.channels).flatten(1)
+
+    def slow(self, frames: Tensor) -> Tensor:
+        return (self.coarse(frames) - self.slow_shift) @ self.slow_weights
+
+    def details(self, frames: Tensor, hidden_dtype: torch.dtype = torch.float32) -> Tensor:
+        inputs = (frames - self.mean).mul_(self.gain).permute(0, 3, 1, 2)
+        if hidden_dtype == torch.float32:
+            return self.network(inputs)
+        with torch.autocast(frames.device.type, hidden_dtype):
+            return self.network(inputs).float()
+
+    def forward(self, frames: Tensor) -> Tensor:
+        return torch.cat([self.slow(frames), self.details(frames)], dim=1)

@@ -1,0 +1,120 @@
+"""Running a trainer for a user: progress bars, SB3's callbacks and logger, and checkpoints."""
+
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from stable_baselines3.common.callbacks import (
+    BaseCallback,
+    CallbackList,
+    ConvertCallback,
+    EvalCallback,
+    EventCallback,
+    ProgressBarCallback,
+)
+from stable_baselines3.common.vec_env import VecEnv
+
+from gas_gym.errors import GASValueError, GASWarning
+from gas_gym.model import Check, Model
+from gas_gym.saving.format import Progress, save_model
+from gas_gym.training.distributed import Team
+from gas_gym.training.trainers.base import Trainer
+from gas_gym.utils.files import PathLike
+from gas_gym.utils.progress import progress
+
+CHECKPOINT_SECONDS = 15.0
+
+Callbacks = BaseCallback | Callable[..., bool] | list[Any] | None
+
+
+def _each(callback: Callbacks) -> Iterator[BaseCallback]:
+    if isinstance(callback, list | tuple | CallbackList):
+        for item in callback.callbacks if isinstance(callback, CallbackList) else callback:
+            yield from _each(item)
+    elif isinstance(callback, BaseCallback):
+        yield callback
+    elif callable(callback):
+        yield ConvertCallback(callback)
+    elif callback is not None:
+        raise GASValueError(
+            f"callback must be an SB3 callback, a function or a list of them, not {callback!r}."
+        )
+
+
+def evaluation_env(callback: Callbacks) -> VecEnv | None:
+    """Return the env of the first `EvalCallback` among these callbacks and those they trigger."""
+    for each in _each(callback):
+        if isinstance(each, EvalCallback):
+            return each.eval_env
+        if isinstance(each, EventCallback) and (env := evaluation_env(each.callback)):
+            return env
+    return None
+
+
+class Driver:
+    """Serves one call of `learn`. `agent` is what callbacks see as their model."""
+
+    def __init__(
+        self,
+        agent: Any,
+        model: Model,
+        callback: Callbacks,
+        progress_bar: bool,
+        checkpoint: PathLike | None,
+        team: Team,
+    ) -> None:
+        self.agent, self.model, self.team = agent, model, team
+        # SB3's bar needs the total at the start, before it is derived, so ours stands in for it.
+        given = list(_each(callback))
+        others = [each for each in given if not isinstance(each, ProgressBarCallback)]
+        self.progress_bar = team.leads and (progress_bar or others != given)
+        self.checkpoint = checkpoint if team.leads else None
+        self.callbacks = CallbackList(others)
+        self.callbacks.init_callback(agent)
+        self.callbacks.on_training_start({"self": agent}, {})
+
+    def train(self, stage: str, trainer: Trainer, resumed: Progress | None) -> bool:
+        """Run a trainer to its end. Returns False if a callback stopped it."""
+        if resumed:
+            trainer.restore(resumed.done, resumed.tensors)
+        trainer.team = self.team
+        self.team.copy_leader(trainer.state().values())
+        can_act = stage == "policy" and self.model.graph is not None
+        callbacks = [
+            each for each in self.callbacks.callbacks if can_act or not evaluation_env(each)
+        ]
+        logger, saved_at = self.agent.logger, time.monotonic()
+        label = f"Learning the {trainer.name}"
+        with progress(label, trainer.steps, show=self.progress_bar, done=trainer.done) as advance:
+            for checked in trainer.run():
+                self.model.updates += 1
+                advance(1)
+                if checked:
+                    for name, loss in trainer.losses.items():
+                        logger.record(f"train/{name}", loss)
+                    logger.record("time/total_timesteps", self.model.updates)
+                    logger.dump(self.model.updates)
+                # A list, so that every callback sees the step even when one stops the run.
+                go_on = all([callback.on_step() for callback in callbacks])
+                if not go_on or time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
+                    trainer.check_finite()
+                    self.save(Progress(stage, trainer.done, trainer.state()))
+                    saved_at = time.monotonic()
+                if not go_on:
+                    return False
+        return True
+
+    def save(self, unfinished: Progress | None = None) -> None:
+        if self.checkpoint is not None:
+            save_model(self.checkpoint, self.model, unfinished)
+
+    def report(self, checks: list[Check]) -> None:
+        for check in checks:
+            self.agent.logger.record(f"health/{check.name}", check.value)
+            if check.problem:
+                warnings.warn(check.problem, GASWarning, stacklevel=4)
+        self.agent.logger.dump(self.model.updates)
+
+    def finish(self) -> None:
+        self.callbacks.on_training_end()

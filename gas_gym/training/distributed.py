@@ -1,0 +1,108 @@
+"""The processes that torchrun started to train one agent, each on its share of the episodes."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, distributed
+
+from gas_gym.data import arrays, mapped
+from gas_gym.data.dataset import Dataset
+from gas_gym.errors import GASValueError
+from gas_gym.torch_utils import choose_device
+
+Value = TypeVar("Value")
+
+# The others wait this long while the leader reads all of the data and builds the graph.
+_PATIENCE = timedelta(hours=2)
+
+
+@dataclass(frozen=True)
+class Team:
+    """One process's place among `size`."""
+
+    rank: int = 0
+    size: int = 1
+    read_all: Callable[[], Dataset] | None = None
+    """Reads the whole of the data again, for the graph."""
+
+    @property
+    def leads(self) -> bool:
+        """The leader derives the settings, builds the graph, reports and writes the files."""
+        return self.rank == 0
+
+    def share(self, dataset: Dataset) -> Dataset:
+        """Return a copy of every `size`th episode."""
+        if dataset.n_episodes < self.size:
+            raise GASValueError(
+                f"The data has {dataset.n_episodes} episode(s), too few to share among {self.size} "
+                "processes. Start fewer processes."
+            )
+        lengths = np.diff(dataset.episode_ends, prepend=0)
+        mine = np.arange(len(lengths)) % self.size == self.rank
+        rows, goals = np.repeat(mine, lengths), dataset.achieved_goals
+        share = Dataset(
+            arrays.combine([dataset.observations], lambda one: mapped.keep(one[0], rows)),
+            dataset.actions[rows],
+            lengths[mine].cumsum(),
+            achieved_goals=None if goals is None else goals[rows],
+            goal_key=dataset.goal_key,
+            action_space=dataset.action_space,
+        )
+        share.fingerprint = dataset.fingerprint  # A checkpoint is of the whole, however shared.
+        return share
+
+    def split(self, batch_size: int) -> int:
+        """Return how many rows of each batch this process draws."""
+        if batch_size % self.size or batch_size < 2 * self.size:
+            raise GASValueError(
+                f"batch_size is the total over {self.size} processes, so it must be a multiple of "
+                f"{self.size} and at least {2 * self.size}, not {batch_size}. Set batch_size."
+            )
+        return batch_size // self.size
+
+    def agree(self, value: Value) -> Value:
+        """Return the leader's `value`."""
+        box = [value]
+        if self.size > 1:
+            distributed.broadcast_object_list(box, src=0)
+        return box[0]
+
+    def copy_leader(self, tensors: Iterable[Tensor]) -> None:
+        if self.size > 1:
+            for tensor in tensors:
+                distributed.broadcast(tensor, src=0)
+
+    def average(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+        """Return each tensor's mean over the team, exchanged as one message."""
+        if self.size == 1:
+            return tensors
+        joined = torch.cat([tensor.flatten() for tensor in tensors]) / self.size
+        distributed.all_reduce(joined)
+        parts = joined.split([tensor.numel() for tensor in tensors])
+        return [part.view(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
+
+
+ALONE = Team()
+
+
+@contextmanager
+def joined(device: str, read_all: Callable[[], Dataset]) -> Iterator[tuple[Team, torch.device]]:
+    """Join the team if torchrun started this process. Yields it, and this process's device."""
+    chosen = choose_device(device)
+    if not distributed.is_available() or not distributed.is_torchelastic_launched():
+        yield ALONE, chosen
+        return
+    if chosen.type == "cuda":
+        index = chosen.index or 0
+        chosen = choose_device(f"cuda:{index + int(os.environ['LOCAL_RANK'])}")
+        torch.cuda.set_device(chosen)
+    distributed.init_process_group("nccl" if chosen.type == "cuda" else "gloo", timeout=_PATIENCE)
+    yield Team(distributed.get_rank(), distributed.get_world_size(), read_all), chosen
+    # After an error this could wait for ever, and torchrun stops the others anyway.
+    distributed.destroy_process_group()

@@ -1,0 +1,138 @@
+"""Checks after each stage that need no env. A failure names its likely cause and a fix."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from gas_gym.data.sampling import evenly
+from gas_gym.graph.graph import components
+from gas_gym.graph.searches import searches_on
+from gas_gym.model import Check
+from gas_gym.networks.tdr import to_direction
+from gas_gym.torch_utils import seeded
+from gas_gym.training.stages import Stages
+
+_ROWS = 4096
+_PIXEL_ROWS = 256
+_STEPS = 4
+
+# Each measurement is (name, value, whether it passes, what a failure means).
+_Measurement = tuple[str, float, bool, str]
+
+
+def check_stage(stage: str, stages: Stages) -> list[Check]:
+    """Measure the part of the model that `stage` has just made, on held-out rows."""
+    measure = {"tdr": _tdr, "graph": _graph, "policy": _policy}[stage]
+    return [
+        Check(stage, name, float(value), None if passes else f"Health check {name}: {problem}")
+        for name, value, passes, problem in measure(stages)
+    ]
+
+
+def _tdr(stages: Stages) -> Iterator[_Measurement]:
+    model, data = stages.model, stages.tdr_data
+    assert model.encoder is not None
+    rows = evenly(data.held_out_rows, _ROWS)
+    later = data.later(rows, _STEPS)
+    here, there = (model.encoder.embed(data.states[each].cpu().numpy()) for each in (rows, later))
+    pace = np.linalg.norm(there - here, axis=1) / (later - rows).cpu().numpy()
+    # Data wanders and idles, so only its quickest moves should cover a unit of ψ per step.
+    stretch = np.quantile(pace, 0.95)
+    yield (
+        "stretch",
+        stretch,
+        0.6 <= stretch <= 2,
+        f"the data's quickest moves cover {stretch:.2f} in ψ per step, where about 1 is right. "
+        + (
+            "ψ has collapsed, so places that are far apart look near. Lower tdr_expectile (now "
+            f"{model.config.tdr_expectile:g}), avoid inputs='raw', or raise effort."
+            if stretch < 1
+            else "ψ is undertrained, or the data jumps within episodes. Raise effort or "
+            "tdr_steps, or load the data with split_at_jumps=True."
+        ),
+    )
+
+
+def _graph(stages: Stages) -> Iterator[_Measurement]:
+    model, data, embeddings = stages.model, stages.data, stages.embeddings
+    graph, horizon = model.graph, model.config.horizon
+    assert graph is not None and horizon is not None
+    nearest = searches_on(stages.device).nearest
+    gaps = nearest(embeddings[evenly(data.held_out_rows, _ROWS).cpu().numpy()], graph.nodes)[1]
+    covered = (gaps <= horizon).mean()
+    yield (
+        "coverage",
+        covered,
+        covered >= 0.9,
+        f"only {covered:.0%} of the states lie within the horizon of a node. The TE filter kept "
+        "too little, or the data is thin. Lower te_threshold, raise horizon, or record more.",
+    )
+
+    unsupported = (graph.support == 0).mean() if len(graph.edges) else 0.0
+    yield (
+        "unsupported_edges",
+        unsupported,
+        unsupported <= 0.6,
+        f"the data never makes the move of {unsupported:.0%} of the edges, so routes may cross "
+        "walls. ψ may have collapsed, or the data is thin. Use edges='observed', lower horizon, "
+        "or record more.",
+    )
+
+    anchors = nearest(embeddings[evenly(data.rows, _ROWS).cpu().numpy()], graph.nodes)[0]
+    # The paper's graph joins components blindly, and those bridges must not hide a gap.
+    trusted = (graph.support > 0) | (model.config.edges == "observed")
+    sizes = np.bincount(components(len(graph.nodes), graph.edges[trusted])[anchors])
+    connected = sizes.max() / sizes.sum()
+    yield (
+        "connected",
+        connected,
+        connected >= 0.9,
+        f"the graph falls into {np.count_nonzero(sizes)} unconnected components, and the largest "
+        f"holds {connected:.0%} of the data. Goals in another component are unreachable. Record "
+        "trajectories that link them, or raise horizon if the gaps are small.",
+    )
+
+
+@torch.no_grad()
+def _policy(stages: Stages) -> Iterator[_Measurement]:
+    model, data, embeddings = stages.model, stages.data, stages.embeddings
+    actor = model.actor
+    assert actor is not None
+    rows = evenly(data.held_out_rows, _PIXEL_ROWS if actor.reads_pixels else _ROWS)
+    if stages.events:
+        moves = stages.subgoals(model.config).draw_moves(rows, seeded(0, device=rows.device))
+        # An event has no opposite, so some other row's stands in for it.
+        others = moves.roll(len(moves) // 2, dims=0)
+    else:
+        here, later = rows.cpu().numpy(), data.later(rows, _STEPS).cpu().numpy()
+        moves = torch.from_numpy(embeddings[later] - embeddings[here]).to(rows.device)
+        moves = functional.normalize(moves, dim=-1) * (model.config.horizon or 1)
+        others = -moves
+    states = data.states[rows]
+    if actor.reads_pixels:
+        states = stages.footage.raw_rows(rows)
+    onward, back = (
+        actor(states, to_direction(each, model.config.arrival)) for each in (moves, others)
+    )
+    taken = data.actions[rows]
+    if model.actions.discrete:
+        taken = functional.one_hot(taken, model.actions.size).float()
+        onward, back = onward.softmax(dim=-1), back.softmax(dim=-1)
+    if stages.events:
+        # Most of a reach is the same whatever it is for, so compare the errors that are left.
+        right, wrong = ((each - taken).square().sum() for each in (onward, back))
+        steering = float(1 - right / wrong.clamp_min(1e-9))
+    else:
+        # Turning round must change the action, and change it the way that the data acted.
+        taken, change = taken - taken.mean(dim=0), (onward.clamp(-1, 1) - back.clamp(-1, 1)) / 2
+        steering = float((change * taken).sum() / taken.square().sum().clamp_min(1e-9))
+    yield (
+        "steering",
+        steering,
+        steering >= 0.03,
+        f"the policy's action barely depends on its direction ({steering:.3f}, where 0.03 is the "
+        "least). Check that each row's action is the one taken from that row's observation, not "
+        "shuffled or shifted; otherwise raise effort or policy_steps.",
+    )

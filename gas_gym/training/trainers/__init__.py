@@ -1,0 +1,1 @@
+"""The losses, the trainers and the update loop that they share."""

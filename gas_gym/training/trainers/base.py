@@ -1,0 +1,142 @@
+"""What the trainers share: the optimiser, the slow copies, the schedule and the loop."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gas_gym.config import GASConfig
+from gas_gym.errors import GASDivergedError
+from gas_gym.torch_utils import seeded
+from gas_gym.training.distributed import ALONE
+from gas_gym.training.trainers.capture import Update, captured
+
+# Row numbers are drawn for this many updates at once, and losses are read as often.
+BLOCK = 100
+_ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
+_ADAM |= {"weight_decay": 0.0, "amsgrad": False, "maximize": False}
+
+
+class Trainer(ABC):
+    """Trains `networks` for `steps` updates. Its state is enough to carry on exactly."""
+
+    name: str
+    stream: int
+    """Tells this trainer's random numbers from the others'."""
+    fixed = True
+    """Whether an update stays on the device. One that reads frames from the host does not."""
+
+    def __init__(
+        self,
+        networks: nn.Module,
+        followed: nn.Module,
+        config: GASConfig,
+        *,
+        steps: int,
+        seed: int,
+        device: torch.device,
+    ) -> None:
+        self.networks = networks.to(device)
+        self.followed = followed
+        self.target = deepcopy(followed).requires_grad_(False)
+        self.config, self.steps, self.seed, self.device = config, steps, seed, device
+        self.hidden_dtype = torch.bfloat16 if config.precision == "bfloat16" else torch.float32
+        self.parameters: list[Tensor] = list(networks.parameters())
+        self._slow: list[Tensor] = list(self.target.parameters())
+        self._quick: list[Tensor] = list(followed.parameters())
+        self.adam = {
+            "step": [torch.zeros((), device=device) for _ in self.parameters],
+            "exp_avg": [torch.zeros_like(each) for each in self.parameters],
+            "exp_avg_sq": [torch.zeros_like(each) for each in self.parameters],
+        }
+        self.rate = torch.tensor(config.learning_rate, device=device)
+        self.team = ALONE
+        self.done = 0
+        self.losses: dict[str, float] = {}
+
+    @abstractmethod
+    def sample(self, shape: tuple[int, int], generator: torch.Generator) -> tuple[Tensor, ...]:
+        """Draw the row numbers for a block of updates, each of shape (updates, batch)."""
+
+    @abstractmethod
+    def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
+        """Return the terms whose sum one update minimises."""
+
+    def update(self, *batch: Tensor) -> dict[str, Tensor]:
+        """Make one update. Its shapes are fixed, and it reads no value back from the device."""
+        with torch.enable_grad():
+            losses = self.compute_losses(*batch)
+            gradients = torch.autograd.grad(list(losses.values()), self.parameters)
+        with torch.no_grad():
+            counts, means, squares = self.adam.values()
+            torch._foreach_add_(counts, 1)
+            # What torch.optim.Adam(fused=True) calls, without its millisecond of Python.
+            torch._fused_adam_(
+                self.parameters,
+                [gradient.contiguous() for gradient in self.team.average(gradients)],
+                means,
+                squares,
+                [],
+                counts,
+                lr=self.rate,
+                **_ADAM,
+            )
+            if self._slow:
+                torch._foreach_lerp_(self._slow, self._quick, self.config.target_rate)
+        return {name: loss.detach() for name, loss in losses.items()}
+
+    def draw_block(self, block: int) -> tuple[Tensor, ...]:
+        """Draw this process's part of a block's batches. A checkpoint needs no generator."""
+        generator = seeded(self.seed, self.stream, block, self.team.rank, device=self.device)
+        return self.sample((BLOCK, self.team.split(self.config.batch_size)), generator)
+
+    def run(self) -> Iterator[bool]:
+        """Update until done, yielding after each update whether its losses were just checked."""
+        update: Update | None = None if self.device.type == "cuda" and self.fixed else self.update
+        while self.done < self.steps:
+            block, first = divmod(self.done, BLOCK)
+            batches = list(zip(*self.draw_block(block), strict=True))
+            update = update or captured(self.update, batches[0], self.state().values())
+            stop = min(BLOCK, self.steps - block * BLOCK)
+            for index in range(first, stop):
+                self.rate.fill_(self._learning_rate())
+                losses = update(*batches[index])
+                self.done += 1
+                if index == stop - 1:
+                    self.losses = {name: loss.item() for name, loss in losses.items()}
+                    self.check_finite()
+                yield index == stop - 1
+
+    def _learning_rate(self) -> float:
+        left = 1 - self.done / self.steps
+        decay = min(1.0, 2 * left) if self.config.decay_learning_rate else 1.0
+        return self.config.learning_rate * decay
+
+    def check_finite(self) -> None:
+        """Raise if training has diverged."""
+        # One value is read back, however many tensors there are.
+        finite = torch.stack([tensor.sum() for tensor in self.state().values()]).isfinite().all()
+        if not (finite and np.isfinite(list(self.losses.values())).all()):
+            raise GASDivergedError(
+                f"Training the {self.name} diverged by update {self.done}: its losses or weights "
+                f"are not finite. Lower learning_rate (now {self.config.learning_rate:g}), or look "
+                "for extreme values in the data. The last good checkpoint, if any, is kept."
+            )
+
+    def state(self) -> dict[str, Tensor]:
+        """Return the live tensors that carrying on needs, by name."""
+        tensors = self.networks.state_dict(prefix="networks.")
+        tensors |= self.target.state_dict(prefix="target.")
+        for name, values in self.adam.items():
+            tensors |= {f"adam.{index}.{name}": value for index, value in enumerate(values)}
+        return tensors
+
+    def restore(self, done: int, tensors: Mapping[str, Tensor]) -> None:
+        """Carry on from what `state` returned after `done` updates."""
+        for name, tensor in self.state().items():
+            tensor.copy_(tensors[name])
+        self.done = done

@@ -1,0 +1,117 @@
+"""Fine-tuning ψ and the actor on new data, while holding them to what they did on the old.
+
+The old data may be gone. A sample of its states stands in for it, labelled by the old networks.
+"""
+
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gas_gym.data.sampling import uniform
+from gas_gym.errors import GASValueError
+from gas_gym.graph.graph import NodeGraph
+from gas_gym.networks.actor import Actor
+from gas_gym.networks.tdr import Encoder, to_direction
+from gas_gym.training.callbacks import Driver
+from gas_gym.training.stages import Stages
+from gas_gym.training.trainers.policy import PolicyTrainer
+from gas_gym.training.trainers.tdr import TDRTrainer
+from gas_gym.utils.types import Floats
+
+# Of the updates that learning took.
+_SHARE = 0.3
+_FEWEST_UPDATES = 500
+_OLD_GOALS = 0.25
+_PSI_HOLD = 1.0
+_ACTOR_HOLD = 1.0
+_MOVES_PER_STATE = 8
+
+
+def tune(stages: Stages, driver: Driver) -> None:
+    """Give the stages' model new networks, leaving those that it had as they were."""
+    model, config = stages.model, stages.model.config
+    psi, actor, seen, graph = model.encoder, model.actor, model.seen, model.graph
+    assert psi is not None and seen is not None and graph is not None
+    if model.eyes and model.eyes.end_to_end:
+        raise GASValueError(
+            "fine_tune cannot change an encoder that was learned end to end from pixels. Extend "
+            "without it, or learn a new agent on all of the data."
+        )
+    # One copy, so that the new actor's ψ is the new ψ.
+    new_psi, new_actor = model.encoder, model.actor = deepcopy((psi, actor))
+    brief = config.replace(tdr_steps=_updates(config.tdr_steps))
+    old = torch.tensor(seen, device=stages.device)
+    new_psi.requires_grad_(True)
+    driver.train("tdr", _HeldTDR(psi, old, new_psi, stages.tdr_data, brief, model.seed), None)
+    new_psi.requires_grad_(False)
+    if actor is not None and new_actor is not None:
+        brief = config.replace(policy_steps=_updates(config.policy_steps))
+        states, moves = (torch.tensor(each, device=old.device) for each in _moves(graph, psi, seen))
+        arguments = new_actor.requires_grad_(True), stages.data, stages.subgoals(brief), brief
+        driver.train("policy", _HeldPolicy(actor, states, moves, *arguments, model.seed), None)
+
+
+def _updates(learned: int | None) -> int:
+    assert learned is not None
+    return max(round(_SHARE * learned), min(learned, _FEWEST_UPDATES))
+
+
+def _moves(graph: NodeGraph, psi: Encoder, seen: Floats) -> tuple[Floats, Floats]:
+    """Return old states, each with moves that a route might ask for: up to two edges long."""
+    random, points = np.random.default_rng(0), psi.embed(seen).repeat(_MOVES_PER_STATE, axis=0)
+    nodes = graph.lookup.nearest(points[::_MOVES_PER_STATE])[0].repeat(_MOVES_PER_STATE)
+    for chance in (0.9, 0.5):
+        first, count = graph.first_edges[nodes], np.diff(graph.first_edges)[nodes]
+        going = np.flatnonzero((count > 0) & (random.random(len(nodes)) < chance))
+        nodes[going] = graph.edges[first[going] + random.integers(count[going]), 1]
+    return seen.repeat(_MOVES_PER_STATE, axis=0), graph.nodes[nodes] - points
+
+
+def _draw(among: Tensor, shape: tuple[int, int], generator: torch.Generator) -> Tensor:
+    return torch.randint(len(among), shape, generator=generator, device=among.device)
+
+
+class _HeldTDR(TDRTrainer):
+    def __init__(self, psi: Encoder, old: Tensor, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        with torch.no_grad():
+            self.old, self.points = old, psi(old)
+        self.all_states = torch.cat([self.data.states, old])
+
+    def sample(self, shape: tuple[int, int], generator: torch.Generator) -> tuple[Tensor, ...]:
+        rows, goals, draws = super().sample(shape, generator)
+        held = _draw(self.old, shape, generator)
+        # Only goals among the old states push new places apart from them.
+        old = uniform(shape, generator) < _OLD_GOALS
+        return rows, torch.where(old, len(self.data.states) + held, goals), draws, held
+
+    def states(self, rows: Tensor) -> Tensor:
+        return self.all_states[rows]
+
+    def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
+        *usual, held = batch
+        drift = self.networks(self.old[held]) - self.points[:, held]
+        hold = _PSI_HOLD * drift.square().sum(dim=-1).mean()
+        return super().compute_losses(*usual) | {"hold_loss": hold}
+
+
+class _HeldPolicy(PolicyTrainer):
+    def __init__(self, actor: Actor, states: Tensor, moves: Tensor, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        directions = to_direction(moves, self.config.arrival)
+        pairs = list(zip(states.split(4096), directions.split(4096), strict=True))
+        with torch.no_grad():
+            self.old_features = torch.cat([self.actor.features(*pair) for pair in pairs])
+            self.old_outputs = torch.cat([actor(*pair) for pair in pairs])
+
+    def sample(self, shape: tuple[int, int], generator: torch.Generator) -> tuple[Tensor, ...]:
+        return *super().sample(shape, generator), _draw(self.old_outputs, shape, generator)
+
+    def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
+        *usual, held = batch
+        outputs = self.actor.network(self.old_features[held], self.hidden_dtype)[0]
+        drift = (outputs - self.old_outputs[held]).square().sum(dim=-1).mean()
+        return super().compute_losses(*usual) | {"hold_loss": _ACTOR_HOLD * self.alpha * drift}

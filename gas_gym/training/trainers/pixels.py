@@ -1,0 +1,43 @@
+"""The paper's way with images: each network learns its own encoder, from randomly cut frames."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gas_gym.preprocessing.frame_buffer import Footage, draw_shifts
+from gas_gym.training.trainers.base import Trainer
+from gas_gym.training.trainers.policy import PolicyTrainer
+from gas_gym.training.trainers.tdr import TDRTrainer
+
+
+class _FromPixels(Trainer):
+    """Gives the networks rows that start with pixels, in place of the data's states."""
+
+    fixed = False
+
+    def __init__(self, footage: Footage, *arguments: Any) -> None:
+        super().__init__(*arguments)  # type: ignore[call-arg]
+        self.footage = footage
+        self.shifts = torch.zeros(1, 2, dtype=torch.int64, device=self.device)
+
+    def sample(self, shape: tuple[int, int], generator: torch.Generator) -> tuple[Tensor, ...]:
+        batches = super().sample(shape, generator)  # type: ignore[safe-super]
+        return *batches, draw_shifts(self.config.crop_chance, shape, generator)
+
+    def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
+        self.shifts = batch[-1]
+        return super().compute_losses(*batch[:-1])  # type: ignore[safe-super]
+
+    def states(self, rows: Tensor) -> Tensor:
+        # A row, its successor and its goal lie a batch apart, and share their crop.
+        shifts = self.shifts[torch.arange(len(rows), device=self.device) % len(self.shifts)]
+        return self.footage.raw_rows(rows, shifts)
+
+
+class PixelTDRTrainer(_FromPixels, TDRTrainer):
+    pass
+
+
+class PixelPolicyTrainer(_FromPixels, PolicyTrainer):
+    pass

@@ -1,0 +1,157 @@
+"""Stage 3: learning to follow a direction, with IQL critics and a DDPG+BC actor."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from gas_gym._kernels.neighbours import sorted_by_place
+from gas_gym.config import GASConfig
+from gas_gym.data.sampling import Trajectories, evenly, weighted
+from gas_gym.graph.subgoal_sampling import Subgoals
+from gas_gym.networks.actor import Actor
+from gas_gym.networks.tdr import to_direction
+from gas_gym.torch_layers.extractors import SeeingMLP, network_behind
+from gas_gym.torch_utils import seeded
+from gas_gym.training.trainers import losses
+from gas_gym.training.trainers.base import Trainer
+
+_NEIGHBOUR_SPAN = 500
+
+
+class PolicyTrainer(Trainer):
+    """Teaches the actor to move along any direction in a frozen ψ."""
+
+    name = "policy"
+    stream = 2
+
+    def __init__(
+        self, actor: Actor, data: Trajectories, subgoals: Subgoals, config: GASConfig, seed: int
+    ) -> None:
+        assert config.policy_steps and config.critic_width and config.horizon
+        assert config.policy_discount is not None and config.alpha is not None
+        device = data.states.device
+        self.actor, self.data, self.alpha = actor.to(device), data, config.alpha
+        self.discount = config.policy_discount
+        self.discrete = not data.actions.is_floating_point()
+        networks = nn.ModuleDict({"actor": actor.network})
+        if config.objective == "ddpg+bc":
+            generator = seeded(seed, self.stream)
+            hidden = [config.critic_width] * config.depth
+            inputs, actions = actor.feature_size, actor.network.biases[-1].shape[-1]
+            # With discrete actions, a critic values them all at once.
+            sizes = [inputs, *hidden, actions] if self.discrete else [inputs + actions, *hidden, 1]
+            spread = float(config.inputs != "raw")
+            eyes = actor.network.eyes if isinstance(actor.network, SeeingMLP) else None
+            for name, members, layers in ("critics", 2, sizes), ("value", 1, [inputs, *hidden, 1]):
+                networks[name] = network_behind(
+                    eyes, config, members, layers, generator, layer_norm=True, spread=spread
+                )
+        followed = networks["critics"] if "critics" in networks else nn.Module()
+        super().__init__(
+            networks, followed, config, steps=config.policy_steps, seed=seed, device=device
+        )
+        self.parts = networks
+        self.subgoals, self.embeddings = subgoals, subgoals.embeddings
+        speeds = torch.cat([subgoals.speeds(rows) for rows in data.rows.split(65536)])
+        self.cumulative_weights = speeds.double().pow_(config.briskness).cumsum_(dim=0)
+        rows, embeddings = data.rows.cpu().numpy(), self.embeddings.cpu().numpy()
+        by_place = sorted_by_place(embeddings, rows, config.horizon)
+        self.rows_by_place = torch.from_numpy(by_place).to(device)
+
+    def sample(self, shape: tuple[int, int], generator: torch.Generator) -> tuple[Tensor, ...]:
+        cloned = self.data.rows[weighted(self.cumulative_weights, shape, generator)]
+        count, device = len(self.rows_by_place), self.device
+        places = torch.randint(count, shape, generator=generator, device=device)
+        if self.config.pull_back:
+            # The critics practise on a move made nearby: a real way to go, and unrelated to the
+            # action that is being valued. Most directions in ψ lead off the data altogether.
+            span = torch.randint(1, _NEIGHBOUR_SPAN, shape, generator=generator, device=device)
+            nearby = self.rows_by_place[(places + span) % count]
+            practice = self.subgoals.draw_moves(nearby, generator)
+        else:
+            size = (*shape, self.embeddings.shape[1])
+            practice = torch.randn(size, generator=generator, device=device)
+        moves = self.subgoals.draw_moves(cloned, generator)
+        return cloned, moves, self.rows_by_place[places], practice
+
+    def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
+        cloned, moves, rows, practice = batch
+        if self.config.objective == "bc":
+            features = self.features(cloned, moves)
+            outputs = self.actor.network(features, self.hidden_dtype)[0]
+            return {"actor_loss": self.cloning_loss(outputs, cloned).mean()}
+        made = self.embeddings[rows + 1] - self.embeddings[rows]
+        reward, practice_next = self._progress(practice, made)
+        features, here, following = self.features(
+            torch.cat([cloned, rows, rows + 1]),
+            torch.cat([moves, practice, practice_next]),
+        ).chunk(3)
+        return {
+            **self._critic_losses(here, self.data.actions[rows], reward, following),
+            "actor_loss": self._actor_loss(features, cloned),
+        }
+
+    def features(self, rows: Tensor, moves: Tensor) -> Tensor:
+        directions = to_direction(moves, self.config.arrival)
+        return self.actor.features(self.states(rows), directions, self.hidden_dtype)
+
+    def states(self, rows: Tensor) -> Tensor:
+        return self.data.states[rows]
+
+    def cloning_loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
+        return losses.cloning_loss(outputs, self.data.actions[rows])
+
+    @torch.no_grad()
+    def action_noise(self) -> float:
+        """Return how far held-out actions lie from the actor's: a root mean square distance."""
+        rows = evenly(self.data.held_out_rows, 256 if self.actor.reads_pixels else 4096)
+        moves = self.subgoals.draw_moves(rows, seeded(self.seed, device=self.device))
+        outputs = self.actor.network(self.features(rows, moves))[0]
+        taken = self.data.actions[rows]
+        if self.discrete:
+            outputs, taken = outputs.softmax(dim=-1), functional.one_hot(taken, outputs.shape[-1])
+        return float((outputs - taken).square().sum(dim=-1).mean().sqrt())
+
+    def _progress(self, wanted: Tensor, made: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the reward for the move that was made, and the move that is wanted next."""
+        if self.config.arrival:
+            # The subgoal is a point, so passing it earns nothing.
+            left = wanted - made
+            return wanted.norm(dim=-1) - left.norm(dim=-1), left
+        return (made * functional.normalize(wanted, dim=-1)).sum(dim=-1), wanted
+
+    def _q(self, critics: nn.Module, features: Tensor, actions: Tensor, **options: bool) -> Tensor:
+        """Value actions, or distributions over discrete ones. Returns (critics, batch)."""
+        if self.discrete:
+            return (critics(features, self.hidden_dtype, **options) * actions).sum(dim=-1)
+        return critics(torch.cat([features, actions], dim=-1), self.hidden_dtype, **options)[..., 0]
+
+    def _critic_losses(
+        self, here: Tensor, actions: Tensor, reward: Tensor, following: Tensor
+    ) -> dict[str, Tensor]:
+        if self.discrete:
+            choices = torch.arange(self.actor.network.biases[-1].shape[-1], device=self.device)
+            actions = actions[:, None] == choices
+        with torch.no_grad():
+            target_q = self._q(self.target, here, actions)
+            next_value = self.parts["value"](following, self.hidden_dtype)[0, :, 0]
+        value = self.parts["value"](here, self.hidden_dtype)[0, :, 0]
+        q = self._q(self.parts["critics"], here, actions)
+        return {
+            "value_loss": losses.value_loss(value, target_q, expectile=self.config.iql_expectile),
+            "critic_loss": losses.critic_loss(q, reward, next_value, discount=self.discount),
+        }
+
+    def _actor_loss(self, features: Tensor, rows: Tensor) -> Tensor:
+        outputs = self.actor.network(features, self.hidden_dtype)[0]
+        actions = outputs.softmax(dim=-1) if self.discrete else outputs.clamp(-1, 1)
+        probe = actions.detach().requires_grad_()
+        q = self._q(self.parts["critics"], features, probe, frozen=True).amin(dim=0)
+        (slope,) = torch.autograd.grad(q.sum(), probe)
+        if self.discrete:
+            slope = slope - slope.mean(dim=-1, keepdim=True)
+        # The same value and gradient as Q itself, without a second pass back through the critics.
+        q = q.detach() + (slope * (actions - probe.detach())).sum(dim=-1)
+        scale = slope.norm(dim=-1).mean() if self.config.q_scale == "slope" else None
+        cloning = self.cloning_loss(outputs, rows)
+        return losses.ddpg_bc_loss(q[None], cloning, alpha=self.alpha, scale=scale)

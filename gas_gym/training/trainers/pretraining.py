@@ -1,0 +1,73 @@
+"""Before ψ: teaching the light image encoder to see the details that acting needs."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from gas_gym.config import GASConfig
+from gas_gym.data.sampling import Trajectories, choose, geometric
+from gas_gym.preprocessing.frame_buffer import Footage
+from gas_gym.torch_layers.mlp import StackedMLP
+from gas_gym.torch_utils import seeded
+from gas_gym.training.trainers.base import Trainer
+from gas_gym.training.trainers.losses import cloning_loss
+
+_HEAD_WIDTH = 256
+_HEADING_DISCOUNT = 0.8
+
+
+class SightTrainer(Trainer):
+    """Predicts each action twice: from the frames on either side, and from where it is heading."""
+
+    name = "image encoder"
+    stream = 4
+    fixed = False
+
+    def __init__(
+        self, footage: Footage, data: Trajectories, action_size: int, config: GASConfig, seed: int
+    ) -> None:
+        eyes = footage.layout.eyes
+        assert eyes is not None and config.image_steps
+        self.lenses, self.footage, self.data = eyes.lenses, footage, data
+        # `data.states` holds each row's slow features and vectors.
+        self.shift, self.spread = data.states.mean(dim=0), data.states.std(dim=0) + 1e-6
+        details = sum(lens.size - lens.places for lens in eyes.lenses)
+        generator, hidden = seeded(seed, self.stream), [_HEAD_WIDTH, _HEAD_WIDTH, action_size]
+        self.inverse, self.cloning = (
+            StackedMLP(1, [inputs, *hidden], generator, layer_norm=False, last_scale=0.01)
+            for inputs in (2 * details, details + 2 * data.states.shape[1])
+        )
+        networks = nn.ModuleList(
+            [*(lens.network for lens in eyes.lenses), self.inverse, self.cloning]
+        )
+        device, steps = data.states.device, config.image_steps
+        super().__init__(networks, nn.Module(), config, steps=steps, seed=seed, device=device)
+
+    def sample(self, shape: tuple[int, int], generator: torch.Generator) -> tuple[Tensor, ...]:
+        # Each row brings the next one, so that a batch holds `batch_size` frames.
+        shape = shape[0], shape[1] // 2
+        rows = choose(self.data.rows, shape, generator)
+        return rows, self.data.later(rows, 1 + geometric(_HEADING_DISCOUNT, shape, generator))
+
+    def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
+        (rows, later), places = batch, self.data.states
+        both = torch.cat([rows, rows + 1])
+        details = torch.cat(
+            [
+                lens.details(self.footage.frames(n, both), self.hidden_dtype)
+                for n, lens in enumerate(self.lenses)
+            ],
+            dim=1,
+        )
+        heading = 4 * functional.normalize(places[later.repeat(2)] - places[both], dim=1)
+        situation = torch.cat([details, (places[both] - self.shift) / self.spread, heading], dim=1)
+        acted = both < self.data.last_rows[both]
+        inverse = self.inverse(torch.cat(details.chunk(2), dim=1), self.hidden_dtype)[0]
+        cloned = self.cloning(situation, self.hidden_dtype)[0]
+        return {
+            "inverse_loss": self._error(inverse, rows).mean(),
+            "heading_loss": (self._error(cloned, both) * acted).mean(),
+        }
+
+    def _error(self, outputs: Tensor, rows: Tensor) -> Tensor:
+        return cloning_loss(outputs, self.data.actions[rows])

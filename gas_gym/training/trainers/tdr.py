@@ -1,0 +1,79 @@
+"""Stage 1: learning ψ, the temporal distance representation."""
+
+import torch
+from torch import Tensor, nn
+
+from gas_gym.config import GASConfig
+from gas_gym.data.sampling import Trajectories, choose, geometric, uniform
+from gas_gym.training.trainers.base import Trainer
+from gas_gym.training.trainers.losses import latent_distance, stretch_loss, tdr_loss
+
+SAME_TRAJECTORY_SHARE = 0.625
+_NEAR_CANDIDATES = 256
+
+
+class TDRTrainer(Trainer):
+    """Regresses ‖ψ(s) - ψ(g)‖ on the fewest steps from s to g."""
+
+    name = "TDR"
+    stream = 1
+
+    def __init__(
+        self, encoder: nn.Module, data: Trajectories, config: GASConfig, seed: int
+    ) -> None:
+        assert config.tdr_steps and config.discount and config.tdr_expectile
+        device = data.states.device
+        super().__init__(encoder, encoder, config, steps=config.tdr_steps, seed=seed, device=device)
+        self.data, self.discount, self.expectile = data, config.discount, config.tdr_expectile
+        if config.inputs == "objects":
+            self.hidden_dtype = torch.float32  # Their high expectile would seize on rounding.
+
+    def sample(self, shape: tuple[int, int], generator: torch.Generator) -> tuple[Tensor, ...]:
+        rows = choose(self.data.rows, shape, generator)
+        later = self.data.later(rows, geometric(self.discount, shape, generator))
+        anywhere = choose(self.data.rows, shape, generator)
+        goals = torch.where(uniform(shape, generator) < SAME_TRAJECTORY_SHARE, later, anywhere)
+        return rows, goals, uniform(shape, generator)
+
+    def states(self, rows: Tensor) -> Tensor:
+        return self.data.states[rows]
+
+    def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
+        rows, goals, draws = batch
+        config = self.config
+        states = self.states(torch.cat([rows, goals, rows + 1]))
+        with torch.no_grad():
+            slow_here, slow_goal, slow_next = self.target(states, self.hidden_dtype).chunk(3, dim=1)
+        needed = states if config.stretch_penalty else states[: 2 * len(rows)]
+        here, goal, *following = self.networks(needed, self.hidden_dtype).split(len(rows), dim=1)
+
+        def towards(chosen: Tensor | slice) -> Tensor:
+            return tdr_loss(
+                latent_distance(here, goal[:, chosen]),
+                latent_distance(slow_here, slow_goal[:, chosen]),
+                latent_distance(slow_next, slow_goal[:, chosen]),
+                rows == goals[chosen],
+                discount=self.discount,
+                expectile=self.expectile,
+            )
+
+        losses = {"tdr_loss": towards(slice(None))}
+        if config.near_goals:
+            near = _near_goals(slow_here[0], slow_goal[0], draws)
+            losses["near_loss"] = config.near_goals * towards(near)
+        if following:
+            stretch = stretch_loss(latent_distance(here, following[0]))
+            losses["stretch_loss"] = config.stretch_penalty * stretch
+        return losses
+
+
+def _near_goals(here: Tensor, goals: Tensor, draws: Tensor) -> Tensor:
+    """Draw a second goal for each row from the batch, favouring those that ψ puts close by.
+
+    Two places on either side of a wall are pushed apart only when they are paired, and goals drawn
+    from all the data almost never pair them.
+    """
+    distance = torch.cdist(here, goals[:_NEAR_CANDIDATES])
+    weights = (distance > 1.5) / (distance + 2).pow(3) + 1e-12
+    cumulative = weights.cumsum(dim=1)
+    return (cumulative < draws[:, None] * cumulative[:, -1:]).sum(dim=1)

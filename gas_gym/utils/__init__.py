@@ -1,0 +1,1 @@
+"""Plumbing that needs no torch."""

@@ -1,1 +1,0 @@
-"""Images: their layouts, and the networks that turn them into columns of a state."""
