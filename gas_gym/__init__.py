@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from gas_gym.reporting.evaluation import Evaluation, evaluate
     from gas_gym.reporting.plots import plot
 
+__version__ = "0.3.0"
+
 __all__ = [
     "Dataset",
     "Edit",
@@ -78,4 +80,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "__version__"]

@@ -21,21 +21,20 @@ from gas_gym.errors import GASValueError, GASWarning
 from gas_gym.export.folder import export
 from gas_gym.model import STAGES, Check, Model, layout_of
 from gas_gym.planning.planner import Planner
-from gas_gym.planning.state import Memory
+from gas_gym.planning.state import PlannerState
 from gas_gym.policies import GASPolicy
 from gas_gym.preprocessing.actions import ActionScale
 from gas_gym.preprocessing.spaces import check_env_fits, check_key_is_free
+from gas_gym.presets import END_TO_END
 from gas_gym.reporting.summary import describe, summarise
 from gas_gym.saving.format import Progress, load_model, save_model
+from gas_gym.torch_layers.policy_kwargs import PolicyKwargs
 from gas_gym.torch_utils import choose_device
-from gas_gym.training.callbacks import Callbacks, Driver, evaluation_env
-from gas_gym.training.distributed import ALONE, Team
+from gas_gym.training.callbacks import CallbackRunner, Callbacks, evaluation_env
+from gas_gym.training.distributed import SINGLE_PROCESS, ProcessGroup
 from gas_gym.training.extend import extended
-from gas_gym.training.health import check_stage
-from gas_gym.training.pace import conclude
-from gas_gym.training.pipeline import reopen
+from gas_gym.training.pipeline import run_stages
 from gas_gym.training.resume import open_checkpoint
-from gas_gym.training.stages import Stages
 from gas_gym.utils.files import PathLike
 
 
@@ -49,6 +48,8 @@ class GASAgent:
             Learning never takes a step in it.
         seed: Fixes the result for a given version, machine and thread count.
         device: "auto" takes CUDA when there is one.
+        policy_kwargs: As in SB3: `features_extractor_class`, `features_extractor_kwargs`,
+            `normalize_images` and `net_arch`. ψ, the actor and the critics each get an extractor.
 
     Example:
         >>> steps = np.random.default_rng(0).uniform(-1, 1, (20, 50, 2))
@@ -68,6 +69,7 @@ class GASAgent:
         env: Any = None,
         seed: int | None = None,
         device: torch.device | str = "auto",
+        policy_kwargs: Mapping[str, Any] | None = None,
     ) -> None:
         config = GASConfig.preset(config) if isinstance(config, str) else config or GASConfig()
         if not isinstance(config, GASConfig):
@@ -77,25 +79,28 @@ class GASAgent:
             )
         if seed is not None and not (isinstance(seed, Integral) and seed >= 0):
             raise GASValueError(f"seed must be a whole number from 0 up, or None, not {seed!r}.")
+        networks = PolicyKwargs.read(policy_kwargs)
         chosen, attached = choose_device(device), attach(env)
         data = fit_to_goals(load_dataset(dataset), attached)
-        layout = layout_of(data)
+        if networks.features_extractor_class and layout_of(data, config).images:
+            config = config.replace(**END_TO_END)
+        layout = layout_of(data, config)
         check_key_is_free(layout.shapes)
         actions = ActionScale.fit(
             np.delete(data.actions, data.episode_ends - 1, axis=0),
             attached.action_space if attached else data.action_space,
         )
         drawn = secrets.randbelow(2**31) if seed is None else int(seed)
-        self._hold(
-            Model(layout, actions, config, config, drawn, data.fingerprint), data, attached, chosen
-        )
+        model = Model(layout, actions, config, config, drawn, data.fingerprint)
+        model.policy_kwargs = networks
+        self._hold(model, data, attached, chosen)
         self._any_seed = seed is None
 
     def _hold(
         self, model: Model, dataset: Dataset | None, env: Attached | None, device: torch.device
     ) -> None:
         self._dataset, self._env, self.device = dataset, env, device
-        self._any_seed, self._team = False, ALONE
+        self._any_seed, self._group = False, SINGLE_PROCESS
         self.logger = Logger(folder=None, output_formats=[])
         self._adopt(model)
         if env is not None:
@@ -107,12 +112,12 @@ class GASAgent:
         self._planner: Planner | None = None
         self._policy: GASPolicy | None = None
 
-    def _join(self, team: Team) -> None:
+    def _join(self, group: ProcessGroup) -> None:
         """Learn as one of the processes that torchrun started, from a share of the data."""
-        if team.size > 1 and self._dataset is not None:
-            team.split(self.config.batch_size)
-            self._team, self._dataset = team, team.share(self._dataset)
-            self._model.seed = team.agree(self._model.seed)
+        if group.size > 1 and self._dataset is not None:
+            group.split(self.config.batch_size)
+            self._group, self._dataset = group, group.share(self._dataset)
+            self._model.seed = group.broadcast(self._model.seed)
 
     def _check_env(self, observation_space: Any, action_space: Any) -> None:
         check_env_fits(self._model.layout, observation_space)
@@ -139,13 +144,15 @@ class GASAgent:
 
     @property
     def planner(self) -> Planner:
-        self._planner = self._planner or self._model.planner()
+        if self._planner is None or self._planner._graph is not self._model.graph:
+            self._planner = self._model.planner()
         return self._planner
 
     @property
     def policy(self) -> GASPolicy:
         """The low-level policy, which acts on `GASPlannerWrapper`'s observations."""
-        self._policy = self._policy or GASPolicy(self._model)
+        if self._policy is None or self._policy.actor is not self._model.actor:
+            self._policy = GASPolicy(self._model)
         return self._policy
 
     def learn(
@@ -164,11 +171,11 @@ class GASAgent:
             checkpoint: A file to write about every 15 seconds and after each stage.
             resume: Carry on from `checkpoint`, or start afresh if it does not exist.
         """
-        fingerprint, found = (self._dataset or self._model).fingerprint, None
-        if self._team.leads:
-            wanted = dataclasses.replace(self._model, fingerprint=fingerprint)
-            found = open_checkpoint(checkpoint, wanted, resume=resume, any_seed=self._any_seed)
-        saved, unfinished = self._team.agree(found) or (None, None)
+        fingerprint = (self._dataset or self._model).fingerprint
+        wanted = dataclasses.replace(self._model, fingerprint=fingerprint)
+        saved, unfinished = self._group.on_rank_zero(
+            lambda: open_checkpoint(checkpoint, wanted, resume=resume, any_seed=self._any_seed)
+        ) or (None, None)
         if saved is not None:
             self._adopt(saved)
         stages = [stage for stage in STAGES if stage not in self._model.finished]
@@ -211,8 +218,8 @@ class GASAgent:
         """
         planner, model = self.planner, dataclasses.replace(self._model)
         data = fit_to_goals(load_dataset(dataset), self._env)
-        driver = Driver(self, model, None, progress_bar, None, ALONE)
-        model = extended(model, data, self.device, driver if fine_tune else None)
+        runner = CallbackRunner(self, model, None, progress_bar, None, SINGLE_PROCESS)
+        model = extended(model, data, self.device, runner if fine_tune else None)
         planner._become(model.planner())
         self._model, self._policy = model, None
         if problem := model.health[-1].problem:
@@ -232,34 +239,11 @@ class GASAgent:
             return self
         if self._dataset is None:
             raise GASValueError("Learning needs data. Use GASAgent.load(path, dataset=...).")
-        model, team = self._model, self._team
-        stages = Stages(model, self._dataset, self.device, team)
         # EvalCallback insists that its model has an env, though it only ever uses its own.
         self._env = self._env or evaluation_env(callback)
-        driver = Driver(self, model, callback, progress_bar, checkpoint, team)
-        for name in names:
-            resumed = unfinished if unfinished and unfinished.stage == name else None
-            before = dataclasses.replace(model)
-            if resumed is None:
-                reopen(model, name, settings)
-            model.fingerprint = self._dataset.fingerprint
-            self._planner = self._policy = None
-            try:
-                if not stages.run(name, driver, resumed):
-                    break
-            except BaseException:
-                # A redo that fails or is interrupted must not cost what it was to replace.
-                if name in before.finished:
-                    self._adopt(before)
-                raise
-            conclude(name, stages)
-            self._planner = None
-            checks = check_stage(name, stages) if team.leads else []
-            model.health += checks
-            model.finished.append(name)
-            driver.save()
-            driver.report(checks)
-        driver.finish()
+        runner = CallbackRunner(self, self._model, callback, progress_bar, checkpoint, self._group)
+        self._planner = self._policy = None
+        run_stages(names, settings, self._dataset, self.device, runner, unfinished)
         return self
 
     def predict(
@@ -281,7 +265,7 @@ class GASAgent:
         if goal is None and isinstance(observation, Mapping) and "direction" in observation:
             return policy.predict(observation, state, episode_start, deterministic)
         planner, layout = self.planner, self._model.layout
-        memory, history = Memory.split(state)
+        memory, history = PlannerState.split(state)
         observation, history = layout.with_history(observation, history, episode_start)
         states, batched = layout.flatten(observation)
         goals = planner._read_goals(observation, goal, len(states))
@@ -327,9 +311,14 @@ class GASAgent:
         device: torch.device | str = "auto",
         *,
         dataset: Any = None,
+        policy_kwargs: Mapping[str, Any] | None = None,
     ) -> Self:
-        """Read a saved agent. No code in the file can run. With `dataset`, it can redo a stage."""
-        chosen, model, attached = choose_device(device), load_model(path), attach(env)
+        """Read a saved agent. With `dataset`, it can redo a stage.
+
+        No code in the file can run, so an agent with its own extractor needs its `policy_kwargs`.
+        """
+        chosen, model = choose_device(device), load_model(path, PolicyKwargs.read(policy_kwargs))
+        attached = attach(env)
         data = None if dataset is None else fit_to_goals(load_dataset(dataset), attached)
         if data is not None:
             model.check_fits(data)

@@ -95,15 +95,15 @@ def train(
     def read() -> "gas_gym.Dataset":
         return gas_gym.load_dataset(data[0] if len(data) == 1 else data, **options)
 
-    with joined(device, read) as (team, chosen):
+    with joined(device, read) as (group, chosen):
         agent = gas_gym.GASAgent(read(), config, env=env, seed=seed, device=chosen)
-        agent._join(team)
+        agent._join(group)
         try:
             agent.learn(progress_bar=True, checkpoint=checkpoint, resume=resume)
         except KeyboardInterrupt:
             typer.echo("Interrupted. Run the same command with --resume to carry on.", err=True)
             raise typer.Exit(130) from None
-    if team.leads:
+    if group.is_rank_zero:
         agent.save(out)
         checkpoint.unlink(missing_ok=True)
         print(f"Saved {out}: {agent.planner}, seed {agent.seed}")

@@ -168,3 +168,8 @@ def _checked(name: str, value: Any, annotation: Any) -> Any:
         span = f"from {low:g} to {high:g}" if closed else f"above {low:g} and below {high:g}"
         expected = f"a {'number' if float in kinds else 'whole number'} {span}"
     raise GASValueError(f"The setting {name} must be {expected}, not {value!r}.")
+
+
+def fill(config: GASConfig, **derived: Any) -> GASConfig:
+    """Return `config` with the derived values in place of those that are unset."""
+    return config.replace(**{k: v for k, v in derived.items() if getattr(config, k) is None})

@@ -12,25 +12,27 @@ from gas_gym.data.dataset import Dataset
 from gas_gym.errors import GASValueError
 from gas_gym.graph.goal_index import Coverage, GoalIndex
 from gas_gym.graph.graph import NodeGraph
-from gas_gym.networks.actor import Actor
-from gas_gym.networks.tdr import Encoder
+from gas_gym.modes import mode_of
+from gas_gym.networks.actor import Actor, PixelActor
+from gas_gym.networks.inference import compile_tdr
+from gas_gym.networks.tdr import TDR
 from gas_gym.planning.planner import Planner
+from gas_gym.planning.router import Router
 from gas_gym.preprocessing.actions import ActionScale
-from gas_gym.preprocessing.images import ImageLayout
+from gas_gym.preprocessing.images import PixelLayout, make_layout
 from gas_gym.preprocessing.observations import StateLayout
-from gas_gym.torch_layers.extractors import Eyes
+from gas_gym.torch_layers.policy_kwargs import PolicyKwargs
 from gas_gym.utils.types import Floats
 
 STAGES = ("tdr", "graph", "policy")
 
 
-def layout_of(dataset: Dataset) -> StateLayout:
+def layout_of(dataset: Dataset, config: GASConfig) -> StateLayout:
     state = dataset.observations
     entries = state if isinstance(state, dict) else {"observation": state}
     shapes = {key: entries[key].shape[1:] for key in sorted(entries)}
-    if images := tuple(key for key in shapes if is_image(entries[key])):
-        return ImageLayout(shapes, dataset.goal_key, images)
-    return StateLayout(shapes, dataset.goal_key)
+    images = tuple(key for key in shapes if is_image(entries[key]))
+    return make_layout(shapes, dataset.goal_key, images, config)
 
 
 @dataclass(frozen=True)
@@ -64,26 +66,32 @@ class Model:
     finished: list[str] = field(default_factory=list)
     updates: int = 0
     health: list[Check] = field(default_factory=list)
-    encoder: Encoder | None = None
+    tdr: TDR | None = None
     graph: NodeGraph | None = None
     coverage: Coverage | None = None
     goal_index: GoalIndex | None = None
     actor: Actor | None = None
     seen: Floats | None = None
     """A sample of the states that ψ has learned from."""
+    policy_kwargs: PolicyKwargs = field(default_factory=PolicyKwargs)
 
-    @property
-    def eyes(self) -> Eyes | None:
-        """What turns the state's images into ψ's inputs."""
-        return self.layout.eyes if isinstance(self.layout, ImageLayout) else None
+    def new_tdr(self, quaternions: tuple[int, ...], generator: torch.Generator) -> TDR:
+        architecture = self.layout.architectures(self.config, self.policy_kwargs)[0]
+        return TDR(self.layout.size, quaternions, self.config, generator, architecture)
+
+    def new_actor(self, config: GASConfig, generator: torch.Generator) -> Actor:
+        assert self.tdr is not None
+        architecture = self.layout.architectures(config, self.policy_kwargs)[1]
+        kind = PixelActor if isinstance(self.layout, PixelLayout) else Actor
+        return kind(self.tdr, self.actions.size, config, generator, architecture)
 
     def to(self, device: torch.device) -> None:
-        for network in filter(None, (self.eyes, self.encoder, self.actor)):
+        for network in filter(None, (self.layout.extractor, self.tdr, self.actor)):
             network.to(device)
 
     def check_fits(self, dataset: Dataset) -> None:
         """Raise unless the model can go on learning from `dataset`."""
-        shapes = layout_of(dataset).shapes
+        shapes = layout_of(dataset, self.config).shapes
         if shapes != self.layout.shapes:
             raise GASValueError(
                 f"The data's states have {shapes}, but the agent's have {self.layout.shapes}. "
@@ -92,10 +100,9 @@ class Model:
         ActionScale.fit(np.delete(dataset.actions, dataset.episode_ends - 1, 0), self.actions.space)
 
     def planner(self) -> Planner:
-        if self.encoder is None or self.graph is None or self.coverage is None:
+        if self.tdr is None or self.graph is None or self.coverage is None:
             raise GASValueError("The agent has no graph yet. Call learn() or build_graph() first.")
         # Planning is a row at a time, which is quickest on the CPU wherever training ran.
-        encoder = deepcopy(self.encoder).cpu()
-        return Planner(
-            self.layout, encoder, self.graph, self.coverage, self.goal_index, self.config
-        )
+        tdr, routes = compile_tdr(deepcopy(self.tdr).cpu()), mode_of(self.config).routes
+        router = Router(tdr, self.graph, self.coverage, self.goal_index, self.config, routes)
+        return Planner(self.layout, router)

@@ -1,42 +1,110 @@
 """The low-level policy as a Stable-Baselines3 policy."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import PyTorchObs
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor
+from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 
+from gas_gym.config import GASConfig
+from gas_gym.data.arrays import is_image
 from gas_gym.errors import GASValueError
 from gas_gym.model import Model
-from gas_gym.networks.inference import Embedded, FastActor
+from gas_gym.networks.inference import CompiledActor, EagerActor, Embedded, compile_actor
+from gas_gym.preprocessing.actions import ActionScale
+from gas_gym.preprocessing.images import ImageLayout, make_layout
 from gas_gym.preprocessing.observations import as_numbers, as_rows
 from gas_gym.preprocessing.spaces import steered_space
+from gas_gym.presets import END_TO_END
 from gas_gym.saving.format import load_model, save_model
-from gas_gym.torch_utils import choose_device
+from gas_gym.torch_layers.cnns import UserModule
+from gas_gym.torch_layers.policy_kwargs import PolicyKwargs
+from gas_gym.torch_utils import choose_device, seeded
 from gas_gym.utils.files import PathLike
 from gas_gym.utils.types import Floats
 
 # Of half the data's range of actions, or of a logit.
 _NOISE = 0.05
+_NO_DIRECTION = (
+    "The policy needs observations with a 'direction'. Wrap the env in GASPlannerWrapper, or call "
+    "the agent's predict, which plans too."
+)
 
 
 class GASPolicy(BasePolicy):
-    """Acts on `GASPlannerWrapper`'s observations. Get one from `GASAgent.policy` or `load`."""
+    """The low-level policy, which acts on `GASPlannerWrapper`'s observations.
 
-    def __init__(self, model: Model) -> None:
+    `GASAgent.policy` and `load` give a trained one. The constructor gives an untrained one.
+
+    Args:
+        observation_space: The wrapper's: a Dict with the state's entries and `direction`.
+        action_space: A bounded Box, or Discrete.
+        lr_schedule: If given, the policy gets an `optimizer` at its starting rate.
+        net_arch: The hidden layers' widths, as a list or under the key "pi".
+        features_extractor_class: A `BaseFeaturesExtractor`, for the state or for each image.
+        features_extractor_kwargs: Its arguments after the space.
+        normalize_images: Whether it gets images from 0 to 1, rather than to 255.
+        optimizer_class: As in SB3.
+        optimizer_kwargs: As in SB3.
+    """
+
+    def __init__(
+        self,
+        observation_space: Any = None,
+        action_space: Any = None,
+        lr_schedule: Schedule | None = None,
+        net_arch: list[int] | dict[str, list[int]] | None = None,
+        features_extractor_class: type[BaseFeaturesExtractor] | None = None,
+        features_extractor_kwargs: dict[str, Any] | None = None,
+        normalize_images: bool = True,
+        optimizer_class: type[torch.optim.Optimizer] = torch.optim.Adam,
+        optimizer_kwargs: dict[str, Any] | None = None,
+        *,
+        model: Model | None = None,
+    ) -> None:
+        model = observation_space if isinstance(observation_space, Model) else model
+        if model is None:
+            given = {
+                "net_arch": net_arch,
+                "features_extractor_class": features_extractor_class,
+                "features_extractor_kwargs": features_extractor_kwargs,
+                "normalize_images": normalize_images,
+            }
+            model = _untrained(observation_space, action_space, PolicyKwargs.read(given))
+        else:
+            entries = model.layout.steered_spaces()
+            observation_space = steered_space(entries, model.config.latent_size)
         if model.actor is None:
             raise GASValueError(
                 "The agent has no policy yet. Call learn() or learn_policy() first."
             )
-        entries = model.layout.steered_spaces()
-        super().__init__(steered_space(entries, model.config.latent_size), model.actions.space)
-        self.actor, self._model = model.actor, model
-        self._reads_pixels = model.actor.reads_pixels
+        networks = model.policy_kwargs
+        super().__init__(
+            observation_space,
+            model.actions.space,
+            networks.features_extractor_class or FlattenExtractor,
+            dict(networks.features_extractor_kwargs),
+            normalize_images=networks.normalize_images,
+            optimizer_class=optimizer_class,
+            optimizer_kwargs=optimizer_kwargs,
+        )
+        self.actor, self._model, self.image_extractor = model.actor, model, model.layout.extractor
+        own = (
+            each.custom for each in model.actor.network.modules() if isinstance(each, UserModule)
+        )
+        self.features_extractor = next(own, None)  # type: ignore[assignment]
         self._weights = list(model.actor.network.parameters())
-        self._fast: tuple[object, FastActor] | None = None
+        self.net_arch = [each.shape[1] for each in model.actor.network.weights[1:]]
+        self._compiled: tuple[object, CompiledActor | EagerActor] | None = None
         self._random = np.random.default_rng(model.seed)
+        if lr_schedule is not None:
+            options = {"lr": lr_schedule(1)} | self.optimizer_kwargs
+            self.optimizer = optimizer_class(self._weights, **options)
 
     def predict(
         self,
@@ -48,10 +116,7 @@ class GASPolicy(BasePolicy):
         """Return the action for one steered observation, or the actions for a batch."""
         states, batched = self._model.layout.flatten(observation)
         if not (isinstance(observation, Mapping) and "direction" in observation):
-            raise GASValueError(
-                "The policy needs observations with a 'direction'. Wrap the env in "
-                "GASPlannerWrapper, or call the agent's predict, which plans too."
-            )
+            raise GASValueError(_NO_DIRECTION)
         size = self._model.config.latent_size
         directions = as_rows(as_numbers(observation["direction"], "direction"), (size,))
         if directions is None or len(directions[0]) != len(states):
@@ -70,43 +135,75 @@ class GASPolicy(BasePolicy):
         deterministic: bool,
         embedded: Embedded | None = None,
     ) -> np.ndarray:
-        """`embedded` saves running ψ again, if the planner has just done so."""
-        if self._reads_pixels:
-            arrays = self._model.layout.for_actor(observation, states), directions
-            with torch.no_grad():
-                tensors = (torch.tensor(each, device=self.actor.shift.device) for each in arrays)
-                outputs = self.actor(*tensors).cpu().numpy()
-        else:
-            fast = self._fast_actor()
-            outputs = fast.run(embedded or fast.encoder.run(states), directions)
+        inputs = self._model.layout.for_actor(observation, states)
+        outputs = self._compiled_actor().run(inputs, directions, embedded)
         if not deterministic:
-            outputs = outputs + _NOISE * self._random.standard_normal(outputs.shape, np.float32)
+            outputs = outputs + self._noise(outputs.shape)
         return self._model.actions.restore(outputs)
 
-    def _fast_actor(self) -> FastActor:
+    def _noise(self, shape: tuple[int, ...]) -> Floats:
+        return _NOISE * self._random.standard_normal(shape, np.float32)
+
+    def _compiled_actor(self) -> CompiledActor | EagerActor:
         """Copy the weights again if they have changed, as they do between a callback's calls."""
         weights = self._weights
         stamp = self._model.updates, weights[0].data_ptr(), [each._version for each in weights]
-        if self._fast is None or self._fast[0] != stamp:
-            self._fast = stamp, FastActor(self.actor)
-        return self._fast[1]
-
-    def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> torch.Tensor:
-        assert isinstance(observation, dict)
-        arrays = {key: value.detach().cpu().numpy() for key, value in observation.items()}
-        actions, _ = self.predict(arrays, deterministic=deterministic)
-        return torch.as_tensor(actions, device=self.device)
+        if self._compiled is None or self._compiled[0] != stamp:
+            self._compiled = stamp, compile_actor(self.actor)
+        return self._compiled[1]
 
     def forward(self, observation: PyTorchObs, deterministic: bool = False) -> torch.Tensor:
-        return self._predict(observation, deterministic)
+        """Return a batch's actions in the env's units, on the policy's device, with gradients."""
+        if not (isinstance(observation, Mapping) and "direction" in observation):
+            raise GASValueError(_NO_DIRECTION)
+        layout = self._model.layout
+        states = layout.actor_rows(layout.rows(layout.entries(observation)))
+        outputs = self.actor(states, observation["direction"].float())
+        if not deterministic:
+            outputs = outputs + torch.from_numpy(self._noise(outputs.shape)).to(outputs)
+        return self._model.actions.restore_tensor(outputs)
+
+    def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> torch.Tensor:
+        return self(observation, deterministic)
 
     def save(self, path: PathLike) -> None:
         """Write the policy's whole agent, with no pickle."""
         save_model(path, self._model)
 
     @classmethod
-    def load(cls, path: PathLike, device: torch.device | str = "auto") -> Self:
+    def load(
+        cls,
+        path: PathLike,
+        device: torch.device | str = "auto",
+        *,
+        policy_kwargs: Mapping[str, Any] | None = None,
+    ) -> Self:
         """Read the policy of a saved agent. No code in the file can run."""
-        model = load_model(path)
+        model = load_model(path, PolicyKwargs.read(policy_kwargs))
         model.to(choose_device(device))
         return cls(model)
+
+
+def _untrained(observation_space: Any, action_space: Any, policy_kwargs: PolicyKwargs) -> Model:
+    """Return a model with a new actor. It takes raw inputs, since there is no data to scale by."""
+    entries = dict(observation_space) if isinstance(observation_space, spaces.Dict) else {}
+    if "direction" not in entries:
+        raise GASValueError(_NO_DIRECTION)
+    size = entries.pop("direction").shape[0]  # type: ignore[index]
+    shapes = {key: entries[key].shape or (1,) for key in sorted(entries)}
+    images = tuple(
+        key for key in shapes if is_image(np.empty((0, *shapes[key]), entries[key].dtype))
+    )
+    config = GASConfig(
+        inputs="raw", pull_back=False, latent_size=size, tdr_width=1, policy_width=256
+    )
+    config = config.replace(**END_TO_END) if images else config
+    layout, seed = make_layout(shapes, "desired_goal", images, config), torch.randint(2**31, ())
+    model = Model(layout, ActionScale.spanning(action_space), config, config, int(seed), "")
+    model.policy_kwargs, generator = policy_kwargs, seeded(model.seed)
+    if isinstance(layout, ImageLayout):
+        extractor = layout.new_extractor(config, policy_kwargs, generator).requires_grad_(False)
+        model.layout = dataclasses.replace(layout, extractor=extractor)
+    model.tdr = model.new_tdr((), generator).requires_grad_(False)
+    model.actor = model.new_actor(config, generator)
+    return model

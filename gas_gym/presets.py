@@ -28,8 +28,10 @@ _PAPER: dict[str, Any] = {
     "arrival": 0.0,
 }
 
-_FROM_PIXELS: dict[str, Any] = {
-    "image_encoder": "impala",
+# Each network learns its own image encoder.
+END_TO_END: dict[str, Any] = {"image_encoder": "impala", "inputs": "raw", "pull_back": False}
+
+_FROM_PIXELS: dict[str, Any] = END_TO_END | {
     "crop_chance": 0.5,
     "batch_size": 256,
     "tdr_expectile": 0.95,

@@ -56,3 +56,7 @@ def seeded(*entropy: int, device: torch.device | str = "cpu") -> torch.Generator
     """Return a generator that depends on the given numbers alone."""
     seed = np.random.SeedSequence(entropy).generate_state(1)[0]
     return torch.Generator(device).manual_seed(int(seed))
+
+
+def get_device_of(module: torch.nn.Module) -> torch.device:
+    return next((each.device for each in module.state_dict().values()), torch.device("cpu"))

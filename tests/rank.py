@@ -9,41 +9,41 @@ import torch
 
 from gas_gym import GASConfig, cli
 from gas_gym.data.sampling import Trajectories
-from gas_gym.networks.tdr import Encoder
+from gas_gym.networks.tdr import TDR
 from gas_gym.torch_utils import seeded
-from gas_gym.training import callbacks as driver
+from gas_gym.training import callbacks
 from gas_gym.training.trainers.tdr import TDRTrainer
 
 
-def updated(team):
+def updated(group):
     """Return Adam's mean gradients after some updates, from this rank's part of fixed batches."""
     config = GASConfig.preset("paper/antmaze-giant-stitch", tdr_width=16, batch_size=64)
     states = np.random.default_rng(0).normal(size=(500, 3)).astype(np.float32)
     data = Trajectories.split(states, states, np.array([250, 500]), 0, torch.device("cpu"))
-    trainer = TDRTrainer(Encoder(3, (), config, seeded(0)), data, config, 0)
-    batches, trainer.team = list(zip(*trainer.draw_block(0), strict=True)), team
+    trainer = TDRTrainer(TDR(3, (), config, seeded(0)), data, config, 0)
+    batches, trainer.group = list(zip(*trainer.draw_block(0), strict=True)), group
     for batch in batches[:5]:
-        trainer.update(*(each.chunk(team.size)[team.rank] for each in batch))
+        trainer.update(*(each.chunk(group.size)[group.rank] for each in batch))
     return trainer.adam["exp_avg"]
 
 
 def main():
-    train = driver.Driver.train
+    train = callbacks.CallbackRunner.train
 
     def first_train(self, stage, trainer, resumed):
-        driver.Driver.train, team = train, self.team
-        torch.save(updated(team), f"halves-{team.rank}.pt")
-        trainer.team = team
+        callbacks.CallbackRunner.train, group = train, self.group
+        torch.save(updated(group), f"halves-{group.rank}.pt")
+        trainer.group = group
         note = {
             "pid": os.getpid(),
             "episodes": len(trainer.data.episode_ends),
             "batch": trainer.draw_block(0)[0].shape[1],
             "began": [stage, resumed.done if resumed else 0],
         }
-        Path(f"rank-{team.rank}.json").write_text(json.dumps(note))
+        Path(f"rank-{group.rank}.json").write_text(json.dumps(note))
         return train(self, stage, trainer, resumed)
 
-    driver.CHECKPOINT_SECONDS, driver.Driver.train = 0.2, first_train
+    callbacks.CHECKPOINT_SECONDS, callbacks.CallbackRunner.train = 0.2, first_train
     cli.main()
 
 

@@ -5,6 +5,7 @@ import numpy as np
 from gymnasium import spaces
 
 from gas_gym import Dataset, GASConfig
+from gas_gym.planning.costs import EdgeCosts, Spots
 
 # In float32, so that every machine trains nearly the same agents.
 QUICK = GASConfig(tdr_steps=500, policy_steps=400, precision="float32").replace(
@@ -90,3 +91,8 @@ def part_of(data, wanted):
     return Dataset(
         data.observations[wanted], data.actions[wanted], np.flatnonzero(last[wanted]) + 1
     )
+
+
+def routes_to(targets, graph, horizon, kind):
+    """Return one kind of routes on a graph as it was built."""
+    return kind.over(EdgeCosts.of(graph, horizon), Spots(targets, targets))

@@ -7,7 +7,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from gas_gym import Dataset, GASAgent, GASConfig, evaluate
 from gas_gym.torch_layers import fused
-from gas_gym.training.callbacks import Driver
+from gas_gym.training.callbacks import CallbackRunner
 from gas_gym.training.trainers import base as loop
 from tests.rooms import INSTANT, QUICK, UNHEALTHY, across
 
@@ -22,8 +22,10 @@ SYNCS = "_local_scalar_dense", "nonzero", "masked_select", "unique", "equal", "l
 
 
 def trainers_of(agent, monkeypatch):
-    found, train = [], Driver.train
-    monkeypatch.setattr(Driver, "train", lambda *given: found.append(given[2]) or train(*given))
+    found, train = [], CallbackRunner.train
+    monkeypatch.setattr(
+        CallbackRunner, "train", lambda *given: found.append(given[2]) or train(*given)
+    )
     agent.learn_tdr().learn_policy()
     return found
 

@@ -8,12 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.linalg import norm
 
-from gas_gym import GASConfig
 from gas_gym._kernels.neighbours import nearest_within
-from gas_gym.graph.build import build_event_graph, build_graph, cluster
+from gas_gym.graph.build import build_graph, cluster, join_nearby, join_observed
 from gas_gym.graph.efficiency import subgoal_rows, temporal_efficiency
 from gas_gym.graph.graph import NodeGraph, components
-from gas_gym.planning.routes import EventRoutes, Routes
+from gas_gym.objects.planning import EventRoutes, build_event_graph
+from gas_gym.planning.routes import NearbyRoutes, ObservedRoutes
+from tests.rooms import routes_to
 
 quick = settings(max_examples=25, deadline=None, derandomize=True)
 cases = given(
@@ -35,8 +36,8 @@ def walks(seed, size):
 
 
 def graph_of(points, ends, horizon, edges):
-    config = GASConfig(horizon=horizon, edges=edges)
-    return build_graph(points, points, ends, np.arange(len(points)), config)
+    join = {"nearby": join_nearby, "observed": join_observed}[edges]
+    return build_graph(points, points, ends, np.arange(len(points)), float(horizon), join)
 
 
 @quick
@@ -112,7 +113,7 @@ def test_the_papers_planner(seed, size, horizon):
     for _ in vertices:
         costs[:-1] = (weights + costs).min(axis=1)[:-1]
 
-    routes = Routes.to(goal[None], graph, float(horizon), observed=False)
+    routes = routes_to(goal[None], graph, float(horizon), NearbyRoutes)
     np.testing.assert_allclose(routes.costs, costs[:-1], rtol=1e-5)
     for here in points[::9] + np.float32(0.05):
         away = norm(vertices - here, axis=1)
@@ -120,10 +121,10 @@ def test_the_papers_planner(seed, size, horizon):
         while path[-1] != len(gaps):
             path.append((weights[path[-1]] + costs).argmin())
         last = [vertex for vertex in path if away[vertex] <= horizon][-1]
-        aim = routes.aim(here, 2, False)
+        aim = routes.subgoal(here, 2, False)
         np.testing.assert_array_equal(aim.point, goal if len(path) <= 2 else vertices[last])
         assert aim.handed_over == (len(path) <= 2)
-        np.testing.assert_array_equal(routes.aim(here, 2, True).point, goal)
+        np.testing.assert_array_equal(routes.subgoal(here, 2, True).point, goal)
 
 
 def wander(allowed, seed=0):
@@ -147,8 +148,8 @@ def test_no_route_climbs_a_ledge(horizon, seed):
     )
     top, bottom = np.float32([[3, 6, 0], [27, 6, 0]])
     for start, goal, connected in [(top, bottom, True), (bottom, top, False)]:
-        routes = Routes.to(goal[None], graph, float(horizon), observed=True)
-        problem = routes.problem(routes.aim(start, 0, False).entry)
+        routes = routes_to(goal[None], graph, float(horizon), ObservedRoutes)
+        problem = routes.problem(routes.subgoal(start, 0, False).entry)
         assert problem is None if connected else "in one direction only" in problem
 
 
@@ -171,7 +172,9 @@ def test_a_path_that_only_changes_lanes_is_cut_short():
     nodes = np.float32([[0, 0, 0], [-5, 1, 0], [0, 2, 0], [3, 2, 0], [7, 2, 0], [11, 2, 0]])
     edges, ones = np.array([[node, node + 1] for node in range(5)]), np.ones(5, np.int64)
     graph = NodeGraph(nodes, nodes, edges, ones.astype(np.float32), ones)
-    assert Routes.to(nodes[-1:], graph, 4.0, observed=True).aim(nodes[0], 0, False).point[0] > 3
+    assert (
+        routes_to(nodes[-1:], graph, 4.0, ObservedRoutes).subgoal(nodes[0], 0, False).point[0] > 3
+    )
 
 
 def test_an_edge_made_by_rests_on_a_border_is_not_a_shortcut():
@@ -179,9 +182,9 @@ def test_an_edge_made_by_rests_on_a_border_is_not_a_shortcut():
     square = [[(0, 0), (10, 0)], [(10, 0), (10, 10)]] * 40 + [[(4.9, 0), (5.3, 10)]] * 10
     points = np.pad(np.float32(square).reshape(-1, 2), ((0, 0), (0, 1)))
     graph = build_event_graph(points, points, np.arange(1, 91) * 2, 12.0)
-    routes = EventRoutes.to(points[3:4], graph, 12.0, observed=True)
-    np.testing.assert_allclose(routes.aim(points[0], 0, False).point, (10, 0, 0), atol=0.1)
-    np.testing.assert_array_equal(routes.aim(points[1], 0, False).point, points[3])
+    routes = routes_to(points[3:4], graph, 12.0, EventRoutes)
+    np.testing.assert_allclose(routes.subgoal(points[0], 0, False).point, (10, 0, 0), atol=0.1)
+    np.testing.assert_array_equal(routes.subgoal(points[1], 0, False).point, points[3])
 
 
 def test_with_no_route_a_near_event_is_tried_before_any_is_undone():
@@ -190,8 +193,8 @@ def test_with_no_route_a_near_event_is_tried_before_any_is_undone():
     points = np.pad(np.float32(events).reshape(-1, 2), ((0, 0), (0, 1)))
     graph = build_event_graph(points, points, np.arange(1, 41) * 2, 12.0)
     goal = np.float32([[10, 9, 0]])
-    routes = EventRoutes.to(goal, graph, 12.0, observed=True)
-    aim = routes.aim(points[3], 0, False)
+    routes = routes_to(goal, graph, 12.0, EventRoutes)
+    aim = routes.subgoal(points[3], 0, False)
     np.testing.assert_array_equal(aim.point, goal[0])
     assert routes.problem(aim.entry) == "the data shows no way from this state to the goal"
-    assert routes.problem(routes.aim(points[0], 0, False).entry) is None
+    assert routes.problem(routes.subgoal(points[0], 0, False).entry) is None

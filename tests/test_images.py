@@ -17,7 +17,7 @@ from gas_gym import (
     GASValueError,
     evaluate,
 )
-from gas_gym.torch_layers.cnns import Light
+from gas_gym.torch_layers.cnns import LightCNN
 from tests.rooms import INSTANT, QUICK, UNHEALTHY, across, part_of
 
 pytestmark = pytest.mark.filterwarnings(UNHEALTHY)
@@ -176,8 +176,8 @@ def test_resuming_gives_the_unbroken_run(config, stop, clips, tmp_path):
 
 
 def test_each_image_is_embedded_once(clips, monkeypatch):
-    forward, counts = Light.forward, []
-    monkeypatch.setattr(Light, "forward", lambda s, x: counts.append(len(x)) or forward(s, x))
+    forward, counts = LightCNN.forward, []
+    monkeypatch.setattr(LightCNN, "forward", lambda s, x: counts.append(len(x)) or forward(s, x))
     GASAgent(clips, BRIEF, seed=0, device="cpu").learn()
     assert sum(counts) == clips.n_rows
 

@@ -7,8 +7,8 @@ import torch
 from gas_gym import GASAgent, GASConfig
 from gas_gym._kernels.lookup import Lookup
 from gas_gym.networks.actor import Actor
-from gas_gym.networks.inference import FastActor
-from gas_gym.networks.tdr import Encoder, to_direction
+from gas_gym.networks.inference import CompiledActor
+from gas_gym.networks.tdr import TDR, to_direction
 from gas_gym.planning.subgoals import directions_to
 
 
@@ -22,18 +22,18 @@ from gas_gym.planning.subgoals import directions_to
 )
 def test_they_give_torchs_answer_whatever_the_batch(size, quaternions, settings):
     config, generator = GASConfig(inputs="slow", arrival=2, **settings), torch.Generator()
-    actor = Actor(Encoder(size, quaternions, config, generator), 3, config, generator)
+    actor = Actor(TDR(size, quaternions, config, generator), 3, config, generator)
     for tensor in actor.state_dict().values():
         tensor += 0.1 * torch.randn(tensor.shape, generator=generator)
     states = torch.randn(75, size, generator=generator)
-    directions = to_direction(torch.randn(75, actor.encoder.size, generator=generator), 2.0)
-    fast = FastActor(actor)
-    embedded = fast.encoder.run(states.numpy())
-    outputs = fast.run(embedded, directions.numpy())
-    np.testing.assert_allclose(embedded.points, actor.encoder.embed(states.numpy()), atol=2e-4)
+    directions = to_direction(torch.randn(75, actor.tdr.size, generator=generator), 2.0)
+    fast = CompiledActor(actor)
+    embedded = fast.tdr.run(states.numpy())
+    outputs = fast.run(states.numpy(), directions.numpy(), embedded)
+    np.testing.assert_allclose(embedded.points, actor.tdr.embed(states.numpy()), atol=2e-4)
     np.testing.assert_allclose(outputs, actor(states, directions).detach(), atol=5e-5)
     for rows in (slice(3, 4), slice(60, 73)):
-        alone = fast.run(fast.encoder.run(states[rows].numpy()), directions[rows].numpy())
+        alone = fast.run(states[rows].numpy(), directions[rows].numpy())
         np.testing.assert_array_equal(alone, outputs[rows])
 
 

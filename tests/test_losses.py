@@ -1,9 +1,11 @@
 """Each loss against values and gradients worked out on paper."""
 
+import numpy as np
 import pytest
 import torch
 from pytest import approx
 
+from gas_gym.preprocessing.actions import ActionScale
 from gas_gym.training.trainers import losses
 
 
@@ -76,7 +78,7 @@ def test_critic_loss_bootstraps_from_the_next_value():
 @pytest.mark.parametrize(("scale", "divisor"), [(None, 3.0), (torch.tensor(0.5), 0.5)])
 def test_ddpg_bc_loss_holds_its_scale_constant(scale, divisor):
     q, mean = leaf([[2.0, -1.0], [3.0, -4.0]]), leaf([[1.0, 1.0], [0.0, 2.0]])
-    cloning = losses.gaussian_cloning_loss(mean, torch.zeros(2, 2))
+    cloning = ActionScale.fit(np.eye(2), None).cloning_loss(mean, torch.zeros(2, 2))
     loss = losses.ddpg_bc_loss(q, cloning, alpha=0.5, scale=scale)  # Lowest Q: 2, -4.
     loss.backward()
     assert cloning.tolist() == [1, 2]

@@ -10,12 +10,12 @@ from benchmarks.plain import learning
 from benchmarks.plain.networks import copy_weights
 from benchmarks.speed import synthetic
 from gas_gym import Dataset, GASAgent
-from gas_gym.graph.build import build_graph
+from gas_gym.graph.build import build_graph, join_nearby
 from gas_gym.graph.efficiency import subgoal_rows, temporal_efficiency
-from gas_gym.planning.routes import Routes
+from gas_gym.planning.routes import NearbyRoutes
 from gas_gym.training.trainers.policy import PolicyTrainer
 from gas_gym.training.trainers.tdr import TDRTrainer
-from tests.rooms import UNHEALTHY
+from tests.rooms import UNHEALTHY, routes_to
 
 pytestmark = pytest.mark.filterwarnings(UNHEALTHY)
 
@@ -111,7 +111,7 @@ def test_graph(area):
     efficiency = temporal_efficiency(points, ends, subgoals, 8)
     wanted = plain_graph.temporal_efficiency(points, ends, subgoals, 8)
     np.testing.assert_allclose(efficiency.clip(max=1), wanted, atol=1e-5)
-    graph = build_graph(points, points, ends, np.flatnonzero(efficiency >= 0.99), SMALL)
+    graph = build_graph(points, points, ends, np.flatnonzero(efficiency >= 0.99), 8.0, join_nearby)
     np.testing.assert_allclose(graph.nodes, nodes, atol=1e-4)
     weights = dict(zip(map(tuple, graph.edges.tolist()), graph.weights, strict=True))
     wanted = {(a, b): weight for a, b, weight in edges.to_directed().edges(data="weight")}
@@ -122,7 +122,7 @@ def test_costs_to_a_goal(data, twins):
     agent, plain = twins
     for goal in data.observations[::1500]:
         plain.set_goal(goal)
-        routes = Routes.to(agent.planner.embed(goal[None]), agent._model.graph, 8.0, observed=False)
+        routes = routes_to(agent.planner.embed(goal[None]), agent._model.graph, 8.0, NearbyRoutes)
         np.testing.assert_allclose(routes.costs, plain.costs[:-1], rtol=1e-4, atol=1e-3)
 
 

@@ -6,9 +6,8 @@ import torch
 from numpy.linalg import norm
 
 from benchmarks.speed import synthetic
-from gas_gym import GASConfig
 from gas_gym._kernels import neighbours
-from gas_gym.graph.build import bridges, build_graph
+from gas_gym.graph.build import bridges, build_graph, join_nearby, join_observed
 from gas_gym.graph.graph import components
 from gas_gym.graph.searches import TiledSearches, searches_on
 
@@ -53,10 +52,10 @@ def test_one_site_far_from_every_point(kind):
 
 
 @pytest.mark.parametrize("kind", ["tiles", on_cuda])
-@pytest.mark.parametrize("edges", ["nearby", "observed"])
-def test_every_device_builds_one_graph(kind, edges):
-    points, config = synthetic.embeddings(4000, 0.05), GASConfig(horizon=8, edges=edges)
-    arguments = points, points, synthetic.episode_ends(4000), np.arange(0, 4000, 3), config
+@pytest.mark.parametrize("join", [join_nearby, join_observed])
+def test_every_device_builds_one_graph(kind, join):
+    points = synthetic.embeddings(4000, 0.05)
+    arguments = points, points, synthetic.episode_ends(4000), np.arange(0, 4000, 3), 8.0, join
     wanted, built = build_graph(*arguments), build_graph(*arguments, searches(kind))
     for name in ("nodes", "edges", "weights", "support"):
         np.testing.assert_array_equal(getattr(built, name), getattr(wanted, name))

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from gas_gym import GASAgent, GASValueError, evaluate, load_dataset
-from gas_gym.training.distributed import Team
+from gas_gym.training.distributed import ProcessGroup
 from tests import rank
 from tests.rooms import QUICK, across
 
@@ -70,7 +70,7 @@ def test_two_processes_match_one(folder, agent, scraps):
 def test_updates_on_halves_of_a_batch_are_those_on_the_whole(folder):
     for index in range(2):
         halves = torch.load(folder / f"halves-{index}.pt")
-        torch.testing.assert_close(halves, rank.updated(Team()), atol=1e-5, rtol=1e-3)
+        torch.testing.assert_close(halves, rank.updated(ProcessGroup()), atol=1e-5, rtol=1e-3)
 
 
 def test_a_restart_after_one_rank_is_killed_resumes(folder):
@@ -89,10 +89,10 @@ def test_a_restart_after_one_rank_is_killed_resumes(folder):
 
 
 def test_shares_hold_every_episode_once(scraps):
-    shares = [Team(index, 3).share(scraps) for index in range(3)]
+    shares = [ProcessGroup(index, 3).share(scraps) for index in range(3)]
     rows = [np.hstack([each.observations, each.actions]) for each in (load_dataset(shares), scraps)]
     np.testing.assert_array_equal(*(each[np.lexsort(each.T)] for each in rows))
     with pytest.raises(GASValueError, match="multiple of 3"):
-        Team(0, 3).split(256)
+        ProcessGroup(0, 3).split(256)
     with pytest.raises(GASValueError, match="Start fewer processes"):
-        Team(0, 10**6).share(scraps)
+        ProcessGroup(0, 10**6).share(scraps)

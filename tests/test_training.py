@@ -14,7 +14,7 @@ from stable_baselines3.common.logger import configure
 from stable_baselines3.common.monitor import Monitor
 
 from gas_gym import GASAgent, GASDivergedError, GASError, GASWarning, collect
-from gas_gym.training import callbacks as driver
+from gas_gym.training import callbacks
 from tests.rooms import INSTANT, UNHEALTHY, room
 
 pytestmark = pytest.mark.filterwarnings(UNHEALTHY)
@@ -47,7 +47,7 @@ def unbroken(scraps, tmp_path_factory):
 def test_resuming_ends_with_the_same_file(scraps, unbroken, tmp_path, monkeypatch, update, action):
     checkpoint = tmp_path / "checkpoint"
     with monkeypatch.context() as patch:
-        patch.setattr(driver, "CHECKPOINT_SECONDS", 0.1)
+        patch.setattr(callbacks, "CHECKPOINT_SECONDS", 0.1)
         broken = GASAgent(scraps, CONFIG, seed=3, device="cpu")
         try:
             broken.learn(callback=At(update, action), checkpoint=checkpoint)
@@ -92,7 +92,7 @@ def test_divergence_stops_and_keeps_the_last_good_checkpoint(
         next(agent.policy.actor.network.parameters()).data.fill_(float("nan"))
         return True
 
-    monkeypatch.setattr(driver, "CHECKPOINT_SECONDS", 0.1)
+    monkeypatch.setattr(callbacks, "CHECKPOINT_SECONDS", 0.1)
     path = tmp_path / "checkpoint"
     with pytest.raises(GASDivergedError, match="policy diverged"):
         GASAgent(scraps, CONFIG, seed=3, device="cpu").learn(

@@ -8,7 +8,7 @@ from benchmarks.plain import graph as plain
 from benchmarks.speed import synthetic
 from benchmarks.speed.timing import Options, now, ratio
 from gas_gym import GASConfig
-from gas_gym.graph.build import build_graph
+from gas_gym.graph.build import build_graph, join_nearby
 from gas_gym.graph.efficiency import subgoal_rows, temporal_efficiency
 from gas_gym.graph.graph import NodeGraph
 from gas_gym.graph.searches import searches_on
@@ -23,7 +23,15 @@ def _ours(
     return (
         subgoals,
         kept,
-        build_graph(points, points, ends, kept, config, searches_on(torch.device(device))),
+        build_graph(
+            points,
+            points,
+            ends,
+            kept,
+            config.horizon,
+            join_nearby,
+            searches_on(torch.device(device)),
+        ),
     )
 
 

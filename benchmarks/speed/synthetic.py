@@ -118,13 +118,13 @@ def with_stretched_psi(data: Dataset, config: GASConfig, nodes: int, **options: 
     """
     brief = config.replace(tdr_steps=1, policy_steps=1, batch_size=32, te_threshold=-1)
     agent = GASAgent(data, brief, seed=100, **options).learn_tdr()
-    psi = agent._model.encoder
-    points = psi.embed(data.observations)
+    tdr = agent._model.tdr
+    points = tdr.embed(data.observations)
     gain = 1 / np.linalg.norm(np.diff(points[:EPISODE_ROWS], axis=0), axis=1).max()
     for _ in range(4):
         gain *= (nodes / len(cluster(gain * points, config.horizon)[0])) ** 0.45
     with torch.no_grad():
-        for name, tensor in psi.state_dict().items():
+        for name, tensor in tdr.state_dict().items():
             if name.endswith((f"weights.{config.depth}", f"biases.{config.depth}")):
                 tensor *= gain
     return agent
@@ -134,11 +134,11 @@ def plain_twin(agent: GASAgent) -> acting.Agent:
     """Return the baseline with the weights and the graph of an agent in `paper` mode."""
     config, tensors = agent.config, agent._model.actor.state_dict()
     size, graph = len(tensors["shift"]), agent.planner.graph
-    psi = mlp(size, config.tdr_width, config.depth, config.latent_size)
+    tdr = mlp(size, config.tdr_width, config.depth, config.latent_size)
     sizes = size + config.latent_size, config.policy_width, config.depth
     actor = mlp(*sizes, agent.policy.action_space.shape[0], actor=True)
-    copy_weights(psi, tensors, "encoder.network.")
+    copy_weights(tdr, tensors, "tdr.network.")
     copy_weights(actor, tensors, "network.")
     plain = nx.empty_graph(graph.vcount())
     plain.add_weighted_edges_from((*edge.tuple, edge["weight"]) for edge in graph.es)
-    return acting.Agent(psi, actor, np.array(graph.vs["embedding"]), plain, config)
+    return acting.Agent(tdr, actor, np.array(graph.vs["embedding"]), plain, config)

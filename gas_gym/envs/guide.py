@@ -10,7 +10,7 @@ from gymnasium import spaces
 from gas_gym.envs.goals import GoalFunction, GoalSource
 from gas_gym.errors import GASValueError
 from gas_gym.planning.planner import Planner
-from gas_gym.planning.state import Memory
+from gas_gym.planning.state import PlannerState
 from gas_gym.planning.steering import Steering
 from gas_gym.preprocessing.spaces import check_env_fits, steered_space
 from gas_gym.saving.format import load_model
@@ -57,7 +57,7 @@ class Guide:
         self._history: tuple[np.ndarray, ...] = ()
 
     @property
-    def memory(self) -> Memory | None:
+    def memory(self) -> PlannerState | None:
         return self._steering.memory if self._steering else None
 
     def start(
@@ -88,7 +88,7 @@ class Guide:
         states, _ = layout.flatten(observation)
         goals = planner._read_goals(None, self._goal, 1)
         steering = planner._steer(states, goals, self.memory)
-        self._steering, aim = steering, steering.aims[0]
+        self._steering, aim = steering, steering.subgoals[0]
 
         nodes = planner._graph.states
         # The subgoal keeps one form throughout, which vector envs need in order to batch it.

@@ -8,6 +8,7 @@ import numpy as np
 
 from gas_gym._kernels.neighbours import main_axes
 from gas_gym.model import Model
+from gas_gym.modes import mode_of
 
 
 def as_graphml(model: Model) -> bytes:
@@ -20,14 +21,14 @@ def as_graphml(model: Model) -> bytes:
         model.layout,
     )
     graph.vs["embedding"] = [json.dumps(point) for point in nodes.tolist()]
-    if model.eyes is None:
+    if not layout.images:
         states = (layout.unflatten(state) for state in model.graph.states)
         graph.vs["observation"] = [json.dumps(each, default=np.ndarray.tolist) for each in states]
     graph.vs["x"], graph.vs["y"] = (nodes @ main_axes(nodes, 2)).T.tolist()
     graph["settings"] = json.dumps(
         {
             "horizon": config.horizon,
-            "edges": "events" if config.inputs == "objects" else config.edges,
+            "edges": mode_of(config).name,
             "hand_over": config.hand_over,
             "arrival": config.arrival,
             "goal_key": layout.goal_key,

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gas_gym.export.networks import Pixels, portable
+from gas_gym.export.networks import portable
 from gas_gym.graph.goal_index import ENOUGH_MATCHES, SPEED_MARGIN, GoalIndex
 from gas_gym.model import Model
 from gas_gym.preprocessing.images import ImageLayout
-from gas_gym.preprocessing.observations import StateLayout
+from gas_gym.preprocessing.observations import StateLayout, pixel_rows
 
 
 class Match(nn.Module):
@@ -21,8 +21,8 @@ class Match(nn.Module):
         super().__init__()
         assert model.goal_index and model.graph and model.config.horizon
         index, layout = model.goal_index, model.layout
-        self.encoder, self.nodes, self.reach = (
-            portable(model.encoder),
+        self.tdr, self.nodes, self.reach = (
+            portable(model.tdr),
             len(model.graph.nodes),
             index.reach,
         )
@@ -39,14 +39,13 @@ class Match(nn.Module):
         self.sources = torch.tensor(sources)
         self.image = _goal_image(layout, index)
         if self.image is not None:
-            assert isinstance(layout, ImageLayout) and layout.eyes is not None
-            self.pixels = Pixels(layout.formats[self.image])
-            self.stacked = layout.formats[self.image].stacked
-            self.lens = deepcopy(layout.eyes.lenses[layout.images.index(self.image)]).cpu()
+            assert isinstance(layout, ImageLayout) and layout.extractor is not None
+            self.form = layout.formats[self.image]
+            self.cnn = deepcopy(layout.extractor.cnns[layout.images.index(self.image)]).cpu()
 
     def forward(self, goal: Tensor) -> Tensor:
         if self.image is not None:
-            features = self.lens(self.pixels(goal[None]).reshape(1, *self.stacked))
+            features = self.cnn(pixel_rows(goal[None], self.form).reshape(1, *self.form.stacked))
             goal = features[0, : len(self.scale)]
         gaps = ((self.goals - goal) * self.scale).norm(dim=1)
         near = gaps.min() <= self.reach
@@ -67,7 +66,7 @@ class Match(nn.Module):
         rows = (is_best & (numbers == self._least_of_node(numbers))).nonzero()[:, 0]
         moved = near & (self.sources >= 0)
         states = torch.where(moved, goal[self.sources.clamp(min=0)], self.states[rows])
-        points, speeds = self.encoder(states)[0], self.speeds[rows]
+        points, speeds = self.tdr(states)[0], self.speeds[rows]
         exact = points.double()
         squares = exact.square().sum(dim=1)
         close = squares[:, None] + squares - 2 * exact @ exact.T <= (2 * self.horizon) ** 2

@@ -2,18 +2,14 @@
 
 import math
 from copy import deepcopy
+from dataclasses import replace
 
-import numpy as np
 import torch
-from gymnasium import spaces
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gas_gym.data.frames import FrameFormat, as_frames
 from gas_gym.model import Model
-from gas_gym.networks.tdr import Encoder
-from gas_gym.preprocessing.actions import ActionScale
-from gas_gym.preprocessing.images import ImageLayout
+from gas_gym.networks.tdr import TDR
 from gas_gym.torch_layers.mlp import StackedMLP
 
 _NORM_EPSILON = 1e-6
@@ -59,82 +55,38 @@ def _mean(values: Tensor) -> Tensor:
     return values.mean(dim=-1, keepdim=True)
 
 
-def portable(encoder: Encoder | None) -> Encoder:
+def portable(tdr: TDR | None) -> TDR:
     """Return a copy of ψ that can be traced, pull-back included."""
-    assert encoder is not None
-    copy = deepcopy(encoder).cpu()
+    assert tdr is not None
+    copy = deepcopy(tdr).cpu()
     copy.add_module("network", _FirstMember(copy.network))
     return copy
 
 
-class Pixels(nn.Module):
-    """Lays out a batch of images as the eyes take them, each in one row."""
-
-    def __init__(self, form: FrameFormat) -> None:
-        super().__init__()
-        places = np.arange(math.prod(form.shape)).reshape(1, *form.shape)
-        order = as_frames(places).ravel()  # type: ignore[arg-type]
-        # An agent that stacks frames is given them already laid out.
-        is_laid_out = form.stack > 1 or (order == places.ravel()).all()
-        self.order = None if is_laid_out else torch.tensor(order)
-
-    def forward(self, images: Tensor) -> Tensor:
-        pixels = images.flatten(1).float()
-        return pixels if self.order is None else pixels.index_select(1, self.order)
-
-
-class _State(nn.Module):
-    """From a state's entries, in the layout's order, to its row of pixels or of features."""
-
-    def __init__(self, model: Model, *, pixels: bool = False) -> None:
-        super().__init__()
-        layout = model.layout
-        formats = layout.formats if isinstance(layout, ImageLayout) else {}
-        keys = list(layout.shapes)
-        self.order = [keys.index(key) for key in dict.fromkeys([*formats, *keys])]
-        self.readers = nn.ModuleList(
-            Pixels(formats[key]) if key in formats else nn.Flatten() for key in keys
-        )
-        self.eyes = nn.Identity() if pixels or not model.eyes else deepcopy(model.eyes).cpu()
-
-    def forward(self, *entries: Tensor) -> Tensor:
-        return self.eyes(torch.cat([self.readers[i](entries[i]) for i in self.order], dim=1))
-
-
 class Psi(nn.Module):
-    """From a state's entries to its embedding."""
+    """From a state's entries, in the layout's order, to its embedding."""
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.state, self.encoder = _State(model), portable(model.encoder)
+        self.extractor, self.tdr = deepcopy(model.layout.extractor), portable(model.tdr)
+        self.layout = replace(model.layout, extractor=self.extractor and self.extractor.cpu())
+
+    def rows(self, entries: tuple[Tensor, ...]) -> Tensor:
+        return self.layout.rows(dict(zip(self.layout.shapes, entries, strict=True)))
 
     def forward(self, *entries: Tensor) -> Tensor:
-        return self.encoder(self.state(*entries))[0]
+        return self.tdr(self.layout.features(self.rows(entries)))[0]
 
 
-class Act(nn.Module):
+class Act(Psi):
     """From a state's entries, then a direction, to the env's action."""
 
     def __init__(self, model: Model) -> None:
-        super().__init__()
+        super().__init__(model)
         assert model.actor is not None
         self.actions, self.actor = model.actions, deepcopy(model.actor).cpu()
-        self.actor.encoder = portable(model.encoder)
-        self.state = _State(model, pixels=self.actor.reads_pixels)
+        self.actor.tdr = self.tdr
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        return _restore(self.actor(self.state(*inputs[:-1]), inputs[-1]), self.actions)
-
-
-def _restore(outputs: Tensor, scale: ActionScale) -> Tensor:
-    """`ActionScale.restore`, in torch."""
-    space = scale.space
-    dtype = torch.from_numpy(np.zeros(0, space.dtype)).dtype
-    if isinstance(space, spaces.Discrete):
-        return (outputs.argmax(dim=1) + int(space.start)).to(dtype)
-    low, high = torch.tensor(scale.low), torch.tensor(scale.high)
-    actions = low + (outputs.clamp(-1, 1) + 1) / 2 * (high - low)
-    actions = actions if dtype.is_floating_point else actions.round()
-    wide = np.result_type(np.float32, space.low.dtype)
-    least, most = (torch.tensor(bound.astype(wide)) for bound in (space.low, space.high))
-    return actions.reshape(-1, *space.shape).to(least.dtype).clamp(least, most).to(dtype)
+        states = self.layout.actor_rows(self.rows(inputs[:-1]))
+        return self.actions.restore_tensor(self.actor(states, inputs[-1]))

@@ -1,11 +1,13 @@
 """Stage 2: from the embedded data to the graph."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 from numba import njit
 
 from gas_gym._kernels.distance import squared_distance
 from gas_gym._kernels.neighbours import leader_labels, nearest_strangers
-from gas_gym.config import GASConfig
 from gas_gym.errors import GASValueError
 from gas_gym.graph.barriers import crosses_backwards
 from gas_gym.graph.edges import Traffic, observed_edges
@@ -17,10 +19,6 @@ MAX_NODES = 200_000
 # What a route pays, in horizons, for each factor of e by which a move is unlikely.
 _SURPRISE = 1.5
 _PLENTY_OF_MOVES = 30
-# What it pays, in horizons, for an event that the data shows only once.
-_RARITY = 4.0
-# An edge that differs from its events by this many horizons costs one more.
-_MISFIT = 0.2
 
 
 def cluster(points: Floats, horizon: float, rows: Indices | None = None) -> tuple[Floats, Indices]:
@@ -77,58 +75,61 @@ def _trust(there: Indices, back: Indices) -> float:
     return float(np.clip(max(2 * habit, plenty), 0.2, 1))
 
 
+class Nodes(NamedTuple):
+    """Clusters of the data, which still lack their edges."""
+
+    points: Floats
+    members: Indices
+    """The row that stands for each."""
+    labels: Indices
+    """Each row's node, or -1 if none is near."""
+    traffic: Traffic
+    pairs: Indices
+    """The nodes within the horizon of each other, one way round."""
+
+
+Join = Callable[[Nodes, Floats, Indices, float], tuple[Indices, Floats]]
+"""From the nodes, the embeddings, the episodes' ends and the horizon to edges and weights."""
+
+
+def join_nearby(
+    nodes: Nodes, embeddings: Floats, episode_ends: Indices, horizon: float
+) -> tuple[Indices, Floats]:
+    """The paper's edges: nodes within the horizon, and bridges between the components."""
+    pairs, count = nodes.pairs, len(nodes.points)
+    keys = np.concatenate([pairs, pairs[:, ::-1], bridges(nodes.points, pairs)]) @ [count, 1]
+    edges = np.stack(np.divmod(np.sort(keys), count), axis=1)
+    return edges, edge_lengths(nodes.points, edges)
+
+
+def join_observed(
+    nodes: Nodes, embeddings: Floats, episode_ends: Indices, horizon: float
+) -> tuple[Indices, Floats]:
+    """The moves that the data shows. Routes prefer short, usual ones: the policy knows those."""
+    points, _, labels, traffic, pairs = nodes
+    edges = observed_edges(np.concatenate([pairs, pairs[:, ::-1]]), traffic)
+    edges = edges[~crosses_backwards(edges, points, embeddings, labels, episode_ends, horizon)]
+    lengths, support = edge_lengths(points, edges), traffic.moves(*edges.T)
+    price = _SURPRISE * horizon * _trust(support, traffic.moves(*edges.T[::-1]))
+    chance = (support + 0.05) / (traffic.visits[edges[:, 0]] + 1)
+    return edges, lengths * np.maximum(1, lengths / horizon) - price * np.log(chance)
+
+
 def build_graph(
     embeddings: Floats,
     states: Floats,
     episode_ends: Indices,
     kept: Indices,
-    config: GASConfig,
+    horizon: float,
+    join: Join,
     search: Searches = ON_CPU,
 ) -> NodeGraph:
     """Cluster the `kept` rows into nodes, and join them."""
-    horizon = config.horizon
-    assert horizon is not None
-    nodes, members = cluster(embeddings, horizon, kept)
-    labels = search.nearest_within(embeddings, nodes, horizon * 0.6)
-    traffic = Traffic.count(labels, episode_ends, nodes, 2 * horizon)
-    pairs = search.pairs_within(nodes, horizon)
-    edges = np.concatenate([pairs, pairs[:, ::-1]])
-    if config.edges == "observed":
-        edges = observed_edges(edges, traffic)
-        edges = edges[~crosses_backwards(edges, nodes, embeddings, labels, episode_ends, horizon)]
-    else:
-        keys = np.concatenate([edges, bridges(nodes, pairs)]) @ [len(nodes), 1]
-        edges = np.stack(np.divmod(np.sort(keys), len(nodes)), axis=1)
-    weights, support = edge_lengths(nodes, edges), traffic.moves(*edges.T)
-    if config.edges == "observed":
-        # Routes prefer short hops that the data usually makes from there: the policy knows those.
-        price = _SURPRISE * horizon * _trust(support, traffic.moves(*edges.T[::-1]))
-        chance = (support + 0.05) / (traffic.visits[edges[:, 0]] + 1)
-        weights = weights * np.maximum(1, weights / horizon) - price * np.log(chance)
+    points, members = cluster(embeddings, horizon, kept)
+    labels = search.nearest_within(embeddings, points, horizon * 0.6)
+    traffic = Traffic.count(labels, episode_ends, points, 2 * horizon)
+    nodes = Nodes(points, members, labels, traffic, search.pairs_within(points, horizon))
+    edges, weights = join(nodes, embeddings, episode_ends, horizon)
     # Every hop must cost something, or a route could circle for free.
     weights = weights.clip(min=1e-3).astype(np.float32)
-    return NodeGraph(nodes, states[members], edges, weights, support)
-
-
-def build_event_graph(
-    points: Floats,
-    states: Floats,
-    episode_ends: Indices,
-    horizon: float,
-    search: Searches = ON_CPU,
-) -> NodeGraph:
-    """Cluster the objects' rests, given in order, and join those that one event leads between."""
-    nodes, members = cluster(points, horizon)
-    labels = search.nearest(points, nodes)[0]
-    origins = np.setdiff1d(np.flatnonzero(np.diff(labels)), episode_ends - 1)
-    events = np.stack([labels[origins], labels[origins + 1]], axis=1)
-    edges, kinds, support = np.unique(events, axis=0, return_inverse=True, return_counts=True)
-    made = np.zeros((len(edges), nodes.shape[1]), np.float32)
-    np.add.at(made, kinds.ravel(), points[origins + 1] - points[origins])
-    # Rests on a cluster's border make edges that promise more than their events did.
-    misfit = np.linalg.norm(
-        nodes[edges[:, 1]] - nodes[edges[:, 0]] - made / support[:, None], axis=1
-    )
-    doubt = _RARITY / support + np.square(misfit / (_MISFIT * horizon))
-    weights = (horizon * (1 + doubt)).astype(np.float32)
-    return NodeGraph(nodes, states[members], edges, weights, support)
+    return NodeGraph(points, states[members], edges, weights, traffic.moves(*edges.T))

@@ -8,6 +8,8 @@ from gas_gym.utils.types import Floats, Indices
 
 # Bounds the search from a state that idles, which would otherwise be quadratic in the episode.
 MAX_LOOKAHEAD = 4096
+_EFFICIENT_SHARE = 0.1
+_FEWEST_KEPT_ROWS = 30_000
 
 
 @njit(cache=True, fastmath=True)
@@ -59,3 +61,12 @@ def temporal_efficiency(
             cosines[row] = dot / max(np.sqrt(timed * aimed), 1e-12)
         start = end
     return cosines
+
+
+def derive_te_threshold(efficiency: Floats) -> float:
+    """Keep the most efficient tenth of the states, or more where that would be too few."""
+    known = efficiency[efficiency <= 1.5]
+    share = max(_EFFICIENT_SHARE, _FEWEST_KEPT_ROWS / max(len(known), 1))
+    # Above 0.99, straighter is no better, and corners would lose all their states.
+    threshold = min(float(np.quantile(known, 1 - share)), 0.99) if share < 1 else -1.0
+    return max(round(threshold, 4), -1.0)

@@ -51,9 +51,6 @@ class NodeGraph:
         """Node i's edges are rows `first_edges[i]` up to `first_edges[i + 1]`."""
         return np.searchsorted(self.edges[:, 0], np.arange(len(self.nodes) + 1))
 
-    def successors(self, node: int) -> Indices:
-        return self.edges[self.first_edges[node] : self.first_edges[node + 1], 1]
-
     def to_igraph(self) -> igraph.Graph:
         """Return a new `igraph.Graph` that the caller is free to change."""
         graph = igraph.Graph(n=len(self.nodes), edges=self.edges.tolist(), directed=True)
@@ -92,8 +89,14 @@ class NodeGraph:
 
     def regions(self, horizon: float) -> Indices:
         """Return each node's component, without the long edges that the data never travels."""
-        short = edge_lengths(self.nodes, self.edges) <= 1.001 * horizon
-        return components(len(self.nodes), self.edges[short | (self.support > 0)])
+        if horizon not in self._regions:
+            trusted = (edge_lengths(self.nodes, self.edges) <= 1.001 * horizon) | (self.support > 0)
+            self._regions[horizon] = components(len(self.nodes), self.edges[trusted])
+        return self._regions[horizon]
+
+    @cached_property
+    def _regions(self) -> dict[float, Indices]:
+        return {}
 
     @cached_property
     def _with_goal(self) -> igraph.Graph:

@@ -1,26 +1,30 @@
 """ψ and the actor for acting: copies of their weights, run on the CPU without torch.
 
-At a control loop's batch sizes, torch spends most of its time between operations. `Encoder` and
+At a control loop's batch sizes, torch spends most of its time between operations. `TDR` and
 `Actor` remain the definition, and the tests hold these to them.
 """
 
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from numba import njit
 from torch import Tensor
 
 from gas_gym._kernels.activations import gelu
 from gas_gym._kernels.matmul import LANES, PANEL, in_panels, multiply, multiply_back, padded
 from gas_gym.networks.actor import Actor
-from gas_gym.networks.tdr import Encoder
+from gas_gym.networks.tdr import TDR
 from gas_gym.preprocessing.rotations import MATRIX_SIZE
+from gas_gym.torch_layers.extractors import ExtractorMLP
 from gas_gym.torch_layers.mlp import StackedMLP
 from gas_gym.utils.types import Floats, Indices
 
 # So many rows' activations fit in the cache beside a layer's weights.
 _BLOCK = 64
 _ROWS_AT_ONCE = 1024
+# Any larger, and a squared distance would overflow.
+_LARGEST = 1e18
 # The columns of `_Network.layers` after those that `multiply` reads.
 _TARGET, _OUTPUTS, _SLOPES = 4, 5, 6
 _LOOSE = {"contract", "reassoc", "nsz", "arcp"}
@@ -72,14 +76,14 @@ class Embedded(NamedTuple):
     finite: bool
 
 
-class FastEncoder:
-    """`Encoder`, as it was when this was made."""
+class CompiledTDR:
+    """`TDR`, as it was when this was made."""
 
-    def __init__(self, encoder: Encoder) -> None:
-        self.network, self.size = _Network.of(encoder.network), encoder.size
-        shift, scale, step = map(_array, (encoder.shift, encoder.scale, encoder.step))
+    def __init__(self, tdr: TDR) -> None:
+        self.network, self.size = _Network.of(tdr.network), tdr.size
+        shift, scale, step = map(_array, (tdr.shift, tdr.scale, tdr.step))
         self.scaling = np.stack([shift, scale, scale * step])
-        self._quaternions, self._gain = np.array(encoder.quaternions, np.int64), encoder.gain
+        self._quaternions, self._gain = np.array(tdr.quaternions, np.int64), tdr.gain
 
     def run(self, states: Floats) -> Embedded:
         states = np.array(states, np.float32, order="C")
@@ -94,29 +98,60 @@ class FastEncoder:
         return points
 
 
-class FastActor:
+class CompiledActor:
     """`Actor`, as it was when this was made."""
 
     def __init__(self, actor: Actor) -> None:
-        assert isinstance(actor.network, StackedMLP)
-        self.encoder, self._network = FastEncoder(actor.encoder), _Network.of(actor.network)
+        self.tdr, self._network = CompiledTDR(actor.tdr), _Network.of(actor.network)
         self._scaling = np.stack([_array(actor.shift), _array(actor.scale)])
         self._pulls_back = actor.pulls_back
 
-    def run(self, embedded: Embedded, directions: Floats) -> Floats:
-        """Return outputs of shape (batch, action size)."""
-        psi = self.encoder
+    def run(self, states: Floats, directions: Floats, embedded: Embedded | None = None) -> Floats:
+        """Return the outputs. `embedded` saves running ψ again, if the planner has just done so."""
+        tdr = self.tdr
+        embedded = embedded or tdr.run(states)
         return _act(
             embedded.inputs,
             embedded.table,
             np.array(directions, np.float32, order="C"),
             self._pulls_back,
-            psi.scaling,
-            psi.network.weights,
-            psi.network.layers,
+            tdr.scaling,
+            tdr.network.weights,
+            tdr.network.layers,
             self._scaling,
             *self._network,
         )
+
+
+class EagerTDR:
+    """Stands in for `CompiledTDR` where ψ holds the user's own code."""
+
+    def __init__(self, tdr: TDR) -> None:
+        self.embed = tdr.embed
+
+    def run(self, states: Floats) -> Embedded:
+        points = self.embed(states)
+        return Embedded(points, states, states, bool((np.abs(points) < _LARGEST).all()))
+
+
+class EagerActor:
+    """Stands in for `CompiledActor` where the actor has a features extractor."""
+
+    def __init__(self, actor: Actor) -> None:
+        self._actor = actor
+
+    @torch.no_grad()
+    def run(self, states: Floats, directions: Floats, embedded: Embedded | None = None) -> Floats:
+        inputs = (torch.tensor(x, device=self._actor.shift.device) for x in (states, directions))
+        return self._actor(*inputs).cpu().numpy()
+
+
+def compile_tdr(tdr: TDR) -> CompiledTDR | EagerTDR:
+    return EagerTDR(tdr) if isinstance(tdr.network, ExtractorMLP) else CompiledTDR(tdr)
+
+
+def compile_actor(actor: Actor) -> CompiledActor | EagerActor:
+    return EagerActor(actor) if isinstance(actor.network, ExtractorMLP) else CompiledActor(actor)
 
 
 @njit(cache=True, fastmath=_LOOSE, error_model="numpy")
@@ -226,7 +261,7 @@ def _embed(
         for row in range(start, stop):
             for axis in range(points.shape[1]):
                 points[row, axis] = _f(gain) * table[row, layers[-1, _TARGET] + axis]
-                finite &= abs(points[row, axis]) < 1e18
+                finite &= abs(points[row, axis]) < _LARGEST
     return points, inputs, table, finite
 
 

@@ -7,7 +7,8 @@ from torch.nn import functional
 
 from gas_gym.config import GASConfig
 from gas_gym.preprocessing.rotations import MATRIX_SIZE, with_matrices
-from gas_gym.torch_layers.mlp import StackedMLP
+from gas_gym.preprocessing.statistics import InputStatistics
+from gas_gym.torch_layers.extractors import PLAIN, Architecture, ExtractorMLP, standardise_features
 from gas_gym.utils.types import Floats
 
 _ROWS_AT_ONCE = 4096
@@ -15,7 +16,7 @@ _ROWS_AT_ONCE = 4096
 _INPUT_SPREADS = {"raw": 0.0, "objects": 1.0, "slow": 3.0, "scaled": 3.0}
 
 
-class Encoder(nn.Module):
+class TDR(nn.Module):
     """ψ with its input scaling. Training stacks several; the first is ψ.
 
     Its inputs are the state's columns, then a matrix for each of the state's `quaternions`.
@@ -33,6 +34,7 @@ class Encoder(nn.Module):
         quaternions: tuple[int, ...],
         config: GASConfig,
         generator: torch.Generator,
+        architecture: Architecture = PLAIN,
     ) -> None:
         super().__init__()
         assert config.tdr_width is not None and config.inputs is not None
@@ -42,14 +44,26 @@ class Encoder(nn.Module):
         inputs = state_size + MATRIX_SIZE * len(quaternions)
         sizes = [inputs, *[config.tdr_width] * config.depth, self.size]
         self.spread = _INPUT_SPREADS[config.inputs]
-        self.network = StackedMLP(
-            config.tdr_encoders, sizes, generator, layer_norm=True, spread=self.spread
+        self.network = architecture.mlp(
+            "tdr", config.tdr_encoders, sizes, generator, layer_norm=True, spread=self.spread
         )
         # Distances run to hundreds of steps, which small weights would take long to reach.
         self.gain = 1.0 if config.inputs == "raw" else 10.0
         self.register_buffer("shift", torch.zeros(inputs))
         self.register_buffer("scale", torch.ones(inputs))
         self.register_buffer("step", torch.ones(inputs))
+
+    def scale_inputs(self, statistics: InputStatistics, used: Tensor, sample: Tensor) -> None:
+        """Fit the scaling to the data, of which `sample` holds some states."""
+        if isinstance(self.network, ExtractorMLP):
+            # A user's extractor takes the state in its own units, so its features are scaled.
+            self.scale.copy_(used)
+            self.step.copy_(statistics.step)
+            standardise_features(self, sample * used, self.spread or 1.0)
+        elif self.spread:
+            self.shift.copy_(statistics.mean)
+            self.scale.copy_(self.spread * statistics.weighted(used))
+            self.step.copy_(statistics.step)
 
     @property
     def seen_columns(self) -> Tensor:

@@ -124,12 +124,13 @@ class Events:
             and (goal_columns & self.objects).any(axis=1).all()
         )
 
-    def require_some(self) -> None:
+    def required(self) -> "Events":
         if not len(self.origins):
             raise GASValueError(
                 "inputs='objects' needs inputs that lie still for at least "
                 f"{_REST} steps between moves, and the data has none. Leave inputs unset."
             )
+        return self
 
     def retimed(self, data: Trajectories, held_out: float) -> Trajectories:
         """Return the trajectories with no rests, and each event spread evenly over `steps` rows.

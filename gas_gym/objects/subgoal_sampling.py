@@ -6,7 +6,7 @@ from torch import Tensor
 
 from gas_gym._kernels.neighbours import leader_labels
 from gas_gym.data.sampling import Trajectories, uniform
-from gas_gym.networks.tdr import Encoder
+from gas_gym.networks.tdr import TDR
 from gas_gym.objects.events import Events
 from gas_gym.torch_utils import on_device
 from gas_gym.utils.types import Floats
@@ -18,7 +18,7 @@ class EventSubgoals:
     """The objects' next rest, as the planner will ask for it."""
 
     def __init__(
-        self, data: Trajectories, embeddings: Floats, events: Events, psi: Encoder, horizon: float
+        self, data: Trajectories, embeddings: Floats, events: Events, tdr: TDR, horizon: float
     ) -> None:
         def tensor(array: np.ndarray) -> Tensor:
             return on_device(array, data.states.device)
@@ -27,7 +27,7 @@ class EventSubgoals:
         self.departures = tensor(events.departures)
         self.last_rows = data.last_rows
         self.usual_rest = float(np.median((events.departures - events.stops)[events.origins]))
-        self.targets = tensor(_variants(data, embeddings, events, psi, horizon))
+        self.targets = tensor(_variants(data, embeddings, events, tdr, horizon))
 
     def _around(self, rows: Tensor, ahead: int) -> Tensor:
         """Return the rest that began last, or the one so many `ahead` if the episode has it."""
@@ -52,7 +52,7 @@ class EventSubgoals:
 
 
 def _variants(
-    data: Trajectories, embeddings: Floats, events: Events, psi: Encoder, horizon: float
+    data: Trajectories, embeddings: Floats, events: Events, tdr: TDR, horizon: float
 ) -> Floats:
     """Return ψ of each rest, then of copies in which the objects that had not moved are shifted.
 
@@ -69,5 +69,5 @@ def _variants(
     variants = []
     for share in np.linspace(0, 1, _VARIANTS, dtype=np.float32):
         mates = order[(sizes.cumsum() - sizes)[labels] + random.integers(sizes[labels])]
-        variants.append(psi.embed(states + share * unmoved * (states[mates] - states)))
+        variants.append(tdr.embed(states + share * unmoved * (states[mates] - states)))
     return np.stack(variants, axis=1)

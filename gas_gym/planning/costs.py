@@ -14,16 +14,16 @@ from gas_gym.utils.types import Floats, Indices, Mask
 
 # In horizons: how far apart a move is checked, and how far away an obstacle still matters.
 _SPACING = 1 / 8
-_SIGHT = 2
+_RANGE = 2
 _MOST_CHECKS = 16
 _MOVES_AT_ONCE = 4096
 # An edge costs this many times more right beside avoided states, and on the way out of them.
 _WARINESS = 4
 _ESCAPE = 100
 # The first price of pressing on past a stall, in horizons, and its growth with each new stall.
-_FIRST_TOLL = 2.0
-_TOLL_GROWTH = 4.0
-_HIGHEST_TOLL = 3e4
+_FIRST_PENALTY = 2.0
+_PENALTY_GROWTH = 4.0
+_HIGHEST_PENALTY = 3e4
 # A node beside an obstacle, and not in it.
 _TOUCHING = 1e-3
 _IN_THE_OPEN = 1e9
@@ -95,7 +95,7 @@ class Blockage(NamedTuple):
         if zone.examples is None:
             gaps = _gaps(graph.nodes, np.concatenate(hits), horizon) - _SPACING * horizon
         else:
-            sight = zone.radius + _SIGHT * horizon
+            sight = zone.radius + _RANGE * horizon
             gaps = zone.examples.nearest(graph.nodes, sight)[1] - zone.radius
         clearance = np.where(inside, 0, gaps.clip(_TOUCHING, _IN_THE_OPEN)).astype(np.float32)
         return cls(zone, closed[kinds], clearance)
@@ -104,11 +104,11 @@ class Blockage(NamedTuple):
 def _gaps(nodes: Floats, points: Floats, horizon: float) -> Floats:
     if not len(points):
         return np.full(len(nodes), np.inf, np.float32)
-    return Lookup.over(points).nearest(nodes, _SIGHT * horizon)[1]
+    return Lookup.over(points).nearest(nodes, _RANGE * horizon)[1]
 
 
 @dataclass(frozen=True)
-class Terrain:
+class EdgeCosts:
     graph: NodeGraph
     horizon: float
     weights: NDArray[np.float64]
@@ -118,7 +118,9 @@ class Terrain:
     zones: tuple[Zone, ...]
 
     @classmethod
-    def of(cls, graph: NodeGraph, horizon: float, blockages: Sequence[Blockage] = ()) -> "Terrain":
+    def of(
+        cls, graph: NodeGraph, horizon: float, blockages: Sequence[Blockage] = ()
+    ) -> "EdgeCosts":
         edges, weights = graph.options
         clearance = np.full(len(graph.nodes), _IN_THE_OPEN, np.float32)
         if blockages:
@@ -132,10 +134,6 @@ class Terrain:
                 np.where(closed, np.inf, weights + _WARINESS * nearness * lengths),
             )
         return cls(graph, horizon, weights, clearance, tuple(each.zone for each in blockages))
-
-    @cached_property
-    def regions(self) -> Indices:
-        return self.graph.regions(self.horizon)
 
     @cached_property
     def listed_weights(self) -> list[float]:
@@ -156,22 +154,24 @@ class Terrain:
             found[zone.crossings(starts, ends, self.graph, self.horizon)[0]] = True
         return found
 
-    def after(self, stalls: Floats) -> "Terrain":
-        """Put a toll on pressing on from each stall. A row is its point, heading and level.
+    def after(self, stalls: Floats) -> "EdgeCosts":
+        """Put a penalty on pressing on from each stall. A row is its point, heading and level.
 
         Whatever holds an agent up is wider than one edge, so every edge that makes headway there
         pays. Going back stays free.
         """
         nodes, edges, horizon = self.graph.nodes, self.graph.options[0], self.horizon
-        tolls, clearance = np.zeros(len(edges)), self.clearance
+        penalties, clearance = np.zeros(len(edges)), self.clearance
         for stall in stalls:
             (point, heading), level = np.split(stall[:-1], 2), min(float(stall[-1]), 32)
-            radius = horizon * min(0.75 + level / 4, _SIGHT)
+            radius = horizon * min(0.75 + level / 4, _RANGE)
             offsets = nodes - point
             gaps = np.linalg.norm(offsets, axis=1)
             near = np.flatnonzero((gaps <= radius)[edges].any(axis=1))
             headway = np.diff((offsets @ heading).clip(0, horizon)[edges[near]])[:, 0] / horizon
-            toll = min(_FIRST_TOLL * horizon * _TOLL_GROWTH ** (level - 1), _HIGHEST_TOLL)
-            tolls[near] = np.maximum(tolls[near], toll * headway)
+            penalty = min(
+                _FIRST_PENALTY * horizon * _PENALTY_GROWTH ** (level - 1), _HIGHEST_PENALTY
+            )
+            penalties[near] = np.maximum(penalties[near], penalty * headway)
             clearance = np.minimum(clearance, (gaps - radius).clip(min=_TOUCHING))
-        return Terrain(self.graph, horizon, self.weights + tolls, clearance, self.zones)
+        return EdgeCosts(self.graph, horizon, self.weights + penalties, clearance, self.zones)

@@ -10,18 +10,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gas_gym._kernels.lookup import Lookup
-from gas_gym.config import GASConfig
 from gas_gym.errors import GASValueError
-from gas_gym.graph.goal_index import Coverage, GoalIndex
-from gas_gym.graph.graph import NodeGraph
-from gas_gym.networks.inference import FastEncoder
-from gas_gym.networks.tdr import Encoder
 from gas_gym.planning import tours
 from gas_gym.planning.costs import Blockage, Zone
 from gas_gym.planning.edits import Edit, run_test
 from gas_gym.planning.goals import Goals, GoalSet, listed_rows, read_goals
 from gas_gym.planning.router import Router
-from gas_gym.planning.state import Memory
+from gas_gym.planning.state import PlannerState
 from gas_gym.planning.steering import Steering, steer
 from gas_gym.preprocessing.observations import StateLayout
 from gas_gym.utils.types import Floats
@@ -62,17 +57,9 @@ class Plan:
 class Planner:
     """Plans over the graph. Get one from `GASAgent.planner`."""
 
-    def __init__(
-        self,
-        layout: StateLayout,
-        encoder: Encoder,
-        graph: NodeGraph,
-        coverage: Coverage,
-        goal_index: GoalIndex | None,
-        config: GASConfig,
-    ) -> None:
-        self._layout, self._encoder, self._graph, self._config = layout, encoder, graph, config
-        self._router = Router(FastEncoder(encoder), graph, coverage, goal_index, config)
+    def __init__(self, layout: StateLayout, router: Router) -> None:
+        self._layout, self._router = layout, router
+        self._graph, self._config = router.graph, router.config
         self._edits: list[Edit] = []
 
     @cached_property
@@ -90,7 +77,7 @@ class Planner:
     def embed(self, observation: Any) -> Floats:
         """Return ψ of one observation, or of a batch."""
         states, batched = self._layout.flatten(observation)
-        points = self._router.psi.embed(states)
+        points = self._router.tdr.embed(states)
         return points if batched else points[0]
 
     def distance(self, a: Any, b: Any) -> Any:
@@ -114,14 +101,14 @@ class Planner:
         states, _ = self._layout.flatten(observation)
         if len(states) != 1:
             raise GASValueError(f"plan takes one observation, not a batch of {len(states)}.")
-        memory, _ = Memory.split(state)
+        memory, _ = PlannerState.split(state)
         if memory is not None and len(memory.points) != 1:
             raise GASValueError(
                 f"state holds {len(memory.points)} envs. Give one: [rows[[env]] for rows in state]."
             )
         goals = self._read_goals(observation, goal, 1)
         steering = self._steer(states, goals, memory)
-        aim, problem = steering.aims[0], steering.goal_problem(0)
+        aim, problem = steering.subgoals[0], steering.goal_problem(0)
         if problem is None and not self._near_data(states[0]):
             problem = "the observation is far from all of the data"
         if problem:
@@ -179,7 +166,7 @@ class Planner:
                     "The examples are far from all of the data, where no route goes. Check their "
                     "units."
                 )
-            zone = Zone(examples=Lookup.over(router.psi.embed(rows)), radius=radius)
+            zone = Zone(examples=Lookup.over(router.tdr.embed(rows)), radius=radius)
         return self._add(Blockage.of(zone, self._graph, router.horizon))
 
     def keep(self, state: Any) -> Edit:
@@ -188,10 +175,10 @@ class Planner:
         Args:
             state: What `predict` returned, or a wrapper's `planner_state`. All its envs count.
         """
-        memory, _ = Memory.split(state)
-        if memory is None or memory.points.shape[1] != self._encoder.size:
+        memory, _ = PlannerState.split(state)
+        if memory is None or memory.points.shape[1] != self._graph.nodes.shape[1]:
             raise GASValueError("keep needs a state that this agent's predict has returned.")
-        return self._add(memory.tolls(slice(None)))
+        return self._add(memory.penalties(slice(None)))
 
     @property
     def edits(self) -> tuple[Edit, ...]:
@@ -239,7 +226,7 @@ class Planner:
         return bool(self._router.near_data(state[None])[0])
 
     def _steer(
-        self, states: Floats, goals: Goals, memory: Memory | None = None, starts: Any = None
+        self, states: Floats, goals: Goals, memory: PlannerState | None = None, starts: Any = None
     ) -> Steering:
         return steer(self._router, states, goals, memory, starts)
 

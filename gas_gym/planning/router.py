@@ -11,11 +11,11 @@ from gas_gym._kernels.lookup import Lookup
 from gas_gym.config import GASConfig
 from gas_gym.graph.goal_index import Coverage, GoalIndex, in_any_pose
 from gas_gym.graph.graph import NodeGraph
-from gas_gym.networks.inference import FastEncoder
-from gas_gym.planning.costs import Blockage, Spots, Terrain
+from gas_gym.networks.inference import CompiledTDR, EagerTDR
+from gas_gym.planning.costs import Blockage, EdgeCosts, Spots
 from gas_gym.planning.goals import Goals
-from gas_gym.planning.routes import EventRoutes, Routes
-from gas_gym.planning.state import Memory
+from gas_gym.planning.routes import Routes
+from gas_gym.planning.state import PlannerState
 from gas_gym.utils.types import Floats, Indices
 
 # One batch's routes are kept even if they need more.
@@ -50,25 +50,26 @@ class Router:
 
     def __init__(
         self,
-        psi: FastEncoder,
+        tdr: CompiledTDR | EagerTDR,
         graph: NodeGraph,
         coverage: Coverage,
         goal_index: GoalIndex | None,
         config: GASConfig,
+        kind: type[Routes],
     ) -> None:
         assert config.horizon is not None
-        self.psi, self.graph, self.coverage, self.goal_index = psi, graph, coverage, goal_index
-        self.config, self.horizon = config, config.horizon
+        self.tdr, self.graph, self.coverage, self.goal_index = tdr, graph, coverage, goal_index
+        self.config, self.horizon, self.kind = config, config.horizon, kind
         self._examples = Lookup.over(graph.states * coverage.scale)
         self.edit([])
 
     def edit(self, changes: Sequence[Blockage | Floats]) -> None:
         """Replace what is avoided and the stalls that are kept."""
         blockages = [change for change in changes if isinstance(change, Blockage)]
-        terrain = Terrain.of(self.graph, self.horizon, blockages)
-        self.avoidance = terrain.clearance
+        edge_costs = EdgeCosts.of(self.graph, self.horizon, blockages)
+        self.avoidance = edge_costs.clearance
         kept = [change for change in changes if not isinstance(change, Blockage)]
-        self.terrain = terrain.after(np.concatenate(kept)) if kept else terrain
+        self.edge_costs = edge_costs.after(np.concatenate(kept)) if kept else edge_costs
         self.forget()
 
     def forget(self) -> None:
@@ -84,26 +85,26 @@ class Router:
     def near_data(self, states: Floats) -> np.ndarray:
         return self._examples.nearest(states * self.coverage.scale, self.coverage.reach)[0] >= 0
 
-    def targets(self, goals: Goals, memory: Memory | None = None) -> list[Target]:
+    def targets(self, goals: Goals, memory: PlannerState | None = None) -> list[Target]:
         """Return each env's routes, which depend on its goal and on what it remembers."""
         rows, count, cache = goals.rows, len(goals.rows), self._cache
         names = (
             rows.view(f"V{4 * rows.shape[1]}")[:, 0].tolist() if count != 1 else [rows.tobytes()]
         )
         loose = [False] * count if memory is None or goals.partial else memory.loose.tolist()
-        tolls = [b""] * count
+        penalties = [b""] * count
         if memory is not None and memory.stalls.size:
             for env in set(np.nonzero(memory.stalls[..., -1] > 0)[0].tolist()):
-                tolls[env] = memory.tolls(env).tobytes()
+                penalties[env] = memory.penalties(env).tobytes()
         found: list[Target] = []
-        for key in zip(names, itertools.repeat(goals.partial), loose, tolls):
+        for key in zip(names, itertools.repeat(goals.partial), loose, penalties):
             target = cache.get(key)
             if target is None:
-                env, terrain = len(found), self.terrain
-                if memory is not None and tolls[env]:
-                    terrain = terrain.after(memory.tolls(env))
+                env, edge_costs = len(found), self.edge_costs
+                if memory is not None and penalties[env]:
+                    edge_costs = edge_costs.after(memory.penalties(env))
                 own = goals.several.rows if goals.several else rows[env : env + 1].copy()
-                target = cache[key] = self._route(own, goals.partial, loose[env], terrain)
+                target = cache[key] = self._route(own, goals.partial, loose[env], edge_costs)
                 self.cached_bytes += _size(key, target)
             cache.move_to_end(key)
             found.append(target)
@@ -116,22 +117,21 @@ class Router:
         if partial:
             assert self.goal_index is not None
             tolerance = self.config.goal_tolerance
-            return self.goal_index.match(goal, tolerance, self.horizon, self.psi.embed)
+            return self.goal_index.match(goal, tolerance, self.horizon, self.tdr.embed)
         states = goal[None]
         if loose:
             states = in_any_pose(goal, self.graph.states, self.coverage.scale, self.horizon)
         return states, bool(self.near_data(goal[None])[0])
 
-    def _route(self, goals: Floats, partial: bool, loose: bool, terrain: Terrain) -> Target:
+    def _route(self, goals: Floats, partial: bool, loose: bool, edge_costs: EdgeCosts) -> Target:
         parts, nears = zip(*(self.meeting(goal, partial, loose) for goal in goals), strict=True)
         owners = np.repeat(np.arange(len(parts)), [len(states) for states in parts])
         states, near = np.concatenate(parts), np.array(nears)[owners]
-        spots = Spots(states, self.psi.embed(states))
-        avoided = terrain.avoids(spots)
+        spots = Spots(states, self.tdr.embed(states))
+        avoided = edge_costs.avoids(spots)
         faults = 2 * ~near + avoided
         best = np.flatnonzero(faults == faults.min())
-        kind = EventRoutes if self.config.inputs == "objects" else Routes
-        routes = kind.over(terrain, spots.take(best), observed=self.config.edges == "observed")
+        routes = self.kind.over(edge_costs, spots.take(best))
         return Target(routes, goals, owners[best], bool(near[best[0]]), bool(avoided[best[0]]))
 
 

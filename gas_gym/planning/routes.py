@@ -1,8 +1,9 @@
 """The way to one goal from every node: whether the data shows it, and how long it takes."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numba import njit
@@ -11,8 +12,8 @@ from numpy.typing import NDArray
 from gas_gym._kernels.distance import squared_distance
 from gas_gym._kernels.neighbours import nearest
 from gas_gym.graph.graph import DOUBT, NO_ROUTE, NodeGraph
-from gas_gym.planning.costs import Spots, Terrain
-from gas_gym.planning.subgoals import EVENTS, NEARBY, OBSERVED, aim_all
+from gas_gym.planning.costs import EdgeCosts, Spots
+from gas_gym.planning.subgoals import Choice, choose_subgoals
 from gas_gym.utils.types import Floats, Indices, Mask
 
 # What leaving the graph costs for each step, beside `NO_ROUTE`.
@@ -25,7 +26,7 @@ _NOOK = 2.0
 NO_WAY = "the data shows no way from this state to the goal"
 
 
-class Aim(NamedTuple):
+class Subgoal(NamedTuple):
     """Where to head from one point."""
 
     point: Floats
@@ -38,17 +39,16 @@ class Aim(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Routes:
+class Routes(ABC):
     """Shortest paths to a goal. The vertices are the graph's nodes, then the goal's own points."""
 
-    events: ClassVar[bool] = False
+    recovers: ClassVar[bool] = False
+    """Whether a route that stops shortening means that the agent has stalled."""
 
     graph: NodeGraph
     targets: Floats
     """The points in ψ that meet the goal."""
     horizon: float
-    observed: bool
-    """Whether a point near a node may only be joined to it along the graph's edges."""
     costs: NDArray[np.float64]
     following: NDArray[np.int32]
     """Each node's next vertex."""
@@ -57,57 +57,37 @@ class Routes:
     clearance: Floats
     waits: bool
     """Whether a path with no route ends at its last node, rather than going straight on."""
-    regions: Indices | None
-    """Each node's part of the graph, if it has bridges between its parts."""
 
     @classmethod
-    def to(cls, targets: Floats, graph: NodeGraph, horizon: float, *, observed: bool) -> "Routes":
-        """Return the routes on the graph as it was built."""
-        return cls.over(Terrain.of(graph, horizon), Spots(targets, targets), observed=observed)
-
-    @classmethod
-    def over(cls, terrain: Terrain, goal: Spots, *, observed: bool) -> "Routes":
-        graph, horizon, waits = terrain.graph, terrain.horizon, bool(terrain.zones)
+    def over(cls, edge_costs: EdgeCosts, goal: Spots) -> Self:
+        graph, horizon, waits = edge_costs.graph, edge_costs.horizon, bool(edge_costs.zones)
         targets = np.array(goal.points, np.float32, order="C")
         closest, distances = nearest(graph.nodes, targets)
-        joined = cls._joined(targets, graph, distances, horizon, observed)
+        joined = cls._joined(targets, graph, distances, horizon)
         if waits:
             nodes = np.flatnonzero(joined)
-            joined[nodes] = ~terrain.blocks(nodes, goal.take(closest[nodes]))
-        far = NO_ROUTE * (1 + (terrain.clearance == 0))
-        exits = np.where(joined, distances, far + _OFF_GRAPH_RATE * distances.astype(np.float64))
-        if cls.events and not waits:
-            # Trying an event in a new setting is a better guess than undoing one that never was.
-            leaps = ~joined & (distances <= horizon)
-            exits[leaps] = DOUBT + distances[leaps].astype(np.float64)
-        costs = graph.costs_to_goal(terrain.listed_weights, exits)
+            joined[nodes] = ~edge_costs.blocks(nodes, goal.take(closest[nodes]))
+        exits = np.where(joined, distances, cls._leaving(distances.astype(np.float64), edge_costs))
+        costs = graph.costs_to_goal(edge_costs.listed_weights, exits)
         following = (len(costs) + closest).astype(np.int32)
         lengths = distances * (joined | (not waits))
-        options = graph.options[0], terrain.weights, graph.option_lengths
+        options = graph.options[0], edge_costs.weights, graph.option_lengths
         _follow(following, lengths, exits, costs, np.argsort(costs), *options)
-        regions = None if observed or cls.events else terrain.regions
-        paths = costs, following, lengths
-        return cls(graph, targets, horizon, observed, *paths, terrain.clearance, waits, regions)
+        return cls(graph, targets, horizon, costs, following, lengths, edge_costs.clearance, waits)
 
     @staticmethod
-    def _joined(
-        targets: Floats, graph: NodeGraph, distances: Floats, horizon: float, observed: bool
-    ) -> Mask:
+    @abstractmethod
+    def _joined(targets: Floats, graph: NodeGraph, distances: Floats, horizon: float) -> Mask:
         """Return which nodes lead straight to the goal, given their `distances` from it."""
-        if not observed:
-            return distances <= max(horizon, 1.2 * distances.min())
-        # Near is not enough: a wall or a drop may lie between a node and the goal.
-        anchors, gaps = nearest(targets, graph.nodes)
-        joined = np.zeros(len(graph.nodes), bool)
-        joined[anchors] = True
-        joined[graph.edges[joined[graph.edges[:, 1]], 0]] = True
-        joined &= distances <= horizon
-        joined[anchors[gaps.argmin()]] = True
-        return joined
 
-    @property
-    def style(self) -> int:
-        return EVENTS if self.events else OBSERVED if self.observed else NEARBY
+    @staticmethod
+    def _leaving(distances: NDArray[np.float64], edge_costs: EdgeCosts) -> NDArray[np.float64]:
+        """Return what it costs to leave the graph for the goal at a node that is not joined."""
+        return NO_ROUTE * (1 + (edge_costs.clearance == 0)) + _OFF_GRAPH_RATE * distances
+
+    @abstractmethod
+    def choose(self, points: Floats, table: Indices, handed_over: Mask, hand_over: int) -> Choice:
+        """Choose a batch's subgoals, on routes over this graph whose `row`s make up `table`."""
 
     @property
     def _arrays(self) -> tuple[np.ndarray, ...]:
@@ -119,7 +99,7 @@ class Routes:
 
     @cached_property
     def row(self) -> bytes:
-        """This goal's part of the table that `aim_all` reads."""
+        """This goal's part of the table that `choose` reads."""
         addresses = [array.ctypes.data for array in self._arrays]
         return np.array([*addresses, len(self.targets), self.waits], np.int64).tobytes()
 
@@ -127,13 +107,13 @@ class Routes:
         # A copy's arrays lie elsewhere.
         return {name: value for name, value in vars(self).items() if name != "row"}
 
-    def aim(self, point: Floats, hand_over: int, handed_over: bool) -> Aim:
+    def subgoal(self, point: Floats, hand_over: int, handed_over: bool) -> Subgoal:
         """Choose the subgoal. A path of `hand_over` vertices or fewer hands over to the goal."""
         flags, table = np.array([handed_over]), np.frombuffer(self.row, np.int64)
-        points, settings = np.array([point], np.float32), (self.style, self.horizon, hand_over)
-        aims, chosen, _ = aim_all(points, table, flags, *settings, *self.graph.arrays)
+        points = np.array([point], np.float32)
+        aims, chosen, _ = self.choose(points, table, flags, hand_over)
         subgoal, entry = chosen[0].tolist()
-        return Aim(aims[0], subgoal, entry, self.steps(points[0], entry), bool(flags[0]))
+        return Subgoal(aims[0], subgoal, entry, self.steps(points[0], entry), bool(flags[0]))
 
     def path(self, vertex: int) -> list[int]:
         """Return the vertices from `vertex` to the goal."""
@@ -142,20 +122,24 @@ class Routes:
     def steps(self, point: Floats, entry: int) -> float:
         """Return the steps that the agent should take from `point`, by way of `entry`."""
         path, nodes = _path(self.following, entry), self.graph.nodes
-        stops = path[1:-2] if self.events else path[:-1]
+        stops, span = self._stops(path)
         line = np.concatenate([[point], nodes[stops], self.targets[path[-1:] - len(nodes)]])
-        return self.graph.pace * _smoothed(line, 0.0 if self.events else SMOOTHING * self.horizon)
+        return self.graph.pace * _smoothed(line, span)
+
+    def _stops(self, path: Indices) -> tuple[Indices, float]:
+        """Return the nodes that the agent passes, and the span over which it cuts their corners."""
+        return path[:-1], SMOOTHING * self.horizon
 
     def problem(self, vertex: int) -> str | None:
         """Return why the path from `vertex` is not one that the data shows, or None."""
-        if vertex >= len(self.costs) or (self.costs[vertex] < DOUBT and self.regions is None):
+        if vertex >= len(self.costs):
             return None
-        if self.costs[vertex] >= NO_ROUTE:
-            return NO_WAY
+        return NO_WAY if self.costs[vertex] >= NO_ROUTE else self._doubt(vertex)
+
+    def _doubt(self, vertex: int) -> str | None:
+        if self.costs[vertex] < DOUBT:
+            return None
         path = _path(self.following, vertex)[:-1]
-        if self.regions is not None:
-            bridged = (self.regions[path] != self.regions[vertex]).any()
-            return f"{NO_WAY}, but for a bridge between separate parts" if bridged else None
         reversals = np.flatnonzero(-np.diff(self.costs[path]) >= DOUBT)
         if not len(reversals):
             return NO_WAY
@@ -164,23 +148,54 @@ class Routes:
         return f"{NO_WAY}, but for reversing a move that it makes in one direction only"
 
     def _is_nook(self, rest: Indices, entered: Indices) -> bool:
+        return False
+
+
+class ObservedRoutes(Routes):
+    """A point near a node may only be joined to it along the graph's edges."""
+
+    recovers = True
+
+    @staticmethod
+    def _joined(targets: Floats, graph: NodeGraph, distances: Floats, horizon: float) -> Mask:
+        # Near is not enough: a wall or a drop may lie between a node and the goal.
+        anchors, gaps = nearest(targets, graph.nodes)
+        joined = np.zeros(len(graph.nodes), bool)
+        joined[anchors] = True
+        joined[graph.edges[joined[graph.edges[:, 1]], 0]] = True
+        joined &= distances <= horizon
+        joined[anchors[gaps.argmin()]] = True
+        return joined
+
+    def choose(self, points: Floats, table: Indices, handed_over: Mask, hand_over: int) -> Choice:
+        settings = False, self.horizon, hand_over
+        return choose_subgoals(points, table, handed_over, *settings, *self.graph.arrays)
+
+    def _is_nook(self, rest: Indices, entered: Indices) -> bool:
         """Return whether a path only ends, against the traffic, where episodes happen to start.
 
         Nobody was seen to go in, but nobody was seen to try. The top of a ledge is different: the
         data moves about up there.
         """
         shallow = self.lengths[rest[0]] <= _NOOK * self.horizon
-        return bool(shallow and not self.events and self.graph.only_left[entered].all())
+        return bool(shallow and self.graph.only_left[entered].all())
 
 
-class EventRoutes(Routes):
-    """Routes between the objects' rests."""
-
-    events = True
+class NearbyRoutes(Routes):
+    """The paper's: any two points within the horizon are joined."""
 
     @staticmethod
-    def _joined(targets: Floats, graph: NodeGraph, *_: Any) -> Mask:
-        return np.isin(np.arange(len(graph.nodes)), nearest(targets, graph.nodes)[0])
+    def _joined(targets: Floats, graph: NodeGraph, distances: Floats, horizon: float) -> Mask:
+        return distances <= max(horizon, 1.2 * distances.min())
+
+    def choose(self, points: Floats, table: Indices, handed_over: Mask, hand_over: int) -> Choice:
+        settings = True, self.horizon, hand_over
+        return choose_subgoals(points, table, handed_over, *settings, *self.graph.arrays)
+
+    def _doubt(self, vertex: int) -> str | None:
+        regions = self.graph.regions(self.horizon)
+        bridged = (regions[_path(self.following, vertex)[:-1]] != regions[vertex]).any()
+        return f"{NO_WAY}, but for a bridge between separate parts" if bridged else None
 
 
 @njit(cache=True)

@@ -23,7 +23,7 @@ _SAME_PLACE = 2
 _MOST_STALLS = 64
 
 
-class Memory(NamedTuple):
+class PlannerState(NamedTuple):
     """One row for each env. It is the `state` that `predict` returns.
 
     A step never changes the memory that it was given. `stalls` and `tour` seldom change, so one
@@ -42,12 +42,12 @@ class Memory(NamedTuple):
     loose: Mask
     """Whether the goal's place will do for now, in any pose."""
     stalls: Floats
-    """For each stall, its point, its heading and the level of its toll. Unused rows are NaN."""
+    """For each stall, its point, its heading and the level of its penalty. Unused rows are NaN."""
     tour: Indices
     """The goals in their order, each as its index, or as -1 - index once it has been reached."""
 
     @classmethod
-    def split(cls, state: Any) -> tuple["Memory | None", tuple[np.ndarray, ...]]:
+    def split(cls, state: Any) -> tuple["PlannerState | None", tuple[np.ndarray, ...]]:
         """Return the memory in a caller's `state`, and the earlier frames that follow it."""
         if state is None or isinstance(state, cls):
             return state, ()
@@ -60,8 +60,13 @@ class Memory(NamedTuple):
 
     @classmethod
     def carried_to(
-        cls, points: Floats, goals: Floats, before: "Memory | None", starts: Any, horizon: float
-    ) -> "Memory":
+        cls,
+        points: Floats,
+        goals: Floats,
+        before: "PlannerState | None",
+        starts: Any,
+        horizon: float,
+    ) -> "PlannerState":
         """Return a new memory, blank for envs with a new episode, a new goal or a jump in ψ."""
         count, same = len(points), None
         if before is not None and (before.goals.shape, before.points.shape) == (
@@ -95,7 +100,7 @@ class Memory(NamedTuple):
         stalls = stalls[:, ~np.isnan(stalls[..., -1]).all(axis=0)]
         return blank._replace(stalls=stalls, tour=np.where(same[:, None], before.tour, 0))
 
-    def tolls(self, env: int | slice) -> Floats:
+    def penalties(self, env: int | slice) -> Floats:
         """Return the stalls that have made edges dearer."""
         stalls = self.stalls[env]
         return stalls[stalls[..., -1] > 0]
@@ -108,7 +113,7 @@ class Memory(NamedTuple):
         graph: NodeGraph,
         clearance: Floats,
         horizon: float,
-    ) -> "Memory":
+    ) -> "PlannerState":
         """Note each env's progress, and after a stall turn its aim to a nearby node for a while.
 
         A deterministic policy that is caught on a corner would otherwise push at it for ever.
@@ -123,7 +128,7 @@ class Memory(NamedTuple):
 
     def _after_stall(
         self, env: int, aim: Floats, graph: NodeGraph, clearance: Floats, horizon: float
-    ) -> "Memory":
+    ) -> "PlannerState":
         """Remember a stall, and begin a side-step."""
         own, near_goal = self.stalls[env], self.fewest_steps[env] <= _NEAR_GOAL * horizon
         own = own[own[:, -1] >= 0][1 - _MOST_STALLS :]
@@ -136,7 +141,7 @@ class Memory(NamedTuple):
         seed = zlib.crc32(own.tobytes())
         self.detours[env] = _any_neighbour(self.points, env, clearance, seed, *graph.arrays)
         self.waited[env], self.loose[env] = 0, near_goal and not self.loose[env]
-        return Memory(*self[:-2], stalls, self.tour)
+        return PlannerState(*self[:-2], stalls, self.tour)
 
 
 def _starts_none(starts: Any, count: int) -> Mask:
@@ -209,7 +214,7 @@ def _note_progress(
 
 @njit(cache=True, error_model="numpy")
 def _write_stall(own: Floats, point: Floats, aim: Floats, near_goal: Any, horizon: float) -> None:
-    """Fill the last row. One stall alone is mostly a stumble, but each repeat raises a toll."""
+    """Fill the last row. One stall alone is mostly a stumble, but each repeat raises a penalty."""
     last, size, length = len(own) - 1, len(point), 1e-18
     for axis in range(size):
         length += (aim[axis] - point[axis]) ** 2

@@ -12,9 +12,9 @@ from gas_gym.networks.inference import Embedded
 from gas_gym.planning import tours
 from gas_gym.planning.goals import Goals, GoalSet
 from gas_gym.planning.router import Router, Target
-from gas_gym.planning.routes import Aim
-from gas_gym.planning.state import Memory
-from gas_gym.planning.subgoals import OBSERVED, aim_all, directions_to
+from gas_gym.planning.routes import Subgoal
+from gas_gym.planning.state import PlannerState
+from gas_gym.planning.subgoals import directions_to
 from gas_gym.utils.types import Floats, Indices
 
 
@@ -23,7 +23,7 @@ class Steering:
     """Acting needs only the directions. The rest is worked out for those who ask."""
 
     directions: Floats
-    memory: Memory
+    memory: PlannerState
     embedded: Embedded
     targets: list[Target]
     tour: GoalSet | None
@@ -32,14 +32,14 @@ class Steering:
     _vertices: Indices
 
     @cached_property
-    def aims(self) -> list[Aim]:
+    def subgoals(self) -> list[Subgoal]:
         """Their `steps` run to the end of a tour."""
         aims = []
         for env, (subgoal, entry) in enumerate(self._vertices.tolist()):
             steps = self.targets[env].routes.steps(self.memory.points[env], entry)
             steps += float(self._later_legs(env).steps.sum())
             handed_over = bool(self.memory.handed_over[env])
-            aims.append(Aim(self._points[env], subgoal, entry, steps, handed_over))
+            aims.append(Subgoal(self._points[env], subgoal, entry, steps, handed_over))
         return aims
 
     def goal_problem(self, env: int) -> str | None:
@@ -57,7 +57,7 @@ class Steering:
             left = self.tour.rows[tours.goals_left(self.memory, env)]
             legs = [each.routes for each in self._router.targets(Goals(left, self.tour.partial))]
             for done, routes in itertools.pairwise(legs):
-                nodes += routes.path(routes.aim(done.targets[0], 0, False).entry)[:-1]
+                nodes += routes.path(routes.subgoal(done.targets[0], 0, False).entry)[:-1]
         return nodes
 
     def _later_legs(self, env: int) -> tours.Legs:
@@ -72,28 +72,26 @@ _NO_LEGS = tours.Legs(np.zeros(0), np.ones(0, bool))
 
 
 def steer(
-    router: Router, states: Floats, goals: Goals, before: Memory | None, starts: Any
+    router: Router, states: Floats, goals: Goals, before: PlannerState | None, starts: Any
 ) -> Steering:
     """Choose each env's direction."""
     graph, config, horizon = router.graph, router.config, router.horizon
-    embedded = router.psi.run(states)
+    embedded = router.tdr.run(states)
     if not embedded.finite:
         raise GASValueError("The observation is too large to embed. Check its units.")
     if not len(states):
         raise GASValueError("The batch of observations is empty. Give at least one.")
     points, tour = embedded.points, goals.several if goals.is_tour else None
-    memory = Memory.carried_to(points, goals.rows, before, starts, horizon)
+    memory = PlannerState.carried_to(points, goals.rows, before, starts, horizon)
     if tour:
         memory, targets = tours.follow(tour, memory, router)
     else:
         targets = router.targets(goals, memory)
     table = np.frombuffer(b"".join([target.routes.row for target in targets]), np.int64)
-    style = targets[0].routes.style
-    aims, vertices, lengths = aim_all(
-        points, table, memory.handed_over, style, horizon, config.hand_over, *graph.arrays
+    aims, vertices, lengths = targets[0].routes.choose(
+        points, table, memory.handed_over, config.hand_over
     )
-    # Objects stand still while the body works, and that is no stall.
-    if style == OBSERVED:
+    if router.kind.recovers:
         memory = memory.recover(aims, vertices, lengths, graph, router.avoidance, horizon)
     directions = directions_to(aims, points, config.arrival or 0.0)
     return Steering(directions, memory, embedded, targets, tour, router, aims, vertices)

@@ -16,9 +16,10 @@ from gas_gym._kernels.lookup import ANYWHERE, Lookup, sweep
 from gas_gym.graph.graph import NO_ROUTE
 from gas_gym.utils.types import Floats, Indices
 
-# The ways to aim: the paper's, along observed moves, and at the objects' next rest.
-NEARBY, OBSERVED, EVENTS = range(3)
-ROW_SIZE = 7
+Choice = tuple[Floats, Indices, np.ndarray]
+"""Each env's subgoal as a point, its (subgoal, entry) vertices, and its route's length in ψ."""
+
+_ROW_SIZE = 7
 # A path that comes back within this many horizons only changes lanes, and can be cut short. One
 # that takes longer is going round something.
 _SHORT_LOOP = 5
@@ -38,15 +39,29 @@ def _as_pointer(_: Any, address: Any) -> Any:
 _pointer: Any = intrinsic(_as_pointer)
 
 
+@njit(cache=True, inline="always")
+def route_of(table: Indices, env: int, nodes: Floats) -> Any:
+    """Return an env's costs, following vertices, lengths, clearance and targets, and `waits`."""
+    row, (count, size) = table[env * _ROW_SIZE : (env + 1) * _ROW_SIZE], nodes.shape
+    return (
+        carray(_pointer(row[0]), count, np.float64),
+        carray(_pointer(row[1]), count, np.int32),
+        carray(_pointer(row[2]), count, np.float32),
+        carray(_pointer(row[3]), count, np.float32),
+        carray(_pointer(row[4]), (row[5], size), np.float32),
+        row[6] != 0,
+    )
+
+
 @njit(cache=True, fastmath=True)
-def _away(points: Floats, row: int, vertex: int, nodes: Floats, targets: Floats) -> Any:
+def away(points: Floats, row: int, vertex: int, nodes: Floats, targets: Floats) -> Any:
     if vertex < len(nodes):
         return np.sqrt(squared_distance(points, row, nodes, vertex))
     return np.sqrt(squared_distance(points, row, targets, vertex - len(nodes)))
 
 
 @njit(cache=True, fastmath=True)
-def _anchor(
+def anchor_of(
     points: Floats, env: int, lookup: Lookup, clearance: Floats, horizon: float, spare: Indices
 ) -> int:
     """Return the nearest node. An avoided one counts only if no other is within the horizon."""
@@ -76,11 +91,11 @@ def _slide(aim: Floats, here: Floats, beyond: Floats, reach: float, horizon: flo
 
 
 @njit(cache=True, fastmath=True, error_model="numpy")
-def aim_all(
+def choose_subgoals(
     points: Floats,
     table: Indices,
     handed_over: np.ndarray,
-    style: int,
+    nearby: bool,
     horizon: float,
     hand_over: int,
     nodes: Floats,
@@ -89,92 +104,74 @@ def aim_all(
     order: Indices,
     successors: Indices,
     first_edges: Indices,
-) -> tuple[Floats, Indices, np.ndarray]:
-    """Return each env's aim, its (subgoal, entry) vertices, and the length of its route in ψ.
+) -> Choice:
+    """Enter each env's route, and walk it to the last vertex in reach.
 
-    A path of `hand_over` vertices or fewer hands over to the goal, which sets `handed_over`.
+    With `nearby`, any node within the horizon is a way in, as in the paper. A path of `hand_over`
+    vertices or fewer hands over to the goal, which sets `handed_over`.
     """
     (envs, size), count, lookup = points.shape, len(nodes), Lookup(nodes, axes, keys, order)
     aims, chosen = np.empty((envs, size), np.float32), np.empty((envs, 2), np.int64)
     left, spare = np.empty(envs, np.float64), np.empty(count, np.int64)
     for env in range(envs):
-        row = table[env * ROW_SIZE : (env + 1) * ROW_SIZE]
-        costs = carray(_pointer(row[0]), count, np.float64)
-        following = carray(_pointer(row[1]), count, np.int32)
-        lengths = carray(_pointer(row[2]), count, np.float32)
-        clearance = carray(_pointer(row[3]), count, np.float32)
-        targets = carray(_pointer(row[4]), (row[5], size), np.float32)
-
-        anchor = _anchor(points, env, lookup, clearance, horizon, spare)
-        gap = _away(points, env, anchor, nodes, targets)
+        costs, following, lengths, clearance, targets, avoids = route_of(table, env, nodes)
+        anchor = anchor_of(points, env, lookup, clearance, horizon, spare)
+        gap = away(points, env, anchor, nodes, targets)
         # With no route, going straight on might lead through what is avoided.
-        waits = row[6] != 0 and costs[anchor] >= NO_ROUTE
+        waits = avoids and costs[anchor] >= NO_ROUTE
         goal = count
         to_goal: Any = np.float32(3e38)
         for vertex in range(count, count + len(targets)):
-            away = _away(points, env, vertex, nodes, targets)
-            if away < to_goal:
-                goal, to_goal = vertex, away
+            distance = away(points, env, vertex, nodes, targets)
+            if distance < to_goal:
+                goal, to_goal = vertex, distance
         # Any straight line within `free` is safe. With nothing in the way, both are the horizon.
         free = min(horizon, clearance[anchor] - gap)
         reach = min(horizon, max(free, gap + _LEAST_LEAD * horizon))
 
         entry, beyond = anchor, -1
         length: float = np.float64(gap)
-        if style == EVENTS:
-            # Halfway through an event is no place to aim at. The goal stands in for its own node,
-            # so that the last event ends exactly there.
-            subgoal = _index(following[anchor])
-            if subgoal < count and following[subgoal] >= count and not waits:
-                subgoal = _index(following[subgoal])
-            elif subgoal >= count and waits:
-                subgoal = anchor
-            length = _away(points, env, subgoal, nodes, targets)
-            length += lengths[subgoal] if subgoal < count else 0
-        else:
-            choices = successors[first_edges[anchor] : first_edges[anchor + 1]]
-            # Costs fall along a path, so past the cheapest node in reach it never comes back.
-            cheapest = -1.0
-            if style == NEARBY:
-                choices, cheapest = spare[: sweep(points, env, lookup, max(free, 0.0), spare)], 1e30
-            for node in choices:
-                cheapest = min(cheapest, costs[node])
-                if costs[node] < length + costs[entry]:
-                    away = _away(points, env, node, nodes, targets)
-                    if away <= free and away + costs[node] < length + costs[entry]:
-                        entry, length = node, away
-            last_leg = following[anchor] >= count and to_goal <= reach
-            if (last_leg or (style == NEARBY and to_goal <= free)) and not waits:
-                entry, length = goal, to_goal
+        choices = successors[first_edges[anchor] : first_edges[anchor + 1]]
+        # Costs fall along a path, so past the cheapest node in reach it never comes back.
+        cheapest = -1.0
+        if nearby:
+            choices, cheapest = spare[: sweep(points, env, lookup, max(free, 0.0), spare)], 1e30
+        for node in choices:
+            cheapest = min(cheapest, costs[node])
+            if costs[node] < length + costs[entry]:
+                distance = away(points, env, node, nodes, targets)
+                if distance <= free and distance + costs[node] < length + costs[entry]:
+                    entry, length = node, distance
+        last_leg = following[anchor] >= count and to_goal <= reach
+        if (last_leg or (nearby and to_goal <= free)) and not waits:
+            entry, length = goal, to_goal
 
-            subgoal, vertex, vertices = entry, entry, 1
-            loop = 0.0 if reach > free else _SHORT_LOOP * horizon if style == OBSERVED else 1e30
-            while vertex < count:
-                after = _index(following[vertex])
-                may_return = length <= loop and costs[vertex] > cheapest
-                if not (may_return or beyond < 0 or vertices <= hand_over):
-                    break
-                if after >= count and waits:
-                    break
-                length += _away(nodes, vertex, after, nodes, targets)
-                vertex, vertices = after, vertices + 1
-                if _away(points, env, vertex, nodes, targets) > reach:
-                    beyond = vertex if beyond < 0 else beyond
-                elif length <= loop or (beyond < 0 and reach > free):
-                    subgoal, beyond = vertex, -1
-            length += lengths[vertex] if vertex < count else 0
-            in_sight = free == horizon or to_goal <= free
-            handed_over[env] = (
-                (handed_over[env] or vertices <= hand_over) and in_sight and not waits
-            )
-            if handed_over[env]:
-                subgoal, entry, length, beyond = goal, goal, to_goal, -1
+        subgoal, vertex, vertices = entry, entry, 1
+        loop = 0.0 if reach > free else 1e30 if nearby else _SHORT_LOOP * horizon
+        while vertex < count:
+            after = _index(following[vertex])
+            may_return = length <= loop and costs[vertex] > cheapest
+            if not (may_return or beyond < 0 or vertices <= hand_over):
+                break
+            if after >= count and waits:
+                break
+            length += away(nodes, vertex, after, nodes, targets)
+            vertex, vertices = after, vertices + 1
+            if away(points, env, vertex, nodes, targets) > reach:
+                beyond = vertex if beyond < 0 else beyond
+            elif length <= loop or (beyond < 0 and reach > free):
+                subgoal, beyond = vertex, -1
+        length += lengths[vertex] if vertex < count else 0
+        in_sight = free == horizon or to_goal <= free
+        handed_over[env] = (handed_over[env] or vertices <= hand_over) and in_sight and not waits
+        if handed_over[env]:
+            subgoal, entry, length, beyond = goal, goal, to_goal, -1
 
         point = nodes[subgoal] if subgoal < count else targets[subgoal - count]
         for axis in range(size):
             aims[env, axis] = point[axis]
-        slides = style == OBSERVED or reach < horizon
-        if slides and beyond >= 0 and _away(points, env, subgoal, nodes, targets) < reach:
+        slides = not nearby or reach < horizon
+        if slides and beyond >= 0 and away(points, env, subgoal, nodes, targets) < reach:
             point = nodes[beyond] if beyond < count else targets[beyond - count]
             _slide(aims[env], points[env], point, reach, horizon)
         chosen[env, 0], chosen[env, 1], left[env] = subgoal, entry, length

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from gas_gym._kernels.neighbours import nearest
 from gas_gym.planning.goals import Goals, GoalSet
 from gas_gym.planning.router import Router, Target
-from gas_gym.planning.state import Memory
+from gas_gym.planning.state import PlannerState
 from gas_gym.utils.types import Floats, Indices, Mask
 
 MOST_GOALS = 128
@@ -29,7 +29,7 @@ class Legs(NamedTuple):
         steps = np.empty((len(points), len(targets)))
         possible = np.empty(steps.shape, bool)
         for row, column in np.ndindex(steps.shape):
-            aim = targets[column].routes.aim(points[row], 0, False)
+            aim = targets[column].routes.subgoal(points[row], 0, False)
             steps[row, column] = aim.steps
             possible[row, column] = targets[column].problem(aim.entry) is None
         return cls(steps, possible)
@@ -80,11 +80,13 @@ def good_order(first: NDArray[np.float64], between: NDArray[np.float64]) -> Indi
     return best
 
 
-def goals_left(memory: Memory, env: int) -> Indices:
+def goals_left(memory: PlannerState, env: int) -> Indices:
     return memory.tour[env][memory.tour[env] >= 0]
 
 
-def follow(tour: GoalSet, memory: Memory, router: Router) -> tuple[Memory, list[Target]]:
+def follow(
+    tour: GoalSet, memory: PlannerState, router: Router
+) -> tuple[PlannerState, list[Target]]:
     """Tick off the goals that have been reached, and return the routes to each env's next."""
     count = len(memory.points)
     orders = memory.tour.copy() if memory.tour.size else np.zeros((count, len(tour.rows)), np.int64)
@@ -98,7 +100,7 @@ def follow(tour: GoalSet, memory: Memory, router: Router) -> tuple[Memory, list[
             continue
         if _has_reached(tour, left[0], point, router):
             orders[env, -len(left)] = -1 - left[0]
-        elif target.problem(target.routes.aim(point, 0, False).entry) is None:
+        elif target.problem(target.routes.subgoal(point, 0, False).entry) is None:
             continue
         _reorder(tour, memory, env, router)
         if not np.array_equal(goals_left(memory, env)[:1], left[:1]):
@@ -113,7 +115,7 @@ def _has_reached(tour: GoalSet, goal: int, point: Floats, router: Router) -> boo
     return target.near_data and nearest(point[None], target.routes.targets)[1][0] <= tour.within
 
 
-def _reorder(tour: GoalSet, memory: Memory, env: int, router: Router) -> None:
+def _reorder(tour: GoalSet, memory: PlannerState, env: int, router: Router) -> None:
     left = goals_left(memory, env)
     if len(left) > 1:
         targets = router.targets(Goals(tour.rows[left], tour.partial))
@@ -126,7 +128,7 @@ def _reorder(tour: GoalSet, memory: Memory, env: int, router: Router) -> None:
         memory.tour[env, -len(left) :] = left[np.append(now, later)]
 
 
-def _next_targets(tour: GoalSet, memory: Memory, router: Router) -> list[Target]:
+def _next_targets(tour: GoalSet, memory: PlannerState, router: Router) -> list[Target]:
     """Once all the goals have been reached, the last one stays."""
     places = np.minimum((memory.tour < 0).sum(axis=1), len(tour.rows) - 1)
     goals = memory.tour[np.arange(len(places)), places]

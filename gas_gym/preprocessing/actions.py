@@ -1,34 +1,35 @@
 """Between an env's actions and the actor's, which lie in [-1, 1] or count from 0."""
 
 import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium import spaces
 from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
 
 from gas_gym.errors import GASValueError, GASWarning
 from gas_gym.utils.types import Floats
 
-ActionSpace = spaces.Box | spaces.Discrete
 MAX_CHOICES = 4096
 
 
 @dataclass(frozen=True)
-class ActionScale:
-    """An action space, and the part of it that the data covers.
+class ActionScale(ABC):
+    """An action space and the part of it that the data covers, with one class for each kind."""
 
-    The actor's range is the data's, so that wide or infinite bounds cost it no resolution.
-    """
-
-    space: ActionSpace
+    space: Any
     low: Floats
     high: Floats
 
-    @classmethod
-    def fit(cls, actions: NDArray[Any], space: spaces.Space[Any] | None) -> "ActionScale":
+    @staticmethod
+    def fit(actions: NDArray[Any], space: spaces.Space[Any] | None) -> "ActionScale":
         """Describe `actions`, which have one row per transition, within `space` if there is one."""
         rows = actions.reshape(len(actions), -1)
         low, high = rows.min(axis=0).astype(np.float32), rows.max(axis=0).astype(np.float32)
@@ -37,89 +38,228 @@ class ActionScale:
             space = spaces.Discrete(int(high[0]) + 1 - start, start=start)
         elif space is None:
             space = spaces.Box(low, high)
-        if isinstance(space, spaces.Discrete):
-            if space.n > MAX_CHOICES:
-                raise GASValueError(
-                    f"There are {space.n} discrete actions, and the limit is {MAX_CHOICES}. "
-                    "If the actions are amounts and not choices, store them as floats."
-                )
-            within = space.start <= low[0] and high[0] < space.start + space.n
-            if rows.shape[1] == 1 and within and not (rows % 1).any():
-                return cls(space, low, high)
-        elif isinstance(space, spaces.Box):
-            if space.low.size == rows.shape[1]:
-                bounds = space.low.reshape(-1), space.high.reshape(-1)
-                # Logs often hold actions from before the env clipped them, but not mostly.
-                middle, slack = np.median(rows, axis=0), 1e-6 * np.maximum(-low, high)
-                if (middle >= bounds[0] - slack).all() and (middle <= bounds[1] + slack).all():
-                    low, high = np.clip([low, high], *bounds).astype(np.float32)
-                    return cls(space, low, high)
-        else:
-            raise GASValueError(
-                f"Actions must be a Box or Discrete, not {space}. Use an ActionWrapper."
-            )
+        if fitted := ActionScale.of(space, low, high)._within_space(rows):
+            return fitted
         raise GASValueError(
             f"The data's actions have {rows.shape[1]} values from {low.min():g} to {high.max():g}, "
             f"which do not fit the action space {space}. Pass the env that the data came from."
         )
 
+    @staticmethod
+    def of(space: spaces.Space[Any], low: Floats, high: Floats) -> "ActionScale":
+        if isinstance(space, spaces.Box):
+            return BoxActions(space, low, high)
+        if isinstance(space, spaces.Discrete):
+            return DiscreteActions(space, low, high)
+        raise GASValueError(
+            f"Actions must be a Box or Discrete, not {space}. Use an ActionWrapper."
+        )
+
+    @staticmethod
+    def spanning(space: spaces.Space[Any]) -> "ActionScale":
+        """Describe a whole space, for want of data."""
+        if not isinstance(space, spaces.Box):
+            return ActionScale.of(space, *np.zeros((2, 1), np.float32))
+        if not space.is_bounded():
+            raise GASValueError(
+                f"With no data to go by, actions need bounds, and {space} has none."
+            )
+        return BoxActions(space, *np.float32([space.low.ravel(), space.high.ravel()]))
+
+    def check(self, space: spaces.Space[Any]) -> None:
+        """Raise unless an env with this action space can take the agent's actions."""
+        if not self._suits(space):
+            raise GASValueError(
+                f"The env takes actions in {space}, but the agent gives {self.space}. "
+                "Use an env like the one that its data came from."
+            )
+
     @property
-    def discrete(self) -> bool:
-        return isinstance(self.space, spaces.Discrete)
+    def dtype(self) -> torch.dtype:
+        return torch.from_numpy(np.zeros(0, self.space.dtype)).dtype
+
+    @abstractmethod
+    def _within_space(self, rows: NDArray[Any]) -> "ActionScale | None": ...
+
+    @abstractmethod
+    def _suits(self, space: spaces.Space[Any]) -> bool: ...
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The number of outputs that the actor needs."""
+
+    @abstractmethod
+    def normalise(self, actions: NDArray[Any]) -> NDArray[Any]:
+        """Return the data's actions as the actor's."""
+
+    @abstractmethod
+    def restore(self, outputs: Floats) -> NDArray[Any]:
+        """Return the actor's outputs, shape (batch, size), as a batch of the env's actions."""
+
+    @abstractmethod
+    def restore_tensor(self, outputs: Tensor) -> Tensor:
+        """`restore`, in torch."""
+
+    @abstractmethod
+    def mean(self, outputs: Tensor) -> Tensor:
+        """Return the mean action of the actor's outputs, in the form that `encode` gives."""
+
+    @abstractmethod
+    def encode(self, taken: Tensor) -> Tensor:
+        """Return normalised actions as vectors of `size` values."""
+
+    @abstractmethod
+    def cloning_loss(self, outputs: Tensor, taken: Tensor) -> Tensor:
+        """Return each row's -log π(action), less any constant."""
+
+    @abstractmethod
+    def shortfall(self, outputs: Tensor, taken: Tensor) -> Tensor:
+        """Return how far each action that was taken falls short of the actor's."""
+
+    @abstractmethod
+    def critic_sizes(self, features: int) -> tuple[int, int]:
+        """Return the sizes of a critic's input and output."""
+
+    @abstractmethod
+    def q(self, critics: Callable[[Tensor], Tensor], features: Tensor, actions: Tensor) -> Tensor:
+        """Value encoded actions. Returns (critics, batch)."""
+
+    def tangent(self, slope: Tensor) -> Tensor:
+        """Return the part of a gradient that an encoded action can follow."""
+        return slope
+
+
+class BoxActions(ActionScale):
+    """The actor gives the mean of a unit Gaussian.
+
+    Its range is the data's, so that wide or infinite bounds cost it no resolution.
+    """
+
+    def _within_space(self, rows: NDArray[Any]) -> ActionScale | None:
+        if self.space.low.size != rows.shape[1]:
+            return None
+        least, most = self.space.low.reshape(-1), self.space.high.reshape(-1)
+        # Logs often hold actions from before the env clipped them, but not mostly.
+        middle, slack = np.median(rows, axis=0), 1e-6 * np.maximum(-self.low, self.high)
+        if (middle < least - slack).any() or (middle > most + slack).any():
+            return None
+        low, high = np.clip([self.low, self.high], least, most).astype(np.float32)
+        return BoxActions(self.space, low, high)
+
+    def _suits(self, space: spaces.Space[Any]) -> bool:
+        if not isinstance(space, spaces.Box) or space.shape != self.space.shape:
+            return False
+        allowed = np.clip([self.low, self.high], space.low.ravel(), space.high.ravel())
+        fits = bool((np.ptp(allowed, axis=0) >= 0.25 * (self.high - self.low)).all())
+        if fits and not np.allclose(allowed, [self.low, self.high]):
+            warnings.warn(
+                f"The agent's actions run from {self.low} to {self.high}, past the env's "
+                f"{space}. If it is the right env, train with env= to keep them inside.",
+                GASWarning,
+                stacklevel=5,
+            )
+        return fits
 
     @property
     def size(self) -> int:
-        """The number of outputs that the actor needs."""
-        return int(self.space.n) if isinstance(self.space, spaces.Discrete) else len(self.low)
+        return len(self.low)
 
     def normalise(self, actions: NDArray[Any]) -> NDArray[Any]:
-        """Return the data's actions as the actor's."""
-        if isinstance(self.space, spaces.Discrete):
-            choices = actions.reshape(-1).astype(np.int64) - self.space.start
-            return choices.clip(0, self.space.n - 1)
         half_range = np.where(self.high > self.low, self.high - self.low, 2) / 2
         centred = actions.reshape(len(actions), -1) - (self.high + self.low) / 2
         centred /= half_range
         return centred.clip(-1, 1, out=centred).astype(np.float32, copy=False)
 
-    def restore(self, outputs: Floats) -> NDArray[Any]:
-        """Return the actor's outputs, shape (batch, size), as a batch of the env's actions."""
-        space = self.space
-        if isinstance(space, spaces.Discrete):
-            return (outputs.argmax(axis=1) + space.start).astype(space.dtype)
-        middle, half, lowest, highest = self._range
-        actions = middle + half * outputs.reshape(-1, *middle.shape)
-        # A control loop comes through here, and `clip` takes twice as long as its two halves.
-        actions = np.minimum(np.maximum(actions, lowest), highest)
-        return (actions if space.low.dtype.kind == "f" else actions.round()).astype(space.dtype)
-
     @cached_property
     def _range(self) -> tuple[NDArray[Any], ...]:
         """The middle, half the width and the ends of the data's range, in the space's shape."""
-        assert isinstance(self.space, spaces.Box)
         low, high = self.low.reshape(self.space.shape), self.high.reshape(self.space.shape)
         ends = (np.clip(end, self.space.low, self.space.high) for end in (low, high))
         return (low + high) / 2, (high - low) / 2, *ends
 
-    def check(self, space: spaces.Space[Any]) -> None:
-        """Raise unless an env with this action space can take the agent's actions."""
-        fits = space == self.space
-        if isinstance(space, spaces.Discrete) and isinstance(self.space, spaces.Discrete):
-            fits = self.space.start in space and self.space.start + self.space.n - 1 in space
-        elif isinstance(space, spaces.Box) and not self.discrete:
-            fits = space.shape == self.space.shape
-            if fits:
-                allowed = np.clip([self.low, self.high], space.low.ravel(), space.high.ravel())
-                fits = bool((np.ptp(allowed, axis=0) >= 0.25 * (self.high - self.low)).all())
-                if fits and not np.allclose(allowed, [self.low, self.high]):
-                    warnings.warn(
-                        f"The agent's actions run from {self.low} to {self.high}, past the env's "
-                        f"{space}. If it is the right env, train with env= to keep them inside.",
-                        GASWarning,
-                        stacklevel=4,
-                    )
-        if not fits:
+    def restore(self, outputs: Floats) -> NDArray[Any]:
+        middle, half, lowest, highest = self._range
+        actions = middle + half * outputs.reshape(-1, *middle.shape)
+        # A control loop comes through here, and `clip` takes twice as long as its two halves.
+        actions, dtype = np.minimum(np.maximum(actions, lowest), highest), self.space.dtype
+        return (actions if dtype.kind == "f" else actions.round()).astype(dtype)
+
+    def restore_tensor(self, outputs: Tensor) -> Tensor:
+        middle, half, lowest, highest = (
+            torch.tensor(each, device=outputs.device) for each in self._range
+        )
+        actions = middle + half * outputs.reshape(-1, *middle.shape)
+        actions = actions.to(lowest.dtype).clamp(lowest, highest)
+        return (actions if self.dtype.is_floating_point else actions.round()).to(self.dtype)
+
+    def mean(self, outputs: Tensor) -> Tensor:
+        return outputs
+
+    def encode(self, taken: Tensor) -> Tensor:
+        return taken
+
+    def cloning_loss(self, outputs: Tensor, taken: Tensor) -> Tensor:
+        return 0.5 * (outputs - taken).square().sum(dim=-1)
+
+    def shortfall(self, outputs: Tensor, taken: Tensor) -> Tensor:
+        actions = outputs.clamp(-1, 1)
+        return ((actions - taken) * actions).sum(dim=-1)
+
+    def critic_sizes(self, features: int) -> tuple[int, int]:
+        return features + self.size, 1
+
+    def q(self, critics: Callable[[Tensor], Tensor], features: Tensor, actions: Tensor) -> Tensor:
+        return critics(torch.cat([features, actions], dim=-1))[..., 0]
+
+
+class DiscreteActions(ActionScale):
+    """The actor gives logits, and a critic values every action at once."""
+
+    def _within_space(self, rows: NDArray[Any]) -> ActionScale | None:
+        if self.size > MAX_CHOICES:
             raise GASValueError(
-                f"The env takes actions in {space}, but the agent gives {self.space}. "
-                "Use an env like the one that its data came from."
+                f"There are {self.size} discrete actions, and the limit is {MAX_CHOICES}. "
+                "If the actions are amounts and not choices, store them as floats."
             )
+        within = self.space.start <= self.low[0] and self.high[0] < self.space.start + self.size
+        return self if rows.shape[1] == 1 and within and not (rows % 1).any() else None
+
+    def _suits(self, space: spaces.Space[Any]) -> bool:
+        ends = self.space.start, self.space.start + self.space.n - 1
+        return isinstance(space, spaces.Discrete) and all(end in space for end in ends)
+
+    @property
+    def size(self) -> int:
+        return int(self.space.n)
+
+    def normalise(self, actions: NDArray[Any]) -> NDArray[Any]:
+        return (actions.reshape(-1).astype(np.int64) - self.space.start).clip(0, self.size - 1)
+
+    def restore(self, outputs: Floats) -> NDArray[Any]:
+        return (outputs.argmax(axis=1) + self.space.start).astype(self.space.dtype)
+
+    def restore_tensor(self, outputs: Tensor) -> Tensor:
+        return (outputs.argmax(dim=1) + int(self.space.start)).to(self.dtype)
+
+    def mean(self, outputs: Tensor) -> Tensor:
+        return outputs.softmax(dim=-1)
+
+    def encode(self, taken: Tensor) -> Tensor:
+        # `one_hot` would read the largest value back from a GPU.
+        return (taken[:, None] == torch.arange(self.size, device=taken.device)).float()
+
+    def cloning_loss(self, outputs: Tensor, taken: Tensor) -> Tensor:
+        return functional.cross_entropy(outputs, taken, reduction="none")
+
+    def shortfall(self, outputs: Tensor, taken: Tensor) -> Tensor:
+        return (outputs.argmax(dim=-1) != taken).float()
+
+    def critic_sizes(self, features: int) -> tuple[int, int]:
+        return features, self.size
+
+    def q(self, critics: Callable[[Tensor], Tensor], features: Tensor, actions: Tensor) -> Tensor:
+        return (critics(features) * actions).sum(dim=-1)
+
+    def tangent(self, slope: Tensor) -> Tensor:
+        return slope - slope.mean(dim=-1, keepdim=True)

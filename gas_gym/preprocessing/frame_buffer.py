@@ -16,7 +16,7 @@ _PADDING = 3
 _PIXELS_AT_ONCE = 2**20
 
 
-class Footage:
+class FrameBuffer:
     def __init__(self, layout: ImageLayout, dataset: Dataset, device: torch.device) -> None:
         self.layout, self.device = layout, device
         entries = layout.entries(dataset.observations)
@@ -61,15 +61,15 @@ class Footage:
 
     def states(self, advance: Callable[[int], None]) -> Floats:
         """Return the flattened state of every row. Each image is embedded once."""
-        eyes, count = self.layout.eyes, len(self.vectors)
-        assert eyes is not None
+        extractor, count = self.layout.extractor, len(self.vectors)
+        assert extractor is not None
         states = np.empty((count, self.layout.size), np.float32)
-        states[:, eyes.size :] = self.vectors
-        for image, lens in enumerate(eyes.lenses):
-            start, step = eyes.place_columns(image).start, self.rows_at_once(image)
+        states[:, extractor.size :] = self.vectors
+        for image, cnn in enumerate(extractor.cnns):
+            start, step = extractor.place_columns(image).start, self.rows_at_once(image)
             for first in range(0, count, step):
                 rows = np.arange(first, min(first + step, count))
-                states[rows, start : start + lens.size] = eyes.read(
+                states[rows, start : start + cnn.size] = extractor.read(
                     image, self._stacks(image, rows)
                 )
                 advance(len(rows))

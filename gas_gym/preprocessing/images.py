@@ -3,17 +3,20 @@
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
+import torch
 from gymnasium import spaces
 
 from gas_gym._kernels.neighbours import nearest
+from gas_gym.config import GASConfig
 from gas_gym.data.frames import FrameFormat, Frames
 from gas_gym.errors import GASValueError
 from gas_gym.preprocessing.observations import StateLayout, join_batches
-from gas_gym.torch_layers.extractors import Eyes
+from gas_gym.torch_layers.extractors import Architecture, ImageExtractor
+from gas_gym.torch_layers.policy_kwargs import PolicyKwargs
 from gas_gym.utils.types import Floats, Shape
 
 MAX_PIXELS = 1024 * 1024
@@ -23,12 +26,9 @@ MAX_PIXELS = 1024 * 1024
 class ImageLayout(StateLayout):
     """A flattened state is each image's features, then the other entries."""
 
-    images: tuple[str, ...] = ()
-    eyes: Eyes | None = None
-    """None until the first stage begins."""
-    album_states: Floats | None = None
-    album: Mapping[str, Frames] = field(default_factory=dict)
-    """The real frames of `album_states`, laid out as in the data."""
+    frame_states: Floats | None = None
+    node_frames: Mapping[str, Frames] = field(default_factory=dict)
+    """The real frames of `frame_states`, laid out as in the data."""
 
     def __post_init__(self) -> None:
         for key in self.images:
@@ -43,14 +43,16 @@ class ImageLayout(StateLayout):
     def vectors(self) -> StateLayout:
         return StateLayout({k: v for k, v in self.shapes.items() if k not in self.images})
 
-    @property
-    def formats(self) -> dict[str, FrameFormat]:
-        stack = self.eyes.formats[0].stack if self.eyes else 1
-        return {key: FrameFormat(self.shapes[key], stack) for key in self.images}
+    def new_extractor(
+        self, config: GASConfig, policy_kwargs: PolicyKwargs, generator: torch.Generator
+    ) -> ImageExtractor:
+        shapes = [self.shapes[key] for key in self.images]
+        return ImageExtractor(shapes, config, policy_kwargs, generator)
 
-    @property
-    def size(self) -> int:
-        return (self.eyes.size if self.eyes else 0) + self.vectors.size
+    def architectures(
+        self, config: GASConfig, policy_kwargs: PolicyKwargs
+    ) -> tuple[Architecture, Architecture]:
+        return Architecture(policy_kwargs.net_arch), Architecture(policy_kwargs.net_arch)
 
     @property
     def goal_image(self) -> str:
@@ -59,8 +61,8 @@ class ImageLayout(StateLayout):
 
     @property
     def goal_columns(self) -> range:
-        assert self.eyes is not None
-        return self.eyes.place_columns(self.images.index(self.goal_image))
+        assert self.extractor is not None
+        return self.extractor.place_columns(self.images.index(self.goal_image))
 
     def fits(self, key: str, shape: Shape) -> bool:
         return self.formats[key].fits(shape) if key in self.images else super().fits(key, shape)
@@ -84,17 +86,8 @@ class ImageLayout(StateLayout):
         return join_batches(parts, what)
 
     def flatten(self, observation: Any, what: str = "observation") -> tuple[Floats, bool]:
-        assert self.eyes is not None
-        return self._join(observation, what, self.eyes.read)
-
-    def for_actor(self, observation: Any, states: Floats) -> Floats:
-        if not (self.eyes and self.eyes.end_to_end):
-            return states
-        return self._join(
-            observation,
-            "observation",
-            lambda _, frames: np.float32(frames).reshape(len(frames), -1),
-        )[0]
+        assert self.extractor is not None
+        return self._join(observation, what, self.extractor.read)
 
     def goal_rows(self, goal: Any) -> tuple[Floats, bool] | None:
         if isinstance(goal, Mapping) or np.ndim(goal) < 2:
@@ -104,41 +97,45 @@ class ImageLayout(StateLayout):
             return None  # a batch of vectors
         if len(self.shapes) == 1:
             return self.flatten(goal, "goal")[0], False
-        assert self.eyes is not None
-        features = self.eyes.read(self.images.index(self.goal_image), form.read(goal, "goal")[0])
+        assert self.extractor is not None
+        features = self.extractor.read(
+            self.images.index(self.goal_image), form.read(goal, "goal")[0]
+        )
         return features[:, : len(self.goal_columns)], True
 
-    def with_album(self, wanted: Floats, states: Floats, observations: Any) -> Self:
-        """Also keep the frames of `wanted`, which are among the `states` of `observations`."""
+    def with_node_frames(self, wanted: Floats, states: Floats, observations: Any) -> Self:
         alike = np.flatnonzero(np.isin(states[:, 0], wanted[:, 0]))
         rows, entries = alike[nearest(wanted, states[alike])[0]], self.entries(observations)
-        album = {key: np.asarray(entries[key][rows]) for key in self.images}
-        if self.album_states is not None:
-            wanted = np.concatenate([self.album_states, wanted])
-            album = {key: np.concatenate([self.album[key], album[key]]) for key in album}
-        return dataclasses.replace(self, album_states=wanted, album=album)
+        node_frames = {key: np.asarray(entries[key][rows]) for key in self.images}
+        if self.frame_states is not None:
+            wanted = np.concatenate([self.frame_states, wanted])
+            node_frames = {
+                key: np.concatenate([self.node_frames[key], node_frames[key]])
+                for key in node_frames
+            }
+        return dataclasses.replace(self, frame_states=wanted, node_frames=node_frames)
 
-    def without_album(self) -> Self:
-        return dataclasses.replace(self, album_states=None, album={})
+    def without_node_frames(self) -> Self:
+        return dataclasses.replace(self, frame_states=None, node_frames={})
 
     def unflatten(self, states: Floats) -> Any:
         """Return observations for `states`, with the kept frames whose features are nearest."""
-        assert self.album_states is not None and self.eyes is not None
+        assert self.frame_states is not None and self.extractor is not None
         rows = np.array(states, np.float32).reshape(-1, self.size)
-        found = nearest(rows, self.album_states)[0].reshape(states.shape[:-1])
-        entries = {key: np.array(self.album[key][found]) for key in self.images}
-        rest = self.vectors.unflatten(states[..., self.eyes.size :])
+        found = nearest(rows, self.frame_states)[0].reshape(states.shape[:-1])
+        entries = {key: np.array(self.node_frames[key][found]) for key in self.images}
+        rest = self.vectors.unflatten(states[..., self.extractor.size :])
         entries |= rest if isinstance(rest, dict) else {"observation": rest}
         if list(entries) == ["observation"]:
             return entries["observation"]
         return {key: entries[key] for key in self.shapes}
 
     def column_names(self) -> list[str]:
-        lenses = self.eyes.lenses if self.eyes else []
+        cnns = self.extractor.cnns if self.extractor else []
         return [
             f"{key} feature {column}"
-            for key, lens in zip(self.images, lenses, strict=False)
-            for column in range(lens.size)
+            for key, cnn in zip(self.images, cnns, strict=False)
+            for column in range(cnn.size)
         ] + self.vectors.column_names()
 
     @property
@@ -169,3 +166,33 @@ class ImageLayout(StateLayout):
             kept.append(stacks)
         others = observation if isinstance(observation, Mapping) else {}
         return {**others, **entries}, tuple(kept)
+
+
+class PixelLayout(ImageLayout):
+    """The paper's: ψ, the actor and the critics each learn a features extractor end to end."""
+
+    def architectures(
+        self, config: GASConfig, policy_kwargs: PolicyKwargs
+    ) -> tuple[Architecture, Architecture]:
+        own = partial(self.new_extractor, config, policy_kwargs)
+        return Architecture(policy_kwargs.net_arch), Architecture(policy_kwargs.net_arch, own)
+
+    def for_actor(self, observation: Any, states: Floats) -> Floats:
+        return self._join(
+            observation,
+            "observation",
+            lambda _, frames: np.float32(frames).reshape(len(frames), -1),
+        )[0]
+
+    def actor_rows(self, rows: torch.Tensor) -> torch.Tensor:
+        return rows
+
+
+def make_layout(
+    shapes: Mapping[str, Shape], goal_key: str, images: tuple[str, ...], config: GASConfig
+) -> StateLayout:
+    """Choose how observations become states."""
+    if not images:
+        return StateLayout(shapes, goal_key)
+    kind = PixelLayout if config.image_encoder == "impala" else ImageLayout
+    return kind(shapes, goal_key, images)

@@ -3,12 +3,19 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
+import torch
 from gymnasium import spaces
+from torch import Tensor
 
+from gas_gym.config import GASConfig
+from gas_gym.data.frames import FrameFormat, as_frames
 from gas_gym.errors import GASValueError
+from gas_gym.torch_layers.extractors import Architecture, ImageExtractor, StateExtractor
+from gas_gym.torch_layers.policy_kwargs import PolicyKwargs
 from gas_gym.utils.types import Floats, Shape
 
 
@@ -67,16 +74,73 @@ def join_batches(parts: list[tuple[Floats, bool]], what: str) -> tuple[Floats, b
     return states, any(batched for _, batched in parts)
 
 
+def pixel_rows(images: Tensor, form: FrameFormat) -> Tensor:
+    """Lay out a batch of images as the CNNs take them, each in one row."""
+    places = np.arange(math.prod(form.shape)).reshape(1, *form.shape)
+    order, pixels = as_frames(places).ravel(), images.flatten(1).float()  # type: ignore[arg-type]
+    # An agent that stacks frames is given them already laid out.
+    if form.stack > 1 or (order == places.ravel()).all():
+        return pixels
+    return pixels.index_select(1, torch.tensor(order, device=pixels.device))
+
+
 @dataclass(frozen=True)
 class StateLayout:
     """The entries that make up a state, in order. A flat state has one, named "observation"."""
 
     shapes: Mapping[str, Shape]
     goal_key: str = "desired_goal"
+    images: tuple[str, ...] = ()
+    extractor: ImageExtractor | None = None
+    """Turns the images into columns. None until the first stage begins."""
 
     @property
     def size(self) -> int:
-        return sum(math.prod(shape) for shape in self.shapes.values())
+        vectors = (shape for key, shape in self.shapes.items() if key not in self.images)
+        return self.feature_size + sum(map(math.prod, vectors))
+
+    @property
+    def feature_size(self) -> int:
+        """How many of a state's first columns are features of its images."""
+        return self.extractor.size if self.extractor else 0
+
+    @property
+    def formats(self) -> dict[str, FrameFormat]:
+        stack = self.extractor.formats[0].stack if self.extractor else 1
+        return {key: FrameFormat(self.shapes[key], stack) for key in self.images}
+
+    def architectures(
+        self, config: GASConfig, policy_kwargs: PolicyKwargs
+    ) -> tuple[Architecture, Architecture]:
+        """Return that of ψ, and that of the actor and the critics."""
+        own = partial(StateExtractor, self.shapes, policy_kwargs)
+        both = Architecture(policy_kwargs.net_arch, policy_kwargs.features_extractor_class and own)
+        return both, both
+
+    def with_node_frames(self, wanted: Floats, states: Floats, observations: Any) -> Self:
+        """Also keep the frames of `wanted`, which are among the `states` of `observations`."""
+        return self
+
+    def without_node_frames(self) -> Self:
+        return self
+
+    def rows(self, entries: Mapping[str, Tensor]) -> Tensor:
+        """`flatten` in torch, for a batch, but with each image as its pixels."""
+        parts = [pixel_rows(entries[key], form) for key, form in self.formats.items()]
+        parts += [
+            entries[key].reshape(-1, math.prod(shape)).float()
+            for key, shape in self.shapes.items()
+            if key not in self.images
+        ]
+        return torch.cat(parts, dim=1)
+
+    def features(self, rows: Tensor) -> Tensor:
+        """Return the states of such `rows`."""
+        return self.extractor(rows) if self.extractor else rows
+
+    def actor_rows(self, rows: Tensor) -> Tensor:
+        """`for_actor` in torch."""
+        return self.features(rows)
 
     def entries(self, observation: Any, what: str = "observation") -> dict[str, Any]:
         """Return the state's entries of an observation, unconverted."""

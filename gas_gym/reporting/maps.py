@@ -30,7 +30,7 @@ class Map:
         # The states of OGBench's mazes start with x and y.
         in_maze = is_plain and env is not None and hasattr(env.unwrapped, "ij_to_xy")
         if coordinates is None and is_plain:
-            seen = np.flatnonzero(agent._model.encoder.seen_columns.cpu().numpy()).tolist()
+            seen = np.flatnonzero(agent._model.tdr.seen_columns.cpu().numpy()).tolist()
             coordinates = [0, 1] if in_maze else seen if len(seen) == 2 else None
         self._columns = _choose_columns(coordinates, names)
         self._maze = env.unwrapped if in_maze and self._columns == [0, 1] else None

@@ -8,8 +8,8 @@ from gas_gym.model import Model
 
 def summarise(model: Model) -> dict[str, Any]:
     settings, requested = dataclasses.asdict(model.config), dataclasses.asdict(model.requested)
-    ignored = [] if model.encoder is None else model.encoder.ignored_columns
-    ignored = [column for column in ignored if column >= (model.eyes.size if model.eyes else 0)]
+    ignored = [] if model.tdr is None else model.tdr.ignored_columns
+    ignored = [column for column in ignored if column >= model.layout.feature_size]
     names = model.layout.column_names() if ignored else []
     return {
         "stages": list(model.finished),
@@ -22,6 +22,7 @@ def summarise(model: Model) -> dict[str, Any]:
         "partial_goal_size": model.goal_index and model.goal_index.goals.shape[1],
         "nodes": model.graph and len(model.graph.nodes),
         "edges": model.graph and len(model.graph.edges),
+        "policy_kwargs": model.policy_kwargs.saved(),
         "settings": settings,
         "derived": {name: value for name, value in settings.items() if value != requested[name]},
         "health": [dataclasses.asdict(check) | {"ok": check.ok} for check in model.health],
@@ -34,7 +35,7 @@ def describe(model: Model) -> str:
     shapes = dict(model.layout.shapes)
     parts = [
         f"observations {shapes['observation'] if list(shapes) == ['observation'] else shapes}",
-        f"actions {'discrete' if model.actions.discrete else model.actions.space.shape}",
+        f"actions {model.actions.space.shape or 'discrete'}",
         f"learned {' + '.join(model.finished) or 'nothing yet'}",
     ]
     if model.graph is not None:

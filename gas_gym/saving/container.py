@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from gas_gym.errors import GASFileError, GASValueError
 from gas_gym.utils.files import PathLike, atomic_write
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_FILE_BYTES = 4 * 2**30
 MAX_HEADER_BYTES = 4 * 2**20
 MAX_NESTING = 8

@@ -1,7 +1,7 @@
 """The saved format: a model as a manifest and named arrays. `docs/format.md` describes it."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,15 +14,15 @@ from gas_gym.config import GASConfig
 from gas_gym.graph.goal_index import Coverage, GoalIndex
 from gas_gym.graph.graph import NodeGraph
 from gas_gym.model import Check, Model
-from gas_gym.networks.actor import Actor
-from gas_gym.networks.tdr import Encoder
 from gas_gym.preprocessing.actions import MAX_CHOICES, ActionScale
-from gas_gym.preprocessing.images import ImageLayout
-from gas_gym.preprocessing.observations import StateLayout
+from gas_gym.preprocessing.images import ImageLayout, make_layout
 from gas_gym.saving.container import Arrays, damaged, read_container, write_container
-from gas_gym.torch_layers.extractors import Eyes
+from gas_gym.saving.names import FIELDS, saved_name
+from gas_gym.torch_layers.policy_kwargs import OtherNetworksError, PolicyKwargs
 from gas_gym.utils.files import PathLike
 from gas_gym.utils.types import Indices
+
+_NONE_GIVEN = PolicyKwargs()
 
 
 class Progress(NamedTuple):
@@ -31,6 +31,14 @@ class Progress(NamedTuple):
     stage: str
     done: int
     tensors: Mapping[str, Tensor]
+    """Under their saved names."""
+
+    @classmethod
+    def of(cls, stage: str, done: int, state: Mapping[str, Tensor]) -> "Progress":
+        return cls(stage, done, {saved_name(path): tensor for path, tensor in state.items()})
+
+    def state(self, paths: Iterable[str]) -> dict[str, Tensor]:
+        return {path: self.tensors[saved_name(path)] for path in paths}
 
 
 def save_model(path: PathLike, model: Model, progress: Progress | None = None) -> None:
@@ -41,34 +49,34 @@ def save_model(path: PathLike, model: Model, progress: Progress | None = None) -
         arrays["actions.choices"] = np.array([space.start, space.start + space.n - 1], space.dtype)
     else:
         arrays["actions.bounds"] = np.stack([space.low, space.high])
-    for name in ("graph", "coverage", "goal_index"):
+    for name, fields in FIELDS.items():
         if part := getattr(model, name):
-            for field in dataclasses.fields(part):
-                arrays[f"{name}.{field.name}"] = np.asarray(getattr(part, field.name))
+            arrays |= {f"{name}.{field}": np.asarray(getattr(part, field)) for field in fields}
     if model.seen is not None:
         arrays["seen.states"] = model.seen
-    tensors: dict[str, Tensor] = {}
     layout = model.layout
-    images = layout.images if isinstance(layout, ImageLayout) else ()
-    if isinstance(layout, ImageLayout) and layout.album_states is not None:
-        arrays["album.states"] = layout.album_states
-        arrays |= {f"album.{index}": layout.album[key] for index, key in enumerate(images)}
-    if model.eyes is not None:
-        tensors |= model.eyes.state_dict(prefix="eyes.")
-    if model.encoder is not None:
-        tensors |= model.encoder.state_dict(prefix="encoder.")
-    if model.actor is not None:
-        tensors |= _without_encoder(model.actor, "actor.")
+    if isinstance(layout, ImageLayout) and layout.frame_states is not None:
+        arrays["album.states"] = layout.frame_states
+        arrays |= {f"album.{n}": layout.node_frames[key] for n, key in enumerate(layout.images)}
+    tensors: dict[str, Tensor] = {}
+    for name, network in (
+        ("extractor", layout.extractor),
+        ("tdr", model.tdr),
+        ("actor", model.actor),
+    ):
+        if network is not None:
+            tensors |= {saved_name(f"{name}.{path}"): t for path, t in _own_state(network).items()}
     if progress:
         tensors |= {f"progress.{name}": tensor for name, tensor in progress.tensors.items()}
     arrays |= {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
     manifest = {
         "state": [[key, list(shape)] for key, shape in model.layout.shapes.items()],
         "goal_key": model.layout.goal_key,
-        "images": images,
-        "quaternions": model.encoder.quaternions if model.encoder else (),
+        "images": layout.images,
+        "quaternions": model.tdr.quaternions if model.tdr else (),
         "requested": dataclasses.asdict(model.requested),
         "config": dataclasses.asdict(model.config),
+        "policy_kwargs": model.policy_kwargs.saved(),
         "seed": model.seed,
         "fingerprint": model.fingerprint,
         "finished": model.finished,
@@ -79,16 +87,18 @@ def save_model(path: PathLike, model: Model, progress: Progress | None = None) -
     write_container(path, manifest, arrays)
 
 
-def load_model(path: PathLike) -> Model:
-    return load_checkpoint(path)[0]
+def load_model(path: PathLike, policy_kwargs: PolicyKwargs = _NONE_GIVEN) -> Model:
+    return load_checkpoint(path, policy_kwargs)[0]
 
 
-def load_checkpoint(path: PathLike) -> tuple[Model, Progress | None]:
+def load_checkpoint(path: PathLike, policy_kwargs: PolicyKwargs) -> tuple[Model, Progress | None]:
     """Read an agent file onto the CPU."""
     manifest, arrays = read_container(path)
     try:
         reader = _Reader(arrays)
-        model, progress = _model(manifest, reader), manifest["progress"]
+        # Formats 1 and 2 have none.
+        policy_kwargs = policy_kwargs.for_saved(manifest.get("policy_kwargs", _NONE_GIVEN.saved()))
+        model, progress = _model(manifest, reader, policy_kwargs), manifest["progress"]
         if progress is None:
             return model, None
         tensors = {
@@ -96,6 +106,8 @@ def load_checkpoint(path: PathLike) -> tuple[Model, Progress | None]:
             for name in reader.names("progress")
         }
         return model, Progress(str(progress["stage"]), _count(progress["done"]), tensors)
+    except OtherNetworksError:
+        raise
     except (
         ValueError,
         TypeError,
@@ -107,11 +119,9 @@ def load_checkpoint(path: PathLike) -> tuple[Model, Progress | None]:
         raise damaged(path, f"{type(error).__name__}: {error}") from error
 
 
-def _without_encoder(actor: Actor, prefix: str) -> dict[str, Tensor]:
-    state = actor.state_dict(prefix=prefix)
-    return {
-        name: value for name, value in state.items() if not name.startswith(f"{prefix}encoder.")
-    }
+def _own_state(network: nn.Module) -> dict[str, Tensor]:
+    """Return a network's tensors, less those of the ψ that an actor holds."""
+    return {path: t for path, t in network.state_dict().items() if not path.startswith("tdr.")}
 
 
 def _count(value: Any) -> int:
@@ -147,30 +157,39 @@ class _Reader:
             raise ValueError(f"{name} holds an index that is out of range")
         return array
 
-    def fill(self, module: nn.Module, prefix: str, wanted: Mapping[str, Tensor]) -> None:
-        """Give real tensors to a module that was built without any."""
-        state = {
-            name.removeprefix(prefix): torch.from_numpy(self.take(name, tuple(tensor.shape)))
-            for name, tensor in wanted.items()
-        }
-        module.load_state_dict(state, assign=True, strict=False)
+    def fill(self, network: nn.Module, name: str) -> None:
+        """Give real tensors to a network that was built without any."""
+        state = {}
+        for path, tensor in _own_state(network).items():
+            saved, shape = saved_name(f"{name}.{path}"), tuple(tensor.shape)
+            if ".custom." in saved and np.shape(self.arrays.get(saved, ())) != shape:
+                raise OtherNetworksError(
+                    f"The saved features extractor has no tensor {path.partition('.custom.')[2]} "
+                    f"of shape {shape}. Pass the class and the arguments that it was made with."
+                )
+            dtype = torch.empty(0, dtype=tensor.dtype).numpy().dtype
+            state[path] = torch.from_numpy(self.take(saved, shape, dtype))
+        network.load_state_dict(state, assign=True, strict=False)
 
 
-def _model(manifest: Mapping[str, Any], reader: _Reader) -> Model:
+def _model(manifest: Mapping[str, Any], reader: _Reader, policy_kwargs: PolicyKwargs) -> Model:
     shapes = {str(key): tuple(map(_count, shape)) for key, shape in manifest["state"]}
+    images = tuple(map(str, manifest.get("images", ())))  # format 1 has none
+    config = GASConfig(**manifest["config"])
     model = Model(
-        StateLayout(shapes, str(manifest["goal_key"])),
+        make_layout(shapes, str(manifest["goal_key"]), images, config),
         _actions(reader),
         GASConfig(**manifest["requested"]),
-        GASConfig(**manifest["config"]),
+        config,
         _count(manifest["seed"]),
         str(manifest["fingerprint"]),
         [str(stage) for stage in manifest["finished"]],
         _count(manifest["updates"]),
         [Check(**check) for check in manifest["health"]],
+        policy_kwargs=policy_kwargs,
     )
-    if images := tuple(map(str, manifest.get("images", ()))):  # format 1 has none
-        model.layout = _image_layout(model, images, reader)
+    if isinstance(model.layout, ImageLayout) and (model.finished or reader.names("eyes")):
+        model.layout = _image_layout(model.layout, model, reader)
     if not (model.finished or reader.names("encoder")):
         return model
     size, quaternions = model.layout.size, tuple(map(_count, manifest["quaternions"]))
@@ -179,41 +198,35 @@ def _model(manifest: Mapping[str, Any], reader: _Reader) -> Model:
     # The meta device allocates nothing, so sizes in the manifest cost nothing until the file's
     # own arrays have matched them.
     with torch.device("meta"):
-        model.encoder = Encoder(size, quaternions, model.config, torch.Generator())
+        model.tdr = model.new_tdr(quaternions, torch.Generator())
         if "policy" in model.finished or reader.names("actor"):
-            model.actor = Actor(
-                model.encoder, model.actions.size, model.config, torch.Generator(), model.eyes
-            )
-    reader.fill(model.encoder, "encoder.", model.encoder.state_dict(prefix="encoder."))
-    model.encoder.requires_grad_("tdr" not in model.finished)
+            model.actor = model.new_actor(config, torch.Generator())
+    reader.fill(model.tdr, "tdr")
+    model.tdr.requires_grad_("tdr" not in model.finished)
     if model.actor is not None:
-        reader.fill(model.actor, "actor.", _without_encoder(model.actor, "actor."))
+        reader.fill(model.actor, "actor")
     if reader.names("seen"):  # format 1 has none
         model.seen = reader.take("seen.states", (None, size))
         if not len(model.seen):
             raise ValueError("the sample of states is empty")
     if "graph" in model.finished:
-        _read_graph(model, model.encoder.size, reader)
+        _read_graph(model, model.tdr.size, reader)
     return model
 
 
-def _image_layout(model: Model, images: tuple[str, ...], reader: _Reader) -> ImageLayout:
-    shapes = model.layout.shapes
-    layout = ImageLayout(shapes, model.layout.goal_key, images)
-    if not (model.finished or reader.names("eyes")):
-        return layout
+def _image_layout(layout: ImageLayout, model: Model, reader: _Reader) -> ImageLayout:
     with torch.device("meta"):
-        eyes = Eyes([shapes[key] for key in images], model.config, torch.Generator())
-    reader.fill(eyes, "eyes.", eyes.state_dict(prefix="eyes."))
-    layout = dataclasses.replace(layout, eyes=eyes.requires_grad_(False))
+        extractor = layout.new_extractor(model.config, model.policy_kwargs, torch.Generator())
+    reader.fill(extractor, "extractor")
+    layout = dataclasses.replace(layout, extractor=extractor.requires_grad_(False))
     if "graph" not in model.finished:
         return layout
     states = reader.take("album.states", (None, layout.size))
-    album = {
-        key: reader.take(f"album.{index}", (max(len(states), 1), *shapes[key]), np.uint8)
-        for index, key in enumerate(images)
+    frames = {
+        key: reader.take(f"album.{index}", (max(len(states), 1), *layout.shapes[key]), np.uint8)
+        for index, key in enumerate(layout.images)
     }
-    return dataclasses.replace(layout, album_states=states, album=album)
+    return dataclasses.replace(layout, frame_states=states, node_frames=frames)
 
 
 def _actions(reader: _Reader) -> ActionScale:
@@ -228,7 +241,9 @@ def _actions(reader: _Reader) -> ActionScale:
         bounds = reader.arrays["actions.bounds"]
         space = spaces.Box(bounds[0, ...], bounds[1, ...], dtype=bounds.dtype.type)
         size = space.low.size
-    return ActionScale(space, *(reader.take(f"actions.{end}", (size,)) for end in ("low", "high")))
+    return ActionScale.of(
+        space, *(reader.take(f"actions.{end}", (size,)) for end in ("low", "high"))
+    )
 
 
 def _read_graph(model: Model, size: int, reader: _Reader) -> None:

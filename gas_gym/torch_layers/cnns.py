@@ -1,14 +1,19 @@
-"""The two image encoders: the paper's IMPALA, and a light one that a CPU can train."""
+"""The image encoders: the paper's IMPALA, a light one that a CPU can train, and the user's own."""
 
 import itertools
 import math
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 import torch
+from gymnasium import spaces
 from torch import Tensor, nn
 from torch.nn import functional
 
+from gas_gym.config import GASConfig
 from gas_gym.data.frames import FrameFormat
+from gas_gym.errors import GASValueError
+from gas_gym.torch_layers.policy_kwargs import PolicyKwargs
 
 PLACES = 16
 _IMPALA_CHANNELS, _IMPALA_FEATURES = (16, 32, 32), 512
@@ -25,7 +30,7 @@ def _layer(kind: type[nn.Module], generator: torch.Generator, *sizes: int, **opt
     return layer
 
 
-class Impala(nn.Module):
+class ImpalaCNN(nn.Module):
     """Three stacks of a convolution, a pooling and one residual block, then a dense layer."""
 
     size = places = _IMPALA_FEATURES
@@ -52,7 +57,7 @@ class Impala(nn.Module):
         return functional.gelu(self.dense(hidden.relu().flatten(1)))
 
 
-class Light(nn.Module):
+class LightCNN(nn.Module):
     """Gives `PLACES` slow features, which say where the agent is, then `details` for acting.
 
     The slow features are linear in a coarse copy of the newest frame, so they are solved for and
@@ -113,3 +118,49 @@ class Light(nn.Module):
 
     def forward(self, frames: Tensor) -> Tensor:
         return torch.cat([self.slow(frames), self.details(frames)], dim=1)
+
+
+class UserModule(nn.Module):
+    """Holds a user's features extractor, always in eval mode: a seed must fix the result."""
+
+    def __init__(self, custom: Any) -> None:
+        super().__init__()
+        self.custom = custom
+        self.size: int = custom.features_dim
+
+    def run(self, observations: Any) -> Tensor:
+        features = self.custom(observations)
+        if features.shape[1:] != (self.size,):
+            raise GASValueError(
+                f"{type(self.custom).__name__} gives features of {tuple(features.shape[1:])}, "
+                f"but its features_dim is {self.size}. Make them agree."
+            )
+        return features
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)
+
+
+class UserCNN(UserModule):
+    """Takes images as SB3 gives them: channels first, and from 0 to 1."""
+
+    def __init__(
+        self, form: FrameFormat, policy_kwargs: PolicyKwargs, generator: torch.Generator
+    ) -> None:
+        height, width, channels = form.stacked
+        space = spaces.Box(0, 255, (channels, height, width), np.uint8)
+        super().__init__(policy_kwargs.new_extractor(space, generator))
+        self.places, self.white = self.size, 255.0 if policy_kwargs.normalize_images else 1.0
+
+    def forward(self, frames: Tensor) -> Tensor:
+        return self.run(frames.permute(0, 3, 1, 2) / self.white)
+
+
+def make_cnn(
+    form: FrameFormat, config: GASConfig, policy_kwargs: PolicyKwargs, generator: torch.Generator
+) -> nn.Module:
+    if policy_kwargs.features_extractor_class:
+        return UserCNN(form, policy_kwargs, generator)
+    if config.image_encoder == "impala":
+        return ImpalaCNN(form, generator)
+    return LightCNN(form, config.image_details or 0, generator)

@@ -88,6 +88,7 @@ class StackedMLP(nn.Module):
     ) -> Tensor:
         """Return Jᵀ·outputs for each row, J being the first member's Jacobian there."""
         with torch.inference_mode(False), torch.enable_grad():
+            onward = inputs.requires_grad or outputs.requires_grad
             inputs = inputs.clone().requires_grad_()
             first = self(inputs, hidden_dtype, frozen=True)[0]
-            return torch.autograd.grad(first, inputs, outputs)[0]
+            return torch.autograd.grad(first, inputs, outputs, create_graph=onward)[0]

@@ -1,12 +1,11 @@
 """Deriving each setting that was left unset, from the data alone."""
 
-from typing import Any
-
 import numpy as np
 
 from gas_gym._kernels.neighbours import leader_labels, nearest
-from gas_gym.config import GASConfig
+from gas_gym.config import GASConfig, fill
 from gas_gym.data.sampling import Trajectories, evenly
+from gas_gym.modes import Mode
 from gas_gym.utils.types import Floats
 
 _HORIZONS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
@@ -15,26 +14,12 @@ _PROBE_ROWS = 30_000
 _NODE_BUDGET = 4000
 _SMALL_WORLD_NODES = 300
 _COVERED_SHARE = 0.9
-_EFFICIENT_SHARE = 0.1
-_FEWEST_KEPT_ROWS = 30_000
-
-
-def fill(config: GASConfig, **derived: Any) -> GASConfig:
-    """Return `config` with the derived values in place of those that are unset."""
-    return config.replace(**{k: v for k, v in derived.items() if getattr(config, k) is None})
 
 
 def _updates(count: float, config: GASConfig, data: Trajectories, most: float = np.inf) -> int:
     """Scale a number of updates by the effort, and down for data that is soon learned by heart."""
     small = np.clip(np.sqrt(len(data.rows) * data.shares / 200_000), 0.3, 1)
     return max(1, round(round(min(count * small, most), -2) * config.effort))
-
-
-def for_events(config: GASConfig, steps: int) -> GASConfig:
-    """Make `H` one event, of this many `steps`, and a direction tell how far its subgoal is."""
-    horizon = config.horizon or min(steps, 1024)
-    # Retimed events have no lucky steps for a high expectile to seize on, and no thin walls.
-    return fill(config, horizon=horizon, arrival=horizon, tdr_expectile=0.995, near_goals=0.0)
 
 
 def for_light_encoder(config: GASConfig, data: Trajectories) -> GASConfig:
@@ -78,29 +63,15 @@ def with_horizon(config: GASConfig, data: Trajectories, embeddings: Floats) -> G
     return config.replace(horizon=horizon)
 
 
-def with_te_threshold(config: GASConfig, efficiency: Floats) -> GASConfig:
-    """Keep the most efficient tenth of the states, or more where that would be too few."""
-    known = efficiency[efficiency <= 1.5]
-    share = max(_EFFICIENT_SHARE, _FEWEST_KEPT_ROWS / max(len(known), 1))
-    # Above 0.99, straighter is no better, and corners would lose all their states.
-    threshold = min(float(np.quantile(known, 1 - share)), 0.99) if share < 1 else -1.0
-    return fill(config, te_threshold=max(round(threshold, 4), -1.0))
-
-
-def for_policy(config: GASConfig, data: Trajectories) -> GASConfig:
+def for_policy(config: GASConfig, data: Trajectories, mode: Mode) -> GASConfig:
     """Size the policy for the number of values that it reads and sets."""
     horizon = config.horizon
     assert horizon is not None
     size = data.states.shape[1] + 4 * data.actions[0].numel()
-    updates = np.clip(max(1.3 * size**2, 500 * horizon), 4000, 30_000)
-    # However much data there is, a policy of a few values is soon learned.
-    most = max(2500, 250 * size, 30 * size * horizon)
-    if config.inputs == "objects":
-        # ψ stands still while the body reaches, so critics have next to no reward to learn from.
-        config, updates, most = fill(config, objective="bc"), 1000 * min(size, 100), np.inf
+    updates, most = mode.policy_updates(size, horizon)
     return fill(
         config,
-        objective="ddpg+bc",
+        objective=mode.objective,
         policy_width=128 if size <= 24 else 256,
         critic_width=64 if size <= 24 else 128,
         policy_steps=_updates(updates, config, data, most),

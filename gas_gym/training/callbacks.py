@@ -18,7 +18,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from gas_gym.errors import GASValueError, GASWarning
 from gas_gym.model import Check, Model
 from gas_gym.saving.format import Progress, save_model
-from gas_gym.training.distributed import Team
+from gas_gym.training.distributed import ProcessGroup
 from gas_gym.training.trainers.base import Trainer
 from gas_gym.utils.files import PathLike
 from gas_gym.utils.progress import progress
@@ -52,7 +52,7 @@ def evaluation_env(callback: Callbacks) -> VecEnv | None:
     return None
 
 
-class Driver:
+class CallbackRunner:
     """Serves one call of `learn`. `agent` is what callbacks see as their model."""
 
     def __init__(
@@ -62,14 +62,14 @@ class Driver:
         callback: Callbacks,
         progress_bar: bool,
         checkpoint: PathLike | None,
-        team: Team,
+        group: ProcessGroup,
     ) -> None:
-        self.agent, self.model, self.team = agent, model, team
+        self.agent, self.model, self.group = agent, model, group
         # SB3's bar needs the total at the start, before it is derived, so ours stands in for it.
         given = list(_each(callback))
         others = [each for each in given if not isinstance(each, ProgressBarCallback)]
-        self.progress_bar = team.leads and (progress_bar or others != given)
-        self.checkpoint = checkpoint if team.leads else None
+        self.progress_bar = group.is_rank_zero and (progress_bar or others != given)
+        self.checkpoint = checkpoint if group.is_rank_zero else None
         self.callbacks = CallbackList(others)
         self.callbacks.init_callback(agent)
         self.callbacks.on_training_start({"self": agent}, {})
@@ -77,9 +77,9 @@ class Driver:
     def train(self, stage: str, trainer: Trainer, resumed: Progress | None) -> bool:
         """Run a trainer to its end. Returns False if a callback stopped it."""
         if resumed:
-            trainer.restore(resumed.done, resumed.tensors)
-        trainer.team = self.team
-        self.team.copy_leader(trainer.state().values())
+            trainer.restore(resumed.done, resumed.state(trainer.state()))
+        trainer.group = self.group
+        self.group.broadcast_tensors(trainer.state().values())
         can_act = stage == "policy" and self.model.graph is not None
         callbacks = [
             each for each in self.callbacks.callbacks if can_act or not evaluation_env(each)
@@ -99,7 +99,7 @@ class Driver:
                 go_on = all([callback.on_step() for callback in callbacks])
                 if not go_on or time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
                     trainer.check_finite()
-                    self.save(Progress(stage, trainer.done, trainer.state()))
+                    self.save(Progress.of(stage, trainer.done, trainer.state()))
                     saved_at = time.monotonic()
                 if not go_on:
                     return False
@@ -113,7 +113,7 @@ class Driver:
         for check in checks:
             self.agent.logger.record(f"health/{check.name}", check.value)
             if check.problem:
-                warnings.warn(check.problem, GASWarning, stacklevel=4)
+                warnings.warn(check.problem, GASWarning, stacklevel=5)
         self.agent.logger.dump(self.model.updates)
 
     def finish(self) -> None:

@@ -18,12 +18,12 @@ from gas_gym.torch_utils import choose_device
 
 Value = TypeVar("Value")
 
-# The others wait this long while the leader reads all of the data and builds the graph.
+# The others wait this long while rank 0 reads all of the data and builds the graph.
 _PATIENCE = timedelta(hours=2)
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     """One process's place among `size`."""
 
     rank: int = 0
@@ -32,8 +32,8 @@ class Team:
     """Reads the whole of the data again, for the graph."""
 
     @property
-    def leads(self) -> bool:
-        """The leader derives the settings, builds the graph, reports and writes the files."""
+    def is_rank_zero(self) -> bool:
+        """Rank 0 derives the settings, builds the graph, reports and writes the files."""
         return self.rank == 0
 
     def share(self, dataset: Dataset) -> Dataset:
@@ -66,20 +66,24 @@ class Team:
             )
         return batch_size // self.size
 
-    def agree(self, value: Value) -> Value:
-        """Return the leader's `value`."""
+    def broadcast(self, value: Value) -> Value:
+        """Return rank 0's `value`."""
         box = [value]
         if self.size > 1:
             distributed.broadcast_object_list(box, src=0)
         return box[0]
 
-    def copy_leader(self, tensors: Iterable[Tensor]) -> None:
+    def on_rank_zero(self, work: Callable[[], Value]) -> Value:
+        """Have rank 0 do some work alone, and give every rank its result."""
+        return self.broadcast(work() if self.is_rank_zero else None)  # type: ignore[return-value]
+
+    def broadcast_tensors(self, tensors: Iterable[Tensor]) -> None:
         if self.size > 1:
             for tensor in tensors:
                 distributed.broadcast(tensor, src=0)
 
     def average(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
-        """Return each tensor's mean over the team, exchanged as one message."""
+        """Return each tensor's mean over the group, exchanged as one message."""
         if self.size == 1:
             return tensors
         joined = torch.cat([tensor.flatten() for tensor in tensors]) / self.size
@@ -88,21 +92,23 @@ class Team:
         return [part.view(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
 
 
-ALONE = Team()
+SINGLE_PROCESS = ProcessGroup()
 
 
 @contextmanager
-def joined(device: str, read_all: Callable[[], Dataset]) -> Iterator[tuple[Team, torch.device]]:
-    """Join the team if torchrun started this process. Yields it, and this process's device."""
+def joined(
+    device: str, read_all: Callable[[], Dataset]
+) -> Iterator[tuple[ProcessGroup, torch.device]]:
+    """Join the group if torchrun started this process. Yields it, and this process's device."""
     chosen = choose_device(device)
     if not distributed.is_available() or not distributed.is_torchelastic_launched():
-        yield ALONE, chosen
+        yield SINGLE_PROCESS, chosen
         return
     if chosen.type == "cuda":
         index = chosen.index or 0
         chosen = choose_device(f"cuda:{index + int(os.environ['LOCAL_RANK'])}")
         torch.cuda.set_device(chosen)
     distributed.init_process_group("nccl" if chosen.type == "cuda" else "gloo", timeout=_PATIENCE)
-    yield Team(distributed.get_rank(), distributed.get_world_size(), read_all), chosen
+    yield ProcessGroup(distributed.get_rank(), distributed.get_world_size(), read_all), chosen
     # After an error this could wait for ever, and torchrun stops the others anyway.
     distributed.destroy_process_group()

@@ -10,54 +10,55 @@ from gas_gym.data.dataset import Dataset
 from gas_gym.errors import GASValueError
 from gas_gym.graph.merge import merge, merge_goals, moved
 from gas_gym.model import Check, Model
-from gas_gym.preprocessing.images import ImageLayout
-from gas_gym.training.callbacks import Driver
-from gas_gym.training.mapping import build_map
-from gas_gym.training.pace import SEEN_STATES
-from gas_gym.training.stages import Stages
-from gas_gym.training.trainers.fine_tuning import tune
+from gas_gym.training.callbacks import CallbackRunner
+from gas_gym.training.data import TrainingData
+from gas_gym.training.fine_tuning import fine_tune
+from gas_gym.training.images import training_data
+from gas_gym.training.stages import SEEN_STATES, add_graph
 from gas_gym.utils.types import Floats, Mask
 
 _FAMILIAR_SHARE = 0.98
 
 
-def extended(model: Model, dataset: Dataset, device: torch.device, driver: Driver | None) -> Model:
-    """Return a model that also covers `dataset`, first fine-tuned on it if there is a `driver`."""
+def extended(
+    model: Model, dataset: Dataset, device: torch.device, runner: CallbackRunner | None
+) -> Model:
+    """Return a model that also covers `dataset`, first fine-tuned on it if there is a `runner`."""
     assert model.graph is not None and model.config.horizon is not None
     model.check_fits(dataset)
     # A file of format 1 has no sample of what ψ saw, and its nodes are the nearest thing.
     seen = model.graph.states if model.seen is None else model.seen
     # Any one of a few trajectories may be the only way to somewhere.
     settings = model.config.replace(held_out=0.0, te_threshold=model.requested.te_threshold)
-    stages = Stages(replace(model, config=settings, seen=seen), dataset, device)
-    _match_goals(stages)
-    sample = stages.states[stages.spread_rows(SEEN_STATES)]
+    data = training_data(replace(model, config=settings, seen=seen), dataset, device)
+    _match_goals(data)
+    sample = data.states[data.spread_rows(SEEN_STATES)]
     result = replace(model, seen=seen)
-    if driver is not None:
-        assert model.encoder is not None
-        tune(stages, driver)
-        psi, states = stages.model.encoder, model.graph.states
-        assert psi is not None
-        shifts = psi.embed(states) - model.encoder.embed(states)
+    if runner is not None:
+        assert model.tdr is not None
+        fine_tune(data, runner)
+        tdr, states = data.model.tdr, model.graph.states
+        assert tdr is not None
+        shifts = tdr.embed(states) - model.tdr.embed(states)
         result.graph = moved(model.graph, shifts, model.config.horizon)
-        result.encoder, result.actor, result.updates = psi, stages.model.actor, model.updates
+        result.tdr, result.actor, result.updates = tdr, data.model.actor, model.updates
         result.seen = _seen_after(result, sample)
-    build_map(stages)
-    _add_map(result, stages)
+    add_graph(data)
+    _merge_graphs(result, data)
     # The graph's parts may have been joined.
     checks = [check for check in model.health if check.name not in ("connected", "familiar")]
     result.health = [*checks, _familiarity(result, sample)]
     return result
 
 
-def _match_goals(stages: Stages) -> None:
+def _match_goals(data: TrainingData) -> None:
     """Give the new data partial goals of the agent's own form, or none if the agent has none."""
-    index = stages.model.goal_index
+    index = data.model.goal_index
     if index is None:
-        stages.partial_goals = None
+        data.partial_goals = None
     elif len(index.columns):
-        stages.partial_goals = np.ascontiguousarray(stages.states[:, index.columns])
-    elif stages.partial_goals is None or stages.partial_goals.shape[1:] != index.goals.shape[1:]:
+        data.partial_goals = np.ascontiguousarray(data.states[:, index.columns])
+    elif data.partial_goals is None or data.partial_goals.shape[1:] != index.goals.shape[1:]:
         raise GASValueError(
             f"The agent's partial goals have shape {index.goals.shape[1:]}, so the new data needs "
             "achieved goals like them. Load it with the same achieved_goal= or achieved_key=."
@@ -82,25 +83,25 @@ def _seen_after(model: Model, sample: Floats) -> Floats:
     return np.vstack([model.seen, sample[np.isinf(_gaps(model, sample, 1.0))]])
 
 
-def _add_map(model: Model, stages: Stages) -> None:
-    old, new, coverage, config = model.graph, stages.model.graph, model.coverage, model.config
-    assert old and new and coverage and config.horizon and model.encoder
+def _merge_graphs(model: Model, data: TrainingData) -> None:
+    old, new, coverage, config = model.graph, data.model.graph, model.coverage, model.config
+    assert old and new and coverage and config.horizon and model.tdr
     twins, _ = old.lookup.nearest(new.nodes, config.horizon / 2)
     apart = np.linalg.norm((new.states - old.states[twins]) * coverage.scale, axis=1)
     # ψ may put a place that it has never seen right onto another, and routes would jump between.
     mistaken = (twins >= 0) & (apart > coverage.reach) & ~_familiar(model, new.states)
-    nearby = config.edges == "nearby" and config.inputs != "objects"
+    nearby = data.mode.joins_nearby
     graph = model.graph = merge(old, new, twins, ~mistaken, config.horizon if nearby else None)
-    if model.goal_index and (more := stages.model.goal_index):
+    if model.goal_index and (more := data.model.goal_index):
         kept = ~mistaken[more.anchors]
         more = replace(
             more, goals=more.goals[kept], states=more.states[kept], speeds=more.speeds[kept]
         )
-        points = model.encoder.embed(np.vstack([model.goal_index.states, more.states]))
+        points = model.tdr.embed(np.vstack([model.goal_index.states, more.states]))
         model.goal_index = merge_goals(model.goal_index, more, graph.lookup.nearest(points)[0])
     added = graph.states[len(old.nodes) :]
-    if isinstance(model.layout, ImageLayout) and len(added):
-        model.layout = model.layout.with_album(added, stages.states, stages.dataset.observations)
+    if len(added):
+        model.layout = model.layout.with_node_frames(added, data.states, data.dataset.observations)
 
 
 def _familiarity(model: Model, sample: Floats) -> Check:

@@ -4,39 +4,35 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
-from torch.nn import functional
 
 from gas_gym.data.sampling import evenly
 from gas_gym.graph.graph import components
-from gas_gym.graph.searches import searches_on
 from gas_gym.model import Check
 from gas_gym.networks.tdr import to_direction
-from gas_gym.torch_utils import seeded
-from gas_gym.training.stages import Stages
+from gas_gym.training.data import TrainingData
 
 _ROWS = 4096
-_PIXEL_ROWS = 256
 _STEPS = 4
 
 # Each measurement is (name, value, whether it passes, what a failure means).
 _Measurement = tuple[str, float, bool, str]
 
 
-def check_stage(stage: str, stages: Stages) -> list[Check]:
+def check_stage(stage: str, training: TrainingData) -> list[Check]:
     """Measure the part of the model that `stage` has just made, on held-out rows."""
     measure = {"tdr": _tdr, "graph": _graph, "policy": _policy}[stage]
     return [
         Check(stage, name, float(value), None if passes else f"Health check {name}: {problem}")
-        for name, value, passes, problem in measure(stages)
+        for name, value, passes, problem in measure(training)
     ]
 
 
-def _tdr(stages: Stages) -> Iterator[_Measurement]:
-    model, data = stages.model, stages.tdr_data
-    assert model.encoder is not None
+def _tdr(training: TrainingData) -> Iterator[_Measurement]:
+    model, data = training.model, training.tdr_trajectories
+    assert model.tdr is not None
     rows = evenly(data.held_out_rows, _ROWS)
     later = data.later(rows, _STEPS)
-    here, there = (model.encoder.embed(data.states[each].cpu().numpy()) for each in (rows, later))
+    here, there = (model.tdr.embed(data.states[each].cpu().numpy()) for each in (rows, later))
     pace = np.linalg.norm(there - here, axis=1) / (later - rows).cpu().numpy()
     # Data wanders and idles, so only its quickest moves should cover a unit of ψ per step.
     stretch = np.quantile(pace, 0.95)
@@ -55,11 +51,11 @@ def _tdr(stages: Stages) -> Iterator[_Measurement]:
     )
 
 
-def _graph(stages: Stages) -> Iterator[_Measurement]:
-    model, data, embeddings = stages.model, stages.data, stages.embeddings
+def _graph(training: TrainingData) -> Iterator[_Measurement]:
+    model, data, embeddings = training.model, training.trajectories, training.embeddings
     graph, horizon = model.graph, model.config.horizon
     assert graph is not None and horizon is not None
-    nearest = searches_on(stages.device).nearest
+    nearest = training.search.nearest
     gaps = nearest(embeddings[evenly(data.held_out_rows, _ROWS).cpu().numpy()], graph.nodes)[1]
     covered = (gaps <= horizon).mean()
     yield (
@@ -82,7 +78,7 @@ def _graph(stages: Stages) -> Iterator[_Measurement]:
 
     anchors = nearest(embeddings[evenly(data.rows, _ROWS).cpu().numpy()], graph.nodes)[0]
     # The paper's graph joins components blindly, and those bridges must not hide a gap.
-    trusted = (graph.support > 0) | (model.config.edges == "observed")
+    trusted = (graph.support > 0) | (not training.mode.joins_nearby)
     sizes = np.bincount(components(len(graph.nodes), graph.edges[trusted])[anchors])
     connected = sizes.max() / sizes.sum()
     yield (
@@ -96,38 +92,16 @@ def _graph(stages: Stages) -> Iterator[_Measurement]:
 
 
 @torch.no_grad()
-def _policy(stages: Stages) -> Iterator[_Measurement]:
-    model, data, embeddings = stages.model, stages.data, stages.embeddings
-    actor = model.actor
-    assert actor is not None
-    rows = evenly(data.held_out_rows, _PIXEL_ROWS if actor.reads_pixels else _ROWS)
-    if stages.events:
-        moves = stages.subgoals(model.config).draw_moves(rows, seeded(0, device=rows.device))
-        # An event has no opposite, so some other row's stands in for it.
-        others = moves.roll(len(moves) // 2, dims=0)
-    else:
-        here, later = rows.cpu().numpy(), data.later(rows, _STEPS).cpu().numpy()
-        moves = torch.from_numpy(embeddings[later] - embeddings[here]).to(rows.device)
-        moves = functional.normalize(moves, dim=-1) * (model.config.horizon or 1)
-        others = -moves
-    states = data.states[rows]
-    if actor.reads_pixels:
-        states = stages.footage.raw_rows(rows)
-    onward, back = (
-        actor(states, to_direction(each, model.config.arrival)) for each in (moves, others)
-    )
-    taken = data.actions[rows]
-    if model.actions.discrete:
-        taken = functional.one_hot(taken, model.actions.size).float()
-        onward, back = onward.softmax(dim=-1), back.softmax(dim=-1)
-    if stages.events:
-        # Most of a reach is the same whatever it is for, so compare the errors that are left.
-        right, wrong = ((each - taken).square().sum() for each in (onward, back))
-        steering = float(1 - right / wrong.clamp_min(1e-9))
-    else:
-        # Turning round must change the action, and change it the way that the data acted.
-        taken, change = taken - taken.mean(dim=0), (onward.clamp(-1, 1) - back.clamp(-1, 1)) / 2
-        steering = float((change * taken).sum() / taken.square().sum().clamp_min(1e-9))
+def _policy(training: TrainingData) -> Iterator[_Measurement]:
+    model, data = training.model, training.trajectories
+    rows, actor = evenly(data.held_out_rows, training.rows_to_check), model.actor
+    states, taken = training.actor_inputs(rows), model.actions.encode(data.actions[rows])
+
+    def act(moves: torch.Tensor) -> torch.Tensor:
+        assert actor is not None
+        return model.actions.mean(actor(states, to_direction(moves, model.config.arrival)))
+
+    steering = training.mode.steering(training, model.config, rows, act, taken)
     yield (
         "steering",
         steering,

@@ -1,13 +1,24 @@
-"""Redoing a stage: which settings may change, and what goes stale."""
+"""Running stages in turn, and redoing one: which settings may change, and what goes stale."""
 
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import torch
+
+from gas_gym.data.dataset import Dataset
 from gas_gym.errors import GASValueError
 from gas_gym.model import STAGES, Model
-from gas_gym.preprocessing.images import ImageLayout
+from gas_gym.preprocessing.images import make_layout
+from gas_gym.saving.format import Progress
+from gas_gym.torch_utils import fastest_precision
+from gas_gym.training import stages
+from gas_gym.training.callbacks import CallbackRunner
+from gas_gym.training.health import check_stage
+from gas_gym.training.images import training_data
+from gas_gym.training.pace import estimate_pace
 
+_STAGES = {"tdr": stages.learn_tdr, "graph": stages.build_graph, "policy": stages.learn_policy}
 _TRAINING = {"effort", "batch_size", "learning_rate", "decay_learning_rate", "target_rate"}
 # The settings that may change when a stage is redone on the same ψ.
 _OWN_SETTINGS = {
@@ -18,14 +29,50 @@ _OWN_SETTINGS = {
 }
 
 
-def reopen(model: Model, stage: str, settings: Mapping[str, Any]) -> None:
+def run_stages(
+    names: list[str],
+    settings: Mapping[str, Any],
+    dataset: Dataset,
+    device: torch.device,
+    runner: CallbackRunner,
+    unfinished: Progress | None,
+) -> None:
+    model, data = runner.model, None
+    for name in names:
+        resumed = unfinished if unfinished and unfinished.stage == name else None
+        before = dataclasses.replace(model)
+        if resumed is None:
+            reset_stage(model, name, settings)
+        model.fingerprint = dataset.fingerprint
+        if model.config.precision == "auto":
+            model.config = model.config.replace(precision=fastest_precision(device))
+        data = data or training_data(model, dataset, device, runner.group, runner.progress_bar)
+        try:
+            if not _STAGES[name](data, runner, resumed):
+                break
+        except BaseException:
+            # A redo that fails or is interrupted must not cost what it was to replace.
+            if name in before.finished:
+                vars(model).update(vars(before))
+            raise
+        if model.graph is not None and model.actor is not None:
+            model.graph = dataclasses.replace(model.graph, pace=estimate_pace(data))
+        checks = check_stage(name, data) if runner.group.is_rank_zero else []
+        model.health += checks
+        model.finished.append(name)
+        runner.save()
+        runner.report(checks)
+    runner.finish()
+
+
+def reset_stage(model: Model, stage: str, settings: Mapping[str, Any]) -> None:
     """Drop what redoing `stage` makes stale, and apply the changed `settings`."""
     requested = model.requested.replace(**settings)
     if stage == "tdr":
         stale, config = set(STAGES), requested
-        model.encoder = model.seen = None
-        if isinstance(model.layout, ImageLayout):
-            model.layout = dataclasses.replace(model.layout.without_album(), eyes=None)
+        model.tdr = model.seen = None
+        layout = model.layout
+        model.layout = make_layout(layout.shapes, layout.goal_key, layout.images, config)
     elif "tdr" not in model.finished:
         raise GASValueError(f"The {stage} needs ψ. Call learn_tdr() first, or learn().")
     elif foreign := sorted(settings.keys() - _OWN_SETTINGS[stage]):

@@ -22,11 +22,11 @@ def open_checkpoint(
     check_writable(checkpoint)
     path = Path(checkpoint).expanduser()
     if path.exists() and resume:
-        saved, unfinished = load_checkpoint(path)
+        saved, unfinished = load_checkpoint(path, wanted.policy_kwargs)
         _check_same_run(saved, wanted, path, any_seed=any_seed)
         return saved, unfinished
     if path.exists():
-        _set_aside(path)
+        _set_aside(path, wanted)
     return None
 
 
@@ -37,6 +37,7 @@ def _check_same_run(saved: Model, wanted: Model, path: PathLike, *, any_seed: bo
         values["the data's fingerprint"] = model.fingerprint[:12]
         values["the action space"] = model.actions.space
         values["goal_key"] = model.layout.goal_key
+        values["net_arch"] = model.policy_kwargs.net_arch
         values["seed"] = None if any_seed else model.seed
     differences = [
         f"{name} was {before[name]} and is now {now[name]}"
@@ -50,15 +51,17 @@ def _check_same_run(saved: Model, wanted: Model, path: PathLike, *, any_seed: bo
         )
 
 
-def _set_aside(path: Path) -> None:
+def _set_aside(path: Path, wanted: Model) -> None:
     """Keep a file that a fresh run would overwrite, unless it is a finished run's checkpoint."""
     with suppress(GASValueError):
-        if path.stat().st_size == 0 or set(load_model(path).finished) == set(STAGES):
+        if path.stat().st_size == 0 or set(load_model(path, wanted.policy_kwargs).finished) == set(
+            STAGES
+        ):
             return
     kept = path.replace(path.with_name(f"{path.name}.old"))
     warnings.warn(
         f"Starting afresh, so the earlier {path} was moved to {kept.name}. To carry on from it "
         "instead, move it back and resume (--resume, or resume=True).",
         GASWarning,
-        stacklevel=4,
+        stacklevel=6,
     )

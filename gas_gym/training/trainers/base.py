@@ -1,4 +1,4 @@
-"""What the trainers share: the optimiser, the slow copies, the schedule and the loop."""
+"""What the trainers share: the optimiser, the target networks, the schedule and the loop."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from gas_gym.config import GASConfig
 from gas_gym.errors import GASDivergedError
 from gas_gym.torch_utils import seeded
-from gas_gym.training.distributed import ALONE
+from gas_gym.training.distributed import SINGLE_PROCESS
 from gas_gym.training.trainers.capture import Update, captured
 
 # Row numbers are drawn for this many updates at once, and losses are read as often.
@@ -33,7 +33,7 @@ class Trainer(ABC):
     def __init__(
         self,
         networks: nn.Module,
-        followed: nn.Module,
+        online: nn.Module,
         config: GASConfig,
         *,
         steps: int,
@@ -41,20 +41,20 @@ class Trainer(ABC):
         device: torch.device,
     ) -> None:
         self.networks = networks.to(device)
-        self.followed = followed
-        self.target = deepcopy(followed).requires_grad_(False)
+        self.target = deepcopy(online).requires_grad_(False)
         self.config, self.steps, self.seed, self.device = config, steps, seed, device
         self.hidden_dtype = torch.bfloat16 if config.precision == "bfloat16" else torch.float32
-        self.parameters: list[Tensor] = list(networks.parameters())
-        self._slow: list[Tensor] = list(self.target.parameters())
-        self._quick: list[Tensor] = list(followed.parameters())
+        # A user's extractor may have frozen or unused weights.
+        self.parameters: list[Tensor] = [p for p in networks.parameters() if p.requires_grad]
+        self._target_parameters: list[Tensor] = list(self.target.parameters())
+        self._online_parameters: list[Tensor] = list(online.parameters())
         self.adam = {
             "step": [torch.zeros((), device=device) for _ in self.parameters],
             "exp_avg": [torch.zeros_like(each) for each in self.parameters],
             "exp_avg_sq": [torch.zeros_like(each) for each in self.parameters],
         }
         self.rate = torch.tensor(config.learning_rate, device=device)
-        self.team = ALONE
+        self.group = SINGLE_PROCESS
         self.done = 0
         self.losses: dict[str, float] = {}
 
@@ -70,14 +70,16 @@ class Trainer(ABC):
         """Make one update. Its shapes are fixed, and it reads no value back from the device."""
         with torch.enable_grad():
             losses = self.compute_losses(*batch)
-            gradients = torch.autograd.grad(list(losses.values()), self.parameters)
+            gradients = torch.autograd.grad(
+                list(losses.values()), self.parameters, materialize_grads=True
+            )
         with torch.no_grad():
             counts, means, squares = self.adam.values()
             torch._foreach_add_(counts, 1)
             # What torch.optim.Adam(fused=True) calls, without its millisecond of Python.
             torch._fused_adam_(
                 self.parameters,
-                [gradient.contiguous() for gradient in self.team.average(gradients)],
+                [gradient.contiguous() for gradient in self.group.average(gradients)],
                 means,
                 squares,
                 [],
@@ -85,14 +87,16 @@ class Trainer(ABC):
                 lr=self.rate,
                 **_ADAM,
             )
-            if self._slow:
-                torch._foreach_lerp_(self._slow, self._quick, self.config.target_rate)
+            if self._target_parameters:
+                torch._foreach_lerp_(
+                    self._target_parameters, self._online_parameters, self.config.target_rate
+                )
         return {name: loss.detach() for name, loss in losses.items()}
 
     def draw_block(self, block: int) -> tuple[Tensor, ...]:
         """Draw this process's part of a block's batches. A checkpoint needs no generator."""
-        generator = seeded(self.seed, self.stream, block, self.team.rank, device=self.device)
-        return self.sample((BLOCK, self.team.split(self.config.batch_size)), generator)
+        generator = seeded(self.seed, self.stream, block, self.group.rank, device=self.device)
+        return self.sample((BLOCK, self.group.split(self.config.batch_size)), generator)
 
     def run(self) -> Iterator[bool]:
         """Update until done, yielding after each update whether its losses were just checked."""

@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 
 def latent_distance(a: Tensor, b: Tensor) -> Tensor:
@@ -28,8 +27,8 @@ def tdr_loss(
 
     Args:
         distance: From s to g by each encoder, shape (encoders, batch).
-        target_distance: The same by the slowly following copies.
-        target_next_distance: From s' to g by those copies.
+        target_distance: The same by the target networks.
+        target_next_distance: From s' to g by those networks.
         at_goal: Whether s and g are the same row, shape (batch,).
     """
     backup = (-1 - discount * target_next_distance.detach()) * ~at_goal
@@ -51,18 +50,6 @@ def value_loss(value: Tensor, target_q: Tensor, *, expectile: float) -> Tensor:
 def critic_loss(q: Tensor, reward: Tensor, next_value: Tensor, *, discount: float) -> Tensor:
     """Return the TD loss of Q, shape (critics, batch). No state is terminal."""
     return (q - (reward + discount * next_value.detach())).square().mean(dim=1).sum()
-
-
-def gaussian_cloning_loss(mean: Tensor, action: Tensor) -> Tensor:
-    """Return each row's -log π(action) under a unit Gaussian, less its constant."""
-    return 0.5 * (mean - action).square().sum(dim=-1)
-
-
-def cloning_loss(outputs: Tensor, actions: Tensor) -> Tensor:
-    """Return each row's -log π(action), from the means of amounts or the logits of choices."""
-    if actions.is_floating_point():
-        return gaussian_cloning_loss(outputs, actions)
-    return functional.cross_entropy(outputs, actions, reduction="none")
 
 
 def ddpg_bc_loss(

@@ -3,12 +3,25 @@
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from gas_gym.preprocessing.frame_buffer import Footage, draw_shifts
+from gas_gym.networks.tdr import TDR
+from gas_gym.preprocessing.frame_buffer import FrameBuffer, draw_shifts
+from gas_gym.torch_layers.extractors import ImageExtractor
 from gas_gym.training.trainers.base import Trainer
 from gas_gym.training.trainers.policy import PolicyTrainer
 from gas_gym.training.trainers.tdr import TDRTrainer
+
+
+class PixelTDR(nn.Module):
+    """ψ of rows that start with pixels."""
+
+    def __init__(self, extractor: ImageExtractor, tdr: TDR) -> None:
+        super().__init__()
+        self.extractor, self.tdr = extractor, tdr
+
+    def forward(self, rows: Tensor, hidden_dtype: torch.dtype = torch.float32) -> Tensor:
+        return self.tdr(self.extractor(rows), hidden_dtype)
 
 
 class _FromPixels(Trainer):
@@ -16,9 +29,9 @@ class _FromPixels(Trainer):
 
     fixed = False
 
-    def __init__(self, footage: Footage, *arguments: Any) -> None:
+    def __init__(self, frame_buffer: FrameBuffer, *arguments: Any) -> None:
         super().__init__(*arguments)  # type: ignore[call-arg]
-        self.footage = footage
+        self.frame_buffer = frame_buffer
         self.shifts = torch.zeros(1, 2, dtype=torch.int64, device=self.device)
 
     def sample(self, shape: tuple[int, int], generator: torch.Generator) -> tuple[Tensor, ...]:
@@ -32,7 +45,7 @@ class _FromPixels(Trainer):
     def states(self, rows: Tensor) -> Tensor:
         # A row, its successor and its goal lie a batch apart, and share their crop.
         shifts = self.shifts[torch.arange(len(rows), device=self.device) % len(self.shifts)]
-        return self.footage.raw_rows(rows, shifts)
+        return self.frame_buffer.raw_rows(rows, shifts)
 
 
 class PixelTDRTrainer(_FromPixels, TDRTrainer):

@@ -10,7 +10,8 @@ from gas_gym.data.sampling import Trajectories, evenly, weighted
 from gas_gym.graph.subgoal_sampling import Subgoals
 from gas_gym.networks.actor import Actor
 from gas_gym.networks.tdr import to_direction
-from gas_gym.torch_layers.extractors import SeeingMLP, network_behind
+from gas_gym.preprocessing.actions import ActionScale
+from gas_gym.torch_layers.extractors import standardise_features
 from gas_gym.torch_utils import seeded
 from gas_gym.training.trainers import losses
 from gas_gym.training.trainers.base import Trainer
@@ -25,30 +26,34 @@ class PolicyTrainer(Trainer):
     stream = 2
 
     def __init__(
-        self, actor: Actor, data: Trajectories, subgoals: Subgoals, config: GASConfig, seed: int
+        self,
+        actor: Actor,
+        actions: ActionScale,
+        data: Trajectories,
+        subgoals: Subgoals,
+        config: GASConfig,
+        seed: int,
     ) -> None:
         assert config.policy_steps and config.critic_width and config.horizon
         assert config.policy_discount is not None and config.alpha is not None
         device = data.states.device
-        self.actor, self.data, self.alpha = actor.to(device), data, config.alpha
-        self.discount = config.policy_discount
-        self.discrete = not data.actions.is_floating_point()
-        networks = nn.ModuleDict({"actor": actor.network})
+        self.actor, self.actions, self.data = actor.to(device), actions, data
+        self.alpha, self.discount = config.alpha, config.policy_discount
+        networks, online = nn.ModuleDict({"actor": actor.network}), nn.Module()
         if config.objective == "ddpg+bc":
-            generator = seeded(seed, self.stream)
-            hidden = [config.critic_width] * config.depth
-            inputs, actions = actor.feature_size, actor.network.biases[-1].shape[-1]
-            # With discrete actions, a critic values them all at once.
-            sizes = [inputs, *hidden, actions] if self.discrete else [inputs + actions, *hidden, 1]
-            spread = float(config.inputs != "raw")
-            eyes = actor.network.eyes if isinstance(actor.network, SeeingMLP) else None
-            for name, members, layers in ("critics", 2, sizes), ("value", 1, [inputs, *hidden, 1]):
-                networks[name] = network_behind(
-                    eyes, config, members, layers, generator, layer_norm=True, spread=spread
+            generator, hidden = seeded(seed, self.stream), [config.critic_width] * config.depth
+            for name, members, (inputs, outputs) in (
+                ("critics", 2, actions.critic_sizes(actor.feature_size)),
+                ("value", 1, (actor.feature_size, 1)),
+            ):
+                sizes = [inputs, *hidden, outputs]
+                networks[name] = actor.architecture.mlp(
+                    "qf", members, sizes, generator, layer_norm=True, spread=actor.spread
                 )
-        followed = networks["critics"] if "critics" in networks else nn.Module()
+                standardise_features(networks[name], data.states[evenly(data.rows, 2000)])
+            online = networks["critics"]
         super().__init__(
-            networks, followed, config, steps=config.policy_steps, seed=seed, device=device
+            networks, online, config, steps=config.policy_steps, seed=seed, device=device
         )
         self.parts = networks
         self.subgoals, self.embeddings = subgoals, subgoals.embeddings
@@ -76,7 +81,7 @@ class PolicyTrainer(Trainer):
 
     def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
         cloned, moves, rows, practice = batch
-        if self.config.objective == "bc":
+        if "critics" not in self.parts:
             features = self.features(cloned, moves)
             outputs = self.actor.network(features, self.hidden_dtype)[0]
             return {"actor_loss": self.cloning_loss(outputs, cloned).mean()}
@@ -87,7 +92,9 @@ class PolicyTrainer(Trainer):
             torch.cat([moves, practice, practice_next]),
         ).chunk(3)
         return {
-            **self._critic_losses(here, self.data.actions[rows], reward, following),
+            **self._critic_losses(
+                here, self.actions.encode(self.data.actions[rows]), reward, following
+            ),
             "actor_loss": self._actor_loss(features, cloned),
         }
 
@@ -99,18 +106,16 @@ class PolicyTrainer(Trainer):
         return self.data.states[rows]
 
     def cloning_loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
-        return losses.cloning_loss(outputs, self.data.actions[rows])
+        return self.actions.cloning_loss(outputs, self.data.actions[rows])
 
     @torch.no_grad()
-    def action_noise(self) -> float:
+    def action_noise(self, count: int) -> float:
         """Return how far held-out actions lie from the actor's: a root mean square distance."""
-        rows = evenly(self.data.held_out_rows, 256 if self.actor.reads_pixels else 4096)
+        rows = evenly(self.data.held_out_rows, count)
         moves = self.subgoals.draw_moves(rows, seeded(self.seed, device=self.device))
         outputs = self.actor.network(self.features(rows, moves))[0]
-        taken = self.data.actions[rows]
-        if self.discrete:
-            outputs, taken = outputs.softmax(dim=-1), functional.one_hot(taken, outputs.shape[-1])
-        return float((outputs - taken).square().sum(dim=-1).mean().sqrt())
+        errors = self.actions.mean(outputs) - self.actions.encode(self.data.actions[rows])
+        return float(errors.square().sum(dim=-1).mean().sqrt())
 
     def _progress(self, wanted: Tensor, made: Tensor) -> tuple[Tensor, Tensor]:
         """Return the reward for the move that was made, and the move that is wanted next."""
@@ -121,17 +126,11 @@ class PolicyTrainer(Trainer):
         return (made * functional.normalize(wanted, dim=-1)).sum(dim=-1), wanted
 
     def _q(self, critics: nn.Module, features: Tensor, actions: Tensor, **options: bool) -> Tensor:
-        """Value actions, or distributions over discrete ones. Returns (critics, batch)."""
-        if self.discrete:
-            return (critics(features, self.hidden_dtype, **options) * actions).sum(dim=-1)
-        return critics(torch.cat([features, actions], dim=-1), self.hidden_dtype, **options)[..., 0]
+        return self.actions.q(lambda x: critics(x, self.hidden_dtype, **options), features, actions)
 
     def _critic_losses(
         self, here: Tensor, actions: Tensor, reward: Tensor, following: Tensor
     ) -> dict[str, Tensor]:
-        if self.discrete:
-            choices = torch.arange(self.actor.network.biases[-1].shape[-1], device=self.device)
-            actions = actions[:, None] == choices
         with torch.no_grad():
             target_q = self._q(self.target, here, actions)
             next_value = self.parts["value"](following, self.hidden_dtype)[0, :, 0]
@@ -144,12 +143,11 @@ class PolicyTrainer(Trainer):
 
     def _actor_loss(self, features: Tensor, rows: Tensor) -> Tensor:
         outputs = self.actor.network(features, self.hidden_dtype)[0]
-        actions = outputs.softmax(dim=-1) if self.discrete else outputs.clamp(-1, 1)
+        actions = self.actions.mean(outputs).clamp(-1, 1)
         probe = actions.detach().requires_grad_()
         q = self._q(self.parts["critics"], features, probe, frozen=True).amin(dim=0)
         (slope,) = torch.autograd.grad(q.sum(), probe)
-        if self.discrete:
-            slope = slope - slope.mean(dim=-1, keepdim=True)
+        slope = self.actions.tangent(slope)
         # The same value and gradient as Q itself, without a second pass back through the critics.
         q = q.detach() + (slope * (actions - probe.detach())).sum(dim=-1)
         scale = slope.norm(dim=-1).mean() if self.config.q_scale == "slope" else None

@@ -6,17 +6,17 @@ from torch.nn import functional
 
 from gas_gym.config import GASConfig
 from gas_gym.data.sampling import Trajectories, choose, geometric
-from gas_gym.preprocessing.frame_buffer import Footage
+from gas_gym.preprocessing.actions import ActionScale
+from gas_gym.preprocessing.frame_buffer import FrameBuffer
 from gas_gym.torch_layers.mlp import StackedMLP
 from gas_gym.torch_utils import seeded
 from gas_gym.training.trainers.base import Trainer
-from gas_gym.training.trainers.losses import cloning_loss
 
 _HEAD_WIDTH = 256
 _HEADING_DISCOUNT = 0.8
 
 
-class SightTrainer(Trainer):
+class PretrainingTrainer(Trainer):
     """Predicts each action twice: from the frames on either side, and from where it is heading."""
 
     name = "image encoder"
@@ -24,21 +24,27 @@ class SightTrainer(Trainer):
     fixed = False
 
     def __init__(
-        self, footage: Footage, data: Trajectories, action_size: int, config: GASConfig, seed: int
+        self,
+        frame_buffer: FrameBuffer,
+        data: Trajectories,
+        actions: ActionScale,
+        config: GASConfig,
+        seed: int,
     ) -> None:
-        eyes = footage.layout.eyes
-        assert eyes is not None and config.image_steps
-        self.lenses, self.footage, self.data = eyes.lenses, footage, data
+        extractor = frame_buffer.layout.extractor
+        assert extractor is not None and config.image_steps
+        self.cnns, self.frame_buffer, self.data = extractor.cnns, frame_buffer, data
+        self.actions = actions
         # `data.states` holds each row's slow features and vectors.
         self.shift, self.spread = data.states.mean(dim=0), data.states.std(dim=0) + 1e-6
-        details = sum(lens.size - lens.places for lens in eyes.lenses)
-        generator, hidden = seeded(seed, self.stream), [_HEAD_WIDTH, _HEAD_WIDTH, action_size]
+        details = sum(cnn.size - cnn.places for cnn in extractor.cnns)
+        generator, hidden = seeded(seed, self.stream), [_HEAD_WIDTH, _HEAD_WIDTH, actions.size]
         self.inverse, self.cloning = (
             StackedMLP(1, [inputs, *hidden], generator, layer_norm=False, last_scale=0.01)
             for inputs in (2 * details, details + 2 * data.states.shape[1])
         )
         networks = nn.ModuleList(
-            [*(lens.network for lens in eyes.lenses), self.inverse, self.cloning]
+            [*(cnn.network for cnn in extractor.cnns), self.inverse, self.cloning]
         )
         device, steps = data.states.device, config.image_steps
         super().__init__(networks, nn.Module(), config, steps=steps, seed=seed, device=device)
@@ -54,8 +60,8 @@ class SightTrainer(Trainer):
         both = torch.cat([rows, rows + 1])
         details = torch.cat(
             [
-                lens.details(self.footage.frames(n, both), self.hidden_dtype)
-                for n, lens in enumerate(self.lenses)
+                cnn.details(self.frame_buffer.frames(n, both), self.hidden_dtype)
+                for n, cnn in enumerate(self.cnns)
             ],
             dim=1,
         )
@@ -70,4 +76,4 @@ class SightTrainer(Trainer):
         }
 
     def _error(self, outputs: Tensor, rows: Tensor) -> Tensor:
-        return cloning_loss(outputs, self.data.actions[rows])
+        return self.actions.cloning_loss(outputs, self.data.actions[rows])

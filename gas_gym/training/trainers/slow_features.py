@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from gas_gym.data.sampling import Trajectories, evenly
-from gas_gym.preprocessing.frame_buffer import Footage
-from gas_gym.torch_layers.cnns import Light
+from gas_gym.preprocessing.frame_buffer import FrameBuffer
+from gas_gym.torch_layers.cnns import LightCNN
 
 _PAIRS = 40_000
 _ROWS_FOR_SCALING = 4096
@@ -26,37 +26,39 @@ _MOST_CHOICES = 64
 
 
 @torch.no_grad()
-def fit_light(lens: Light, footage: Footage, image: int, data: Trajectories) -> None:
-    """Set a lens's input scaling and its slow features. Each changes by about 1 in a step."""
-    step = footage.rows_at_once(image)
+def fit_light(cnn: LightCNN, frame_buffer: FrameBuffer, image: int, data: Trajectories) -> None:
+    """Set a light CNN's input scaling and its slow features. Each changes by about 1 in a step."""
+    step = frame_buffer.rows_at_once(image)
     blocks = evenly(data.rows, _ROWS_FOR_SCALING).split(step)
     count = sum(map(len, blocks))
-    lens.mean.copy_(_total(footage.frames(image, rows).sum(dim=0) for rows in blocks) / count)
-    squares = _total((footage.frames(image, rows) - lens.mean).square().sum() for rows in blocks)
-    lens.gain.copy_((squares / count / lens.mean.numel()).clamp_min(1).rsqrt())
-    lens.slow_shift.copy_(lens.coarse(lens.mean[None])[0])
+    cnn.mean.copy_(_total(frame_buffer.frames(image, rows).sum(dim=0) for rows in blocks) / count)
+    squares = _total(
+        (frame_buffer.frames(image, rows) - cnn.mean).square().sum() for rows in blocks
+    )
+    cnn.gain.copy_((squares / count / cnn.mean.numel()).clamp_min(1).rsqrt())
+    cnn.slow_shift.copy_(cnn.coarse(cnn.mean[None])[0])
 
-    pairs, size = evenly(data.rows, _PAIRS), len(lens.slow_shift)
+    pairs, size = evenly(data.rows, _PAIRS), len(cnn.slow_shift)
     actions = _whitened(data.actions[pairs])
     spread, change = torch.zeros(2, size, size, device=pairs.device)
     effect, total = spread.new_zeros(size, actions.shape[1]), spread.new_zeros(size)
     for rows, taken in zip(pairs.split(step), actions.split(step), strict=True):
-        before, after = (lens.coarse(footage.frames(image, each)) for each in (rows, rows + 1))
-        moves, centred = after - before, before - lens.slow_shift
+        before, after = (cnn.coarse(frame_buffer.frames(image, each)) for each in (rows, rows + 1))
+        moves, centred = after - before, before - cnn.slow_shift
         total += centred.sum(dim=0)
         spread.addmm_(centred.T, centred)
         change.addmm_(moves.T, moves)
         effect.addmm_(moves.T, taken)
     spread.addr_(total, total, alpha=-1 / len(pairs))
 
-    lens.slow_weights.zero_()
+    cnn.slow_weights.zero_()
     if change.any():
         spread, change, effect = (each.double() / len(pairs) for each in (spread, change, effect))
-        _regularise(change, lens.coarse_shape, len(pairs))
-        weights, steered = _solve(spread, change, effect, lens.places)
-        lens.slow_weights[:, : weights.shape[1]] = weights.float()
-        features = torch.cat([lens.slow(footage.frames(image, rows)) for rows in blocks])
-        lens.slow_weights[:, steered:] *= ~_determined(features, steered)
+        _regularise(change, cnn.coarse_shape, len(pairs))
+        weights, steered = _solve(spread, change, effect, cnn.places)
+        cnn.slow_weights[:, : weights.shape[1]] = weights.float()
+        features = torch.cat([cnn.slow(frame_buffer.frames(image, rows)) for rows in blocks])
+        cnn.slow_weights[:, steered:] *= ~_determined(features, steered)
 
 
 def _total(parts: Iterable[Tensor]) -> Tensor:

@@ -18,15 +18,11 @@ class TDRTrainer(Trainer):
     name = "TDR"
     stream = 1
 
-    def __init__(
-        self, encoder: nn.Module, data: Trajectories, config: GASConfig, seed: int
-    ) -> None:
+    def __init__(self, tdr: nn.Module, data: Trajectories, config: GASConfig, seed: int) -> None:
         assert config.tdr_steps and config.discount and config.tdr_expectile
         device = data.states.device
-        super().__init__(encoder, encoder, config, steps=config.tdr_steps, seed=seed, device=device)
+        super().__init__(tdr, tdr, config, steps=config.tdr_steps, seed=seed, device=device)
         self.data, self.discount, self.expectile = data, config.discount, config.tdr_expectile
-        if config.inputs == "objects":
-            self.hidden_dtype = torch.float32  # Their high expectile would seize on rounding.
 
     def sample(self, shape: tuple[int, int], generator: torch.Generator) -> tuple[Tensor, ...]:
         rows = choose(self.data.rows, shape, generator)
@@ -43,15 +39,17 @@ class TDRTrainer(Trainer):
         config = self.config
         states = self.states(torch.cat([rows, goals, rows + 1]))
         with torch.no_grad():
-            slow_here, slow_goal, slow_next = self.target(states, self.hidden_dtype).chunk(3, dim=1)
+            target_here, target_goal, target_next = self.target(states, self.hidden_dtype).chunk(
+                3, dim=1
+            )
         needed = states if config.stretch_penalty else states[: 2 * len(rows)]
         here, goal, *following = self.networks(needed, self.hidden_dtype).split(len(rows), dim=1)
 
         def towards(chosen: Tensor | slice) -> Tensor:
             return tdr_loss(
                 latent_distance(here, goal[:, chosen]),
-                latent_distance(slow_here, slow_goal[:, chosen]),
-                latent_distance(slow_next, slow_goal[:, chosen]),
+                latent_distance(target_here, target_goal[:, chosen]),
+                latent_distance(target_next, target_goal[:, chosen]),
                 rows == goals[chosen],
                 discount=self.discount,
                 expectile=self.expectile,
@@ -59,7 +57,7 @@ class TDRTrainer(Trainer):
 
         losses = {"tdr_loss": towards(slice(None))}
         if config.near_goals:
-            near = _near_goals(slow_here[0], slow_goal[0], draws)
+            near = _near_goals(target_here[0], target_goal[0], draws)
             losses["near_loss"] = config.near_goals * towards(near)
         if following:
             stretch = stretch_loss(latent_distance(here, following[0]))

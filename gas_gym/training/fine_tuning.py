@@ -14,9 +14,9 @@ from gas_gym.data.sampling import uniform
 from gas_gym.errors import GASValueError
 from gas_gym.graph.graph import NodeGraph
 from gas_gym.networks.actor import Actor
-from gas_gym.networks.tdr import Encoder, to_direction
-from gas_gym.training.callbacks import Driver
-from gas_gym.training.stages import Stages
+from gas_gym.networks.tdr import TDR, to_direction
+from gas_gym.training.callbacks import CallbackRunner
+from gas_gym.training.data import TrainingData
 from gas_gym.training.trainers.policy import PolicyTrainer
 from gas_gym.training.trainers.tdr import TDRTrainer
 from gas_gym.utils.types import Floats
@@ -25,33 +25,34 @@ from gas_gym.utils.types import Floats
 _SHARE = 0.3
 _FEWEST_UPDATES = 500
 _OLD_GOALS = 0.25
-_PSI_HOLD = 1.0
+_TDR_HOLD = 1.0
 _ACTOR_HOLD = 1.0
 _MOVES_PER_STATE = 8
 
 
-def tune(stages: Stages, driver: Driver) -> None:
-    """Give the stages' model new networks, leaving those that it had as they were."""
-    model, config = stages.model, stages.model.config
-    psi, actor, seen, graph = model.encoder, model.actor, model.seen, model.graph
-    assert psi is not None and seen is not None and graph is not None
-    if model.eyes and model.eyes.end_to_end:
+def fine_tune(data: TrainingData, runner: CallbackRunner) -> None:
+    """Give the data's model new networks, leaving those that it had as they were."""
+    model, config = data.model, data.model.config
+    tdr, actor, seen, graph = model.tdr, model.actor, model.seen, model.graph
+    assert tdr is not None and seen is not None and graph is not None
+    if config.image_encoder == "impala":
         raise GASValueError(
             "fine_tune cannot change an encoder that was learned end to end from pixels. Extend "
             "without it, or learn a new agent on all of the data."
         )
     # One copy, so that the new actor's ψ is the new ψ.
-    new_psi, new_actor = model.encoder, model.actor = deepcopy((psi, actor))
-    brief = config.replace(tdr_steps=_updates(config.tdr_steps))
-    old = torch.tensor(seen, device=stages.device)
-    new_psi.requires_grad_(True)
-    driver.train("tdr", _HeldTDR(psi, old, new_psi, stages.tdr_data, brief, model.seed), None)
-    new_psi.requires_grad_(False)
+    new_tdr, new_actor = model.tdr, model.actor = deepcopy((tdr, actor))
+    brief = data.mode.tdr_training(config).replace(tdr_steps=_updates(config.tdr_steps))
+    old = torch.tensor(seen, device=data.device)
+    for name, weight in new_tdr.named_parameters():
+        weight.requires_grad_(".custom." not in name)  # Some of a user's may be meant to stay.
+    runner.train("tdr", _HeldTDR(tdr, old, new_tdr, data.tdr_trajectories, brief, model.seed), None)
+    new_tdr.requires_grad_(False)
     if actor is not None and new_actor is not None:
         brief = config.replace(policy_steps=_updates(config.policy_steps))
-        states, moves = (torch.tensor(each, device=old.device) for each in _moves(graph, psi, seen))
-        arguments = new_actor.requires_grad_(True), stages.data, stages.subgoals(brief), brief
-        driver.train("policy", _HeldPolicy(actor, states, moves, *arguments, model.seed), None)
+        states, moves = (torch.tensor(each, device=old.device) for each in _moves(graph, tdr, seen))
+        arguments = data.policy_arguments(new_actor, brief)
+        runner.train("policy", _HeldPolicy(actor, states, moves, *arguments), None)
 
 
 def _updates(learned: int | None) -> int:
@@ -59,9 +60,9 @@ def _updates(learned: int | None) -> int:
     return max(round(_SHARE * learned), min(learned, _FEWEST_UPDATES))
 
 
-def _moves(graph: NodeGraph, psi: Encoder, seen: Floats) -> tuple[Floats, Floats]:
+def _moves(graph: NodeGraph, tdr: TDR, seen: Floats) -> tuple[Floats, Floats]:
     """Return old states, each with moves that a route might ask for: up to two edges long."""
-    random, points = np.random.default_rng(0), psi.embed(seen).repeat(_MOVES_PER_STATE, axis=0)
+    random, points = np.random.default_rng(0), tdr.embed(seen).repeat(_MOVES_PER_STATE, axis=0)
     nodes = graph.lookup.nearest(points[::_MOVES_PER_STATE])[0].repeat(_MOVES_PER_STATE)
     for chance in (0.9, 0.5):
         first, count = graph.first_edges[nodes], np.diff(graph.first_edges)[nodes]
@@ -75,10 +76,10 @@ def _draw(among: Tensor, shape: tuple[int, int], generator: torch.Generator) -> 
 
 
 class _HeldTDR(TDRTrainer):
-    def __init__(self, psi: Encoder, old: Tensor, *arguments: Any) -> None:
+    def __init__(self, tdr: TDR, old: Tensor, *arguments: Any) -> None:
         super().__init__(*arguments)
         with torch.no_grad():
-            self.old, self.points = old, psi(old)
+            self.old, self.points = old, tdr(old)
         self.all_states = torch.cat([self.data.states, old])
 
     def sample(self, shape: tuple[int, int], generator: torch.Generator) -> tuple[Tensor, ...]:
@@ -94,7 +95,7 @@ class _HeldTDR(TDRTrainer):
     def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
         *usual, held = batch
         drift = self.networks(self.old[held]) - self.points[:, held]
-        hold = _PSI_HOLD * drift.square().sum(dim=-1).mean()
+        hold = _TDR_HOLD * drift.square().sum(dim=-1).mean()
         return super().compute_losses(*usual) | {"hold_loss": hold}
 
 

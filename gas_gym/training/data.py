@@ -1,0 +1,133 @@
+"""A dataset as the stages need it. Each array is made once, when it is first asked for."""
+
+import dataclasses
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gas_gym.config import GASConfig
+from gas_gym.data.dataset import Dataset
+from gas_gym.data.sampling import Trajectories, evenly
+from gas_gym.errors import GASValueError
+from gas_gym.graph.goal_index import copied_columns
+from gas_gym.graph.searches import searches_on
+from gas_gym.model import Model
+from gas_gym.modes import Mode, mode_of
+from gas_gym.networks.actor import Actor
+from gas_gym.networks.tdr import TDR
+from gas_gym.objects.events import Events
+from gas_gym.preprocessing.statistics import InputStatistics
+from gas_gym.training.distributed import SINGLE_PROCESS, ProcessGroup
+from gas_gym.training.trainers.base import Trainer
+from gas_gym.training.trainers.policy import PolicyTrainer
+from gas_gym.utils.types import Floats, Mask
+
+
+class TrainingData:
+    """For states of vectors. `training/images.py` has the kinds that hold images."""
+
+    rows_to_check = 4096
+
+    def __init__(
+        self,
+        model: Model,
+        dataset: Dataset,
+        device: torch.device,
+        group: ProcessGroup = SINGLE_PROCESS,
+        progress_bar: bool = False,
+    ) -> None:
+        self.model, self.dataset, self.device, self.group = model, dataset, device, group
+        self.progress_bar, self.search = progress_bar, searches_on(device)
+        self._statistics: dict[tuple[int, ...], InputStatistics] = {}
+
+    @property
+    def mode(self) -> Mode:
+        return mode_of(self.model.config)
+
+    @property
+    def tdr(self) -> TDR:
+        assert self.model.tdr is not None
+        return self.model.tdr
+
+    @cached_property
+    def states(self) -> Floats:
+        return self.model.layout.flatten(self.dataset.observations)[0]
+
+    @cached_property
+    def embeddings(self) -> Floats:
+        return self.tdr.embed(self.states)
+
+    @cached_property
+    def trajectories(self) -> Trajectories:
+        return self.with_states(self.states)
+
+    @cached_property
+    def tdr_trajectories(self) -> Trajectories:
+        return self.mode.tdr_trajectories(self, self.model.config)
+
+    def with_states(self, states: Floats) -> Trajectories:
+        """Return the data's episodes, with these states for its rows."""
+        actions = self.model.actions.normalise(self.dataset.actions)
+        ends, held_out = self.dataset.episode_ends, self.model.config.held_out
+        data = Trajectories.split(states, actions, ends, held_out, self.device)
+        return dataclasses.replace(data, shares=self.group.size)
+
+    def statistics(self, quaternions: tuple[int, ...] = ()) -> InputStatistics:
+        """Measure what the networks are given."""
+        if quaternions not in self._statistics:
+            data = self.trajectories
+            self._statistics[quaternions] = InputStatistics.measure(data.states, data, quaternions)
+        return self._statistics[quaternions]
+
+    @cached_property
+    def events(self) -> Events:
+        if "tdr" in self.model.finished:
+            # The data may be new, but the objects are those that ψ sees.
+            objects = self.tdr.seen_columns.cpu().numpy()
+            return Events.of(objects, self.trajectories, self.statistics())
+        return Events.find(self.trajectories, self.statistics(), self.goal_columns())
+
+    @cached_property
+    def partial_goals(self) -> Floats | None:
+        """The goal that each row achieves, unless that is its whole state."""
+        achieved = self.dataset.achieved_goals
+        return None if achieved is None or np.array_equal(achieved, self.states) else achieved
+
+    def goal_columns(self) -> Mask:
+        """Return whether each column of a partial goal is a copy of each input."""
+        if self.partial_goals is None:
+            return np.zeros((0, self.model.layout.size), bool)
+        rows = self.spread_rows(2000)
+        return copied_columns(self.partial_goals[rows], self.states[rows])
+
+    def spread_rows(self, count: int) -> np.ndarray:
+        return evenly(torch.arange(self.dataset.n_rows), count).numpy()
+
+    def sample(self) -> Tensor:
+        return self.trajectories.states[self.spread_rows(2000)]
+
+    def actor_inputs(self, rows: Tensor) -> Tensor:
+        return self.trajectories.states[rows]
+
+    def for_tdr(self, used: Tensor) -> tuple[Tensor, int]:
+        """Return those of the `used` inputs that are for ψ, and how many quantities they hold."""
+        return used, int(used[: self.model.layout.size].sum())
+
+    def image_trainer(self) -> Trainer | None:
+        """Return the trainer of the image encoder, if that is still to be learned."""
+        if self.model.config.frame_stack > 1 or self.model.config.image_encoder == "impala":
+            raise GASValueError(
+                "frame_stack and image_encoder are for images, and the data has none. "
+                "Store frames as uint8, or use settings or a preset for states."
+            )
+        return None
+
+    def policy_trainer(self, actor: Actor, config: GASConfig) -> PolicyTrainer:
+        return PolicyTrainer(*self.policy_arguments(actor, config))
+
+    def policy_arguments(self, actor: Actor, config: GASConfig) -> tuple[Any, ...]:
+        subgoals = self.mode.subgoals(self, config)
+        return actor, self.model.actions, self.trajectories, subgoals, config, self.model.seed

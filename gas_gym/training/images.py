@@ -1,0 +1,125 @@
+"""Training data that holds images, and the choice among the kinds of data."""
+
+import dataclasses
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gas_gym.config import GASConfig
+from gas_gym.errors import GASValueError
+from gas_gym.model import Model
+from gas_gym.networks.actor import Actor
+from gas_gym.preprocessing.frame_buffer import FrameBuffer
+from gas_gym.preprocessing.images import ImageLayout, PixelLayout
+from gas_gym.torch_layers.extractors import ImageExtractor
+from gas_gym.torch_utils import seeded
+from gas_gym.training import calibration
+from gas_gym.training.data import TrainingData
+from gas_gym.training.trainers.base import Trainer
+from gas_gym.training.trainers.pixels import PixelPolicyTrainer, PixelTDR, PixelTDRTrainer
+from gas_gym.training.trainers.policy import PolicyTrainer
+from gas_gym.training.trainers.pretraining import PretrainingTrainer
+from gas_gym.training.trainers.slow_features import fit_light
+from gas_gym.utils.progress import progress
+from gas_gym.utils.types import Floats
+
+# What the calibration is told of a world that it cannot measure before ψ exists.
+_UNKNOWN_WORLD = {"extent": 100, "inputs": 64}
+_INPUTS_PER_IMAGE = 4
+
+
+class ImageData(TrainingData):
+    """The light encoder is learned first, and its features then stand for the images."""
+
+    @property
+    def layout(self) -> ImageLayout:
+        assert isinstance(self.model.layout, ImageLayout)
+        return self.model.layout
+
+    @property
+    def frame_buffer(self) -> FrameBuffer:
+        return FrameBuffer(self.layout, self.dataset, self.device)
+
+    @cached_property
+    def states(self) -> Floats:
+        total = self.dataset.n_rows * len(self.layout.images)
+        with progress("Embedding the images", total, show=self.progress_bar) as advance:
+            return self.frame_buffer.states(advance)
+
+    @cached_property
+    def partial_goals(self) -> Floats | None:
+        if self.dataset.achieved_goals is None and len(self.layout.shapes) > 1:
+            return np.ascontiguousarray(self.states[:, self.layout.goal_columns])
+        return super().partial_goals
+
+    def for_tdr(self, used: Tensor) -> tuple[Tensor, int]:
+        # An image's details are for the policy. Its slow features describe a few quantities.
+        extractor, images = self.layout.extractor, range(len(self.layout.images))
+        assert extractor is not None
+        placed = [column for image in images for column in extractor.place_columns(image)]
+        used[np.setdiff1d(np.arange(extractor.size), placed)] = False
+        vectors = int(used[extractor.size : self.layout.size].sum())
+        return used, vectors + _INPUTS_PER_IMAGE * len(images)
+
+    def _new_extractor(self) -> ImageExtractor:
+        model = self.model
+        extractor = self.layout.new_extractor(
+            model.config, model.policy_kwargs, seeded(model.seed, 5)
+        )
+        model.layout = dataclasses.replace(self.layout, extractor=extractor.to(self.device))
+        return extractor
+
+    def image_trainer(self) -> Trainer | None:
+        """Solve for each image's slow features, and return the trainer of its details."""
+        model, vectors = self.model, self.frame_buffer.vectors
+        if model.tdr is not None:
+            return None  # A checkpoint that holds ψ was written after the encoder was finished.
+        blind = self.with_states(vectors)
+        model.config = self.group.broadcast(calibration.for_light_encoder(model.config, blind))
+        extractor, buffer, places = self._new_extractor(), self.frame_buffer, []
+        for image, cnn in enumerate(extractor.cnns):
+            fit_light(cnn, buffer, image, blind)
+            self.group.broadcast_tensors(cnn.buffers())
+            blocks = torch.arange(len(vectors)).split(buffer.rows_at_once(image))
+            places.append(
+                torch.cat([cnn.slow(buffer.frames(image, rows)) for rows in blocks]).cpu()
+            )
+        states = np.hstack([*places, vectors])
+        if not np.ptp(states, axis=0).any():
+            raise GASValueError(
+                "The images never change within an episode, so there is nothing to learn. "
+                "If they came from an env that reuses its array, copy each one as you record it."
+            )
+        data = self.with_states(states)
+        return PretrainingTrainer(buffer, data, model.actions, model.config, model.seed)
+
+
+class PixelData(ImageData):
+    """The paper's way: each network learns its own encoder, from the pixels."""
+
+    rows_to_check = 256
+
+    def actor_inputs(self, rows: Tensor) -> Tensor:
+        return self.frame_buffer.raw_rows(rows)
+
+    def image_trainer(self) -> Trainer:
+        """Return the trainer of ψ together with its image encoder."""
+        model, blind = self.model, self.with_states(self.frame_buffer.vectors)
+        config = self.group.broadcast(calibration.for_tdr(model.config, blind, **_UNKNOWN_WORLD))
+        model.config = config
+        extractor = self._new_extractor()
+        model.tdr = model.new_tdr((), seeded(model.seed, 0))
+        tdr = PixelTDR(extractor, model.tdr)
+        return PixelTDRTrainer(self.frame_buffer, tdr, blind, config, model.seed)
+
+    def policy_trainer(self, actor: Actor, config: GASConfig) -> PolicyTrainer:
+        return PixelPolicyTrainer(self.frame_buffer, *self.policy_arguments(actor, config))
+
+
+def training_data(model: Model, *arguments: Any) -> TrainingData:
+    """Return the kind of `TrainingData` that goes with the model's layout."""
+    kinds = {ImageLayout: ImageData, PixelLayout: PixelData}
+    return kinds.get(type(model.layout), TrainingData)(model, *arguments)  # type: ignore[arg-type]
