@@ -16,7 +16,7 @@ from gas_gym.presets import PRESETS
 class GASConfig:
     """What to learn and how. A setting left as `None` is derived from the data.
 
-    `docs/settings.md` explains each setting.
+    `docs/settings.md` says how each is derived.
 
     Example:
         >>> GASConfig(horizon=12).horizon
@@ -32,49 +32,85 @@ class GASConfig:
 
     # Networks and their optimiser
     depth: int = 3
+    """The number of hidden layers in each network."""
     batch_size: int = 256
+    """The rows in one update, over all processes."""
     learning_rate: float = 1e-3
+    """Adam's step size."""
     decay_learning_rate: bool = True
+    """Whether the rate falls to 0 over the second half of each stage."""
     target_rate: float = 0.05
+    """How fast the target networks follow the online ones."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of the hidden layers in training. "auto" takes bfloat16 where the hardware has it."""
     inputs: Literal["objects", "slow", "scaled", "raw"] | None = None
+    """What ψ sees: the "slow" inputs, the "objects" alone, or all of them, "scaled" or "raw"."""
     held_out: float = 0.02
+    """The share of the episodes that is kept from training, for checks."""
 
     # Images
     image_encoder: Literal["light", "impala"] = "light"
+    """"light" is learned before ψ. "impala" is the paper's, learned with each network."""
     image_steps: int | None = None
+    """The light encoder's updates."""
     image_details: int | None = None
+    """How many features of each image the light encoder gives the policy."""
     crop_chance: float = 0.0
+    """The share of batches whose frames are cropped at random. It needs "impala"."""
     frame_stack: int = 1
+    """How many of the latest frames the networks see."""
 
     # Temporal distance representation
     tdr_steps: int | None = None
+    """ψ's updates."""
     tdr_width: int | None = None
+    """The width of ψ's hidden layers."""
     latent_size: int = 32
+    """The size of a direction: ψ's axes, and one more with `arrival`."""
     discount: float | None = None
+    """The TDR's discount."""
     tdr_expectile: float | None = None
+    """τ, the TDR's expectile. Higher counts the steps of quicker trajectories."""
     tdr_encoders: int = 1
+    """How many encoders train side by side. The first is ψ."""
     stretch_penalty: float = 4.0
+    """The weight of the penalty on single steps longer than 1 in ψ."""
     near_goals: float | None = None
+    """The weight of a second goal for each row, drawn from those that ψ puts near."""
 
     # Graph and planner
     te_threshold: float | None = None
+    """The least temporal efficiency of a state that goes into the graph."""
     edges: Literal["observed", "nearby"] = "observed"
+    """"observed" joins nodes by the data's moves. "nearby" is the paper's graph and planner."""
     hand_over: int = 0
+    """Aim at the goal for good once the path has this many nodes or fewer, goal included."""
     goal_tolerance: float | None = None
+    """How near a state must be to meet a partial goal, in the goal's units."""
 
     # Low-level policy
     policy_steps: int | None = None
+    """The policy's updates."""
     policy_width: int | None = None
+    """The width of the actor's hidden layers."""
     objective: Literal["ddpg+bc", "bc"] | None = None
+    """"ddpg+bc", or "bc" to clone with no critics."""
     critic_width: int | None = None
+    """The width of the critics' and the value network's hidden layers."""
     q_scale: Literal["slope", "value"] = "slope"
+    """What Q is divided by: its mean "slope" in the action, or its mean "value" as in the paper."""
     alpha: float | None = None
+    """The weight of cloning against Q."""
     policy_discount: float | None = None
+    """The critics' discount, and that of a training subgoal's geometric offset."""
     iql_expectile: float = 0.7
+    """The expectile of the value network."""
     pull_back: bool = True
+    """Whether the actor also gets the direction pulled back through ψ into the state."""
     briskness: float = 4.0
+    """Speed weighting: rows are cloned in proportion to this power of their speed in ψ."""
     arrival: float | None = None
+    """The length of a direction's extra axis, which says how near the subgoal is. 0 for none."""
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):

@@ -33,16 +33,20 @@ _HEADING_STEPS = 4
 class Data(Protocol):
     """What a mode reads of `TrainingData`."""
 
-    states: Floats
-    embeddings: Floats
-    trajectories: Trajectories
-    tdr_trajectories: Trajectories
-    events: Events
     search: Searches
 
     @property
+    def states(self) -> Floats: ...
+    @property
+    def embeddings(self) -> Floats: ...
+    @property
+    def trajectories(self) -> Trajectories: ...
+    @property
+    def tdr_trajectories(self) -> Trajectories: ...
+    @property
+    def events(self) -> Events: ...
+    @property
     def tdr(self) -> TDR: ...
-
     def statistics(self, quaternions: tuple[int, ...] = ()) -> InputStatistics: ...
 
 
@@ -82,6 +86,7 @@ class Mode:
         subgoals = subgoal_rows(points, ends, horizon)
         efficiency = temporal_efficiency(points, ends, subgoals, round(horizon))
         config = fill(config, te_threshold=derive_te_threshold(efficiency))
+        assert config.te_threshold is not None
         kept = np.flatnonzero(efficiency >= config.te_threshold)
         return build_graph(points, data.states, ends, kept, horizon, self.join, data.search), config
 

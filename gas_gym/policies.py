@@ -23,6 +23,7 @@ from gas_gym.preprocessing.spaces import steered_space
 from gas_gym.presets import END_TO_END
 from gas_gym.saving.format import load_model, save_model
 from gas_gym.torch_layers.cnns import UserModule
+from gas_gym.torch_layers.fused import unfused
 from gas_gym.torch_layers.policy_kwargs import PolicyKwargs
 from gas_gym.torch_utils import choose_device, seeded
 from gas_gym.utils.files import PathLike
@@ -103,7 +104,7 @@ class GASPolicy(BasePolicy):
         self._compiled: tuple[object, CompiledActor | EagerActor] | None = None
         self._random = np.random.default_rng(model.seed)
         if lr_schedule is not None:
-            options = {"lr": lr_schedule(1)} | self.optimizer_kwargs
+            options: Any = {"lr": lr_schedule(1)} | self.optimizer_kwargs
             self.optimizer = optimizer_class(self._weights, **options)
 
     def predict(
@@ -158,7 +159,8 @@ class GASPolicy(BasePolicy):
             raise GASValueError(_NO_DIRECTION)
         layout = self._model.layout
         states = layout.actor_rows(layout.rows(layout.entries(observation)))
-        outputs = self.actor(states, observation["direction"].float())
+        with unfused():
+            outputs = self.actor(states, observation["direction"].float())
         if not deterministic:
             outputs = outputs + torch.from_numpy(self._noise(outputs.shape)).to(outputs)
         return self._model.actions.restore_tensor(outputs)

@@ -24,7 +24,7 @@ def updated(group):
     batches, trainer.group = list(zip(*trainer.draw_block(0), strict=True)), group
     for batch in batches[:5]:
         trainer.update(*(each.chunk(group.size)[group.rank] for each in batch))
-    return trainer.adam["exp_avg"]
+    return [moments["exp_avg"] for moments in trainer.optimizer.state.values()]
 
 
 def main():

@@ -1,4 +1,7 @@
+import ast
 import dataclasses
+import inspect
+import itertools
 
 import numpy as np
 import pytest
@@ -68,3 +71,13 @@ def test_presets_hold_the_papers_table(task, row):
     ) == row
     assert (c.policy_steps, c.policy_discount) == row[:2]
     assert (c.tdr_width, c.batch_size, c.learning_rate, c.target_rate) == (512, 1024, 3e-4, 0.005)
+
+
+def test_every_setting_has_a_docstring_for_the_api_reference():
+    body = ast.parse(inspect.getsource(GASConfig)).body[0].body
+    documented = [
+        field.target.id
+        for field, after in itertools.pairwise(body)
+        if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr)
+    ]
+    assert documented == [field.name for field in dataclasses.fields(GASConfig)]

@@ -64,7 +64,7 @@ class ActionScale(ABC):
             raise GASValueError(
                 f"With no data to go by, actions need bounds, and {space} has none."
             )
-        return BoxActions(space, *np.float32([space.low.ravel(), space.high.ravel()]))
+        return BoxActions(space, *np.array([space.low.ravel(), space.high.ravel()], np.float32))
 
     def check(self, space: spaces.Space[Any]) -> None:
         """Raise unless an env with this action space can take the agent's actions."""

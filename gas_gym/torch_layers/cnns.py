@@ -158,7 +158,7 @@ class UserCNN(UserModule):
 
 def make_cnn(
     form: FrameFormat, config: GASConfig, policy_kwargs: PolicyKwargs, generator: torch.Generator
-) -> nn.Module:
+) -> Any:
     if policy_kwargs.features_extractor_class:
         return UserCNN(form, policy_kwargs, generator)
     if config.image_encoder == "impala":

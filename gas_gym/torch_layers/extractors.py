@@ -33,10 +33,9 @@ class ImageExtractor(nn.Module):
     ) -> None:
         super().__init__()
         self.formats = [FrameFormat(shape, config.frame_stack) for shape in shapes]
-        self.cnns: Any = nn.ModuleList(
-            make_cnn(form, config, policy_kwargs, generator) for form in self.formats
-        )
-        self.size: int = sum(cnn.size for cnn in self.cnns)
+        cnns = [make_cnn(form, config, policy_kwargs, generator) for form in self.formats]
+        self.cnns: Any = nn.ModuleList(cnns)
+        self.size: int = sum(cnn.size for cnn in cnns)
 
     def place_columns(self, image: int) -> range:
         """Return the features of one image that say where the agent is."""

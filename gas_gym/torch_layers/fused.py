@@ -1,5 +1,8 @@
 """A whole stacked MLP as one step of autograd, with its activations fused."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -10,12 +13,23 @@ from gas_gym._kernels.activations import activate, deactivate
 
 # The fused activations use one thread, so torch's own win when it has many.
 _MOST_THREADS = 4
+_wanted = ContextVar("fused", default=True)
+
+
+@contextmanager
+def unfused() -> Iterator[None]:
+    """Use torch's own layers, which can be differentiated more than once."""
+    token = _wanted.set(False)
+    try:
+        yield
+    finally:
+        _wanted.reset(token)
 
 
 def suits(inputs: Tensor) -> bool:
     """Return whether `FusedMLP` is the quicker way for these inputs, and can take them."""
     plain = type(inputs) is Tensor and not (torch.jit.is_tracing() or torch.compiler.is_compiling())
-    return plain and inputs.is_cpu and torch.get_num_threads() <= _MOST_THREADS
+    return plain and inputs.is_cpu and torch.get_num_threads() <= _MOST_THREADS and _wanted.get()
 
 
 def _bits(tensor: Tensor) -> np.ndarray:

@@ -4,6 +4,7 @@ A stage returns False if a callback stopped it.
 """
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 import torch
@@ -59,7 +60,7 @@ def _tdr_trainer(data: TrainingData) -> TDRTrainer:
     quaternions = group.broadcast(() if as_given else find_quaternions(data.sample()))
     config, statistics, used = data.mode.tdr_inputs(data, model.config, quaternions)
     used, count = data.for_tdr(used)
-    size = {"extent": statistics.extent(used), "inputs": count + len(quaternions)}
+    size: Any = {"extent": statistics.extent(used), "inputs": count + len(quaternions)}
     model.config = group.broadcast(calibration.for_tdr(config, data.trajectories, **size))
     model.tdr = model.new_tdr(quaternions, seeded(model.seed, 0))
     model.tdr.scale_inputs(statistics, used, data.sample())

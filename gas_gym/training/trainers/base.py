@@ -3,11 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from gas_gym.config import GASConfig
 from gas_gym.errors import GASDivergedError
@@ -17,8 +17,6 @@ from gas_gym.training.trainers.capture import Update, captured
 
 # Row numbers are drawn for this many updates at once, and losses are read as often.
 BLOCK = 100
-_ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
-_ADAM |= {"weight_decay": 0.0, "amsgrad": False, "maximize": False}
 
 
 class Trainer(ABC):
@@ -48,12 +46,18 @@ class Trainer(ABC):
         self.parameters: list[Tensor] = [p for p in networks.parameters() if p.requires_grad]
         self._target_parameters: list[Tensor] = list(self.target.parameters())
         self._online_parameters: list[Tensor] = list(online.parameters())
-        self.adam = {
-            "step": [torch.zeros((), device=device) for _ in self.parameters],
-            "exp_avg": [torch.zeros_like(each) for each in self.parameters],
-            "exp_avg_sq": [torch.zeros_like(each) for each in self.parameters],
-        }
+        self._follow = get_ema_multi_avg_fn(1 - config.target_rate)
         self.rate = torch.tensor(config.learning_rate, device=device)
+        self.optimizer = torch.optim.Adam(
+            self.parameters, self.rate, fused=True, capturable=device.type == "cuda"
+        )
+        # Adam would make these at its first step, too late for a checkpoint or a CUDA graph.
+        for each in self.parameters:
+            self.optimizer.state[each] = {
+                "step": torch.zeros((), device=device),
+                "exp_avg": torch.zeros_like(each),
+                "exp_avg_sq": torch.zeros_like(each),
+            }
         self.group = SINGLE_PROCESS
         self.done = 0
         self.losses: dict[str, float] = {}
@@ -73,24 +77,12 @@ class Trainer(ABC):
             gradients = torch.autograd.grad(
                 list(losses.values()), self.parameters, materialize_grads=True
             )
-        with torch.no_grad():
-            counts, means, squares = self.adam.values()
-            torch._foreach_add_(counts, 1)
-            # What torch.optim.Adam(fused=True) calls, without its millisecond of Python.
-            torch._fused_adam_(
-                self.parameters,
-                [gradient.contiguous() for gradient in self.group.average(gradients)],
-                means,
-                squares,
-                [],
-                counts,
-                lr=self.rate,
-                **_ADAM,
-            )
-            if self._target_parameters:
-                torch._foreach_lerp_(
-                    self._target_parameters, self._online_parameters, self.config.target_rate
-                )
+        for parameter, gradient in zip(self.parameters, self.group.average(gradients), strict=True):
+            parameter.grad = gradient.contiguous()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        if self._target_parameters:
+            self._follow(self._target_parameters, self._online_parameters, None)
         return {name: loss.detach() for name, loss in losses.items()}
 
     def draw_block(self, block: int) -> tuple[Tensor, ...]:
@@ -135,8 +127,8 @@ class Trainer(ABC):
         """Return the live tensors that carrying on needs, by name."""
         tensors = self.networks.state_dict(prefix="networks.")
         tensors |= self.target.state_dict(prefix="target.")
-        for name, values in self.adam.items():
-            tensors |= {f"adam.{index}.{name}": value for index, value in enumerate(values)}
+        for index, moments in enumerate(self.optimizer.state.values()):
+            tensors |= {f"adam.{index}.{name}": value for name, value in moments.items()}
         return tensors
 
     def restore(self, done: int, tensors: Mapping[str, Tensor]) -> None:

@@ -23,13 +23,10 @@ def captured(update: Update, example: Sequence[Tensor], state: Iterable[Tensor])
         graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
         # cuBLAS and NCCL set themselves up on first use, which cannot be recorded.
         side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side):
-            for _ in range(_WARM_UP_UPDATES):
-                update(*batch)
-        torch.cuda.current_stream().wait_stream(side)
-        for tensor, before in kept:
-            tensor.copy_(before)
         try:
+            with torch.cuda.stream(side):
+                for _ in range(_WARM_UP_UPDATES):
+                    update(*batch)
             with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
                 losses = update(*batch)
         except RuntimeError as error:
@@ -40,6 +37,10 @@ def captured(update: Update, example: Sequence[Tensor], state: Iterable[Tensor])
                 stacklevel=2,
             )
             return update
+        finally:
+            torch.cuda.current_stream().wait_stream(side)
+            for tensor, before in kept:
+                tensor.copy_(before)
 
     def replay(*given: Tensor) -> dict[str, Tensor]:
         torch._foreach_copy_(batch, list(given))
