@@ -1,19 +1,15 @@
 """Envs side by side, shared out among this process and others.
 
-Only the envs move: the agent stays here and sees the same batches however they are shared out. The
-workers are plain subprocesses, since `multiprocessing` would run the caller's script again.
+Only the envs move: the agent stays here and sees the same batches however they are shared out.
 """
 
-import os
 import pickle
 import random
-import subprocess
-import sys
 import traceback
 import warnings
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
+from functools import partial
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -24,8 +20,11 @@ from gas_gym.envs.goals import succeeded
 from gas_gym.envs.kitchen import subtask_score
 from gas_gym.envs.make import global_random
 from gas_gym.errors import GASError, GASValueError
+from gas_gym.utils.workers import Answers, Worker
 
 Env = gymnasium.Env[Any, Any]
+
+_DEAD = "An evaluating process ended with status {status}. Use fewer workers if memory ran out."
 
 
 class Reset(NamedTuple):
@@ -91,14 +90,14 @@ class EnvPool:
         self.size, self._count = size, min(workers, size)
         self._workers = []
         for share in range(1, self._count):
-            worker = _Worker()
-            stack.callback(worker.end)
+            worker = Worker(partial(_serve, _pickled(make), range(share, size, self._count)), _DEAD)
+            stack.callback(worker.close)
             self._workers.append(worker)
-            worker.send((_pickled(make), range(share, size, self._count)))
+            worker.send({})  # Its answer tells whether it could make its envs.
         slots = range(self._count, size, self._count)
         self._own = _Share({0: first} | {slot: stack.enter_context(make()) for slot in slots})
         for worker in self._workers:
-            worker.receive()
+            _receive(worker)
 
     def run(self, orders: Mapping[int, Any]) -> dict[int, Outcome]:
         """Carry out an order in each of some slots."""
@@ -113,7 +112,7 @@ class EnvPool:
             worker.send(share)
         outcomes = self._own.run(own)
         for worker, _ in busy:
-            outcomes |= worker.receive()
+            outcomes |= _receive(worker)
         return outcomes
 
 
@@ -127,67 +126,30 @@ def _pickled(make: Callable[[], Env]) -> bytes:
         ) from error
 
 
-class _Worker:
-    def __init__(self) -> None:
-        search_path = os.pathsep.join(str(Path(folder).absolute()) for folder in sys.path)
-        # Set aside before any import, since what an env prints must not land among the answers.
-        start = f"import os; out = os.dup(1); os.dup2(2, 1); import {__name__} as m; m._serve(out)"
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", start],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env={**os.environ, "OMP_NUM_THREADS": "1", "PYTHONPATH": search_path},
-            start_new_session=True,  # Ctrl-C reaches only the parent, which ends its workers
+def _receive(worker: Worker) -> dict[int, Outcome]:
+    answer, warned = worker.receive()
+    for message, category in warned:
+        warnings.warn(message, category, stacklevel=1)
+    if isinstance(answer, str):
+        raise GASError(
+            f"The env failed in another process. If it works with workers=1, give a function "
+            f"that imports or registers all that it needs, then makes it.\n\n{answer}"
         )
-
-    def send(self, message: Any) -> None:
-        assert self._process.stdin
-        with suppress(BrokenPipeError):  # a dead worker shows when its answer is read
-            pickle.dump(message, self._process.stdin)
-            self._process.stdin.flush()
-
-    def receive(self) -> dict[int, Outcome]:
-        assert self._process.stdout
-        try:
-            answer, warned = pickle.load(self._process.stdout)
-        except (EOFError, pickle.UnpicklingError):
-            raise GASError(
-                f"An evaluating process ended with status {self._process.wait()}. "
-                "Use fewer workers if memory ran out."
-            ) from None
-        for message, category in warned:
-            warnings.warn(message, category, stacklevel=1)
-        if isinstance(answer, str):
-            raise GASError(
-                f"The env failed in another process. If it works with workers=1, give a function "
-                f"that imports or registers all that it needs, then makes it.\n\n{answer}"
-            )
-        return answer
-
-    def end(self) -> None:
-        """Let it close its envs, unless it is stuck in one."""
-        with suppress(subprocess.TimeoutExpired):
-            self._process.communicate(timeout=5)
-        with suppress(BrokenPipeError), self._process:
-            self._process.kill()
+    return answer
 
 
-def _serve(out: int) -> None:
-    """Make a share of the envs, then carry out orders until the parent goes away."""
-    with suppress(BrokenPipeError, EOFError), os.fdopen(out, "wb") as answers, ExitStack() as stack:
+def _serve(pickled_make: bytes, slots: range, messages: Iterator[Mapping[int, Any]]) -> Answers:
+    """In a worker: make a share of the envs, then carry out orders."""
+    with ExitStack() as stack:
         share = None
-        while True:
-            message = pickle.load(sys.stdin.buffer)
+        for orders in messages:
             with warnings.catch_warnings(record=True) as caught:
                 try:
                     if share is None:
-                        make, slots = pickle.loads(message[0]), message[1]
+                        make = pickle.loads(pickled_make)
                         share = _Share({slot: stack.enter_context(make()) for slot in slots})
-                        message = {}
                         caught.clear()  # The parent has seen these, from its own envs.
-                    answer: Any = share.run(message)
+                    answer: Any = share.run(orders)
                 except Exception:
                     answer = traceback.format_exc()
-            warned = [(str(each.message), each.category) for each in caught]
-            answers.write(cloudpickle.dumps((answer, warned)))
-            answers.flush()
+            yield answer, [(str(each.message), each.category) for each in caught]

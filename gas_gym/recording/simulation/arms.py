@@ -10,7 +10,7 @@ from ogbench.manipspace.oracles.plan.cube_plan import CubePlanOracle
 from ogbench.manipspace.oracles.plan.drawer_plan import DrawerPlanOracle
 from ogbench.manipspace.oracles.plan.window_plan import WindowPlanOracle
 
-from .recipes import SCENE_ARM, Recipe
+from gas_gym.recording.simulation.recipes import SCENE_ARM, Recipe
 
 ORACLES = {
     "cube": CubePlanOracle,

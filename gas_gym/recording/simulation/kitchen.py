@@ -7,7 +7,7 @@ import gymnasium
 import mujoco
 import numpy as np
 
-from .recipes import Recipe
+from gas_gym.recording.simulation.recipes import Recipe
 
 ARM = slice(7)
 FINGERS = slice(7, 9)

@@ -12,8 +12,8 @@ import mujoco
 import numpy as np
 import ogbench.locomaze  # noqa: F401  (registers the mazes)
 
-from .recipes import Recipe
-from .walker import Walker
+from gas_gym.recording.simulation.recipes import Recipe
+from gas_gym.recording.simulation.walker import Walker
 
 Cell = tuple[int, int]
 

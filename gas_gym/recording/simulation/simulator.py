@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from .recipes import ANT, KITCHEN_ARM, POINT, Recipe
+from gas_gym.recording.simulation.recipes import ANT, KITCHEN_ARM, POINT, Recipe
 
 
 class Chunk(NamedTuple):
@@ -49,13 +49,13 @@ class Simulator:
 def _make_driver(recipe: Recipe) -> Driver:
     # Imported here because they load MuJoCo.
     if recipe.body in (POINT, ANT):
-        from .mazes import AntDriver, PointDriver
+        from gas_gym.recording.simulation.mazes import AntDriver, PointDriver
 
         return PointDriver(recipe) if recipe.body == POINT else AntDriver(recipe)
     if recipe.body == KITCHEN_ARM:
-        from .kitchen import KitchenDriver
+        from gas_gym.recording.simulation.kitchen import KitchenDriver
 
         return KitchenDriver(recipe)
-    from .arms import ArmDriver
+    from gas_gym.recording.simulation.arms import ArmDriver
 
     return ArmDriver(recipe)
