@@ -5,12 +5,10 @@ from typing import Any
 
 import gymnasium
 
+from gas_gym.data.formats.ogbench import parse_name
 from gas_gym.envs.graphics import start_graphics
 from gas_gym.envs.kitchen import KITCHEN_ID, kitchen_subtasks, with_flat_goals
 from gas_gym.errors import GASValueError
-
-_OGBENCH_DATA_KINDS = {"navigate", "stitch", "explore", "play", "noisy"}
-_INSTALL_ROBOTICS = "pip install 'gas_gym[robotics]'"
 
 
 def make_registered(
@@ -31,11 +29,11 @@ def make_registered(
             raise GASValueError("The kitchen needs an extra: pip install 'gas_gym[kitchen]'")
     elif name not in gymnasium.registry:
         importlib.import_module("ogbench")
-        words = [word for word in id.removesuffix("-v0").split("-") if word != "oraclerep"]
-        name = "-".join([*(word for word in words if word not in _OGBENCH_DATA_KINDS), "v0"])
+        parts = parse_name(id)
+        name = f"{parts['env']}{parts['task']}-{parts['version'] or 'v0'}"
         if name not in gymnasium.registry:
             name = id
-        elif "oraclerep" in id:
+        elif parts["oracle"]:
             kwargs.setdefault("use_oracle_rep", True)
     if name not in gymnasium.registry and importlib.util.find_spec("gymnasium_robotics"):
         importlib.import_module("gymnasium_robotics")
@@ -68,5 +66,5 @@ def _check_mujoco(id: str, error: AssertionError) -> None:
     if tuple(map(int, version.split(".")[:2])) >= (3, 12):
         raise GASValueError(
             f"Cannot make the env {id!r}: it needs mujoco<3.12, and {version} is installed. "
-            f"This installs one that fits: {_INSTALL_ROBOTICS}"
+            "This installs one that fits: pip install 'gas_gym[robotics]'"
         ) from error

@@ -7,6 +7,7 @@ import pytest
 
 from gas_gym.data.dataset import Dataset
 from gas_gym.data.load import load_dataset
+from gas_gym.envs.registry import make_registered
 from gas_gym.errors import GASFileError
 
 NAME = "pointmaze-medium-stitch-v0"
@@ -47,6 +48,24 @@ def test_a_file_in_the_folder_needs_no_network(tmp_path, server):
     assert load_dataset(NAME) == DATA
     assert load_dataset("pointmaze-medium-stitch-singletask-task2-v0") == DATA
     assert server.requests == []
+
+
+@pytest.mark.parametrize(
+    ("name", "id", "oracle"),
+    [
+        (NAME, "pointmaze-medium-v0", False),
+        ("pointmaze-medium", "pointmaze-medium-v0", False),
+        ("pointmaze-medium-navigate-oraclerep", "pointmaze-medium-v0", True),
+        (
+            "pointmaze-large-stitch-singletask-task2-v0",
+            "pointmaze-large-singletask-task2-v0",
+            False,
+        ),
+    ],
+)
+def test_a_datasets_name_gives_its_env(name, id, oracle):
+    with make_registered(name) as env:
+        assert (env.spec.id, env.spec.kwargs.get("use_oracle_rep", False)) == (id, oracle)
 
 
 def test_downloads_once_and_prints_nothing(tmp_path, server, content, capsys):

@@ -12,24 +12,32 @@ from gas_gym.errors import GASFileError
 from gas_gym.utils.files import PathLike, atomic_write
 from gas_gym.utils.progress import progress
 
-# The single-task and oracle variants share the file of the plain name.
 _NAME = re.compile(
-    r"(?P<env>[\w-]+?)-(?P<kind>navigate|stitch|explore|play|noisy)"
-    r"(-oraclerep|-singletask(-task\d)?)?-(?P<version>v\d+)"
+    r"(?P<env>.*?)(-(?P<kind>navigate|stitch|explore|play|noisy))?(?P<oracle>-oraclerep)?"
+    r"(?P<task>-singletask(-task\d)?)?(-(?P<version>v\d+))?",
+    re.DOTALL,
 )
 _TIMEOUT_SECONDS = 30
 
 
+def parse_name(name: str) -> dict[str, str]:
+    """Split the name of an OGBench dataset or env. Each part that it lacks is empty."""
+    parts = _NAME.fullmatch(name)
+    assert parts, "every part is optional"
+    return parts.groupdict("")
+
+
 def ogbench_path(name: str, folder: PathLike | None) -> Path | None:
     """Return where the dataset's file belongs, or None if OGBench has no such name."""
-    parts = _NAME.fullmatch(name)
-    if parts is None:
+    parts = parse_name(name)
+    if not (parts["kind"] and parts["version"]):
         return None
     import ogbench.utils
 
     if f"{parts['env']}-{parts['version']}" not in gymnasium.registry:
         return None
     folder = Path(folder or ogbench.utils.DEFAULT_DATASET_DIR).expanduser()
+    # The single-task and oracle variants share the file of the plain name.
     return folder / f"{parts['env']}-{parts['kind']}-{parts['version']}.npz"
 
 
