@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import platform
 import sys
+import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import torch
 
 from benchmarks.datasets import WORK
 from benchmarks.measure import Result, write_result
+from benchmarks.small import run_small
 from benchmarks.tables import TABLES, Row
 from gas_gym.reporting.evaluation import wilson_interval
 from gas_gym.torch_utils import choose_device
@@ -44,13 +46,23 @@ def _line(row: Row, results: list[Result]) -> str:
     return f"| {' | '.join(map(str, cells))} |"
 
 
+def _run(row: Row, seed: int, small: bool) -> Result:
+    if small:
+        with tempfile.TemporaryDirectory() as work:
+            return run_small(row, seed, Path(work))
+    # A process for each run, so that its peak memory is its own.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(row.run, seed).result()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("table", choices=list(TABLES))
     parser.add_argument("--only", default="", help="run only the rows whose name holds this text")
     parser.add_argument("--results", type=Path, default=WORK / "results")
+    parser.add_argument("--small", action="store_true", help="tiny sizes, to see that it runs")
     arguments = parser.parse_args()
-    folder = arguments.results / arguments.table
+    folder = arguments.results / (arguments.table + ("-small" if arguments.small else ""))
     folder.mkdir(parents=True, exist_ok=True)
 
     lines = [
@@ -61,9 +73,7 @@ def main() -> None:
         paths = {seed: folder / f"{row.name}-{seed}.json" for seed in row.seeds}
         for seed, path in paths.items():
             if arguments.only in row.name and not path.exists():
-                # A process for each run, so that its peak memory is its own.
-                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                    result = {"row": row.name, "seed": seed} | pool.submit(row.run, seed).result()
+                result = {"row": row.name, "seed": seed} | _run(row, seed, arguments.small)
                 write_result(path, result | _machine())
                 print(path.read_text(), end="", file=sys.stderr, flush=True)
         lines.append(_line(row, [json.loads(p.read_text()) for p in paths.values() if p.exists()]))

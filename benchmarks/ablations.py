@@ -1,6 +1,7 @@
 """One change at a time from the defaults, at low effort. Only the stages it touches are redone."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -38,19 +39,24 @@ def _policy(**settings: Any) -> Change:
     return lambda agent: agent.learn_policy(**settings)
 
 
+def farthest_points(
+    count: int, points: np.ndarray, horizon: float, rows: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Stand in for `cluster`: choose `count` of `rows`, each the farthest from those so far."""
+    rows = np.arange(len(points)) if rows is None else rows
+    points = points[rows]
+    chosen, gaps = [0], np.full(len(points), np.inf, np.float32)
+    norms = np.square(points).sum(axis=1)
+    while len(chosen) < count:
+        latest = chosen[-1]
+        gaps = np.minimum(gaps, norms + norms[latest] - 2 * (points @ points[latest]))
+        chosen.append(int(gaps.argmax()))
+    return points[chosen], rows[chosen]
+
+
 def _farthest_points(agent: GASAgent) -> GASAgent:
-    """Choose as many nodes from the same states, each the farthest from those chosen so far."""
-    count = agent.summary()["nodes"]
-
-    def cluster(points: np.ndarray, horizon: float) -> tuple[np.ndarray, np.ndarray]:
-        chosen, gaps = [0], np.full(len(points), np.inf, np.float32)
-        norms = np.square(points).sum(axis=1)
-        while len(chosen) < count:
-            latest = chosen[-1]
-            gaps = np.minimum(gaps, norms + norms[latest] - 2 * (points @ points[latest]))
-            chosen.append(int(gaps.argmax()))
-        return points[chosen], np.array(chosen)
-
+    """Choose as many nodes, from the same states."""
+    cluster = partial(farthest_points, agent.summary()["nodes"])
     with mock.patch.object(building, "cluster", cluster):
         return agent.build_graph()
 
@@ -64,6 +70,7 @@ def _fixed_step_subgoals(agent: GASAgent) -> GASAgent:
             self.rows = data.later(
                 torch.arange(len(embeddings)).to(self.rows), round(config.horizon)
             )
+            self.gaps = (self.embeddings[self.rows] - self.embeddings).norm(dim=-1)
 
     with mock.patch.object(stages, "HorizonSubgoals", FixedSteps):
         return agent.learn_policy()
@@ -87,7 +94,6 @@ ON_THE_ANT: dict[str, Change] = {
 }
 # A point is several times quicker to train and evaluate than an ant.
 ON_THE_POINT: dict[str, Change] = {
-    "unchanged": lambda agent: agent,
     "raw-inputs": _tdr(inputs="raw"),
     "high-expectile": _tdr(tdr_expectile=0.999),
     "no-near-goals": _tdr(near_goals=0),

@@ -62,7 +62,7 @@ def truncated(name: str, seed: int) -> Result:
 
     GASAgent(data, preset, seed=seed).learn_tdr(callback=note_time)
     # An update of the policy takes about as long as one of ψ.
-    updates = round(seconds / 2 / ((times[-1] - times[0]) / _PROBE_UPDATES))
+    updates = max(1, round(seconds / 2 / ((times[-1] - times[0]) / _PROBE_UPDATES)))
     agent = GASAgent(data, preset.replace(tdr_steps=updates, policy_steps=updates), seed=seed)
     result: Result = {"updates": 2 * updates}
     with timed(result):

@@ -79,7 +79,7 @@ def _wall_off(maze: Any, cell: Cell) -> None:
 
 def walled_off(remedy: str, seed: int, episodes: int = EPISODES_PER_TASK) -> Result:
     """Close a corridor of each task's shortest route."""
-    (agent, result), played, cells = _agent(POINT, seed), [], []
+    (agent, result), played, cells, missed = _agent(POINT, seed), [], [], 0
     limit = _STEP_LIMIT if remedy == "avoid" else 2 * _STEP_LIMIT
     for task in _TASKS:
         with make_env(POINT, task, max_episode_steps=limit) as env:
@@ -87,14 +87,16 @@ def walled_off(remedy: str, seed: int, episodes: int = EPISODES_PER_TASK) -> Res
             detours = {cell: added for cell, added in _corridors(maze, task) if added < np.inf}
             # Where two routes are equally short, closing one might close nothing for the agent.
             waypoints = agent.planner.plan(env.reset(seed=seed)[0]).waypoints
-            cell = next(cell for cell in detours if _inside(maze, [cell])(waypoints).any())
+            planned = [cell for cell in detours if _inside(maze, [cell])(waypoints).any()]
+            cell, missed = next(iter(planned or detours)), missed + (not planned)
             _wall_off(maze, cell)
             with agent.planner.avoid(_inside(maze, [cell])) if remedy == "avoid" else nullcontext():
                 actor = agent if remedy == "recovery" else forgetful(agent)
                 played += evaluate(actor, env, episodes, seed).episodes
             cells.append([*cell, detours[cell]])
     result |= score(Evaluation(tuple(played))) | {"cells_and_detours": cells}
-    return result | {"note": f"{result['mean_length']:.0f} steps on average, of {limit}"}
+    note = f"{result['mean_length']:.0f} steps on average, of {limit}"
+    return result | {"note": note + (f"; {missed} walls missed the plan" if missed else "")}
 
 
 def _rows(data: Dataset, wanted: np.ndarray) -> Dataset:

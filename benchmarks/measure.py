@@ -2,6 +2,7 @@
 
 import json
 import resource
+import subprocess
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from benchmarks.datasets import WORK
+from benchmarks import datasets
 from gas_gym import Evaluation, GASAgent, GASConfig, evaluate
 from gas_gym.utils.files import atomic_write
 
@@ -19,6 +20,21 @@ EPISODES = 250
 # The comparisons and ablations have many rows, so each is kept short.
 BRIEF = GASConfig(effort=0.3)
 BRIEF_EPISODES_PER_TASK = 10
+
+
+def commit_of(folder: Path) -> str:
+    """Return the checked-out commit, with "-dirty" if a tracked file differs from it."""
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
+    try:
+        return subprocess.check_output(
+            command, cwd=folder, text=True, stderr=subprocess.DEVNULL
+        ).strip()
+    except (OSError, subprocess.CalledProcessError):
+        return "unknown"
+
+
+# Read as the code is loaded, since the tree may change during a long run.
+COMMIT = commit_of(Path(__file__).parent)
 
 
 @contextmanager
@@ -32,7 +48,7 @@ def timed(result: Result) -> Iterator[None]:
 
 
 def agent_path(name: str, seed: int) -> Path:
-    return WORK / "agents" / f"{name}-{seed}.gas"
+    return datasets.WORK / "agents" / f"{name}-{seed}.gas"
 
 
 def trained(
@@ -51,7 +67,10 @@ def trained(
         agent.save(path)
         write_result(cost, result)
     agent = GASAgent.load(path, dataset=data)
-    return agent, json.loads(cost.read_text()) | describe(agent)
+    result = json.loads(cost.read_text())
+    # A kept agent may be older than the row that uses it.
+    result["agent_commit"] = result.pop("commit", "unknown")
+    return agent, result | describe(agent)
 
 
 def briefly_trained(name: str, data: Any, seed: int) -> tuple[GASAgent, Result]:
@@ -59,8 +78,9 @@ def briefly_trained(name: str, data: Any, seed: int) -> tuple[GASAgent, Result]:
 
 
 def write_result(path: Path, result: Result) -> None:
+    """Keep a result, with the commit that made it."""
     with atomic_write(path) as file:
-        file.write(json.dumps(result).encode() + b"\n")
+        file.write(json.dumps(result | {"commit": COMMIT}).encode() + b"\n")
 
 
 def describe(agent: GASAgent) -> Result:

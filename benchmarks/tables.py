@@ -1,4 +1,4 @@
-"""What each table's rows are. No row reports a seed that was tuned or diagnosed on."""
+"""What each table's rows are."""
 
 from collections.abc import Callable
 from functools import partial
@@ -58,7 +58,7 @@ def _kitchen(seed: int) -> Result:
     return result | score(evaluation) | {"successes": sum(shares), "by_subtasks_done": by_count}
 
 
-_ANT_SEED = (3,)
+_ONLY_SEED_3 = (3,)
 _COMPARED = "antmaze-giant-stitch", "antmaze-large-navigate", "antmaze-large-explore"
 _SEEN_ANT = "visual-antmaze-medium-stitch"
 _POINT_MAZE = "pointmaze-medium-navigate"
@@ -85,13 +85,13 @@ TABLES = {
     ],
     "hard-tasks": [
         _ogbench("antmaze-giant-stitch", (3, 4, 5)),
-        _ogbench("antmaze-large-stitch", _ANT_SEED),
-        _ogbench("antmaze-medium-stitch", _ANT_SEED),
-        _ogbench("antmaze-giant-navigate", _ANT_SEED),
-        _ogbench("antmaze-large-navigate", _ANT_SEED),
-        _ogbench("antmaze-medium-navigate", _ANT_SEED),
-        _ogbench("antmaze-large-explore", _ANT_SEED),
-        _ogbench("antmaze-medium-explore", _ANT_SEED),
+        _ogbench("antmaze-large-stitch", _ONLY_SEED_3),
+        _ogbench("antmaze-medium-stitch", _ONLY_SEED_3),
+        _ogbench("antmaze-giant-navigate", _ONLY_SEED_3),
+        _ogbench("antmaze-large-navigate", _ONLY_SEED_3),
+        _ogbench("antmaze-medium-navigate", _ONLY_SEED_3),
+        _ogbench("antmaze-large-explore", _ONLY_SEED_3),
+        _ogbench("antmaze-medium-explore", _ONLY_SEED_3),
         _ogbench("scene-play"),
         _ogbench("cube-single-play"),
         _ogbench("pointmaze-teleport-stitch"),
@@ -112,25 +112,29 @@ TABLES = {
             f"check-hiql-{_POINT_MAZE}",
             partial(known_task, "hiql", _POINT_MAZE, partial(datasets.ogbench, _POINT_MAZE)),
         ),
-        *(Row(f"{name}-gas", partial(reference, name), _ANT_SEED) for name in _COMPARED),
-        *(Row(f"{name}-truncated", partial(truncated, name), _ANT_SEED) for name in _COMPARED),
+        *(Row(f"{name}-gas", partial(reference, name), _ONLY_SEED_3) for name in _COMPARED),
+        *(Row(f"{name}-truncated", partial(truncated, name), _ONLY_SEED_3) for name in _COMPARED),
         *(
-            Row(f"{name}-{method}", partial(baseline, method, name), _ANT_SEED)
+            Row(f"{name}-{method}", partial(baseline, method, name), _ONLY_SEED_3)
             for method in ("gcbc", "hiql")
             for name in _COMPARED
         ),
     ],
     "ablations": [
-        Row(f"{body}-{name}", partial(ablation, name, f"{body}maze-giant-stitch"), _ANT_SEED)
-        for body, changes in (("ant", ON_THE_ANT), ("point", ON_THE_POINT))
-        for name in changes
+        # The ant's is the baselines' antmaze-giant-stitch-gas.
+        Row("point-unchanged", partial(reference, "pointmaze-giant-stitch"), _ONLY_SEED_3),
+        *(
+            Row(f"{body}-{name}", partial(ablation, name, f"{body}maze-giant-stitch"), _ONLY_SEED_3)
+            for body, changes in (("ant", ON_THE_ANT), ("point", ON_THE_POINT))
+            for name in changes
+        ),
     ],
     "export": [Row("pointmaze-giant-stitch", partial(exported, "pointmaze-giant-stitch"))],
     "live": [
         *(Row(f"walled-off-{how}", partial(live.walled_off, how)) for how in live.REMEDIES),
         Row("held-out-then-extended", live.held_out),
         Row(f"steps-{live.POINT}", partial(live.plan_steps, live.POINT)),
-        Row(f"steps-{live.ANT}", partial(live.plan_steps, live.ANT), _ANT_SEED),
+        Row(f"steps-{live.ANT}", partial(live.plan_steps, live.ANT), _ONLY_SEED_3),
     ],
     "health": [Row(name, partial(fault, name)) for name in FAULTS],
 }

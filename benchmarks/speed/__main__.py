@@ -54,7 +54,7 @@ def _lines(name: str, result: Result) -> Iterator[str]:
         figures = f"{each['over']:g} / {each['under']:g} {each['unit']}"
         yield f"| {name} | {each['what']} | {figures} | {value:.2f} | {target} | {met} |"
     for key, value in result.items():
-        if key not in ("ratios", "hardware"):
+        if key not in ("ratios", "hardware", "commit", "recorded_by_commit"):
             yield f"| {name} | {key.replace('_', ' ')} | {value} | | | |"
 
 

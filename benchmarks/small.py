@@ -1,0 +1,100 @@
+"""Every budget turned down, to see that the tables run. The figures then mean nothing."""
+
+import functools
+import inspect
+import os
+import warnings
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from gymnasium.wrappers import TimeLimit
+from stable_baselines3 import PPO
+
+from benchmarks import (
+    ablations,
+    baselines,
+    comparisons,
+    datasets,
+    live,
+    measure,
+    pixels,
+    ppo,
+    tables,
+)
+from benchmarks.measure import Result
+from gas_gym import GASAgent, GASConfig, GASWarning, make_env
+from gas_gym.envs.make import count_tasks
+from gas_gym.recording.simulation.recipes import RECIPES, Recipe
+
+_NETWORKS = {"batch_size": 16, "tdr_width": 32, "policy_width": 32, "critic_width": 16}
+_UPDATES = {"tdr_steps": 12, "policy_steps": 4, "image_steps": 2}
+
+
+# Making an env, or drawing its first frame, takes longer than all the rest of a row.
+@functools.cache
+def _first_task(name: str) -> Any:
+    env: Any = make_env(name)
+    env.task_id = 1 if count_tasks(env) else None
+    return env
+
+
+def _recipe(name: str, recipe: Recipe) -> Recipe:
+    if name == live.POINT:  # The live rows need data in particular corridors.
+        return replace(recipe, episodes=300)
+    if recipe.visual:
+        return replace(recipe, episodes=1, rows=12)
+    return replace(recipe, episodes=3, rows=50)
+
+
+def _config(config: GASConfig | None) -> GASConfig:
+    config = config or GASConfig()
+    return config.replace(**_NETWORKS, **_UPDATES, horizon=config.horizon or 4)
+
+
+def _changed(owner: Any, name: str, **changes: Callable[[Any], Any]) -> Any:
+    """Return a patch that passes some of a function's arguments through `changes`."""
+    function = getattr(owner, name)
+
+    @functools.wraps(function)
+    def small(*arguments: Any, **options: Any) -> Any:
+        call = inspect.signature(function).bind(*arguments, **options)
+        call.apply_defaults()
+        call.arguments |= {key: change(call.arguments[key]) for key, change in changes.items()}
+        return function(*call.args, **call.kwargs)
+
+    return mock.patch.object(owner, name, small)
+
+
+def run_small(row: tables.Row, seed: int, work: Path) -> Result:
+    """Run a row in this process, keeping its data and agents in `work`."""
+    recipes = {name: _recipe(name, recipe) for name, recipe in RECIPES.items()}
+    evaluating = {
+        "env": lambda env: _first_task(env) if isinstance(env, str) else env,
+        "episodes": lambda _: 1,
+        "max_steps": lambda _: 2,
+    }
+    patches = [
+        mock.patch.object(datasets, "WORK", work),
+        mock.patch.dict(os.environ),  # A row sets Minari's folder.
+        mock.patch.dict(RECIPES, recipes),
+        _changed(datasets, "record", episodes=lambda _: None, workers=lambda _: 1),
+        _changed(datasets, "collect", steps=lambda _: 200),
+        _changed(TimeLimit, "__init__", max_episode_steps=lambda _: 20),
+        _changed(GASAgent, "__init__", config=_config),
+        _changed(PPO, "__init__", n_steps=lambda _: 32, n_epochs=lambda _: 1),
+        _changed(PPO, "learn", total_timesteps=lambda _: 1),
+        *(_changed(each, "minimise", seconds=lambda _: 0.02) for each in (baselines, pixels)),
+        *(
+            _changed(each, "evaluate", **evaluating)
+            for each in (ablations, comparisons, live, measure, pixels, ppo, tables)
+        ),
+    ]
+    # The agents are barely trained, and fail their health checks.
+    with ExitStack() as stack, warnings.catch_warnings(action="ignore", category=GASWarning):
+        for patch in patches:
+            stack.enter_context(patch)
+        return row.run(seed)

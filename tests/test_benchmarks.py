@@ -1,0 +1,86 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from benchmarks import __main__ as command
+from benchmarks import ablations, measure
+from benchmarks.small import run_small
+from benchmarks.tables import TABLES
+
+RESULTS = Path(__file__).parents[1] / "benchmarks" / "results"
+ROWS = {f"{table}/{row.name}": row for table, rows in TABLES.items() for row in rows}
+EXTRAS = {
+    "export/": "onnxscript",
+    "kitchen": "gymnasium_robotics",
+    "fetch": "gymnasium_robotics",
+    "minari": "gymnasium_robotics",
+}
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*precision lowered")
+
+
+@pytest.fixture(scope="module")
+def work(tmp_path_factory):
+    return tmp_path_factory.mktemp("benchmarks")
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_every_row_runs_and_measures_what_its_kept_result_holds(name, work):
+    for word, module in EXTRAS.items():
+        if word in name:
+            pytest.importorskip(module)
+    row = ROWS[name]
+    result = json.loads(json.dumps(run_small(row, row.seeds[0], work)))
+    if name.startswith("health/"):
+        assert set(result["warnings"]) <= set(result["health"]) != set()
+    else:
+        assert 0 <= result["successes"] <= result["episodes"] > 0
+    if (path := RESULTS / f"{name}-{row.seeds[0]}.json").exists():
+        added = {"row", "seed", "recorded_by_commit", "commit", *command._machine()}
+        assert json.loads(path.read_text()).keys() - added <= result.keys()
+
+
+def test_the_command_prints_a_table_and_keeps_small_results_apart(tmp_path, monkeypatch, capsys):
+    arguments = "any-env", "--small", "--only", "grid", "--results", str(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["benchmarks", *arguments])
+    command.main()
+    (path,) = tmp_path.rglob("*.json")
+    assert path == tmp_path / "any-env-small" / "grid-random-walks-0.json"
+    result = json.loads(path.read_text())
+    assert result["commit"] == result["agent_commit"] == measure.COMMIT
+    printed = capsys.readouterr().out
+    assert f"| grid-random-walks | {100 * result['successes']:.1f} |" in printed
+    assert "| ppo-bare | not run |" in printed
+
+
+def test_farthest_points_are_chosen_among_the_kept_rows():
+    points = np.array([[100], [0], [1], [9], [5]], np.float32)
+    nodes, rows = ablations.farthest_points(3, points, 4.0, np.array([1, 2, 3, 4]))
+    assert rows.tolist() == [1, 3, 4] and nodes.tolist() == [[0], [9], [5]]
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+def test_the_commit_is_marked_when_the_tree_differs_from_it(tmp_path):
+    def git(*arguments):
+        author = "-c", "user.name=Test", "-c", "user.email=test@example.com"
+        return subprocess.check_output(["git", *author, *arguments], cwd=tmp_path, text=True)
+
+    assert measure.commit_of(tmp_path) == "unknown"
+    git("init")
+    (tmp_path / "code.py").write_text("one")
+    git("add", ".")
+    git("commit", "-m", "Start")
+    head = git("rev-parse", "HEAD")[:12]
+    assert measure.commit_of(tmp_path) == head
+    (tmp_path / "code.py").write_text("another")
+    assert measure.commit_of(tmp_path) == f"{head}-dirty"
+
+
+def test_every_kept_result_names_a_commit():
+    results = [json.loads(path.read_text()) for path in RESULTS.rglob("*.json")]
+    assert results and all(each.keys() & {"commit", "recorded_by_commit"} for each in results)
