@@ -18,7 +18,7 @@ from benchmarks.measure import (
     score,
     timed,
 )
-from gas_gym import GASAgent, evaluate
+from gas_gym import GASAgent, evaluate, modes
 from gas_gym.graph import build as building
 from gas_gym.graph.subgoal_sampling import HorizonSubgoals
 from gas_gym.training import stages
@@ -72,7 +72,7 @@ def _fixed_step_subgoals(agent: GASAgent) -> GASAgent:
             )
             self.gaps = (self.embeddings[self.rows] - self.embeddings).norm(dim=-1)
 
-    with mock.patch.object(stages, "HorizonSubgoals", FixedSteps):
+    with mock.patch.object(modes, "HorizonSubgoals", FixedSteps):
         return agent.learn_policy()
 
 

@@ -16,7 +16,6 @@ from gas_gym.data.sampling import Trajectories
 from gas_gym.graph.build import Join, build_graph, join_nearby, join_observed
 from gas_gym.graph.efficiency import derive_te_threshold, subgoal_rows, temporal_efficiency
 from gas_gym.graph.graph import NodeGraph
-from gas_gym.graph.searches import Searches
 from gas_gym.graph.subgoal_sampling import HorizonSubgoals, Subgoals
 from gas_gym.networks.tdr import TDR
 from gas_gym.objects.events import Events
@@ -32,8 +31,6 @@ _HEADING_STEPS = 4
 
 class Data(Protocol):
     """What a mode reads of `TrainingData`."""
-
-    search: Searches
 
     @property
     def states(self) -> Floats: ...
@@ -88,7 +85,7 @@ class Mode:
         config = fill(config, te_threshold=derive_te_threshold(efficiency))
         assert config.te_threshold is not None
         kept = np.flatnonzero(efficiency >= config.te_threshold)
-        return build_graph(points, data.states, ends, kept, horizon, self.join, data.search), config
+        return build_graph(points, data.states, ends, kept, horizon, self.join), config
 
     def subgoals(self, data: Data, config: GASConfig) -> Subgoals:
         return HorizonSubgoals(data.trajectories, data.embeddings, config)
@@ -148,7 +145,7 @@ class ObjectsMode(Mode):
         assert config.horizon is not None
         stops, ends = data.events.required().stops, data.events.episode_ends
         rests = data.embeddings[stops], data.states[stops]
-        return build_event_graph(*rests, ends, config.horizon, data.search), config
+        return build_event_graph(*rests, ends, config.horizon), config
 
     def subgoals(self, data: Data, config: GASConfig) -> Subgoals:
         assert config.horizon is not None

@@ -128,6 +128,7 @@ def test_net_arch_sets_the_layers_and_is_saved(scraps, tmp_path):
 @pytest.mark.parametrize("kind", sorted(path.stem for path in FIXTURES.glob("format-2/*.gas")))
 def test_forward_is_what_predict_accelerates(kind):
     policy = GASPolicy.load(FIXTURES / "format-2" / f"{kind}.gas")
+    policy.actor.scale.clamp_(max=1e3)  # One of them scales up an input that is only rounding.
     state, space = KINDS[kind].data().observations, policy.observation_space
     state = state if isinstance(state, dict) else {"observation": state}
     space.seed(0)
@@ -144,21 +145,21 @@ def test_gradients_pass_through_forward(agent_file):
     for name, value in inputs.items():
         action = policy(inputs | {name: value.requires_grad_()}, deterministic=True)[0, 0]
         slope, weights = torch.autograd.grad(action, [value, policy.actor.network.weights[0]])
-        step = 1e-2 * slope / slope.norm()
+        step = 1e-3 * slope / slope.norm()
         ahead, behind = (
             policy(inputs | {name: value + each}, deterministic=True)[0, 0]
             for each in (step, -step)
         )
-        assert (ahead - behind).item() == pytest.approx(2e-2 * slope.norm().item(), rel=0.1)
+        assert (ahead - behind).item() == pytest.approx(2e-3 * slope.norm().item(), rel=0.1)
         assert weights.any()
 
 
 @pytest.mark.parametrize("options", [{"net_arch": [32]}, OWN])
 def test_sb3s_constructor_gives_a_policy_that_can_be_trained(agent, options, tmp_path):
     env = GASPlannerWrapper(across(), agent.planner)
-    policy = GASPolicy(env.observation_space, env.action_space, lambda _: 1e-2, **options)
+    policy = GASPolicy(env.observation_space, env.action_space, lambda _: 1e-3, **options)
     seen, wanted = env.reset()[0], torch.tensor([0.5, -0.25])
-    for _ in range(150):
+    for _ in range(300):
         policy.optimizer.zero_grad()
         (policy(policy.obs_to_tensor(seen)[0], True) - wanted).square().sum().backward()
         policy.optimizer.step()

@@ -1,23 +1,13 @@
-"""Neighbour searches, on a CPU and in the tiles that a GPU uses, against brute force."""
+"""Neighbour searches against brute force."""
 
 import numpy as np
 import pytest
-import torch
 from numpy.linalg import norm
 
-from benchmarks.speed import synthetic
 from gas_gym._kernels import neighbours
-from gas_gym.graph.build import bridges, build_graph, join_nearby, join_observed
+from gas_gym._kernels.lookup import Lookup
+from gas_gym.graph.build import bridges
 from gas_gym.graph.graph import components
-from gas_gym.graph.searches import TiledSearches, searches_on
-
-on_cuda = pytest.param("cuda", marks=pytest.mark.cuda)
-
-
-def searches(kind):
-    if kind == "tiles":
-        return TiledSearches(torch.device("cpu"), side=100, points_at_once=450)
-    return searches_on(torch.device(kind))
 
 
 def cloud(seed, count, size, spread):
@@ -28,37 +18,25 @@ def cloud(seed, count, size, spread):
     return (3000 + starts + steps.cumsum(axis=1)).reshape(-1, size).astype(np.float32)
 
 
-@pytest.mark.parametrize("kind", ["cpu", "tiles", on_cuda])
 @pytest.mark.parametrize(("size", "spread"), [(2, 30), (8, 1), (13, 8), (31, 3), (32, 8)])
-def test_searches(kind, size, spread):
-    search, points, sites = searches(kind), cloud(0, 700, size, spread), cloud(1, 500, size, spread)
+def test_searches(size, spread):
+    points, sites = cloud(0, 700, size, spread), cloud(1, 500, size, spread)
     gaps = norm(points[:, None] - sites, axis=-1)
-    found, distances = search.nearest(points, sites)
+    found, distances = Lookup.over(sites).nearest(points)
     np.testing.assert_array_equal(found, gaps.argmin(axis=1))
     np.testing.assert_allclose(distances, gaps.min(axis=1), atol=1e-4)
     radius = float(np.median(gaps.min(axis=1)))
     wanted = np.where(gaps.min(axis=1) <= radius, gaps.argmin(axis=1), -1)
-    np.testing.assert_array_equal(search.nearest_within(points, sites, radius), wanted)
+    np.testing.assert_array_equal(neighbours.nearest_within(points, sites, radius), wanted)
     wanted = np.argwhere(np.triu(norm(sites[:, None] - sites, axis=-1) <= 2.5, 1))
-    assert sorted(search.pairs_within(sites, 2.5).tolist()) == wanted.tolist()
+    assert sorted(neighbours.pairs_within(sites, 2.5).tolist()) == wanted.tolist()
 
 
-@pytest.mark.parametrize("kind", ["cpu", "tiles", on_cuda])
-def test_one_site_far_from_every_point(kind):
-    search, points = searches(kind), cloud(0, 40, 5, 1)
+def test_one_site_far_from_every_point():
+    points = cloud(0, 40, 5, 1)
     site = points[:1] + 1000
-    assert (search.nearest_within(points, site, 1.0) == -1).all()
-    assert search.pairs_within(site, 1.0).shape == (0, 2)
-
-
-@pytest.mark.parametrize("kind", ["tiles", on_cuda])
-@pytest.mark.parametrize("join", [join_nearby, join_observed])
-def test_every_device_builds_one_graph(kind, join):
-    points = synthetic.embeddings(4000, 0.05)
-    arguments = points, points, synthetic.episode_ends(4000), np.arange(0, 4000, 3), 8.0, join
-    wanted, built = build_graph(*arguments), build_graph(*arguments, searches(kind))
-    for name in ("nodes", "edges", "weights", "support"):
-        np.testing.assert_array_equal(getattr(built, name), getattr(wanted, name))
+    assert (neighbours.nearest_within(points, site, 1.0) == -1).all()
+    assert neighbours.pairs_within(site, 1.0).shape == (0, 2)
 
 
 def test_bridges_between_equally_distant_nodes_make_a_tree():

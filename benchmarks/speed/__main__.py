@@ -62,7 +62,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
     parser.add_argument("--only", default="", help="run only the rows whose name holds this text")
     parser.add_argument("--results", type=Path, default=WORK / "results")
-    parser.add_argument("--device", default="auto", help="where training and searches run")
+    parser.add_argument("--device", default="auto", help="where training runs")
     parser.add_argument("--again", action="store_true", help="measure rows that have a result, too")
     parser.add_argument("--small", action="store_true", help="tiny sizes, to see that it runs")
     arguments = parser.parse_args()

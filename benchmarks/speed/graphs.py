@@ -1,7 +1,6 @@
 """The paper's graph and the subgoal rows from 1M embeddings, against the baseline's."""
 
 import numpy as np
-import torch
 
 from benchmarks.measure import Result
 from benchmarks.plain import graph as plain
@@ -11,41 +10,28 @@ from gas_gym import GASConfig
 from gas_gym.graph.build import build_graph, join_nearby
 from gas_gym.graph.efficiency import subgoal_rows, temporal_efficiency
 from gas_gym.graph.graph import NodeGraph
-from gas_gym.graph.searches import searches_on
 
 
 def _ours(
-    points: np.ndarray, ends: np.ndarray, config: GASConfig, device: str
+    points: np.ndarray, ends: np.ndarray, config: GASConfig
 ) -> tuple[np.ndarray, np.ndarray, NodeGraph]:
     subgoals = subgoal_rows(points, ends, config.horizon)
     efficiency = temporal_efficiency(points, ends, subgoals, round(config.horizon))
     kept = np.flatnonzero(efficiency >= config.te_threshold)
-    return (
-        subgoals,
-        kept,
-        build_graph(
-            points,
-            points,
-            ends,
-            kept,
-            config.horizon,
-            join_nearby,
-            searches_on(torch.device(device)),
-        ),
-    )
+    return subgoals, kept, build_graph(points, points, ends, kept, config.horizon, join_nearby)
 
 
 def graph(options: Options) -> Result:
     rows, config = options.size(1_000_000, 10_000), synthetic.PAPER
     points, ends = synthetic.embeddings(rows), synthetic.episode_ends(rows)
-    _ours(points[: ends[9]], ends[:10], config, options.device)
+    _ours(points[: ends[9]], ends[:10], config)
 
     times = [now(options.device)]
-    _ours(points, ends, config, options.device)
+    _ours(points, ends, config)
     times.append(now(options.device))
     rows_wanted, nodes, edges = plain.build_graph(points, ends, config.horizon, config.te_threshold)
     times.append(now(options.device))
-    subgoals, kept, built = _ours(points, ends, config, options.device)
+    subgoals, kept, built = _ours(points, ends, config)
     before, theirs, after = np.diff([*times, now(options.device)])
 
     same_nodes = nodes.shape == built.nodes.shape and np.allclose(nodes, built.nodes, atol=1e-3)

@@ -19,10 +19,9 @@ from benchmarks.speed import synthetic
 from benchmarks.speed.acting import Episode
 from benchmarks.speed.timing import Options, gigabytes, now, ratio, time_each
 from gas_gym import Dataset, GASAgent, GASConfig, GASWarning, load_dataset
-from gas_gym import agent as agent_module
-from gas_gym.networks.tdr import Encoder
-from gas_gym.training.callbacks import Driver
-from gas_gym.training.stages import Stages
+from gas_gym.networks.tdr import TDR
+from gas_gym.training import pipeline
+from gas_gym.training.callbacks import CallbackRunner
 
 _STAGES = {"tdr": "TDR set-up", "graph": "graph", "policy": "policy set-up"}
 
@@ -60,10 +59,10 @@ def _learn(path: Path, options: Options) -> Result:
     GASAgent(synthetic.dataset(4000, 0.01), warm_up, seed=100, device=options.device).learn()
     watch = _Stopwatch(options.device, "load")
     with (
-        watch.timing(Stages, "run", lambda _, stage, *rest: _STAGES[stage]),
-        watch.timing(Driver, "train", lambda *_: "updates"),
-        watch.timing(Encoder, "embed", lambda *_: "embedding"),
-        watch.timing(agent_module, "check_stage", lambda *_: "health checks"),
+        watch.timing(pipeline, "run_stage", lambda stage, *_: _STAGES[stage]),
+        watch.timing(CallbackRunner, "train", lambda *_: "updates"),
+        watch.timing(TDR, "embed", lambda *_: "embedding"),
+        watch.timing(pipeline, "check_stage", lambda *_: "health checks"),
     ):
         data = load_dataset(path)
         agent = GASAgent(data, config, seed=100, device=options.device).learn()

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from gas_gym.data.arrays import ActionSpace, check_action_space
-from gas_gym.data.formats.limits import DEFAULT_MAX_BYTES
 from gas_gym.errors import GASValueError
 from gas_gym.utils.files import PathLike
 
@@ -24,6 +23,8 @@ _TYPES = {
     "dataset_dir": (str | os.PathLike | None, "a folder"),
     "max_bytes": (int | float, "a number"),
 }
+
+DEFAULT_MAX_BYTES = 16 * 2**30
 
 
 @dataclass(frozen=True)

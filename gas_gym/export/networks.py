@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
+from torch.export import default_decompositions
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from gas_gym.model import Model
 from gas_gym.networks.tdr import TDR
@@ -12,24 +14,32 @@ from gas_gym.torch_layers.mlp import StackedMLP
 
 
 class _Traceable(nn.Module):
-    """Stands in for ψ's networks. ONNX has no autograd, so the gradient is traced as operations."""
+    """Stands in for ψ's networks. ONNX has no autograd, so the gradient is recorded beforehand."""
 
-    def __init__(self, network: StackedMLP) -> None:
+    def __init__(self, network: StackedMLP, size: int, latent_size: int) -> None:
         super().__init__()
-        self.network = network
+        self.network = network.requires_grad_(False)
+        record = make_fx(
+            lambda inputs, outputs: network.input_gradient(inputs, outputs),
+            default_decompositions().materialize(),
+            "symbolic",
+            _allow_non_fake_inputs=True,
+        )
+        # A batch size that no other size shares, or the trace would tie the two together.
+        self.gradient = record(torch.zeros(4099, size), torch.zeros(4099, latent_size))
 
     def forward(self, inputs: Tensor, *_: object) -> Tensor:
         return self.network(inputs)
 
     def input_gradient(self, inputs: Tensor, outputs: Tensor, *_: object) -> Tensor:
-        return torch.func.vjp(lambda each: self.network(each)[0], inputs)[1](outputs)[0]
+        return self.gradient(inputs, outputs)
 
 
 def portable(tdr: TDR | None) -> TDR:
     """Return a copy of ψ that can be traced, pull-back included."""
     assert tdr is not None
     copy = deepcopy(tdr).cpu()
-    copy.add_module("network", _Traceable(copy.network))
+    copy.add_module("network", _Traceable(copy.network, len(copy.shift), copy.size))
     return copy
 
 

@@ -7,12 +7,16 @@ import numpy as np
 from numba import njit
 
 from gas_gym._kernels.distance import squared_distance
-from gas_gym._kernels.neighbours import leader_labels, nearest_strangers
+from gas_gym._kernels.neighbours import (
+    leader_labels,
+    nearest_strangers,
+    nearest_within,
+    pairs_within,
+)
 from gas_gym.errors import GASValueError
 from gas_gym.graph.barriers import crosses_backwards
 from gas_gym.graph.edges import Traffic, observed_edges
 from gas_gym.graph.graph import NodeGraph, components, edge_lengths
-from gas_gym.graph.searches import ON_CPU, Searches
 from gas_gym.utils.types import Floats, Indices
 
 MAX_NODES = 200_000
@@ -122,13 +126,12 @@ def build_graph(
     kept: Indices,
     horizon: float,
     join: Join,
-    search: Searches = ON_CPU,
 ) -> NodeGraph:
     """Cluster the `kept` rows into nodes, and join them."""
     points, members = cluster(embeddings, horizon, kept)
-    labels = search.nearest_within(embeddings, points, horizon * 0.6)
+    labels = nearest_within(embeddings, points, horizon * 0.6)
     traffic = Traffic.count(labels, episode_ends, points, 2 * horizon)
-    nodes = Nodes(points, members, labels, traffic, search.pairs_within(points, horizon))
+    nodes = Nodes(points, members, labels, traffic, pairs_within(points, horizon))
     edges, weights = join(nodes, embeddings, episode_ends, horizon)
     # Every hop must cost something, or a route could circle for free.
     weights = weights.clip(min=1e-3).astype(np.float32)

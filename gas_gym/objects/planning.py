@@ -10,7 +10,6 @@ from gas_gym._kernels.lookup import Lookup
 from gas_gym._kernels.neighbours import nearest
 from gas_gym.graph.build import cluster
 from gas_gym.graph.graph import DOUBT, NO_ROUTE, NodeGraph
-from gas_gym.graph.searches import ON_CPU, Searches
 from gas_gym.planning.costs import EdgeCosts
 from gas_gym.planning.routes import Routes
 from gas_gym.planning.subgoals import Choice, anchor_of, away, route_of
@@ -23,15 +22,11 @@ _MISFIT = 0.2
 
 
 def build_event_graph(
-    points: Floats,
-    states: Floats,
-    episode_ends: Indices,
-    horizon: float,
-    search: Searches = ON_CPU,
+    points: Floats, states: Floats, episode_ends: Indices, horizon: float
 ) -> NodeGraph:
     """Cluster the objects' rests, given in order, and join those that one event leads between."""
     nodes, members = cluster(points, horizon)
-    labels = search.nearest(points, nodes)[0]
+    labels = Lookup.over(nodes).nearest(points)[0]
     origins = np.setdiff1d(np.flatnonzero(np.diff(labels)), episode_ends - 1)
     events = np.stack([labels[origins], labels[origins + 1]], axis=1)
     edges, kinds, support = np.unique(events, axis=0, return_inverse=True, return_counts=True)

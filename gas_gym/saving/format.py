@@ -18,6 +18,7 @@ from gas_gym.preprocessing.actions import MAX_CHOICES, ActionScale
 from gas_gym.preprocessing.images import ImageLayout, make_layout
 from gas_gym.saving.container import Arrays, damaged, read_container, write_container
 from gas_gym.saving.names import FIELDS, saved_name
+from gas_gym.torch_layers.cnns import UserModule
 from gas_gym.torch_layers.policy_kwargs import OtherNetworksError, PolicyKwargs
 from gas_gym.utils.files import PathLike
 from gas_gym.utils.types import Indices
@@ -102,7 +103,7 @@ def load_checkpoint(path: PathLike, policy_kwargs: PolicyKwargs) -> tuple[Model,
         if progress is None:
             return model, None
         tensors = {
-            name: torch.from_numpy(reader.take(f"progress.{name}"))
+            name: torch.from_numpy(reader.take(f"progress.{name}", dtype=None))
             for name in reader.names("progress")
         }
         return model, Progress(str(progress["stage"]), _count(progress["done"]), tensors)
@@ -147,7 +148,7 @@ class _Reader:
             array.ndim == len(shape)
             and all(want in (None, have) for want, have in zip(shape, array.shape, strict=True))
         )
-        if not (fits and array.dtype == dtype and np.isfinite(array).all()):
+        if not (fits and (dtype is None or array.dtype == dtype) and np.isfinite(array).all()):
             raise ValueError(f"{name} has the wrong shape or type, or is not finite")
         return array
 
@@ -159,13 +160,13 @@ class _Reader:
 
     def fill(self, network: nn.Module, name: str) -> None:
         """Give real tensors to a network that was built without any."""
-        state = {}
+        state, is_users = {}, any(isinstance(each, UserModule) for each in network.modules())
         for path, tensor in _own_state(network).items():
             saved, shape = saved_name(f"{name}.{path}"), tuple(tensor.shape)
-            if ".custom." in saved and np.shape(self.arrays.get(saved, ())) != shape:
+            if is_users and np.shape(self.arrays.get(saved, ())) != shape:
                 raise OtherNetworksError(
-                    f"The saved features extractor has no tensor {path.partition('.custom.')[2]} "
-                    f"of shape {shape}. Pass the class and the arguments that it was made with."
+                    f"The file has no tensor {saved} of shape {shape}, so its features extractor "
+                    "is another. Pass the class and the arguments that it was made with."
                 )
             dtype = torch.empty(0, dtype=tensor.dtype).numpy().dtype
             state[path] = torch.from_numpy(self.take(saved, shape, dtype))

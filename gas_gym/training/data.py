@@ -13,7 +13,6 @@ from gas_gym.data.dataset import Dataset
 from gas_gym.data.sampling import Trajectories, evenly
 from gas_gym.errors import GASValueError
 from gas_gym.graph.goal_index import copied_columns
-from gas_gym.graph.searches import searches_on
 from gas_gym.model import Model
 from gas_gym.modes import Mode, mode_of
 from gas_gym.networks.actor import Actor
@@ -40,7 +39,7 @@ class TrainingData:
         progress_bar: bool = False,
     ) -> None:
         self.model, self.dataset, self.device, self.group = model, dataset, device, group
-        self.progress_bar, self.search = progress_bar, searches_on(device)
+        self.progress_bar = progress_bar
         self._statistics: dict[tuple[int, ...], InputStatistics] = {}
 
     @property

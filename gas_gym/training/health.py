@@ -55,8 +55,8 @@ def _graph(training: TrainingData) -> Iterator[_Measurement]:
     model, data, embeddings = training.model, training.trajectories, training.embeddings
     graph, horizon = model.graph, model.config.horizon
     assert graph is not None and horizon is not None
-    nearest = training.search.nearest
-    gaps = nearest(embeddings[evenly(data.held_out_rows, _ROWS).cpu().numpy()], graph.nodes)[1]
+    nearest = graph.lookup.nearest
+    gaps = nearest(embeddings[evenly(data.held_out_rows, _ROWS).cpu().numpy()])[1]
     covered = (gaps <= horizon).mean()
     yield (
         "coverage",
@@ -76,7 +76,7 @@ def _graph(training: TrainingData) -> Iterator[_Measurement]:
         "or record more.",
     )
 
-    anchors = nearest(embeddings[evenly(data.rows, _ROWS).cpu().numpy()], graph.nodes)[0]
+    anchors = nearest(embeddings[evenly(data.rows, _ROWS).cpu().numpy()])[0]
     # The paper's graph joins components blindly, and those bridges must not hide a gap.
     trusted = (graph.support > 0) | (not training.mode.joins_nearby)
     sizes = np.bincount(components(len(graph.nodes), graph.edges[trusted])[anchors])

@@ -14,6 +14,7 @@ from gas_gym.saving.format import Progress
 from gas_gym.torch_utils import fastest_precision
 from gas_gym.training import stages
 from gas_gym.training.callbacks import CallbackRunner
+from gas_gym.training.data import TrainingData
 from gas_gym.training.health import check_stage
 from gas_gym.training.images import training_data
 from gas_gym.training.pace import estimate_pace
@@ -48,7 +49,7 @@ def run_stages(
             model.config = model.config.replace(precision=fastest_precision(device))
         data = data or training_data(model, dataset, device, runner.group, runner.progress_bar)
         try:
-            if not _STAGES[name](data, runner, resumed):
+            if not run_stage(name, data, runner, resumed):
                 break
         except BaseException:
             # A redo that fails or is interrupted must not cost what it was to replace.
@@ -63,6 +64,12 @@ def run_stages(
         runner.save()
         runner.report(checks)
     runner.finish()
+
+
+def run_stage(
+    name: str, data: TrainingData, runner: CallbackRunner, resumed: Progress | None
+) -> bool:
+    return _STAGES[name](data, runner, resumed)
 
 
 def reset_stage(model: Model, stage: str, settings: Mapping[str, Any]) -> None:

@@ -110,7 +110,7 @@ def _index_goals(data: TrainingData, graph: NodeGraph, horizon: float) -> GoalIn
     goals, states = achieved[rows], data.states[rows]
     moving = np.minimum(rows, trajectories.last_rows.cpu().numpy()[rows] - 1)
     speeds = np.linalg.norm((achieved[moving + 1] - achieved[moving]) * scale, axis=1)
-    anchors = data.search.nearest(data.embeddings[rows], graph.nodes)[0]
+    anchors = graph.lookup.nearest(data.embeddings[rows])[0]
     copies = copied_columns(goals, states)
     columns = copies.argmax(axis=1) if copies.any(axis=1).all() else rows[:0]
     return GoalIndex(goals, states, speeds, anchors, columns, scale, reach)
