@@ -13,7 +13,7 @@ from benchmarks.measure import Result, score, timed, trained
 from gas_gym import Dataset, GASConfig, evaluate
 from gas_gym.data.frames import FrameFormat
 from gas_gym.data.sampling import Trajectories, choose, evenly, uniform
-from gas_gym.torch_layers.cnns import Light
+from gas_gym.torch_layers.cnns import LightCNN
 from gas_gym.torch_layers.mlp import StackedMLP
 from gas_gym.torch_utils import fastest_precision, seeded
 
@@ -29,17 +29,17 @@ class PixelGCBC:
         self.frames, self.random = np.asarray(dataset.observations), seeded(seed)
         actions, ends = dataset.actions, dataset.episode_ends
         self.data = Trajectories.split(actions, actions, ends, 0, CPU)
-        self.lens = Light(FrameFormat(self.frames.shape[1:], 2), _FEATURES, self.random)
+        self.cnn = LightCNN(FrameFormat(self.frames.shape[1:], 2), _FEATURES, self.random)
         sample = torch.tensor(self.frames[evenly(self.data.rows, 2048).numpy()]).float()
-        self.lens.mean.copy_(sample.mean(dim=0).repeat(1, 1, 2))
-        self.lens.gain.copy_(sample.var(dim=0).mean().rsqrt())
+        self.cnn.mean.copy_(sample.mean(dim=0).repeat(1, 1, 2))
+        self.cnn.gain.copy_(sample.var(dim=0).mean().rsqrt())
         sizes = [_FEATURES, *[ACTOR_WIDTH] * 2, actions.shape[1]]
         self.actor = StackedMLP(1, sizes, self.random, layer_norm=False, last_scale=0.01)
         self.dtype = getattr(torch, fastest_precision(CPU))
 
     def act(self, frames: np.ndarray, goals: np.ndarray) -> Tensor:
         both = torch.cat([torch.tensor(frames), torch.tensor(goals)], dim=-1)
-        return self.actor(self.lens.details(both, self.dtype), self.dtype)[0]
+        return self.actor(self.cnn.details(both, self.dtype), self.dtype)[0]
 
     def learn(self, seconds: float) -> int:
         def loss() -> Tensor:
@@ -49,7 +49,7 @@ class PixelGCBC:
             actions = self.act(self.frames[rows.numpy()], self.frames[later.numpy()])
             return functional.mse_loss(actions, self.data.actions[rows])
 
-        return minimise(loss, nn.ModuleList([self.lens, self.actor]), seconds)
+        return minimise(loss, nn.ModuleList([self.cnn, self.actor]), seconds)
 
     @torch.no_grad()
     def predict(self, observation: Any, **_: Any) -> tuple[np.ndarray, None]:

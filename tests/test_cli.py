@@ -118,8 +118,8 @@ def test_resume_after_ctrl_c_and_kill(run, data, tmp_path):
 
     checkpoint = tmp_path / "broken.checkpoint"
     often = (
-        "from gas_gym import cli; from gas_gym.training import driver;"
-        "driver.CHECKPOINT_SECONDS = 0; cli.main()"
+        "from gas_gym import cli; from gas_gym.training import callbacks;"
+        "callbacks.CHECKPOINT_SECONDS = 0; cli.main()"
     )
     for stop, code in [(signal.SIGINT, 130), (signal.SIGKILL, -9)]:
         written = checkpoint.exists() and checkpoint.stat().st_mtime_ns

@@ -67,7 +67,7 @@ def assert_same_aims(agent, env, folder):
     steered, done = env.reset(seed=0)[0], False
     while not done:
         here = agent.planner.embed(steered)
-        move = np.append(routes.subgoal(here) - here, agent.config.arrival)
+        move = np.append(routes.aim(here) - here, agent.config.arrival)
         np.testing.assert_allclose(move / np.linalg.norm(move), steered["direction"], atol=1e-5)
         steered, _, *endings, _ = env.step(agent.predict(steered, deterministic=True)[0])
         done = any(endings)
@@ -81,7 +81,7 @@ def test_it_follows_the_papers_graph(agent_file, scraps, tmp_path):
 
 def test_the_networks_take_a_batch_and_name_no_local_path(agent, scraps, folder):
     states = scraps.observations[:7]
-    (points,) = example.ExportedAgent(folder).tdr.run(["embedding"], {"observation": states})
+    (points,) = example.ExportedAgent(folder).psi.run(["embedding"], {"observation": states})
     np.testing.assert_allclose(points, agent.planner.embed(states), atol=1e-4)
     package = str(Path(gas_gym.__file__).parent).encode()
     assert not any(package in path.read_bytes() for path in folder.iterdir())

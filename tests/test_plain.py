@@ -1,9 +1,11 @@
 """In `paper` mode, each fast path gives the answer of the plain baseline in benchmarks/."""
 
 from copy import deepcopy
+from functools import partial
 
 import numpy as np
 import pytest
+import torch
 
 from benchmarks.plain import graph as plain_graph
 from benchmarks.plain import learning
@@ -32,6 +34,12 @@ def data():
     data = synthetic.dataset(6000, area=0.05)
     # Large inputs would switch units off, and Adam turns such a unit's rounding into whole steps.
     return Dataset(data.observations / 5, data.actions, data.episode_ends)
+
+
+@pytest.fixture(autouse=True)
+def adam_that_ignores_rounding(monkeypatch):
+    """With its usual epsilon, Adam turns a gradient that is only rounding into a whole step."""
+    monkeypatch.setattr(torch.optim, "Adam", partial(torch.optim.Adam, eps=1e-5))
 
 
 @pytest.fixture(scope="module")
@@ -69,8 +77,7 @@ def assert_same_updates(plain, stacks, trainer, first_weights, batches):
         count = -3 if isinstance(plain, learning.TDR) else None
         pairs = list(zip(ours.parameters(), network.parameters(), strict=True))
         for got, wanted in pairs[:count] + pairs[-2:-1]:
-            # So it may a weight whose gradient happens to be next to 0.
-            assert ((got - wanted).abs() > 2e-4).sum() <= 1
+            assert (got - wanted).abs().max() <= 2e-4
 
 
 def test_tdr_updates(data, monkeypatch):

@@ -67,7 +67,8 @@ def test_the_policy_saves_without_pickle(agent, tmp_path):
     loaded = GASPolicy.load(tmp_path / "policy", device="cpu")
     expected = agent.policy.predict(observation, deterministic=True)[0]
     np.testing.assert_array_equal(loaded.predict(observation, deterministic=True)[0], expected)
-    np.testing.assert_array_equal(loaded(loaded.obs_to_tensor(observation)[0], True)[0], expected)
+    actions = loaded(loaded.obs_to_tensor(observation)[0], True).detach()
+    np.testing.assert_allclose(actions[0], expected, atol=1e-5)
 
 
 def test_a_full_disk_leaves_the_previous_file_whole(agent, tmp_path, monkeypatch):

@@ -23,4 +23,4 @@ def test_the_wheel_holds_every_file_of_the_package_and_nothing_else(tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         held = {name for name in wheel.namelist() if ".dist-info/" not in name}
     assert held == wanted
-    assert {"gas_gym/py.typed", "gas_gym/data/recording/simulation/walker.npz"} <= held
+    assert {"gas_gym/py.typed", "gas_gym/recording/simulation/walker.npz"} <= held

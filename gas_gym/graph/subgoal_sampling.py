@@ -18,7 +18,7 @@ class Subgoals(Protocol):
     embeddings: Tensor
 
     def speeds(self, rows: Tensor) -> Tensor:
-        """Return how briskly each row goes to its subgoal: at best about 1."""
+        """Return how fast each row goes to its subgoal: at best about 1."""
 
     def draw_moves(self, rows: Tensor, generator: torch.Generator) -> Tensor:
         """Return the move in ψ from each row to a subgoal."""

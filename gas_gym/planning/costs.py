@@ -95,8 +95,8 @@ class Blockage(NamedTuple):
         if zone.examples is None:
             gaps = _gaps(graph.nodes, np.concatenate(hits), horizon) - _SPACING * horizon
         else:
-            sight = zone.radius + _RANGE * horizon
-            gaps = zone.examples.nearest(graph.nodes, sight)[1] - zone.radius
+            farthest = zone.radius + _RANGE * horizon
+            gaps = zone.examples.nearest(graph.nodes, farthest)[1] - zone.radius
         clearance = np.where(inside, 0, gaps.clip(_TOUCHING, _IN_THE_OPEN)).astype(np.float32)
         return cls(zone, closed[kinds], clearance)
 

@@ -162,8 +162,8 @@ def choose_subgoals(
             elif length <= loop or (beyond < 0 and reach > free):
                 subgoal, beyond = vertex, -1
         length += lengths[vertex] if vertex < count else 0
-        in_sight = free == horizon or to_goal <= free
-        handed_over[env] = (handed_over[env] or vertices <= hand_over) and in_sight and not waits
+        in_reach = free == horizon or to_goal <= free
+        handed_over[env] = (handed_over[env] or vertices <= hand_over) and in_reach and not waits
         if handed_over[env]:
             subgoal, entry, length, beyond = goal, goal, to_goal, -1
 

@@ -100,7 +100,7 @@ def plot(
 
 
 def plot_agent(agent: Any, out: PathLike, env_id: str | None = None, seed: int = 0) -> None:
-    """`plot`, with the name and the arguments that it had in version 0.1."""
+    """`plot`, under the name and with the arguments that older programs use."""
     plot(agent, env_id, out, seed=seed)
 
 

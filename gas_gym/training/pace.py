@@ -8,7 +8,7 @@ from gas_gym.networks.tdr import to_direction
 from gas_gym.planning.routes import SMOOTHING
 from gas_gym.training.data import TrainingData
 
-# The agent goes as the data's brisk stretches do: rows count by this power of their speed.
+# The agent goes as the data's fast stretches do: rows count by this power of their speed.
 _SPEED_POWER = 5
 _SLOWEST = 20.0
 
