@@ -11,7 +11,7 @@ from gas_gym.data import mapped
 from gas_gym.errors import GASValueError, GASWarning
 
 Observations = np.ndarray | dict[str, np.ndarray]
-ActionSpace = spaces.Box | spaces.Discrete
+ActionSpace = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 
 _MIN_IMAGE_SIDE = 8  # Smaller uint8 arrays are grids of symbols.
 
@@ -96,6 +96,14 @@ def as_float32(array: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(array, dtype=np.float32)
 
 
+def as_floats(array: np.ndarray) -> np.ndarray:
+    """Return float32 where that holds every value of the dtype, and otherwise float64."""
+    if np.can_cast(array.dtype, np.float32):
+        return as_float32(array)
+    with np.errstate(over="ignore"):
+        return np.ascontiguousarray(array, dtype=np.float64)
+
+
 def as_columns(array: np.ndarray) -> np.ndarray:
     """Return `array` with shape (rows, columns)."""
     return array.reshape(len(array), int(np.prod(array.shape[1:])))
@@ -103,9 +111,9 @@ def as_columns(array: np.ndarray) -> np.ndarray:
 
 def check_finite(array: np.ndarray, name: str) -> None:
     # min and max carry NaN and inf through, with no temporary the size of the data.
-    if array.size == 0 or (np.isfinite(array.min()) and np.isfinite(array.max())):
+    if array.size == 0 or np.isfinite(as_float32(np.array([array.min(), array.max()]))).all():
         return
-    rows = np.flatnonzero(~np.isfinite(as_columns(array)).all(axis=1))
+    rows = np.flatnonzero(~np.isfinite(as_float32(as_columns(array))).all(axis=1))
     found = "NaN" if np.isnan(array[rows[0]]).any() else "inf (or a value too large for float32)"
     raise GASValueError(
         f"'{name}' has {found} at row {rows[0]}; {len(rows)} row(s) are not finite. "
@@ -122,7 +130,7 @@ def check_rows(array: np.ndarray, name: str, n_rows: int) -> None:
 
 
 def as_inputs(values: Any, name: str) -> np.ndarray:
-    """Return finite float32 rows of at least one column; uint8 images stay as they are."""
+    """Return finite float rows of at least one column; uint8 images stay as they are."""
     # Told by their shape and dtype, since an array on disk must not be read whole.
     is_declared = isinstance(getattr(values, "dtype", None), np.dtype)
     array = values if is_declared and is_image(values) else as_numbers(values, name)
@@ -133,7 +141,7 @@ def as_inputs(values: Any, name: str) -> np.ndarray:
     array = as_numbers(array, name)
     if array.dtype == np.uint8 and array.ndim > 3:
         return np.ascontiguousarray(array)
-    array = as_float32(array[:, None] if array.ndim == 1 else array)
+    array = as_floats(array[:, None] if array.ndim == 1 else array)
     check_finite(array, name)
     return array
 
@@ -145,7 +153,7 @@ def as_goals(values: Any, name: str, n_rows: int) -> np.ndarray:
             f"'{name}' gives images, of shape {goals.shape[1:]}. Leave it out: a goal that is an "
             "image is matched to the images in the state."
         )
-    goals = as_float32(as_columns(goals))
+    goals = as_floats(as_columns(goals))
     check_rows(goals, name, n_rows)
     return goals
 
@@ -217,11 +225,25 @@ def warn_if_images_are_not_uint8(observations: Observations) -> None:
 
 def check_action_space(space: object) -> None:
     if space is not None and not isinstance(space, ActionSpace):
-        raise GASValueError(f"The action space must be a Box or a Discrete, not {space!r}.")
+        raise GASValueError(
+            "The action space must be a Box, a Discrete, a MultiDiscrete or a MultiBinary, "
+            f"not {space!r}."
+        )
+
+
+def choices(space: ActionSpace | None) -> tuple[np.ndarray, np.ndarray] | None:
+    """Return each column's lowest and highest choice, or None if actions are continuous."""
+    if isinstance(space, spaces.MultiBinary):
+        return np.zeros(space.shape, int).ravel(), np.ones(space.shape, int).ravel()
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        low = np.ravel(space.start).astype(np.int64)
+        return low, low + np.ravel(counts).astype(np.int64) - 1
+    return None
 
 
 def as_actions(values: Any, last_rows: np.ndarray, space: ActionSpace | None) -> np.ndarray:
-    """Return float32 (rows, action_dim) or int64 (rows,) actions, zero on `last_rows`."""
+    """Return actions as a Dataset holds them, zero on `last_rows`."""
     check_action_space(space)
     actions = as_columns(as_numbers(values, "actions"))
     if any(actions[last_rows].tobytes()):  # By bytes, so that -0.0 is cleared too.
@@ -230,10 +252,10 @@ def as_actions(values: Any, last_rows: np.ndarray, space: ActionSpace | None) ->
     width = actions.shape[1]
     if space is not None and width != int(np.prod(space.shape or ())):
         raise GASValueError(f"'actions' has {width} column(s), which does not fit {space}.")
-    if isinstance(space, spaces.Discrete):
-        indices = actions[:, 0]
-        check_finite(indices, "actions")
-        outside = (indices < space.start) | (indices >= space.start + space.n) | (indices % 1 != 0)
+    if bounds := choices(space):
+        check_finite(actions, "actions")
+        outside = ((actions < bounds[0]) | (actions > bounds[1]) | (actions % 1 != 0)).any(axis=1)
+        indices = actions[:, 0] if isinstance(space, spaces.Discrete) else actions
         outside[last_rows] = False
         if outside.any():
             row = outside.argmax()

@@ -1,13 +1,16 @@
 """The Dataset: recorded episodes, in the one form that training reads."""
 
 import hashlib
+import inspect
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from gas_gym.data import arrays, mapped
+from gas_gym.data import arrays, columns, mapped, precision
 from gas_gym.data.arrays import ActionSpace, Observations
+from gas_gym.data.columns import Choice, Labels
 from gas_gym.data.formats.minari import write_minari
 from gas_gym.data.formats.npz import write_npz
 from gas_gym.data.rows import Rows
@@ -20,19 +23,25 @@ class Dataset:
 
     Arrays that already have the right dtype are shared with the caller, not copied: treat them
     as read-only. Two datasets are equal when their observations, actions, episodes and achieved
-    goals are; `goal_key`, `action_space` and `n_skipped` depend on the source and do not count.
+    goals are; the other attributes depend on the source and do not count.
 
     Attributes:
         observations: float32 of shape (n_rows, ...), or a flat dict of such arrays with sorted
             keys. Images stay uint8, and large ones may be a read-only `np.memmap`. The goal is
-            never part of it.
-        actions: float32 (n_rows, action_dim), or int64 (n_rows,) when discrete. The last row
-            of an episode has no successor, and its action is zero.
+            never part of it. An array whose motion float32 would round away stays float64.
+        actions: float32 (n_rows, action_dim); int64 (n_rows,) when discrete; int64 (n_rows, k) for
+            MultiDiscrete and MultiBinary. The last row of an episode has no successor, and its
+            action is zero.
         episode_ends: int64 (n_episodes,), the row after each episode's last.
-        achieved_goals: float32 (n_rows, goal_dim), the goal that each row meets, or None.
+        achieved_goals: float (n_rows, goal_dim), the goal that each row meets, or None.
         goal_key: The key under which this data's env gives its goal.
         action_space: The env's action space, or None when the source has none.
         n_skipped: How many one-row episodes were left out for holding no transition.
+        column_names: A name for each column of a flat observation, or None.
+        action_names: A name for each column of an action, or None.
+        ignore: The sorted columns to leave out of learning. They count through the state's
+            entries in key order, each flattened, without the images.
+        angles: The sorted columns that are angles, counted in the same way.
 
     Example:
         >>> Dataset(np.arange(6.0), np.ones(6), episode_ends=[3, 4, 6])
@@ -49,6 +58,10 @@ class Dataset:
         goal_key: str = "desired_goal",
         action_space: ActionSpace | None = None,
         n_skipped: int = 0,
+        column_names: Sequence[str] | None = None,
+        action_names: Sequence[str] | None = None,
+        ignore: Choice = (),
+        angles: Choice = (),
     ) -> None:
         if not isinstance(goal_key, str):
             raise GASValueError(f"goal_key must be a string, not {goal_key!r}.")
@@ -67,17 +80,27 @@ class Dataset:
 
         usable = lengths > 1
         rows = slice(None) if usable.all() else np.repeat(usable, lengths)
-        self.observations: Observations = arrays.combine(
-            [state], lambda one: mapped.keep(one[0], rows)
+        self.observations: Observations = precision.settled(
+            arrays.combine([state], lambda one: mapped.keep(one[0], rows))
         )
         self.actions: np.ndarray = actions[rows]
         self.episode_ends: np.ndarray = lengths[usable].cumsum()
         self.achieved_goals: np.ndarray | None = (
-            None if achieved_goals is None else achieved_goals[rows]
+            None if achieved_goals is None else precision.settle([achieved_goals[rows]])[0]
         )
         self.goal_key = goal_key
         self.action_space = action_space
         self.n_skipped = n_skipped + int((~usable).sum())
+
+        width = None
+        if column_names is not None:
+            if isinstance(state, dict) or arrays.is_image(state):
+                raise GASValueError("column_names is for flat observations, not a Dict or images.")
+            width = state[0].size
+        self.column_names = columns.as_names(column_names, "column_names", width)
+        self.action_names = columns.as_names(action_names, "action_names", actions[0].size)
+        self.ignore = columns.indices(ignore, "ignore", state, self.column_names)
+        self.angles = columns.indices(angles, "angles", state, self.column_names)
 
     @property
     def n_rows(self) -> int:
@@ -129,6 +152,7 @@ class Dataset:
         """Return counts, shapes and ranges as plain values that JSON can hold."""
         lengths = np.diff(self.episode_ends, prepend=0) - 1
         state = self.observations
+        labels = vars(self._labels(self.column_names))
         return {
             "n_episodes": self.n_episodes,
             "n_transitions": self.n_transitions,
@@ -150,6 +174,7 @@ class Dataset:
                 None if self.achieved_goals is None else _describe(self.achieved_goals)
             ),
             "goal_key": self.goal_key,
+            **{key: list(names) for key, names in labels.items() if names},
             "fingerprint": self.fingerprint,
         }
 
@@ -163,7 +188,19 @@ class Dataset:
 
     def _rows(self) -> Rows:
         data = self.observations, self.actions, self.episode_ends, self.achieved_goals
-        return Rows(*data, self.goal_key, self.action_space, self.n_skipped)
+        return Rows(*data, self.goal_key, self.action_space, self.n_skipped, self._labels())
+
+    def _labels(self, names: Sequence[str] | None = None) -> Labels:
+        """Return the labels, with the marked columns under `names`, or under their default ones."""
+        marked = self.ignore, self.angles
+        known = names or (columns.default_names(self.observations) if any(marked) else ())
+        ignore, angles = (tuple(known[index] for index in each) for each in marked)
+        return Labels(self.column_names, self.action_names, ignore, angles)
+
+    def _replace(self, **changes: Any) -> "Dataset":
+        """Return a copy with some of the constructor's arguments changed. Arrays are shared."""
+        kept = {name: getattr(self, name) for name in inspect.signature(Dataset).parameters}
+        return Dataset(**kept | changes)
 
 
 def _episode_lengths(episode_ends: Any, n_rows: int) -> np.ndarray:

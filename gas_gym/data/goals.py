@@ -78,7 +78,7 @@ def _gather(state: Observations, parent: str) -> np.ndarray | None:
     parts = _under(state, parent).values()
     if not parts or any(map(arrays.is_image, parts)):
         return None
-    return np.concatenate([arrays.as_columns(part) for part in parts], axis=1, dtype=np.float32)
+    return arrays.as_floats(np.concatenate([arrays.as_columns(part) for part in parts], axis=1))
 
 
 def _is_same(first: np.ndarray, second: np.ndarray) -> bool:
@@ -88,7 +88,8 @@ def _is_same(first: np.ndarray, second: np.ndarray) -> bool:
 def _copies_columns(goals: np.ndarray, observation: np.ndarray | None) -> bool:
     if observation is None or arrays.is_image(observation):
         return False
-    columns = arrays.as_columns(observation).T
+    # One of the two may have stayed float64.
+    goals, columns = arrays.as_float32(goals), arrays.as_float32(arrays.as_columns(observation)).T
     return _is_same(goals, columns.T) or all(
         any(goal[-1] == column[-1] and np.array_equal(goal, column) for column in columns)
         for goal in goals.T

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from gas_gym.data import arrays
+from gas_gym.data.columns import Labels
 from gas_gym.data.rows import Rows
 
 # The env's values are the arm's 9 positions and 9 velocities, then the objects' 21 and 20.
@@ -28,7 +29,7 @@ _ACHIEVED_KEYS = {f"achieved_goal/{subtask}" for subtask in SUBTASK_COLUMNS}
 
 def kitchen_positions(rows: Rows) -> Rows:
     """Return the kitchen's rows without their velocities or goal, and other rows as they are."""
-    if rows.actions.shape[1:] != (_ACTION_SIZE,):
+    if rows.actions.shape[1:] != (_ACTION_SIZE,) or rows.labels != Labels():
         return rows
     entries = rows.observations
     entries = entries if isinstance(entries, dict) else {"observation": entries}

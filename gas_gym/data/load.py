@@ -4,13 +4,14 @@ from dataclasses import fields
 from typing import Any
 
 from gas_gym.data.arrays import ActionSpace
+from gas_gym.data.columns import Choice, default_names
 from gas_gym.data.dataset import Dataset
 from gas_gym.data.formats.limits import DEFAULT_MAX_BYTES
 from gas_gym.data.goals import separate_goals
 from gas_gym.data.jumps import handle_jumps
 from gas_gym.data.kitchen import kitchen_positions
 from gas_gym.data.options import AchievedGoal, Options
-from gas_gym.data.rows import concatenate
+from gas_gym.data.rows import concatenate, settle_precision
 from gas_gym.data.sources import read_source
 from gas_gym.errors import GASValueError
 from gas_gym.utils.files import PathLike
@@ -19,6 +20,8 @@ from gas_gym.utils.files import PathLike
 def load_dataset(
     source: Any,
     *,
+    ignore: Choice | None = None,
+    angles: Choice | None = None,
     goal_key: str | None = None,
     achieved_key: str | None = None,
     achieved_goal: AchievedGoal | None = None,
@@ -37,11 +40,14 @@ def load_dataset(
         source: An OGBench name or .npz, a Minari id, folder or object, a D4RL .hdf5, a mapping
             with `observations`, `actions` and `terminals` and/or `timeouts`, a list of
             episodes, a Dataset, or a list of any of these.
+        ignore: Columns of the state to leave out of learning: indices, names, patterns or Dict
+            keys. Unnamed columns are called "observation[0]" or "key[0]".
+        angles: Columns of the state that are angles, given in the same way.
         goal_key: The key of the goal in Dict observations, if not "desired_goal".
         achieved_key: The key that holds the goal each state meets, if not "achieved_goal".
         achieved_goal: The same for flat data: column indices, or a function from all the
             observations to their goals.
-        action_space: The env's Box or Discrete, where the source has none or a wrong one.
+        action_space: The env's action space, where the source has none or a wrong one.
         one_trajectory: Ignore the flags: the rows are one unbroken run.
         ignore_terminals: End episodes at `timeouts` only.
         split_at_jumps: What to do where the state jumps inside an episode. None warns, True
@@ -77,9 +83,11 @@ def load_dataset(
         max_bytes=max_bytes,
     )
     if isinstance(source, Dataset) and achieved_goal is None and options == Options():
-        return source
+        marks = {"ignore": ignore, "angles": angles}
+        changes = {name: choice for name, choice in marks.items() if choice is not None}
+        return source._replace(**changes) if changes else source
 
-    parts = read_source(source, options)
+    parts = settle_precision(read_source(source, options))
     names_columns = achieved_key is not None or achieved_goal is not None
     if trim_kitchen and not names_columns and not isinstance(source, Dataset):
         parts = [kitchen_positions(rows) for rows in parts]
@@ -87,6 +95,12 @@ def load_dataset(
     if split_at_jumps or (split_at_jumps is None and not isinstance(source, Dataset)):
         parts = [handle_jumps(rows, split=bool(split_at_jumps)) for rows in parts]
     rows = concatenate(parts)
+    labels = rows.labels
+
+    def remaining(names: tuple[str, ...]) -> list[int]:
+        known = default_names(rows.observations) if names else []
+        return [index for index, name in enumerate(known) if name in names]
+
     return Dataset(
         rows.observations,
         rows.actions,
@@ -95,4 +109,8 @@ def load_dataset(
         goal_key=rows.goal_key,
         action_space=rows.action_space,
         n_skipped=rows.n_skipped,
+        column_names=labels.column_names,
+        action_names=labels.action_names,
+        ignore=remaining(labels.ignore) if ignore is None else ignore,
+        angles=remaining(labels.angles) if angles is None else angles,
     )

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gas_gym.data.arrays import ActionSpace, check_action_space
+from gas_gym.data.columns import Choice
 from gas_gym.data.formats.limits import DEFAULT_MAX_BYTES
 from gas_gym.errors import GASValueError
 from gas_gym.utils.files import PathLike
@@ -40,6 +41,8 @@ class Options:
     trim_kitchen: bool = True
     dataset_dir: PathLike | None = None
     max_bytes: int = DEFAULT_MAX_BYTES
+    ignore: Choice | None = None
+    angles: Choice | None = None
 
     def __post_init__(self) -> None:
         for name, (kind, description) in _TYPES.items():

@@ -3,12 +3,13 @@
 import itertools
 from collections.abc import Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from gas_gym.data import arrays, mapped
+from gas_gym.data import arrays, columns, mapped, precision
 from gas_gym.data.arrays import ActionSpace, Observations
+from gas_gym.data.columns import Labels
 from gas_gym.errors import GASValueError
 
 
@@ -23,6 +24,7 @@ class Rows:
     goal_key: str = "desired_goal"
     action_space: ActionSpace | None = None
     n_skipped: int = 0
+    labels: Labels = field(default_factory=Labels)
     # True when each episode's last row came from next_observations, and is no row of the source.
     ends_added: bool = False
 
@@ -60,15 +62,29 @@ class ObservationPile:
             else np.concatenate(self._vectors[name])
             for name in arrays.entries(self._first)
         ]
-        return (
-            dict(zip(self._first, whole, strict=True))
-            if isinstance(self._first, dict)
-            else whole[0]
-        )
+        return _like(self._first, whole)
 
     def close(self) -> None:
         for spool in self._images.values():
             spool.close()
+
+
+def settle_precision(parts: Sequence[Rows]) -> list[Rows]:
+    """Round to float32 each entry that no part needs as float64."""
+    states = [arrays.entries(part.observations) for part in parts]
+    for name in {name for state in states for name in state}:
+        holders = [state for state in states if name in state]
+        settled = precision.settle([state[name] for state in holders])
+        for state, array in zip(holders, settled, strict=True):
+            state[name] = array
+    return [
+        replace(part, observations=_like(part.observations, list(state.values())))
+        for part, state in zip(parts, states, strict=True)
+    ]
+
+
+def _like(model: Observations, entries: list[np.ndarray]) -> Observations:
+    return dict(zip(model, entries, strict=True)) if isinstance(model, dict) else entries[0]
 
 
 def concatenate(source: Iterable[Rows]) -> Rows:
@@ -113,6 +129,7 @@ def _join(parts: Sequence[Rows], observations: Observations) -> Rows:
         goal_key=goal_keys.pop() if goal_keys else "desired_goal",
         action_space=action_spaces[0] if action_spaces else None,
         n_skipped=sum(part.n_skipped for part in parts),
+        labels=columns.join([part.labels for part in parts]),
     )
 
 

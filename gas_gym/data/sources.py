@@ -133,6 +133,7 @@ def _read_dataset(dataset: Dataset, options: Options) -> Rows:
         goal_key=goal_key,
         action_space=options.action_space or dataset.action_space,
         n_skipped=dataset.n_skipped,
+        labels=dataset._rows().labels,
     )
 
 

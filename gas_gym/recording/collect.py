@@ -152,8 +152,9 @@ def _fit(action: Any, space: arrays.ActionSpace) -> np.ndarray:
         given = np.array(action, dtype=np.float64).reshape(space.shape or ())
     except (ValueError, TypeError) as error:
         raise GASValueError(f"The policy gave {action!r}, which does not fit {space}.") from error
-    if isinstance(space, spaces.Discrete):
-        is_valid = given % 1 == 0 and space.start <= given < space.start + space.n
+    if bounds := arrays.choices(space):
+        picks = given.ravel()
+        is_valid = ((picks % 1 == 0) & (bounds[0] <= picks) & (picks <= bounds[1])).all()
     else:
         is_valid = np.isfinite(given).all()
     if not is_valid:

@@ -96,7 +96,7 @@ def test_a_value_that_is_not_finite_is_named_with_its_row(key, bad, word):
         ({"episode_ends": [4.5, 10]}, "whole"),
         ({"achieved_goals": np.ones((3, 2))}, "'achieved_goals' has 3 rows"),
         ({"action_space": spaces.Box(0, 1, (3,))}, "does not fit"),
-        ({"action_space": spaces.MultiBinary(2)}, "Box or a Discrete"),
+        ({"action_space": spaces.Text(2)}, "must be a Box, a Discrete"),
         ({"actions": np.arange(10), "action_space": spaces.Discrete(5)}, "5 at row 5"),
         ({"actions": np.full(10, 0.5), "action_space": spaces.Discrete(5)}, "0.5 at row 0"),
     ],

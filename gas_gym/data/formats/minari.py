@@ -18,6 +18,7 @@ import numpy as np
 from gymnasium import spaces
 
 from gas_gym.data import arrays, mapped
+from gas_gym.data.columns import Labels
 from gas_gym.data.formats.hdf5 import open_child, read_array, read_tree
 from gas_gym.data.formats.limits import MAX_METADATA_BYTES, Budget, check_entries, parsing
 from gas_gym.data.rows import Rows
@@ -62,6 +63,7 @@ def read_minari(
             _check_readable(leaves)
         own = metadata.get(_OWN_METADATA, {})
         shared = {"goal_key": own.get("goal_key", "desired_goal")}
+        shared["labels"] = Labels(**own.get("labels", {}))
         if "action_space" in metadata:
             shared["action_space"] = deserialize_space(metadata["action_space"])
             arrays.check_action_space(shared["action_space"])
@@ -236,6 +238,7 @@ def write_minari(dataset: Rows, dataset_id: str) -> None:
     action_space = dataset.action_space or _range_of_actions(dataset)
     observations = _nest(dataset.observations)
     own = {"goal_key": dataset.goal_key, "achieved_goals": dataset.achieved_goals is not None}
+    own["labels"] = vars(dataset.labels)
     try:
         with warnings.catch_warnings():
             # Minari warns about each optional field that is not given: author, env and so on.

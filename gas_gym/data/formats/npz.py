@@ -1,5 +1,6 @@
 """OGBench's .npz layout, with extra arrays for what that layout cannot say."""
 
+import json
 import math
 import struct
 import zipfile
@@ -12,12 +13,14 @@ from gymnasium import spaces
 
 from gas_gym.data import mapped
 from gas_gym.data.arrays import entries, holds_images, is_goal
+from gas_gym.data.columns import Labels
 from gas_gym.data.formats.limits import Budget, check_entries, parsing
 from gas_gym.data.formats.tables import TABLE_KEYS
 from gas_gym.data.rows import Rows
 from gas_gym.utils.files import PathLike, atomic_write
 
-_EXTRA_KEYS = ("goal_key", "action_low", "action_high", "action_n", "action_start")
+_SPACE_KEYS = tuple(f"action_{name}" for name in ("low", "high", "n", "nvec", "start", "binary"))
+_EXTRA_KEYS = ("goal_key", "gas_gym_labels", *_SPACE_KEYS)
 
 
 def write_npz(dataset: Rows, path: PathLike) -> None:
@@ -32,6 +35,12 @@ def write_npz(dataset: Rows, path: PathLike) -> None:
         content |= {"action_low": space.low, "action_high": space.high}
     elif isinstance(space, spaces.Discrete):
         content |= {"action_n": space.n, "action_start": space.start}
+    elif isinstance(space, spaces.MultiDiscrete):
+        content |= {"action_nvec": space.nvec, "action_start": space.start}
+    elif isinstance(space, spaces.MultiBinary):
+        content["action_binary"] = space.n
+    if dataset.labels != Labels():
+        content["gas_gym_labels"] = json.dumps(vars(dataset.labels))
     with atomic_write(path) as file:
         np.savez(file, **content)
 
@@ -61,6 +70,13 @@ def read_npz(path: Path, max_bytes: int, goal_key: str | None = None) -> dict[st
         elif "action_n" in table:
             n, start = table.pop("action_n").item(), table.pop("action_start").item()
             table["action_space"] = spaces.Discrete(n, start=start)
+        elif "action_nvec" in table:
+            counts, start = table.pop("action_nvec"), table.pop("action_start")
+            table["action_space"] = spaces.MultiDiscrete(counts, counts.dtype, start=start)
+        elif "action_binary" in table:
+            table["action_space"] = spaces.MultiBinary(table.pop("action_binary").tolist())
+        if "gas_gym_labels" in table:
+            table["labels"] = Labels(**json.loads(table.pop("gas_gym_labels").item()))
     return table
 
 

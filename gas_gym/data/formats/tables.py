@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gas_gym.data import arrays, mapped
+from gas_gym.data import arrays, mapped, precision
+from gas_gym.data.columns import Labels
 from gas_gym.data.goals import warn_if_goal_key_is_a_typo
 from gas_gym.data.options import Options
 from gas_gym.data.rows import Rows
@@ -65,7 +66,7 @@ def _read_arrays(table: Table, options: Options) -> Rows:
     n_rows = arrays.count_rows(observations)
     if n_rows == 0:
         raise GASValueError("The data is empty: 'observations' has no rows.")
-    goals = table.get("achieved_goals")
+    goals, labels = table.get("achieved_goals"), table.get("labels")
     return Rows(
         observations=observations,
         actions=arrays.as_numbers(table["actions"], "actions"),
@@ -73,6 +74,7 @@ def _read_arrays(table: Table, options: Options) -> Rows:
         achieved_goals=None if goals is None else arrays.as_goals(goals, "achieved_goals", n_rows),
         goal_key=goal_key,
         action_space=options.action_space or table.get("action_space"),
+        labels=labels if isinstance(labels, Labels) else Labels(),
     )
 
 
@@ -84,7 +86,8 @@ def _split(rows: Rows, table: Table, options: Options) -> Rows:
     if following is not None:
         befores = arrays.entries(rows.observations)
         for name, after in arrays.entries(following).items():
-            breaks |= np.concatenate([*mapped.differences(after[:-1], befores[name][1:]), [False]])
+            after, before = precision.settle([after, befores[name]])
+            breaks |= np.concatenate([*mapped.differences(after[:-1], before[1:]), [False]])
     flagged = _flagged_ends(table, breaks, options)
     if 2 * (breaks & ~flagged).sum() > n_rows:
         warnings.warn(
@@ -163,7 +166,9 @@ def _add_final_rows(rows: Rows, following: arrays.Observations, table: Table) ->
             episodes = zip(np.split(pair[0], ends[:-1]), ends, strict=True)
             pieces = (piece for own, end in episodes for piece in (own, pair[1][end - 1 : end]))
             return mapped.gather(pieces, (n_rows + len(ends), *pair[0].shape[1:]))
-        return np.insert(pair[0], ends, pair[1][ends - 1], axis=0)
+        return np.insert(
+            pair[0].astype(np.result_type(*pair), copy=False), ends, pair[1][ends - 1], axis=0
+        )
 
     goals = rows.achieved_goals
     if goals is not None:

@@ -1,0 +1,128 @@
+"""The names of a state's columns, and finding the ones that the user means."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from numbers import Integral
+from typing import Any
+
+from gas_gym.data import arrays
+from gas_gym.data.arrays import Observations
+from gas_gym.errors import GASValueError
+
+Choice = int | str | Sequence[int | str]
+Names = tuple[str, ...]
+
+_MAX_LISTED = 60
+
+
+@dataclass(frozen=True)
+class Labels:
+    """What is known of the columns. All by name, since loading may drop entries of the state."""
+
+    column_names: Names | None = None
+    action_names: Names | None = None
+    ignore: Names = ()
+    angles: Names = ()
+
+    def __post_init__(self) -> None:
+        for field, names in vars(self).items():
+            object.__setattr__(self, field, as_names(names, field))
+
+
+def as_names(names: Any, what: str, count: int | None = None) -> Names | None:
+    """Return distinct names as a tuple, `count` of them if that is given."""
+    if names is None:
+        return None
+    listed = as_list(names)
+    if not all(isinstance(name, str) for name in listed) or len(set(listed)) < len(listed):
+        raise GASValueError(f"{what} must be a list of distinct names, not {names!r}.")
+    if count is not None and len(listed) != count:
+        raise GASValueError(f"{what} has {len(listed)} name(s) for {count} column(s).")
+    return tuple(map(str, listed))
+
+
+def as_list(choice: Any) -> list[Any]:
+    """Return one name or index, or several, as a list."""
+    is_many = isinstance(choice, Iterable) and not isinstance(choice, str)
+    return list(choice) if is_many and getattr(choice, "ndim", None) != 0 else [choice]
+
+
+def listing(names: Iterable[Any]) -> str:
+    """Return names for a message: quoted, so that control codes in them stay text."""
+    quoted = [repr(str(name)[:80]) for name in names]
+    more = f" and {len(quoted) - _MAX_LISTED} more" if len(quoted) > _MAX_LISTED else ""
+    return ", ".join(quoted[:_MAX_LISTED]) + more
+
+
+def matching(pattern: str, names: Sequence[str]) -> list[str]:
+    """Return the name itself, or else the names that fit its * and ?, in their own order.
+
+    Example:
+        >>> matching("q[*]", ["q[1]", "t", "q[0]"])
+        ['q[1]', 'q[0]']
+    """
+    if pattern in names:
+        return [pattern]
+    return [name for name in names if fnmatchcase(name, pattern.replace("[", "[[]"))]
+
+
+def default_names(state: Observations) -> list[str]:
+    """Return a name for each number in the state, images aside.
+
+    Example:
+        >>> import numpy as np
+        >>> default_names({"arm": np.zeros((5, 2)), "grip": np.zeros((5, 1))})
+        ['arm[0]', 'arm[1]', 'grip[0]']
+    """
+    entries = state if isinstance(state, dict) else {"observation": state}
+    return [
+        f"{key}[{index}]"
+        for key in sorted(entries)
+        if not arrays.is_image(entries[key])
+        for index in range(math.prod(entries[key].shape[1:]))
+    ]
+
+
+def indices(choice: Any, what: str, state: Observations, names: Names | None) -> tuple[int, ...]:
+    """Return the sorted columns that `choice` gives by index, name, pattern or Dict key."""
+    wanted = [] if choice is None else as_list(choice)
+    defaults = default_names(state) if wanted else []
+    keys = [name.rpartition("[")[0] for name in defaults]
+    chosen: set[int] = set()
+    for item in wanted:
+        found: list[int] = []
+        if isinstance(item, str):
+            for known in (names or (), defaults):
+                found = found or [known.index(name) for name in matching(item, known)]
+            found = found or [at for at, key in enumerate(keys) if arrays.is_under(key, item)]
+        elif isinstance(item, Integral) and not isinstance(item, bool):
+            found = [int(item)] if 0 <= int(item) < len(defaults) else []
+        if not found:
+            raise GASValueError(
+                f"{what}= has {item!r}, which is no column of the state. Give indices below "
+                f"{len(defaults)}, or names from: {listing(names or defaults)}."
+            )
+        chosen.update(found)
+    return tuple(sorted(chosen))
+
+
+def join(parts: Sequence[Labels]) -> Labels:
+    """Return the labels of parts laid end to end. Parts that name their columns must agree."""
+
+    def agreed(given: list[Names | None]) -> Names | None:
+        distinct = list(dict.fromkeys(filter(None, given)))
+        if len(distinct) > 1:
+            raise GASValueError(
+                f"The data does not fit together: one part has the columns {listing(distinct[0])} "
+                f"and another has {listing(distinct[1])}. Choose the same columns, in one order."
+            )
+        return distinct[0] if distinct else None
+
+    return Labels(
+        agreed([part.column_names for part in parts]),
+        agreed([part.action_names for part in parts]),
+        tuple(sorted({name for part in parts for name in part.ignore})),
+        tuple(sorted({name for part in parts for name in part.angles})),
+    )
