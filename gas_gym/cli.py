@@ -1,6 +1,7 @@
 """The `gas-gym` command. Each command imports what it needs, so that `--help` is quick."""
 
 import json
+import re
 import sys
 import warnings
 from pathlib import Path
@@ -33,6 +34,18 @@ LoadOptions = Annotated[
 ]
 
 
+def _columns(what: str) -> Any:
+    return typer.Option(metavar="A,B", help=f"{what}, by names or patterns. May repeat.")
+
+
+Observation = Annotated[list[str] | None, _columns("The columns or keys of the state")]
+Action = Annotated[list[str] | None, _columns("The columns or keys of the action")]
+Ignore = Annotated[list[str] | None, _columns("Columns of the state to leave out")]
+Angles = Annotated[list[str] | None, _columns("Columns of the state that are angles")]
+Episode = Annotated[str | None, typer.Option(help="The column that tells episodes apart.")]
+Time = Annotated[str | None, typer.Option(help="The column that orders the rows.")]
+
+
 @app.command()
 def demo(
     out: Annotated[Path, typer.Option(help="The folder for its files.")] = Path("gas-gym-demo"),
@@ -49,7 +62,7 @@ def demo(
     agent.save(saved)
     result = gas_gym.evaluate(agent, name, episodes, seed, progress_bar=True)
     gas_gym.plot(agent, name, picture)
-    print(f"Re-recorded data: {data}\nAgent: {saved}\nPicture: {picture}")
+    print(_plain(f"Re-recorded data: {data}\nAgent: {saved}\nPicture: {picture}"))
     print(text.evaluation(result.summary()))
 
 
@@ -65,12 +78,12 @@ def record(
     path = gas_gym.record(
         name, out, episodes=episodes, seed=seed, workers=workers, progress_bar=True
     )
-    print(f"Re-recorded {name} to {path}")
+    print(_plain(f"Re-recorded {name} to {path}"))
 
 
 @app.command()
 def train(
-    data: Annotated[list[str], typer.Argument(help="Files, OGBench names or Minari ids.")],
+    data: Annotated[list[str], typer.Argument(help="Files, folders, OGBench names or Minari ids.")],
     out: Annotated[Path, typer.Option(help="The agent file to write.")],
     env: Annotated[str | None, typer.Option(help="An env that gives the action space.")] = None,
     preset: Annotated[str | None, typer.Option(help="Such as paper/antmaze-giant-stitch.")] = None,
@@ -78,6 +91,12 @@ def train(
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="A setting of GASConfig. May repeat."),
     ] = None,
+    observation: Observation = None,
+    action: Action = None,
+    episode: Episode = None,
+    time: Time = None,
+    ignore: Ignore = None,
+    angles: Angles = None,
     load: LoadOptions = None,
     seed: Annotated[int | None, typer.Option(min=0, help="Default: a random one.")] = None,
     device: Device = "auto",
@@ -89,11 +108,12 @@ def train(
     """
     config = (GASConfig.preset(preset) if preset else GASConfig()).replace(**_pairs(settings))
     _check_output(out, *data)
-    checkpoint, options = out.with_name(f"{out.name}.checkpoint"), _pairs(load)
+    checkpoint = out.with_name(f"{out.name}.checkpoint")
+    options = _load_options(load, observation, action, episode, time, ignore, angles)
     from gas_gym.training.distributed import joined
 
     def read() -> "gas_gym.Dataset":
-        return gas_gym.load_dataset(data[0] if len(data) == 1 else data, **options)
+        return _load(data[0] if len(data) == 1 else data, options)
 
     with joined(device, read) as (team, chosen):
         agent = gas_gym.GASAgent(read(), config, env=env, seed=seed, device=chosen)
@@ -106,7 +126,7 @@ def train(
     if team.leads:
         agent.save(out)
         checkpoint.unlink(missing_ok=True)
-        print(f"Saved {out}: {agent.planner}, seed {agent.seed}")
+        print(_plain(f"Saved {out}: {agent.planner}, seed {agent.seed}"))
 
 
 @app.command("eval")
@@ -137,12 +157,18 @@ def evaluate(
     if video:
         firsts = [task.episodes[0] for task in result.tasks.values()]
         write_video(agent, env, firsts, video, max_steps=max_steps, progress_bar=True)
-        typer.echo(f"Filmed {video}", err=True)
+        typer.echo(_plain(f"Filmed {video}"), err=True)
 
 
 @app.command()
 def inspect(
     file: Annotated[str, typer.Argument(help="A saved agent, or data as for train.")],
+    observation: Observation = None,
+    action: Action = None,
+    episode: Episode = None,
+    time: Time = None,
+    ignore: Ignore = None,
+    angles: Angles = None,
     load: LoadOptions = None,
     as_json: AsJson = False,
 ) -> None:
@@ -152,10 +178,12 @@ def inspect(
     if Path(file).suffix in (".gas", ".checkpoint") or is_container(file):
         summary = {"kind": "agent"} | gas_gym.GASAgent.load(file, device="cpu").summary()
     else:
+        options = _load_options(load, observation, action, episode, time, ignore, angles)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", GASWarning)
-            summary = {"kind": "dataset"} | gas_gym.load_dataset(file, **_pairs(load)).summary()
-        summary["warnings"] = [str(w.message) for w in caught if w.category is GASWarning]
+            summary = {"kind": "dataset"} | _load(file, options).summary()
+        messages = (str(each.message) for each in caught if each.category is GASWarning)
+        summary["warnings"] = list(dict.fromkeys(messages))
     print(json.dumps(summary) if as_json else text.contents(summary))
 
 
@@ -177,7 +205,7 @@ def plot(
         chosen = [_value(word.strip()) for word in coordinates.split(",")]
     agent = gas_gym.GASAgent.load(file, device="cpu")
     gas_gym.plot(agent, env, out, coordinates=chosen, seed=seed)
-    print(f"Drew {out}")
+    print(_plain(f"Drew {out}"))
 
 
 @app.command()
@@ -186,13 +214,48 @@ def export(
 ) -> None:
     """Write an agent's networks as ONNX and its graph as GraphML."""
     for path in gas_gym.GASAgent.load(file, device="cpu").export(out):
-        print(f"Wrote {path}")
+        print(_plain(f"Wrote {path}"))
 
 
 def _check_output(out: Path, *inputs: str | Path) -> None:
     if out.resolve() in (Path(each).resolve() for each in inputs):
         raise GASValueError(f"That would overwrite the input {out}. Give another file name.")
     check_writable(out)
+
+
+def _load_options(
+    pairs: list[str] | None,
+    observation: list[str] | None,
+    action: list[str] | None,
+    episode: str | None,
+    time: str | None,
+    ignore: list[str] | None,
+    angles: list[str] | None,
+) -> dict[str, Any]:
+    def names(items: list[str] | None) -> list[str]:
+        return [word.strip() for item in items or [] for word in item.split(",")]
+
+    flags = {
+        "observation": names(observation),
+        "action": names(action),
+        "episode": episode,
+        "time": time,
+        "ignore": [int(word) if word.isdecimal() else word for word in names(ignore)],
+        "angles": [int(word) if word.isdecimal() else word for word in names(angles)],
+    }
+    return _pairs(pairs) | {name: value for name, value in flags.items() if value}
+
+
+def _load(source: str | list[str], options: dict[str, Any]) -> "gas_gym.Dataset":
+    try:
+        return gas_gym.load_dataset(source, **options)
+    except GASError as error:
+        if not re.search(r"[a-z]=", str(error)):
+            raise
+        raise GASValueError(
+            f"{error}\nOn the command line, write --observation x,y --action v,w --episode run "
+            "--time t, and any other option as --load KEY=VALUE."
+        ) from error
 
 
 def _pairs(items: list[str] | None) -> dict[str, Any]:
@@ -207,7 +270,10 @@ def _pairs(items: list[str] | None) -> dict[str, Any]:
 
 
 def _value(word: str) -> Any:
-    for parse in (int, float, lambda word: json.loads(word.lower().replace("none", "null"))):
+    def loosely(word: str) -> Any:
+        return json.loads(word.lower().replace("none", "null"))
+
+    for parse in (int, float, json.loads, loosely):
         try:
             return parse(word)
         except ValueError:
@@ -215,13 +281,18 @@ def _value(word: str) -> Any:
     return word
 
 
+def _plain(message: object) -> str:
+    """Spell out control codes, so that a name in a message cannot drive the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(message))
+
+
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"Warning: {message}", file=sys.stderr)
+    print(f"Warning: {_plain(message)}", file=sys.stderr)
 
 
 def main() -> None:
     warnings.showwarning = _show_warning
     try:
         app(prog_name="gas-gym")
-    except GASError as error:
-        sys.exit(f"Error: {error}")
+    except (GASError, OSError) as error:
+        sys.exit(f"Error: {_plain(error)}")

@@ -13,6 +13,7 @@ from gas_gym.errors import GASValueError, GASWarning
 Observations = np.ndarray | dict[str, np.ndarray]
 ActionSpace = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 
+TOO_LARGE = "inf (or a value too large for float32)"
 _MIN_IMAGE_SIDE = 8  # Smaller uint8 arrays are grids of symbols.
 
 
@@ -77,8 +78,8 @@ def combine(parts: Sequence[Any], function: Callable[[list[np.ndarray]], np.ndar
 def as_numbers(values: Any, name: str) -> np.ndarray:
     """Return `values` as a real-valued array with a first axis of rows."""
     try:
-        array = np.asarray(values)
-    except (ValueError, TypeError) as error:
+        array = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+    except (ValueError, TypeError, RuntimeError) as error:
         raise GASValueError(f"'{name}' is not an array with rows of one shape.") from error
     if array.dtype.kind not in "biuf" or array.ndim == 0:
         raise GASValueError(
@@ -104,17 +105,32 @@ def as_floats(array: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(array, dtype=np.float64)
 
 
+def filled(values: Any) -> Any:
+    """Return NaN in place of masked cells."""
+    is_masked = isinstance(values, np.ma.MaskedArray)
+    return np.ma.filled(values.astype(np.float64), np.nan) if is_masked else values
+
+
 def as_columns(array: np.ndarray) -> np.ndarray:
     """Return `array` with shape (rows, columns)."""
     return array.reshape(len(array), int(np.prod(array.shape[1:])))
 
 
-def check_finite(array: np.ndarray, name: str) -> None:
+def is_finite(array: np.ndarray) -> bool:
+    """Tell whether float32 holds every value."""
     # min and max carry NaN and inf through, with no temporary the size of the data.
-    if array.size == 0 or np.isfinite(as_float32(np.array([array.min(), array.max()]))).all():
+    return array.size == 0 or not bad_rows(np.array([array.min(), array.max()])).any()
+
+
+def bad_rows(array: np.ndarray) -> np.ndarray:
+    return ~np.isfinite(as_float32(as_columns(array))).all(axis=1)
+
+
+def check_finite(array: np.ndarray, name: str) -> None:
+    if is_finite(array):
         return
-    rows = np.flatnonzero(~np.isfinite(as_float32(as_columns(array))).all(axis=1))
-    found = "NaN" if np.isnan(array[rows[0]]).any() else "inf (or a value too large for float32)"
+    rows = np.flatnonzero(bad_rows(array))
+    found = "NaN" if np.isnan(array[rows[0]]).any() else TOO_LARGE
     raise GASValueError(
         f"'{name}' has {found} at row {rows[0]}; {len(rows)} row(s) are not finite. "
         "Repair them, or leave their episodes out."
@@ -129,11 +145,16 @@ def check_rows(array: np.ndarray, name: str, n_rows: int) -> None:
         )
 
 
-def as_inputs(values: Any, name: str) -> np.ndarray:
-    """Return finite float rows of at least one column; uint8 images stay as they are."""
+def as_declared(values: Any, name: str) -> Any:
+    """`as_numbers`, but images stay where they are."""
     # Told by their shape and dtype, since an array on disk must not be read whole.
     is_declared = isinstance(getattr(values, "dtype", None), np.dtype)
-    array = values if is_declared and is_image(values) else as_numbers(values, name)
+    return values if is_declared and is_image(values) else as_numbers(values, name)
+
+
+def as_inputs(values: Any, name: str, *, finite: bool = True) -> np.ndarray:
+    """Return float rows of at least one column; uint8 images stay as they are."""
+    array = as_declared(values, name)
     if is_image(array) and array.size:
         if isinstance(array, np.ndarray) and array.flags.c_contiguous:
             return array if isinstance(array, np.memmap) else np.asarray(array)
@@ -142,12 +163,13 @@ def as_inputs(values: Any, name: str) -> np.ndarray:
     if array.dtype == np.uint8 and array.ndim > 3:
         return np.ascontiguousarray(array)
     array = as_floats(array[:, None] if array.ndim == 1 else array)
-    check_finite(array, name)
+    if finite:
+        check_finite(array, name)
     return array
 
 
-def as_goals(values: Any, name: str, n_rows: int) -> np.ndarray:
-    goals = as_inputs(values, name)
+def as_goals(values: Any, name: str, n_rows: int, *, finite: bool = True) -> np.ndarray:
+    goals = as_inputs(values, name, finite=finite)
     if is_image(goals):
         raise GASValueError(
             f"'{name}' gives images, of shape {goals.shape[1:]}. Leave it out: a goal that is an "
@@ -179,24 +201,56 @@ def flatten(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def as_observations(values: Any, name: str, goal_key: str) -> Observations:
-    """Return an array, a nested mapping or a list of mappings as inputs, without the goal."""
-    if isinstance(values, list | tuple) and values and isinstance(values[0], Mapping):
-        steps = [flatten(step) if isinstance(step, Mapping) else {} for step in values]
-        if any(step.keys() != steps[0].keys() for step in steps):
-            raise GASValueError(f"The steps of '{name}' do not all have the same keys.")
-        values = {key: [step[key] for step in steps] for key in steps[0]}
+def is_text(values: Any) -> bool:
+    """Tell whether an entry is a string, or a string for each row."""
+    if isinstance(values, np.ndarray) and values.dtype != object:
+        return values.dtype.kind in "SUT"
+    if isinstance(values, list | tuple | np.ndarray):
+        cells = values.flat if isinstance(values, np.ndarray) else values
+        values = next((cell for cell in cells if cell is not None), None)
+    return isinstance(values, str | bytes)
+
+
+def warn_of_text(names: Sequence[str]) -> None:
+    warnings.warn(
+        f"Text is not learned from, so it is set aside: {', '.join(map(repr, names))}.",
+        GASWarning,
+        stacklevel=2,
+    )
+
+
+def by_key(values: Any, name: str) -> Any:
+    """Return a list of mappings as a flat dict of lists, and anything else as it is."""
+    if not (isinstance(values, list | tuple) and values and isinstance(values[0], Mapping)):
+        return values
+    steps = [flatten(step) if isinstance(step, Mapping) else {} for step in values]
+    if any(step.keys() != steps[0].keys() for step in steps):
+        raise GASValueError(f"The steps of '{name}' do not all have the same keys.")
+    return {key: [step[key] for step in steps] for key in steps[0]}
+
+
+def as_entries(values: Any, name: str, goal_key: str) -> Any:
+    """Return an array, or a flat dict of arrays without the goal and without text."""
+    values = by_key(values, name)
     if not isinstance(values, Mapping):
-        return as_inputs(values, name)
+        return as_declared(values, name)
     flat = flatten(values)
-    state = {
-        key: as_inputs(flat[key], f"{name}/{key}")
-        for key in sorted(flat)
-        if not is_goal(key, goal_key)
-    }
-    lengths = {key: len(array) for key, array in state.items()}
-    if not lengths:
+    keys = [key for key in sorted(flat) if not is_goal(key, goal_key)]
+    text = [key for key in keys if is_text(flat[key])]
+    if keys == text:
         raise GASValueError(f"'{name}' holds no state: its keys are {sorted(flat)}.")
+    if text:
+        warn_of_text(text)
+    return {key: as_declared(flat[key], f"{name}/{key}") for key in keys if key not in text}
+
+
+def as_observations(values: Any, name: str, goal_key: str, *, finite: bool = True) -> Observations:
+    """Return an array, a nested mapping or a list of mappings as inputs, without the goal."""
+    values = as_entries(values, name, goal_key)
+    if not isinstance(values, dict):
+        return as_inputs(values, name, finite=finite)
+    state = {key: as_inputs(each, f"{name}/{key}", finite=finite) for key, each in values.items()}
+    lengths = {key: len(array) for key, array in state.items()}
     if len(set(lengths.values())) > 1:
         raise GASValueError(f"The entries of '{name}' differ in their number of rows: {lengths}.")
     return state

@@ -10,7 +10,8 @@ import numpy as np
 
 from gas_gym.data import arrays, mapped
 from gas_gym.data.arrays import Observations
-from gas_gym.data.options import AchievedGoal, Options
+from gas_gym.data.columns import Names, as_list, indices
+from gas_gym.data.options import Options
 from gas_gym.data.rows import Rows
 from gas_gym.errors import GASValueError, GASWarning
 
@@ -47,7 +48,7 @@ def separate_goals(rows: Rows, options: Options) -> Rows:
         if list(state) == ["observation"]:
             state = state["observation"]
     if options.achieved_goal is not None:
-        goals = _select(state, options.achieved_goal)
+        goals = _select(state, options.achieved_goal, rows.labels.column_names)
     return replace(rows, observations=state, achieved_goals=goals)
 
 
@@ -96,7 +97,7 @@ def _copies_columns(goals: np.ndarray, observation: np.ndarray | None) -> bool:
     )
 
 
-def _select(state: Observations, achieved_goal: AchievedGoal) -> np.ndarray:
+def _select(state: Observations, achieved_goal: Any, names: Names | None) -> np.ndarray:
     if callable(achieved_goal):
         goals = achieved_goal(state)
     elif isinstance(state, dict):
@@ -110,7 +111,10 @@ def _select(state: Observations, achieved_goal: AchievedGoal) -> np.ndarray:
             "are images too, or give each row's goal as 'achieved_goals' in the data."
         )
     else:
-        columns = arrays.as_columns(state)
+        columns, items = arrays.as_columns(state), as_list(achieved_goal)
+        if names and all(isinstance(item, str) for item in items):
+            found = [indices(item, "achieved_goal", state, names) for item in items]
+            achieved_goal = [index for each in found for index in each]
         try:
             goals = columns[:, np.arange(columns.shape[1])[np.index_exp[achieved_goal, ...]]]
         except (IndexError, TypeError, ValueError) as error:

@@ -12,9 +12,11 @@ from gas_gym.errors import GASWarning
 _TIMES_USUAL = 8  # A leap is this many times a column's usual large step,
 _TIMES_NEIGHBOURS = 4  # this many times the steps just before and after it,
 _SHARE_OF_RANGE = 0.005  # and at least this share of the column's range.
+_TIMES_INFLATED = 2  # Lone steps may raise the usual one this much, and still count as usual.
 _MIN_MOVES = 5  # With fewer moves than this, a column has no usual step.
 _RATE_CORRELATION = 0.7
 _SAMPLE_VALUES = 2**20
+_SAMPLE_ROWS = 2**15
 _MAX_COLUMNS = 1024  # Wider entries are pictures, where columns say nothing on their own.
 
 
@@ -58,10 +60,12 @@ def find_jumps(rows: Rows) -> np.ndarray:
         return np.concatenate(picked, axis=1, dtype=np.float64)
 
     block = max(_SAMPLE_VALUES // sum(table.shape[1] for table in tables), 1)
-    sample = np.random.default_rng(0).choice(starts, min(block, len(starts)), replace=False)
-    values = values_at(sample + 1)
-    steps = values - values_at(sample)
-    usual = np.array([_usual_step(column) for column in np.abs(steps).T])
+    count = min(block, _SAMPLE_ROWS, len(starts))
+    sample = np.sort(np.random.default_rng(0).choice(starts, count, replace=False))
+    earlier, start, values, later = (values_at(sample + offset) for offset in range(-1, 3))
+    steps = values - start
+    beside = np.maximum(np.abs(start - earlier), np.abs(later - values))
+    usual = np.array([_usual_step(*pair) for pair in zip(np.abs(steps).T, beside.T, strict=True)])
     threshold = np.maximum(_TIMES_USUAL * usual, _SHARE_OF_RANGE * np.ptp(values, axis=0))
 
     found = []
@@ -97,7 +101,15 @@ def _wraps(before: np.ndarray, after: np.ndarray, tolerance: np.ndarray) -> np.n
     return np.abs([before + after, size - 2 * np.pi, size - 360]).min(axis=0) <= tolerance
 
 
-def _usual_step(sizes: np.ndarray) -> float:
+def _usual_step(sizes: np.ndarray, beside: np.ndarray) -> float:
+    """Return a column's usual large step, given the larger of the steps on either side of each."""
+    usual = _large_step(sizes)
+    # With short episodes, the resets are so many that they would pass for usual.
+    calm = _large_step(sizes[(sizes <= _TIMES_NEIGHBOURS * beside) | (beside == 0)])
+    return calm if _TIMES_INFLATED * calm < usual else usual
+
+
+def _large_step(sizes: np.ndarray) -> float:
     moves = sizes[sizes > 0]
     return float(np.quantile(moves, 0.9, method="lower")) if len(moves) >= _MIN_MOVES else np.inf
 

@@ -1,5 +1,6 @@
 """load_dataset: any recorded data, as a Dataset."""
 
+from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -12,7 +13,8 @@ from gas_gym.data.jumps import handle_jumps
 from gas_gym.data.kitchen import kitchen_positions
 from gas_gym.data.options import AchievedGoal, Options
 from gas_gym.data.rows import concatenate, settle_precision
-from gas_gym.data.sources import read_source
+from gas_gym.data.sources.dispatch import read_source
+from gas_gym.data.tables import missing
 from gas_gym.errors import GASValueError
 from gas_gym.utils.files import PathLike
 
@@ -20,6 +22,10 @@ from gas_gym.utils.files import PathLike
 def load_dataset(
     source: Any,
     *,
+    observation: str | Sequence[str] | None = None,
+    action: str | Sequence[str] | None = None,
+    episode: str | None = None,
+    time: str | None = None,
     ignore: Choice | None = None,
     angles: Choice | None = None,
     goal_key: str | None = None,
@@ -29,6 +35,8 @@ def load_dataset(
     one_trajectory: bool = False,
     ignore_terminals: bool = False,
     split_at_jumps: bool | None = None,
+    split_at_missing: bool = False,
+    n_envs: int | None = None,
     trim_kitchen: bool = True,
     dataset_dir: PathLike | None = None,
     max_bytes: int = DEFAULT_MAX_BYTES,
@@ -37,21 +45,30 @@ def load_dataset(
     """Read recorded trajectories. The same trajectories give the same Dataset in every form.
 
     Args:
-        source: An OGBench name or .npz, a Minari id, folder or object, a D4RL .hdf5, a mapping
-            with `observations`, `actions` and `terminals` and/or `timeouts`, a list of
-            episodes, a Dataset, or a list of any of these.
+        source: A CSV, TSV or Parquet file or a DataFrame; an .npz or HDF5 file (OGBench, D4RL,
+            d3rlpy, robomimic); a folder of such files; a LeRobot folder or a zarr store; an
+            OGBench name; a Minari id, folder or object; an SB3 replay buffer; a mapping with
+            `observations`, `actions` and `terminals` and/or `timeouts`; a list of episodes or
+            of steps; a Dataset; or a list of any of these.
+        observation: The columns or keys that make up the state, by names or patterns ("q*").
+        action: The columns or keys that make up the action.
+        episode: The column whose value tells the episodes apart.
+        time: The column that orders the rows. A gap in it ends an episode.
         ignore: Columns of the state to leave out of learning: indices, names, patterns or Dict
             keys. Unnamed columns are called "observation[0]" or "key[0]".
         angles: Columns of the state that are angles, given in the same way.
         goal_key: The key of the goal in Dict observations, if not "desired_goal".
         achieved_key: The key that holds the goal each state meets, if not "achieved_goal".
-        achieved_goal: The same for flat data: column indices, or a function from all the
-            observations to their goals.
+        achieved_goal: The same for flat data: column indices or names, or a function from all
+            the observations to their goals.
         action_space: The env's action space, where the source has none or a wrong one.
         one_trajectory: Ignore the flags: the rows are one unbroken run.
         ignore_terminals: End episodes at `timeouts` only.
         split_at_jumps: What to do where the state jumps inside an episode. None warns, True
             ends the episode there, and False does not look.
+        split_at_missing: Cut an episode at a row with a NaN or an empty cell, and go on.
+        n_envs: How many envs ran side by side, in arrays of (steps, envs, ...) or in rows that
+            take turns.
         trim_kitchen: Keep only the 30 positions of data from the Franka kitchen, as `make_env`
             does. False keeps its velocities or goal too, and so does either `achieved_` option.
         dataset_dir: Where OGBench's files are kept, if not in OGBench's own folder.
@@ -71,6 +88,12 @@ def load_dataset(
             f"Its options are {', '.join(field.name for field in fields(Options))}."
         )
     options = Options(
+        observation=observation,
+        action=action,
+        episode=episode,
+        time=time,
+        n_envs=n_envs,
+        split_at_missing=split_at_missing,
         goal_key=goal_key,
         achieved_key=achieved_key,
         achieved_goal=achieved_goal,
@@ -87,7 +110,10 @@ def load_dataset(
         changes = {name: choice for name, choice in marks.items() if choice is not None}
         return source._replace(**changes) if changes else source
 
-    parts = settle_precision(read_source(source, options))
+    parts = read_source(source, options)
+    if split_at_missing:
+        parts = [missing.split_at_missing(rows) for rows in parts]
+    parts = settle_precision(parts)
     names_columns = achieved_key is not None or achieved_goal is not None
     if trim_kitchen and not names_columns and not isinstance(source, Dataset):
         parts = [kitchen_positions(rows) for rows in parts]

@@ -109,6 +109,14 @@ def keep(images: np.ndarray, kept: slice | np.ndarray) -> np.ndarray:
     return gather((images[a:b] for a, b in runs), (int(kept.sum()), *images.shape[1:]))
 
 
+def take(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Return `array[rows]`, on disk if they are large images."""
+    if array.dtype != np.uint8 or not is_large(array.shape):
+        return array[rows]
+    some = blocks(rows, rows_per_block(array.shape))
+    return gather((array[each] for each in some), (len(rows), *array.shape[1:]))
+
+
 def _folder() -> str:
     # /tmp is often held in memory; /var/tmp is the place for large files.
     on_disk = "/var/tmp" if Path("/var/tmp").is_dir() else tempfile.gettempdir()

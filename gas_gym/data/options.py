@@ -8,14 +8,18 @@ from typing import Any
 import numpy as np
 
 from gas_gym.data.arrays import ActionSpace, check_action_space
-from gas_gym.data.columns import Choice
+from gas_gym.data.columns import Choice, as_names
 from gas_gym.data.formats.limits import DEFAULT_MAX_BYTES
 from gas_gym.errors import GASValueError
 from gas_gym.utils.files import PathLike
 
-AchievedGoal = Sequence[int] | slice | Callable[[Any], Any]
+AchievedGoal = Sequence[int] | Sequence[str] | slice | Callable[[Any], Any]
 
 _TYPES = {
+    "episode": (str | None, "the name of a column"),
+    "time": (str | None, "the name of a column"),
+    "n_envs": (int | np.integer | None, "a whole number"),
+    "split_at_missing": (bool | np.bool_, "True or False"),
     "goal_key": (str | None, "a key"),
     "achieved_key": (str | None, "a key"),
     "one_trajectory": (bool | np.bool_, "True or False"),
@@ -31,6 +35,12 @@ _TYPES = {
 class Options:
     """See `load_dataset`."""
 
+    observation: str | Sequence[str] | None = None
+    action: str | Sequence[str] | None = None
+    episode: str | None = None
+    time: str | None = None
+    n_envs: int | None = None
+    split_at_missing: bool = False
     goal_key: str | None = None
     achieved_key: str | None = None
     achieved_goal: AchievedGoal | None = None
@@ -48,6 +58,12 @@ class Options:
         for name, (kind, description) in _TYPES.items():
             if not isinstance(getattr(self, name), kind):
                 raise GASValueError(f"{name} must be {description}, not {getattr(self, name)!r}.")
+        for name in ("observation", "action"):
+            object.__setattr__(self, name, as_names(getattr(self, name), name) or None)
+        if self.n_envs is not None and self.n_envs < 1:
+            raise GASValueError(f"n_envs must be at least 1, not {self.n_envs}.")
+        if self.one_trajectory and self.episode is not None:
+            raise GASValueError("Pass episode= or one_trajectory=True, not both.")
         check_action_space(self.action_space)
         if self.achieved_key is not None and self.achieved_goal is not None:
             raise GASValueError("Pass achieved_key= or achieved_goal=, not both.")

@@ -28,6 +28,9 @@ def needs_float64(array: np.ndarray) -> bool:
     rows = np.arange(len(table) - 1)
     if len(rows) > count:
         rows = np.random.default_rng(0).choice(rows, count, replace=False)
+    rows = rows[~(arrays.bad_rows(table[rows]) | arrays.bad_rows(table[rows + 1]))]
+    if not len(rows):
+        return False
     values = table[rows]
     magnitudes = np.median(np.abs(values), axis=0)
     is_rounded = (arrays.as_float32(values) != values).any(axis=0)

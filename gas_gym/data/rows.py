@@ -1,9 +1,10 @@
 """Rows: what every reader produces, before it is checked as a Dataset."""
 
 import itertools
-from collections.abc import Iterable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -27,12 +28,14 @@ class Rows:
     labels: Labels = field(default_factory=Labels)
     # True when each episode's last row came from next_observations, and is no row of the source.
     ends_added: bool = False
+    # Each row's number in the source, where rows were sorted or left out.
+    origins: np.ndarray | None = None
 
     def source_rows(self, rows: np.ndarray) -> np.ndarray:
         """Return the numbers by which the user knows these rows."""
-        if not self.ends_added:
-            return rows
-        return rows - np.searchsorted(self.episode_ends, rows, side="right")
+        if self.ends_added:
+            rows = rows - np.searchsorted(self.episode_ends, rows, side="right")
+        return rows if self.origins is None else self.origins.take(rows, mode="clip")
 
 
 class ObservationPile:
@@ -99,6 +102,30 @@ def concatenate(source: Iterable[Rows]) -> Rows:
             pile.add(part.observations)
             parts.append(replace(part, observations={}))
         return _join(parts, pile.joined())
+
+
+@contextmanager
+def naming(label: str) -> Iterator[None]:
+    """Say which file, source or episode an error is about."""
+    try:
+        yield
+    except GASValueError as error:
+        raise GASValueError(f"{label}: {error}") from error.__cause__
+
+
+def read_each(episodes: Iterable[Any], read: Callable[[Any], Rows]) -> Rows:
+    """Read episodes one at a time, and join them."""
+
+    def parts() -> Iterator[Rows]:
+        index = None
+        for index, episode in enumerate(episodes):
+            with naming(f"Episode {index}"):
+                rows = read(episode)
+            yield rows
+        if index is None:
+            raise GASValueError("The data is empty: it has no episodes.")
+
+    return concatenate(parts())
 
 
 def _join(parts: Sequence[Rows], observations: Observations) -> Rows:

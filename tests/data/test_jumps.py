@@ -91,6 +91,17 @@ def test_many_resets_in_one_area_of_a_large_file():
     np.testing.assert_array_equal(ends, np.arange(200, 300_001, 200))
 
 
+@pytest.mark.parametrize(("shortest", "longest"), [(5, 5), (8, 8), (20, 20), (5, 20)])
+def test_resets_after_short_episodes(shortest, longest):
+    lengths = np.random.default_rng(0).integers(shortest, longest + 1, size=200)
+    starts = np.c_[np.arange(200) * 7 % 30, np.arange(200) * 11 % 29]
+    logs = table(starts.repeat(lengths, axis=0) + walk(lengths.sum()) / 2)
+    with pytest.warns(GASWarning, match="198 more.*split_at_jumps=True"):
+        load_dataset(logs)
+    ends = load_dataset(logs, split_at_jumps=True).episode_ends
+    np.testing.assert_array_equal(ends, lengths.cumsum())
+
+
 def test_the_row_is_the_sources_own_with_next_observations():
     kept = np.delete(np.arange(99), [10, 20])
     logs = table(TWO_WALKS[kept]) | {"next_observations": TWO_WALKS[kept + 1]}

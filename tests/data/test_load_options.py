@@ -135,7 +135,7 @@ def with_space(high):
         (table(), {"achieved_goal": lambda rows: rows[0]}, "has 4 rows"),
         (table(), {"achieved_goal": [0], "achieved_key": "a"}, "not both"),
         (table({"a": WALK}), {"achieved_goal": [0]}, "achieved_key="),
-        ({"obs": WALK, "actions": WALK}, {}, "lacks 'observations'.*'obs'"),
+        ({"x": WALK, "actions": WALK}, {}, "lacks 'observations'.*'x'"),
         ({"observations": WALK, "actions": WALK}, {}, "'terminals' or 'timeouts'"),
         (table() | {"actions": np.ones((59, 2))}, {}, "'actions' has 59 rows"),
         (table() | {"timeouts": np.zeros(7)}, {}, "'timeouts' has 7 rows"),

@@ -1,7 +1,6 @@
-"""Reading HDF5 without following it out of the file, and D4RL's layout."""
+"""Reading HDF5 without following it out of the file."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import h5py
@@ -9,23 +8,12 @@ import numpy as np
 
 from gas_gym.data import mapped
 from gas_gym.data.arrays import holds_images, is_goal
-from gas_gym.data.formats.limits import Budget, check_entries, parsing
-from gas_gym.data.formats.tables import TABLE_KEYS
+from gas_gym.data.formats.limits import Budget, check_entries
 from gas_gym.errors import GASValueError
 
 _MAX_BLOCK_BYTES = 128 * 2**20
 
 Reader = Callable[[h5py.Dataset, str, Budget], np.ndarray]
-
-
-def read_d4rl(path: Path, max_bytes: int, goal_key: str | None = None) -> dict[str, Any]:
-    """Return the file's table. Arrays that a table does not use are not read: they are None."""
-    with parsing(path, "an HDF5 file"), h5py.File(path, "r") as file:
-        budget = Budget(path.stat().st_size, max_bytes)
-        return {
-            key: read_tree(file, key, budget, goal_key) if key in TABLE_KEYS else None
-            for key in file
-        }
 
 
 def open_child(group: h5py.Group, name: str) -> Any:
@@ -43,6 +31,8 @@ def open_child(group: h5py.Group, name: str) -> Any:
 
 
 def read_array(stored: h5py.Dataset, name: str, budget: Budget) -> np.ndarray:
+    if h5py.check_string_dtype(stored.dtype):
+        return np.array(["(text)"])  # It is only ever set aside, and its size is not declared.
     # HDF5 allocates a whole chunk, which may be declared larger than its array.
     shape = tuple(map(max, stored.shape, stored.chunks or stored.shape))
     budget.spend(name, shape, stored.dtype)

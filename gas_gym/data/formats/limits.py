@@ -1,9 +1,11 @@
 """What a data file may declare, checked before anything is allocated for it."""
 
+import json
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -74,12 +76,23 @@ def check_entries(name: str, *, depth: int, count: int) -> None:
         )
 
 
+def read_json(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > MAX_METADATA_BYTES:
+        raise GASValueError(f"{path.name} is past the limit of {MAX_METADATA_BYTES:,} bytes.")
+    return json.loads(path.read_bytes())
+
+
+def bytes_in(path: Path) -> int:
+    """Return the size of a file, or of all the files in a folder."""
+    return sum(each.stat().st_size for each in [path, *path.rglob("*")] if each.is_file())
+
+
 @contextmanager
 def parsing(path: Path, kind: str) -> Iterator[None]:
     """Report whatever a parser raises on bad bytes as a damaged file."""
     try:
         yield
-    except GASError:
+    except (GASError, Warning):
         raise
     except PermissionError as error:
         raise GASFileError(f"Cannot read {path}: {error.strerror}.") from error

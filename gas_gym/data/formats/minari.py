@@ -5,7 +5,6 @@ when a space is missing, and that imports whatever module the file asks for.
 """
 
 import io
-import json
 import math
 import shutil
 import warnings
@@ -20,8 +19,9 @@ from gymnasium import spaces
 from gas_gym.data import arrays, mapped
 from gas_gym.data.columns import Labels
 from gas_gym.data.formats.hdf5 import open_child, read_array, read_tree
-from gas_gym.data.formats.limits import MAX_METADATA_BYTES, Budget, check_entries, parsing
+from gas_gym.data.formats.limits import Budget, check_entries, parsing, read_json
 from gas_gym.data.rows import Rows
+from gas_gym.data.tables.keys import LABELS
 from gas_gym.errors import GASFileError, GASValueError
 
 _OWN_METADATA = "gas_gym"
@@ -43,6 +43,13 @@ def minari_folder(dataset_id: str) -> Path | None:
         ) from error
 
 
+def is_minari(folder: Path) -> bool:
+    """A folder of logs may have a metadata.json too, but not Minari's data beside it."""
+    stores = ("main_data.hdf5", "0/metadata.json")
+    is_data = (folder / "metadata.json").exists() and any((folder / s).exists() for s in stores)
+    return is_data or (folder / "data" / "metadata.json").exists()
+
+
 def read_minari(
     folder: Path, max_bytes: int, indices: Iterable[int] | None = None, goal_key: str | None = None
 ) -> Iterator[dict[str, Any]]:
@@ -51,19 +58,16 @@ def read_minari(
 
     data = folder / "data" if (folder / "data" / "metadata.json").exists() else folder
     if not (data / "metadata.json").is_file():
-        raise GASFileError(
-            f"{folder} is a folder but no Minari dataset: it has no data/metadata.json. "
-            "To read the files in a folder, pass a list of them."
-        )
+        raise GASFileError(f"{folder} is no Minari dataset: it has no data/metadata.json.")
     with parsing(folder, "a Minari dataset"):
-        metadata = _read_json(data / "metadata.json")
+        metadata = read_json(data / "metadata.json")
         leaves = {}
         if "observation_space" in metadata:
             leaves = _leaves(deserialize_space(metadata["observation_space"]))
             _check_readable(leaves)
         own = metadata.get(_OWN_METADATA, {})
         shared = {"goal_key": own.get("goal_key", "desired_goal")}
-        shared["labels"] = Labels(**own.get("labels", {}))
+        shared[LABELS] = Labels(**own.get("labels", {}))
         if "action_space" in metadata:
             shared["action_space"] = deserialize_space(metadata["action_space"])
             arrays.check_action_space(shared["action_space"])
@@ -83,12 +87,6 @@ def read_minari(
             budget.release_images()
 
 
-def _read_json(path: Path) -> dict[str, Any]:
-    if path.stat().st_size > MAX_METADATA_BYTES:
-        raise GASValueError(f"{path.name} is past the limit of {MAX_METADATA_BYTES:,} bytes.")
-    return json.loads(path.read_bytes())
-
-
 def _leaves(space: spaces.Space, name: str = "observations") -> dict[str, spaces.Space]:
     if not isinstance(space, spaces.Dict):
         return {name: space}
@@ -102,7 +100,7 @@ def _leaves(space: spaces.Space, name: str = "observations") -> dict[str, spaces
 
 def _check_readable(leaves: dict[str, spaces.Space]) -> None:
     for name, space in leaves.items():
-        if space.shape is None:
+        if space.shape is None and not isinstance(space, spaces.Text):
             raise GASValueError(f"'{name}' is a {type(space).__name__}. Use arrays or a Dict.")
 
 
@@ -181,6 +179,8 @@ def _arrow_episodes(
         if pa.types.is_struct(kind):
             for field in kind:
                 spend(field.type, f"{name}/{field.name}", n_rows)
+        elif pa.types.is_string(kind):
+            return
         elif pa.types.is_binary(kind) and _image_shape(leaves, name):
             return  # JPEG files, which are counted as they are decoded.
         elif (
@@ -223,7 +223,7 @@ def _arrow_episodes(
         table.validate(full=True)
         episode = {name: decode(table[name].combine_chunks(), name) for name in names}
         # Actions are padded to the length of the observations.
-        steps = _read_json(folder / "metadata.json")["total_steps"]
+        steps = read_json(folder / "metadata.json")["total_steps"]
         yield episode | {"actions": episode["actions"][:steps]}
 
 

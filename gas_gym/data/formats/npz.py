@@ -1,4 +1,4 @@
-"""OGBench's .npz layout, with extra arrays for what that layout cannot say."""
+""".npz files. We write OGBench's layout, with extra arrays for what that layout cannot say."""
 
 import json
 import math
@@ -12,15 +12,15 @@ import numpy as np
 from gymnasium import spaces
 
 from gas_gym.data import mapped
-from gas_gym.data.arrays import entries, holds_images, is_goal
+from gas_gym.data.arrays import ActionSpace, entries, holds_images, is_goal
 from gas_gym.data.columns import Labels
 from gas_gym.data.formats.limits import Budget, check_entries, parsing
-from gas_gym.data.formats.tables import TABLE_KEYS
+from gas_gym.data.options import Options
 from gas_gym.data.rows import Rows
+from gas_gym.data.tables.episodes import read_table
+from gas_gym.data.tables.keys import LABELS
+from gas_gym.data.tables.lazy import Lazy, Table, extended
 from gas_gym.utils.files import PathLike, atomic_write
-
-_SPACE_KEYS = tuple(f"action_{name}" for name in ("low", "high", "n", "nvec", "start", "binary"))
-_EXTRA_KEYS = ("goal_key", "gas_gym_labels", *_SPACE_KEYS)
 
 
 def write_npz(dataset: Rows, path: PathLike) -> None:
@@ -40,44 +40,61 @@ def write_npz(dataset: Rows, path: PathLike) -> None:
     elif isinstance(space, spaces.MultiBinary):
         content["action_binary"] = space.n
     if dataset.labels != Labels():
-        content["gas_gym_labels"] = json.dumps(vars(dataset.labels))
+        content[LABELS] = json.dumps(vars(dataset.labels))
     with atomic_write(path) as file:
         np.savez(file, **content)
 
 
-def read_npz(path: Path, max_bytes: int, goal_key: str | None = None) -> dict[str, Any]:
-    """Return the file's table. Arrays that a table does not use are not read: they are None."""
-    table: dict[str, Any] = {}
+def read_npz(path: Path, options: Options, *, needs_ends: bool) -> Rows:
     with parsing(path, "an .npz file"), zipfile.ZipFile(path) as archive:
-        budget = Budget(path.stat().st_size, max_bytes)
+        budget = Budget(path.stat().st_size, options.max_bytes)
+        members: dict[str, dict[str, str]] = {}
         for count, member in enumerate(archive.namelist(), start=1):
             name = member.removesuffix(".npy")
             check_entries(name, depth=name.count("/"), count=count)
             key, _, entry = name.partition("/")
-            if key not in (*TABLE_KEYS, *_EXTRA_KEYS):
-                table[key] = None
-            elif is_goal(entry, goal_key):
-                table.setdefault(key, {})[entry] = None
-            elif entry:
-                table.setdefault(key, {})[entry] = _read_array(archive, member, budget)
-            else:
-                table[key] = _read_array(archive, member, budget)
-        if "goal_key" in table:
-            table["goal_key"] = table["goal_key"].item()
-        if "action_low" in table:
-            low, high = table.pop("action_low"), table.pop("action_high")
-            table["action_space"] = spaces.Box(low, high, dtype=low.dtype)
-        elif "action_n" in table:
-            n, start = table.pop("action_n").item(), table.pop("action_start").item()
-            table["action_space"] = spaces.Discrete(n, start=start)
-        elif "action_nvec" in table:
-            counts, start = table.pop("action_nvec"), table.pop("action_start")
-            table["action_space"] = spaces.MultiDiscrete(counts, counts.dtype, start=start)
-        elif "action_binary" in table:
-            table["action_space"] = spaces.MultiBinary(table.pop("action_binary").tolist())
-        if "gas_gym_labels" in table:
-            table["labels"] = Labels(**json.loads(table.pop("gas_gym_labels").item()))
-    return table
+            members.setdefault(key, {})[entry] = member
+
+        def read(key: str) -> Any:
+            if "" in members[key]:
+                return _read_array(archive, members[key][""], budget)
+            return {
+                entry: None if is_goal(entry, options.goal_key) else _read_array(archive, m, budget)
+                for entry, m in members[key].items()
+            }
+
+        table = Lazy(members, read)
+        if _is_exorl(table):
+            actions = np.roll(table["action"], -1, axis=0)
+            return read_table(extended(table, action=actions), options, needs_ends=False)
+        return read_table(extended(table, **_extras(table)), options, needs_ends=needs_ends)
+
+
+def _is_exorl(table: Table) -> bool:
+    """ExORL keeps each action beside the state that it led to, after a first one of zeros."""
+    is_alike = {"action", "discount"} <= table.keys() and "actions" not in table
+    return is_alike and not table["action"][:1].any()
+
+
+def _extras(table: Table) -> dict[str, Any]:
+    """Return what `write_npz` adds to OGBench's layout."""
+    extras: dict[str, Any] = {}
+    if "goal_key" in table:
+        extras["goal_key"] = table["goal_key"].item()
+    if LABELS in table:
+        extras[LABELS] = Labels(**json.loads(table[LABELS].item()))
+    space: ActionSpace | None = None
+    if "action_low" in table:
+        low = table["action_low"]
+        space = spaces.Box(low, table["action_high"], dtype=low.dtype)
+    elif "action_n" in table:
+        space = spaces.Discrete(table["action_n"].item(), start=table["action_start"].item())
+    elif "action_nvec" in table:
+        counts = table["action_nvec"]
+        space = spaces.MultiDiscrete(counts, counts.dtype, start=table["action_start"])
+    elif "action_binary" in table:
+        space = spaces.MultiBinary(table["action_binary"].tolist())
+    return extras | {"action_space": space} if space or "action_space" in table else extras
 
 
 def _read_array(archive: zipfile.ZipFile, member: str, budget: Budget) -> np.ndarray:

@@ -1,29 +1,35 @@
 """Telling what kind of source the user gave, and reading it into Rows."""
 
+import io
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
 from gas_gym.data import arrays
 from gas_gym.data.dataset import Dataset
-from gas_gym.data.formats.hdf5 import read_d4rl
-from gas_gym.data.formats.minari import minari_folder, read_minari
-from gas_gym.data.formats.npz import read_npz
+from gas_gym.data.formats.arrow import is_frame, read_frame
+from gas_gym.data.formats.limits import parsing
+from gas_gym.data.formats.minari import is_minari, minari_folder, read_minari
 from gas_gym.data.formats.ogbench import download, how_to_get, ogbench_path
-from gas_gym.data.formats.tables import Table, holds_many_episodes, read_episode, read_table
+from gas_gym.data.formats.sb3 import is_replay_buffer, read_replay_buffer
 from gas_gym.data.goals import warn_if_goal_key_is_a_typo
 from gas_gym.data.mapped import NoRoomError
 from gas_gym.data.options import Options
-from gas_gym.data.rows import Rows, concatenate
+from gas_gym.data.rows import Rows, naming, read_each
+from gas_gym.data.sources.files import read_file, read_folder
+from gas_gym.data.tables.episodes import read_episode, read_table
+from gas_gym.data.tables.flags import holds_many_episodes
+from gas_gym.data.tables.lazy import Table
+from gas_gym.data.tables.steps import are_steps, stack
 from gas_gym.errors import GASFileError, GASValueError, GASWarning
 
-_HDF5_SUFFIXES = (".hdf5", ".h5", ".hdf")
+# Unlike Path's, these say False of a name that is too long or otherwise unusable.
+_is_folder, _is_file = os.path.isdir, os.path.isfile
 
 
 def read_source(source: Any, options: Options) -> list[Rows]:
@@ -38,21 +44,21 @@ def read_source(source: Any, options: Options) -> list[Rows]:
         return [_read_minari(Path(source.storage.data_path), options, source.episode_indices)]
     if _is_minari_episode(source):
         return read_source([source], options)
+    if is_frame(source):
+        return [read_frame(source, options)]
+    if is_replay_buffer(source):
+        return [read_replay_buffer(source, options)]
+    if isinstance(source, io.IOBase | bytes):
+        raise GASValueError(
+            f"Cannot load a dataset from a {type(source).__name__}. Give the file's name."
+        )
     if isinstance(source, list | tuple | Iterator):
         return _read_list(list(source), options)
     raise GASValueError(
-        f"Cannot load a dataset from a {type(source).__name__}. Give a file, an OGBench name, a "
-        "Minari dataset, a mapping with 'observations' and 'actions', or a list of those."
+        f"Cannot load a dataset from a {type(source).__name__}. Give a file or folder, an "
+        "OGBench name, a Minari dataset, a DataFrame, a replay buffer, a mapping with "
+        "'observations' and 'actions', or a list of those."
     )
-
-
-@contextmanager
-def _naming(label: str) -> Iterator[None]:
-    """Say which file, source or episode an error is about."""
-    try:
-        yield
-    except GASValueError as error:
-        raise GASValueError(f"{label}: {error}") from error.__cause__
 
 
 def _is_minari_episode(item: Any) -> bool:
@@ -63,26 +69,18 @@ def _read_list(items: list[Any], options: Options) -> list[Rows]:
     if items and all(map(_is_minari_episode, items)):
         episodes = [{"observations": item.observations, "actions": item.actions} for item in items]
         return [_read_minari_episodes(episodes, options)]
+    if are_steps(items, options):
+        return [read_table(stack(items), options, needs_ends=False)]
     is_episode = [isinstance(item, Mapping) and not holds_many_episodes(item) for item in items]
     if all(is_episode):
         if len(items) > 1:
             _refuse_to_join(options)
-        return [concatenate(_read_episodes(items, options))]
+        return [read_each(items, lambda episode: read_episode(episode, options))]
     parts = []
     for index, item in enumerate(items):
-        with _naming(f"Item {index} of the list"):
+        with naming(f"Item {index} of the list"):
             parts += read_source([item] if is_episode[index] else item, options)
     return parts
-
-
-def _read_episodes(episodes: Iterable[Table], options: Options) -> Iterator[Rows]:
-    index = None
-    for index, episode in enumerate(episodes):
-        with _naming(f"Episode {index}"):
-            rows = read_episode(episode, options)
-        yield rows
-    if index is None:
-        raise GASValueError("The data is empty: it has no episodes.")
 
 
 def _refuse_to_join(options: Options) -> None:
@@ -94,7 +92,7 @@ def _refuse_to_join(options: Options) -> None:
 
 
 def _read_minari(folder: Path, options: Options, indices: Iterable[int] | None = None) -> Rows:
-    with _naming(str(folder)):
+    with naming(str(folder)):
         episodes = read_minari(folder, options.max_bytes, indices, options.goal_key)
         return _read_minari_episodes(episodes, options)
 
@@ -109,7 +107,7 @@ def _read_minari_episodes(episodes: Iterable[Table], options: Options) -> Rows:
         n_actions.append(len(arrays.as_numbers(episode["actions"], "actions")))
         return episode
 
-    rows = concatenate(_read_episodes(map(checked, episodes), options))
+    rows = read_each(map(checked, episodes), lambda episode: read_episode(episode, options))
     short = np.flatnonzero(np.diff(rows.episode_ends, prepend=0) == n_actions).tolist()
     if short:
         warnings.warn(
@@ -123,42 +121,38 @@ def _read_minari_episodes(episodes: Iterable[Table], options: Options) -> Rows:
 
 def _read_dataset(dataset: Dataset, options: Options) -> Rows:
     _refuse_to_join(options)
+    if options.observation or options.action or options.episode or options.time or options.n_envs:
+        raise GASValueError(
+            "observation=, action=, episode=, time= and n_envs= say how to read a source, and a "
+            "Dataset is already read. Pass them with the source, or leave columns out with ignore=."
+        )
     warn_if_goal_key_is_a_typo(dataset.observations, options.goal_key)
     goal_key = options.goal_key or dataset.goal_key
-    return Rows(
+    return replace(
+        dataset._rows(),
         observations=arrays.as_observations(dataset.observations, "observations", goal_key),
-        actions=dataset.actions,
-        episode_ends=dataset.episode_ends,
-        achieved_goals=dataset.achieved_goals,
         goal_key=goal_key,
         action_space=options.action_space or dataset.action_space,
-        n_skipped=dataset.n_skipped,
-        labels=dataset._rows().labels,
     )
-
-
-def _read_file(path: Path, options: Options) -> Rows:
-    is_hdf5 = path.suffix.lower() in _HDF5_SUFFIXES or h5py.is_hdf5(path)
-    with _naming(str(path)):
-        table = (read_d4rl if is_hdf5 else read_npz)(path, options.max_bytes, options.goal_key)
-        return read_table(table, options)
 
 
 def _read_name(source: str | os.PathLike[str], options: Options) -> Rows:
     name = os.fspath(source)
-    path = Path(name).expanduser()
-    if name and os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on an unusable name)
-        return _read_minari(path, options)
-    if os.path.isfile(path):  # noqa: PTH113
-        return _read_file(path, options)
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises on an unknown ~user)
+    if name and _is_folder(path):
+        with parsing(path, "a folder of data"):
+            is_one = is_minari(path)
+        return _read_minari(path, options) if is_one else read_folder(path, options)
+    if _is_file(path):
+        return read_file(path, options)
     if not isinstance(source, str) or path.suffix:
         raise GASFileError(f"Cannot read {path}: there is no such file.")
 
     ogbench_file = ogbench_path(name, options.dataset_dir)
-    if ogbench_file is not None and ogbench_file.is_file():
+    if ogbench_file is not None and _is_file(ogbench_file):
         return _read_download(ogbench_file, options)
     folder = minari_folder(name)
-    if folder is not None and folder.is_dir():
+    if folder is not None and _is_folder(folder):
         return _read_minari(folder, options)
     if ogbench_file is not None:
         download(ogbench_file)
@@ -172,7 +166,7 @@ def _read_name(source: str | os.PathLike[str], options: Options) -> Rows:
 
 def _read_download(path: Path, options: Options) -> Rows:
     try:
-        return _read_file(path, options)
+        return read_file(path, options)
     except NoRoomError:
         raise
     except GASFileError as error:

@@ -1,0 +1,120 @@
+"""CSV and TSV files, as programs and spreadsheets write them."""
+
+import csv
+import functools
+import itertools
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gas_gym.data import columns
+from gas_gym.data.formats.arrow import read_columns
+from gas_gym.data.formats.limits import Budget, parsing
+from gas_gym.data.options import Options
+from gas_gym.data.rows import Rows
+from gas_gym.errors import GASValueError
+from gas_gym.utils.extras import need_extra
+
+_SEPARATORS = ",;\t|"
+_HEADER_LINES = 100  # The header is looked for in this many lines,
+_SAMPLE_LINES = 1000  # and the decimal mark in this many.
+_MAX_LINE = 2**20
+_WORD = re.compile(r"(?!(nan|inf|true|false|na)$)\W*[^\W\d]", re.IGNORECASE)
+_COMMA_NUMBER = re.compile(r"[-+]?\d+,\d+(e[-+]?\d+)?", re.IGNORECASE)
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+
+
+def read_csv(path: Path, options: Options) -> Rows:
+    need_extra("tables", "Reading CSV", "pyarrow")
+    with parsing(path, "a CSV file"):
+        size = path.stat().st_size
+        Budget(size, options.max_bytes).spend("the text", (size,), np.dtype("uint8"))
+        lines = _first_lines(path)
+        separator, n_lines, names = _find_header(lines[:_HEADER_LINES], options)
+        decimal = _decimal_mark(lines[n_lines:], separator)
+        table = _read_rows(path, separator, n_lines, len(names), decimal)
+        Budget(size, options.max_bytes).spend("the cells", (table.nbytes,), np.dtype("uint8"))
+        return read_columns(names, table.column, options, decimal)
+
+
+def _first_lines(path: Path) -> list[str]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            return list(itertools.islice(iter(lambda: file.readline(_MAX_LINE), ""), _SAMPLE_LINES))
+    except UnicodeDecodeError as error:
+        raise GASValueError('The text is not UTF-8. Save it again as "CSV UTF-8".') from error
+
+
+def _find_header(lines: Sequence[str], options: Options) -> tuple[str, int, list[str]]:
+    """Return the separator, the lines up to the header's last, and the columns' names.
+
+    The header is the first row with the most of the user's names, and then with the most words.
+    """
+    wanted = [*(options.observation or ()), *(options.action or ()), options.episode, options.time]
+    best, header = (0, 1), None
+    for separator in _SEPARATORS:
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            words = [cell for cell in cells if _WORD.match(cell)]
+            named = sum(
+                name in cells or bool(columns.matching(name, words)) for name in wanted if name
+            )
+            score = named if len(cells) > 1 else 0, len(set(words))
+            if score > best:
+                best, header = score, (separator, reader.line_num, cells)
+    if header is None:
+        raise GASValueError(
+            f"No header row is in the first {_HEADER_LINES} lines. Put the columns' names above "
+            "them, and separate cells by commas, semicolons, tabs or bars."
+        )
+    separator, n_lines, names = header
+    return separator, n_lines, [names[0].removeprefix("#").strip(), *names[1:]]  # As savetxt's.
+
+
+def _decimal_mark(lines: Sequence[str], separator: str) -> str:
+    cells = [cell.strip() for row in csv.reader(lines, delimiter=separator) for cell in row]
+    numbers = [cell for cell in cells if "," in cell and _COMMA_NUMBER.fullmatch(cell)]
+    # If 1,234 might be a thousand and more, its column stays text, which is refused by name.
+    return "." if all(map(_THOUSANDS.fullmatch, numbers)) else ","
+
+
+def _read_rows(path: Path, separator: str, skipped: int, width: int, decimal: str) -> Any:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+    import pyarrow.csv
+
+    uneven = []
+
+    def judge(row: Any) -> str:
+        if row.text.strip(f'{separator} \t"')[:1] in ("", "#"):
+            return "skip"
+        uneven.append(row)
+        return "error"
+
+    try:
+        with pa.OSFile(str(path)) as file:
+            table = pyarrow.csv.read_csv(
+                file,
+                pyarrow.csv.ReadOptions(skip_rows=skipped, column_names=[*map(str, range(width))]),
+                pyarrow.csv.ParseOptions(
+                    delimiter=separator, newlines_in_values=True, invalid_row_handler=judge
+                ),
+                pyarrow.csv.ConvertOptions(
+                    null_values=[""], strings_can_be_null=True, decimal_point=decimal
+                ),
+            )
+    except pa.ArrowInvalid as error:
+        if not uneven:
+            raise GASValueError(f"The rows below the header cannot be read: {error}.") from error
+        raise GASValueError(
+            f"The line {uneven[0].text[:80]!r} has {uneven[0].actual_columns} cell(s), but the "
+            f"header has {width}. Remove notes and cut-off lines, and give every row all its cells."
+        ) from error
+    if not all(column.null_count for column in table.columns):
+        return table
+    is_filled = functools.reduce(pc.or_, (column.is_valid() for column in table.columns))
+    return table.filter(is_filled)

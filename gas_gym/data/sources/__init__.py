@@ -1,0 +1,1 @@
+"""Telling what the user gave, and choosing its reader."""

@@ -1,0 +1,130 @@
+"""Telling a file's or a folder's format, and reading it."""
+
+import re
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import h5py
+
+from gas_gym.data import arrays
+from gas_gym.data.formats import lerobot, zarr
+from gas_gym.data.formats.arrow import read_parquet
+from gas_gym.data.formats.csv import read_csv
+from gas_gym.data.formats.layouts import read_hdf5
+from gas_gym.data.formats.limits import parsing
+from gas_gym.data.formats.npz import read_npz
+from gas_gym.data.options import Options
+from gas_gym.data.rows import Rows, concatenate, naming
+from gas_gym.errors import GASFileError, GASValueError
+
+_READ = "CSV, TSV, Parquet, .npz, HDF5 and zarr"
+_SUFFIXES = {
+    ".csv": "csv",
+    ".tsv": "csv",
+    ".parquet": "parquet",
+    ".pq": "parquet",
+    ".npz": "npz",
+    ".hdf5": "hdf5",
+    ".h5": "hdf5",
+    ".hdf": "hdf5",
+}
+_EXPORT = "Export it as CSV or Parquet."
+_AS_MAPPING = "Read it yourself, and pass its arrays as a mapping."
+_PICKLE = "a pickle", "Pickle can run code. If you trust it, load it yourself and pass the object."
+# What a file is and what to do about it, by a pattern for its suffix or for its first bytes.
+_UNREAD = [
+    (r"pkl|pickle|pt|pth|joblib", rb"\x80[\x02-\x05]", *_PICKLE),
+    (r"xlsx?|xlsm|ods", rb"\xd0\xcf\x11\xe0", "a spreadsheet", 'Save it as "CSV UTF-8".'),
+    (r"gz|tgz|bz2|xz|zst|7z|tar|zip", rb"\x1f\x8b", "an archive", "Unpack it first."),
+    (r"bag|mcap|db3", rb"#ROSBAG|\x89MCAP", "a ROS bag", _EXPORT),
+    (r"tfrecords?(-.*)?", None, "a TFRecord", _AS_MAPPING),
+    (r"jsonl?|ndjson", None, "JSON", "Parse it, and pass the mapping or the list of steps."),
+    (r"npy", rb"\x93NUMPY", "a single NumPy array", _AS_MAPPING),
+    (r"mat", rb"MATLAB", "a MATLAB file", _AS_MAPPING),
+    (r"feather|arrow", rb"ARROW1", "an Arrow file", "Read it yourself, and pass the table."),
+    (r"gas|checkpoint", None, "a saved agent", "Open it with GASAgent.load."),
+    (None, rb"version https://git-lfs", "a Git LFS pointer", "Fetch the data: git lfs pull"),
+]
+
+
+def read_file(path: Path, options: Options, *, needs_ends: bool = True) -> Rows:
+    with parsing(path, "a data file"):
+        kind = _format_of(path, options)
+    with naming(str(path)):
+        if kind in ("npz", "hdf5"):
+            return (read_npz if kind == "npz" else read_hdf5)(path, options, needs_ends=needs_ends)
+        return {"csv": read_csv, "parquet": read_parquet, "zarr": zarr.read_zarr}[kind](
+            path, options
+        )
+
+
+def read_folder(folder: Path, options: Options) -> Rows:
+    with parsing(folder, "a folder of data"):
+        with naming(str(folder)):
+            if (folder / lerobot.INFO).exists():
+                return lerobot.read_lerobot(folder, options)
+            if any((folder / name).exists() for name in zarr.MARKERS):
+                return zarr.read_zarr(folder, options)
+        paths = _data_files(folder)
+
+    def parts() -> Iterator[Rows]:
+        held = 0
+        for path in paths:
+            rows = read_file(path, options, needs_ends=False)
+            content = [rows.actions, *arrays.entries(rows.observations).values()]
+            held += sum(array.nbytes for array in content if not arrays.is_image(array))
+            if held > options.max_bytes:
+                raise GASValueError(
+                    f"With {path} the arrays take {held:,} bytes, past the limit of "
+                    f"{options.max_bytes:,}. If that fits in memory, raise max_bytes=."
+                )
+            yield rows
+
+    return concatenate(parts())
+
+
+def _data_files(folder: Path) -> list[Path]:
+    """Return the data files in a folder, or else in its subfolders, with run2 before run10."""
+    for pattern in ("[!._]*", "[!._]*/[!._]*"):
+        paths = [p for p in folder.glob(pattern) if p.suffix.lower() in _SUFFIXES and p.is_file()]
+        kinds = sorted({_SUFFIXES[path.suffix.lower()] for path in paths})
+        if len(kinds) > 1:
+            raise GASValueError(
+                f"{folder} has {' and '.join(kinds)} files, which may be copies of one another. "
+                "Pass a list of those that you want."
+            )
+        if paths:
+            return sorted(paths, key=lambda p: re.sub(r"\d+", lambda n: n[0].zfill(24), str(p)))
+    raise GASFileError(
+        f"{folder} is no Minari dataset, LeRobot folder or zarr store, and has no CSV, TSV, "
+        "Parquet, .npz or HDF5 files."
+    )
+
+
+def _format_of(path: Path, options: Options) -> str:
+    """Go by the content where it has a signature, and then by the name."""
+    with path.open("rb") as file:
+        start = file.read(32)
+    suffix = path.suffix.lower()
+    if start.startswith(b"PAR1"):
+        return "parquet"
+    if h5py.is_hdf5(path):
+        return "hdf5"
+    if start.startswith(b"PK") and zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            members = [Path(name) for name in archive.namelist()]
+        if any(member.name in zarr.MARKERS for member in members):
+            return "zarr"
+        if any(member.suffix == ".npy" for member in members):
+            return "npz"
+    for names, signature, what, advice in _UNREAD:
+        if (names and re.fullmatch(names, suffix[1:])) or (
+            signature and re.match(signature, start)
+        ):
+            raise GASFileError(f"{path} is {what}, a format that is not read. {advice}")
+    if suffix in _SUFFIXES:
+        return _SUFFIXES[suffix]
+    if suffix in (".txt", ".log", ".dat") or (options.observation and b"\0" not in start):
+        return "csv"
+    raise GASFileError(f"{path} is in a format that is not read. Those read are {_READ}.")

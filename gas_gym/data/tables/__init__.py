@@ -1,0 +1,1 @@
+"""From named arrays, however they are laid out, to episodes."""

@@ -1,0 +1,130 @@
+"""Arrays that hold several episodes or envs side by side, laid end to end instead."""
+
+from typing import Any
+
+import numpy as np
+
+from gas_gym.data import arrays
+from gas_gym.data.options import Options
+from gas_gym.data.tables import flags
+from gas_gym.data.tables.keys import map_rows
+from gas_gym.data.tables.lazy import Table
+from gas_gym.errors import GASValueError
+
+_MAX_ENVS = 256
+_PROBES = 64
+_PROBE_COLUMNS = 32
+
+
+def end_to_end(table: dict[str, Any], options: Options) -> dict[str, Any]:
+    """Return a table with one axis of rows."""
+    states, actions = list(arrays.entries(table["observations"]).values()), table["actions"]
+    n_envs, looks = options.n_envs, options.split_at_jumps is not False
+    if n_envs is not None and n_envs > 1:
+        return _flatten(_by_env(table, n_envs))
+    if actions.ndim < 2 or any(state.ndim < 2 for state in states):
+        return table
+    state = min(states, key=lambda each: each.ndim)
+    extra = np.subtract(state.shape[:2], actions.shape[:2]).tolist()
+    marks = [table[key] for key in (*flags.KEYS, "episode", "time") if key in table]
+    has_wide_marks = any(each.ndim > 1 and each.shape[1] > 1 for each in marks)
+    if extra not in ([0, 0], [0, 1], [1, 0]) or min(state.shape[:2]) < 1:
+        return table
+    if not has_wide_marks and (state.ndim < 3 or (state.ndim < 5 and arrays.is_image(state))):
+        return table
+    if has_wide_marks and state.ndim < 3 and actions.ndim < 3:
+        return table
+    across, along = _typical_steps(state)
+    is_run = marks or options.one_trajectory or (actions.ndim == 2 and 2 * along > across)
+    # A row of one run may be a matrix too. Then its entries are no closer than its rows are.
+    if is_run and not has_wide_marks and not (looks and 4 * along < across):
+        return table
+    if n_envs is None and (extra == [1, 0] or (extra == [0, 0] and across < 0.8 * along)):
+        raise GASValueError(
+            f"The observations have shape {state.shape}, and seem to be (steps, envs, ...). If so, "
+            f"pass n_envs={state.shape[1]}. If they are (episodes, steps, ...), pass n_envs=1."
+        )
+    # A flag for each whole episode says nothing more.
+    return _flatten({k: v for k, v in table.items() if k not in flags.KEYS or v.ndim > 1})
+
+
+def refuse_interleaved(state: arrays.Observations) -> None:
+    """Raise if each row is far from the next ones, but close to the one `n` rows on."""
+    vectors = [each for each in arrays.entries(state).values() if not arrays.is_image(each)]
+    n_rows = arrays.count_rows(state)
+    most = min(_MAX_ENVS, n_rows // 8)
+    if not vectors or most < 2:
+        return
+    starts = np.random.default_rng(0).integers(n_rows - 2 * most, size=_PROBES)
+    rows = starts[:, None] + np.arange(2 * most + 1)
+    values = np.concatenate([arrays.as_columns(v)[:, :_PROBE_COLUMNS][rows] for v in vectors], 2)
+    values = np.nan_to_num(values, posinf=0, neginf=0)
+    gaps = _mean_gap(np.median(np.abs(values - values[:, :1]), axis=0))
+    n_envs = 2 + int(gaps[2 : most + 1].argmin())
+    near, between = gaps[n_envs], gaps[1:n_envs]
+    # A cycle comes back too, but gradually, and no less closely on its second lap.
+    is_abrupt = between.min() > max(3 * near, np.median(between) / 2)
+    if is_abrupt and gaps[2 * n_envs] > 1.1 * near > 0:
+        raise GASValueError(
+            f"The rows seem to be those of {n_envs} envs, interleaved: each is far from the next "
+            f"and close to the one {n_envs} rows on. If so, pass n_envs={n_envs}; if not, n_envs=1."
+        )
+
+
+def _mean_gap(gaps: np.ndarray) -> np.ndarray:
+    """Average (cases, columns) over the columns, each as a share of its largest."""
+    return (gaps / gaps.max(axis=0).clip(min=1e-30)).mean(axis=1)
+
+
+def _typical_steps(state: Any) -> tuple[float, float]:
+    """Return how much the state changes along its first axis, and along its second."""
+    corner = np.asarray(state[:_PROBES, :_PROBES])
+    if min(corner.shape[:2]) < 2:
+        return (1.0, 0.0) if len(corner) < 2 else (0.0, 1.0)
+    corner = corner.reshape(*corner.shape[:2], -1)
+    corner = corner[..., :: max(corner.shape[2] // 256, 1)].astype(np.float64)
+    corner = np.nan_to_num(corner, posinf=0, neginf=0)
+    steps = [np.abs(np.diff(corner, axis=axis)).mean(axis=(0, 1)) for axis in (0, 1)]
+    across, along = _mean_gap(np.array(steps))
+    return across, along
+
+
+def _by_env(table: Table, n_envs: int) -> dict[str, Any]:
+    """Return (envs, steps, ...) from (steps, envs, ...), or from rows that take turns."""
+    marks = [table[key] for key in flags.KEYS if key in table]
+    states = list(arrays.entries(table["observations"]).values())
+    has_axis = all(each.shape[1:2] == (n_envs,) for each in [*marks, *states, table["actions"]])
+    has_axis &= bool(marks) or all(state.ndim > 2 for state in states)
+
+    def turn(array: Any, key: str) -> np.ndarray:
+        array = np.asarray(array)
+        if array.shape[1:2] != (n_envs,) if has_axis else len(array) % n_envs:
+            raise GASValueError(
+                f"'{key}' has shape {array.shape}, which does not fit n_envs={n_envs}. Give "
+                "(steps, envs, ...), or a row for each env at every step."
+            )
+        return (array if has_axis else array.reshape(-1, n_envs, *array.shape[1:])).swapaxes(0, 1)
+
+    return map_rows(table, turn)
+
+
+def _flatten(table: Table) -> dict[str, Any]:
+    """Join (sequences, steps, ...). Observations may have one step more than the rest."""
+    count, steps = next(iter(arrays.entries(table["observations"]).values())).shape[:2]
+
+    def join(array: Any, key: str) -> np.ndarray:
+        array = np.asarray(array)
+        if array.shape[:2] == (count, steps - 1) and key != "next_observations":
+            array = np.concatenate([array, array[:, -1:]], axis=1)
+            if key in flags.KEYS and key != "valids":
+                array[:, -2] = 0  # That step leads to the extra observation.
+        if array.shape[:2] != (count, steps):
+            raise GASValueError(
+                f"'{key}' has shape {array.shape}, but 'observations' holds {count} sequences of "
+                f"{steps} steps. Give every array the same two leading axes."
+            )
+        return array.reshape(count * steps, *array.shape[2:])
+
+    joined = map_rows(table, join)
+    last = np.tile(np.arange(steps) == steps - 1, count)
+    return joined | {flags.RESETS: last | joined.get(flags.RESETS, False)}

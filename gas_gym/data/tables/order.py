@@ -1,0 +1,97 @@
+"""Putting rows in order, and ending episodes, by a column of episode labels and one of times."""
+
+import numpy as np
+
+from gas_gym.data import arrays
+from gas_gym.data.options import Options
+from gas_gym.data.tables.lazy import Table
+from gas_gym.errors import GASValueError
+
+_GAP = 2.5  # In usual steps, so that jitter or one dropped row ends nothing.
+_MOSTLY = 0.7
+
+
+def arrange(table: Table, n_rows: int, options: Options) -> tuple[np.ndarray | None, np.ndarray]:
+    """Return the rows to take, or None for all as they are, and which of them end an episode."""
+    marks = {key: table[key] for key in ("episode", "time") if key in table}
+    absent = np.zeros(n_rows, dtype=bool)
+    if not marks:
+        return None, absent
+    for key, values in marks.items():
+        absent |= _absent(values, getattr(options, key), n_rows, options)
+    if absent.all():
+        raise GASValueError(f"No row has a value for {' and '.join(marks)}=. Name another column.")
+    rows = np.flatnonzero(~absent)
+    if len(rows) < n_rows:
+        marks = {key: values[rows] for key, values in marks.items()}
+    groups = _groups(marks.get("episode"), len(rows), is_timed="time" in marks)
+    if "time" in marks:
+        order, cuts = _by_time(marks["time"].astype(np.float64), groups, options.time)
+        rows = rows[order]
+    else:
+        cuts = groups[1:] != groups[:-1]
+    ends = np.append(cuts, True) | np.append(absent[1:], False)[rows]
+    return None if len(rows) == n_rows and (rows[1:] > rows[:-1]).all() else rows, ends
+
+
+def _absent(values: np.ndarray, name: str, n_rows: int, options: Options) -> np.ndarray:
+    arrays.check_rows(values, name, n_rows)
+    if values.ndim > 1:
+        raise GASValueError(f"{name!r} has shape {values.shape}. Give one value per row.")
+    if values.dtype.kind in "biuf":
+        absent = ~np.isfinite(values)
+    else:
+        absent = ~values.astype(bool) if values.dtype == object else np.char.str_len(values) == 0
+    if absent.any() and not options.split_at_missing:
+        raise GASValueError(
+            f"{name!r} is empty or NaN at row {absent.argmax()}, and in {absent.sum()} row(s) in "
+            "all. Fill them in, or pass split_at_missing=True to leave them out and cut there."
+        )
+    return absent
+
+
+def _groups(labels: np.ndarray | None, n_rows: int, *, is_timed: bool) -> np.ndarray:
+    """Number the episodes. With no times to join its rows, a label that returns starts anew."""
+    if labels is None:
+        return np.zeros(n_rows, dtype=np.int64)
+    starts = np.flatnonzero(np.append(True, labels[1:] != labels[:-1]))
+    lengths = np.diff(starts, append=n_rows)
+    heads = labels[starts].astype(str) if labels.dtype == object else labels[starts]
+    distinct, numbers = np.unique(heads, return_inverse=True)
+    returns = len(distinct) < len(starts)
+    if returns and not is_timed and 2 * len(starts) > n_rows:
+        raise GASValueError(
+            "The rows of different episodes are interleaved or shuffled. Pass time= to order "
+            "them by a column, or n_envs= if that many envs take turns."
+        )
+    return np.repeat(numbers if returns and is_timed else np.arange(len(starts)), lengths)
+
+
+def _by_time(
+    times: np.ndarray, groups: np.ndarray, name: str | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the order of the rows, and where one is not followed by the next."""
+    order = np.argsort(groups, kind="stable")
+    within = np.diff(groups[order]) == 0
+    steps = np.diff(times[order])
+    if not within.any():
+        return order, ~within
+    if (steps[within] < 0).any():
+        by_time = np.lexsort((times, groups))
+        if not _restarts(steps[within], np.diff(times[by_time])[within]):
+            order, steps = by_time, np.diff(times[by_time])
+    inner = steps[within]
+    if np.mean(inner == 0) > 1 - _MOSTLY:
+        raise GASValueError(
+            f"Many rows of one episode have the same {name!r}. If they are from several runs or "
+            "envs, pass episode= or n_envs=. If the clock is too coarse, leave time= out."
+        )
+    return order, ~within | (steps < 0) | (steps > _GAP * np.median(inner[inner > 0]))
+
+
+def _restarts(as_given: np.ndarray, when_sorted: np.ndarray) -> bool:
+    """Tell a clock that starts again from rows out of order: sorting would crowd its rows."""
+    if np.mean(as_given > 0) < _MOSTLY:
+        return False
+    least = 0.6 * np.quantile(as_given[as_given > 0], 0.25, method="lower")
+    return np.sum(when_sorted < least) > np.sum((as_given >= 0) & (as_given < least)) + 1

@@ -1,0 +1,75 @@
+"""Lists with one mapping for each step, turned into one list for each key."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gas_gym.data import arrays, columns
+from gas_gym.data.options import Options
+from gas_gym.data.tables import flags
+from gas_gym.data.tables.keys import ACTION_KEYS, OBSERVATION_KEYS, first_key
+from gas_gym.data.tables.lazy import Lazy, Table
+
+
+def are_steps(items: Sequence[Any], options: Options) -> bool:
+    """Tell a list of steps from a list of episodes."""
+    if len(items) < 2 or not all(isinstance(item, Mapping) for item in items):
+        return False
+    keys = _key(items[0], options.observation, OBSERVATION_KEYS)
+    keys += _key(items[0], options.action, ACTION_KEYS)
+    if len(keys) < 2:
+        return all(map(np.isscalar, items[0].values()))
+    samples = [[_leaf(item.get(key)) for item in items[:64]] for key in keys]
+    if any(each[0] is None for each in samples):
+        return False
+    state, action = (each[0] for each in samples)
+    if action.ndim == 0 or (options.n_envs or 1) > 1:
+        return True
+    if any(len({one.shape for one in each if one is not None}) > 1 for each in samples):
+        return False
+    # From here on the items are alike, so stacking is right for episodes too: it gives a batch.
+    has_lone_marks = any(np.isscalar(items[0].get(key)) for key in (*flags.KEYS, "reward"))
+    if keys != ["observations", "actions"]:
+        return state.ndim < 2 or action.ndim > 1 or len(state) - len(action) not in (0, 1)
+    if action.ndim > 1 or state.ndim == 0:
+        return False
+    if len(state) - len(action) not in (0, 1):
+        return state.ndim == 1 or has_lone_marks or arrays.is_image(state[None])
+    if state.ndim > 1 or has_lone_marks or len(state) == 1:
+        return state.ndim == 1 and has_lone_marks
+    # Short vectors, or short episodes of one number: time runs where the change is smaller.
+    states = np.array([one for one in samples[0] if one is not None], dtype=np.float64)
+    return np.abs(np.diff(states, axis=0)).mean() < np.abs(np.diff(states, axis=1)).mean()
+
+
+def stack(steps: Sequence[Table]) -> Table:
+    def read(key: str) -> Any:
+        values = [step.get(key) for step in steps]
+        if values[-1] is None and (key in ACTION_KEYS or key in flags.KEYS):
+            values[-1] = values[-2]  # The last state has no step of its own.
+        model = next((value for value in values if value is not None), None)
+        if model is None or isinstance(model, Mapping) or arrays.is_text(model):
+            return None if model is None else values
+        blank = np.full(np.shape(_leaf(model)), np.nan)
+        return [blank if value is None else value for value in values]
+
+    return Lazy({key: None for step in steps for key in step}, read)
+
+
+def _key(item: Table, chosen: Any, usual: Sequence[str]) -> list[str]:
+    names = [name for name in item if isinstance(name, str)]
+    found = columns.matching(columns.as_list(chosen)[0], names) if chosen else []
+    key = found[0] if found else first_key(item, usual)
+    return [] if key is None else [key]
+
+
+def _leaf(value: Any) -> Any:
+    """Return the value, or a Dict's first entry, as an array of numbers. None if it is not one."""
+    if isinstance(value, Mapping):
+        return next((leaf for leaf in map(_leaf, value.values()) if leaf is not None), None)
+    try:
+        array = value if isinstance(getattr(value, "dtype", None), np.dtype) else np.asarray(value)
+    except (ValueError, TypeError, RuntimeError):
+        return None
+    return array if array.dtype.kind in "biuf" else None
