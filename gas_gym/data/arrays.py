@@ -75,12 +75,27 @@ def combine(parts: Sequence[Any], function: Callable[[list[np.ndarray]], np.ndar
     return function(list(parts))
 
 
+def as_array(values: Any) -> np.ndarray:
+    """`np.asarray`, also for tensors and lists of them: on any device, in any float, with grad."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        is_narrow = values.is_floating_point() and values.element_size() < 4
+        return np.asarray(values.float() if is_narrow else values)
+    first = values
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    return np.asarray([as_array(each) for each in values] if hasattr(first, "detach") else values)
+
+
 def as_numbers(values: Any, name: str) -> np.ndarray:
     """Return `values` as a real-valued array with a first axis of rows."""
     try:
-        array = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+        array = as_array(values)
     except (ValueError, TypeError, RuntimeError) as error:
-        raise GASValueError(f"'{name}' is not an array with rows of one shape.") from error
+        raise GASValueError(
+            f"'{name}' is not an array with rows of one shape. If it holds episodes of different "
+            "lengths, pass a list with a mapping for each episode."
+        ) from error
     if array.dtype.kind not in "biuf" or array.ndim == 0:
         raise GASValueError(
             f"'{name}' must be an array of numbers with one row per step, but it has dtype "

@@ -7,11 +7,10 @@ from typing import Any
 from gas_gym.data.arrays import ActionSpace
 from gas_gym.data.columns import Choice, default_names
 from gas_gym.data.dataset import Dataset
-from gas_gym.data.formats.limits import DEFAULT_MAX_BYTES
 from gas_gym.data.goals import separate_goals
 from gas_gym.data.jumps import handle_jumps
 from gas_gym.data.kitchen import kitchen_positions
-from gas_gym.data.options import AchievedGoal, Options
+from gas_gym.data.options import DEFAULT_MAX_BYTES, AchievedGoal, Options
 from gas_gym.data.rows import concatenate, settle_precision
 from gas_gym.data.sources.dispatch import read_source
 from gas_gym.data.tables import missing

@@ -9,12 +9,12 @@ import numpy as np
 
 from gas_gym.data.arrays import ActionSpace, check_action_space
 from gas_gym.data.columns import Choice, as_names
-from gas_gym.data.formats.limits import DEFAULT_MAX_BYTES
 from gas_gym.errors import GASValueError
 from gas_gym.utils.files import PathLike
 
 AchievedGoal = Sequence[int] | Sequence[str] | slice | Callable[[Any], Any]
 
+DEFAULT_MAX_BYTES = 16 * 2**30
 _TYPES = {
     "episode": (str | None, "the name of a column"),
     "time": (str | None, "the name of a column"),

@@ -54,6 +54,11 @@ def parquet(folder):
     return folder / "log.parquet", NAMES
 
 
+def partitioned(folder):
+    frame().to_parquet(folder, partition_cols=["run"])
+    return folder, NAMES
+
+
 def csv_folder(folder):
     for run, rows in frame().groupby("run"):
         rows.to_csv(folder / f"run{run}.csv")
@@ -191,8 +196,8 @@ def replay_buffer(kind="ReplayBuffer", wrap=5, scale=1, **options):
     return buffer
 
 
-def step_dicts(state, action, flag):
-    return [{state: s, action: a, flag: d} for s, a, d in zip(ROWS, MOVES, LAST, strict=True)]
+def step_dicts(state, action, flag, rows=ROWS):
+    return [{state: s, action: a, flag: d} for s, a, d in zip(rows, MOVES, LAST, strict=True)]
 
 
 FLAT = {"observations": ROWS, "actions": MOVES, "terminals": LAST}
@@ -203,6 +208,8 @@ FORMS = {
     "tsv": lambda folder: csv(folder, "log.tsv", "\t"),
     "parquet": parquet,
     "csv folder": csv_folder,
+    "partitioned parquet": partitioned,
+    "structured array": lambda _: (frame().to_records(), NAMES),
     "pandas": lambda _: (frame().set_index("run"), NAMES),
     "arrow": lambda _: (pa.table(frame()), NAMES),
     "shuffled": lambda _: (frame().sample(frac=1, random_state=0), NAMES | {"time": "t"}),
@@ -325,6 +332,17 @@ def test_several_keys_give_a_dict_without_the_text(tmp_path):
         assert load_dataset(FLAT | {"observations": state}) == EXPECTED
 
 
+def test_tensors_that_require_grad():
+    import torch
+
+    states = torch.tensor(ROWS, requires_grad=True)
+    for rows in (states, list(states)):
+        assert Dataset(rows, MOVES, EXPECTED.episode_ends) == EXPECTED
+    assert load_dataset(step_dicts("obs", "action", "done", states)) == EXPECTED
+    rounded = Dataset(states.bfloat16(), MOVES, EXPECTED.episode_ends)
+    np.testing.assert_allclose(rounded.observations, ROWS, rtol=0.01)
+
+
 def test_a_her_buffer_gives_achieved_goals():
     assert load_dataset(replay_buffer("her")) == EXPECTED._replace(achieved_goals=ROWS)
 
@@ -372,6 +390,12 @@ def test_a_format_that_is_not_read_is_named(tmp_path, name, content, message):
     with pytest.raises(GASError, match=message) as caught:
         load_dataset(tmp_path / name)
     assert "corrupted" not in str(caught.value)
+
+
+def test_a_folder_of_such_files_names_them(tmp_path):
+    (tmp_path / "run0.pkl").touch()
+    with pytest.raises(GASError, match=r"'\.pkl' files are in formats that are not read"):
+        load_dataset(tmp_path)
 
 
 def test_odd_sources_give_errors(tmp_path):

@@ -49,6 +49,9 @@ def load(tmp_path):
         "# " + CLEAN,
         CLEAN.replace('"left, then right"', "go").replace(",", " , "),
         CLEAN.replace("\n", ",,\n"),
+        CLEAN.replace("left, then right", "1,2"),
+        CLEAN.replace("left, then", "left,\nthen"),
+        re.sub(r"(?m)^(.),0", r"\1,12:00:00", CLEAN),
         CLEAN.replace("0.5,1.0,go", "0.5,,go").replace("-", "\N{MINUS SIGN}"),
     ],
 )
@@ -65,7 +68,7 @@ def test_a_spreadsheets_file_reads_like_a_clean_one(load, text):
         (CLEAN, {"observation": ["note"]}, "'note' must hold numbers"),
         (CLEAN.replace("2.75", "2.75 m"), {"observation": "?"}, "'2.75 m' at row 4"),
         (CLEAN.replace("2.75", '"1,234"'), {}, "'1,234' at row 4"),
-        (GERMAN.replace("2,75", "1.234"), {}, "'x'.*at row 4.*decimal mark"),
+        (GERMAN.replace("2,75", "1.234"), {}, r"'1\.234 \(among decimal commas\)' at row 4"),
         (CLEAN.replace("note", "x"), {}, "2 columns are called 'x'"),
         (CLEAN + "b,0.2,2", {}, "'b,0.2,2' has 3 cell"),
         (CLEAN.replace("0.75", ""), {}, "'x' has an empty cell.*row 1.*split_at_missing=True"),

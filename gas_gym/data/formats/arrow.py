@@ -16,11 +16,12 @@ from gas_gym.errors import GASValueError
 from gas_gym.utils.extras import need_extra
 
 _NO_VALUE = ["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None"]
+_TIME_OF_DAY = r"^\d\d:\d\d:\d\d(\.\d+)?$"
 
 
 def is_frame(source: Any) -> bool:
     """Tell whether this is a table of pandas, Polars, Arrow or the like."""
-    return hasattr(source, "columns") and hasattr(source, "__arrow_c_stream__")
+    return hasattr(source, "__arrow_c_stream__") and hasattr(source, "columns")
 
 
 def read_frame(frame: Any, options: Options) -> Rows:
@@ -126,10 +127,11 @@ def _from_text(column: Any, name: str, decimal: str) -> np.ndarray:
     cells = pc.if_else(pc.is_in(cells, pa.array(_NO_VALUE, cells.type)), None, cells)
     if decimal != ".":
         # Beside decimal commas a point groups thousands, and must not pass for a decimal mark.
-        cells = pc.replace_substring(
-            pc.replace_substring(cells, ".", "\N{ONE DOT LEADER}"), decimal, "."
-        )
+        marked = pc.replace_substring_regex(cells, "$", " (among decimal commas)")
+        has_point = pc.match_substring(cells, ".")
+        cells = pc.if_else(has_point, marked, pc.replace_substring(cells, decimal, "."))
     numbers = pc.replace_substring(cells, "\N{MINUS SIGN}", "-")
+    numbers = pc.replace_substring_regex(numbers, _TIME_OF_DAY, r"1970-01-01 \0")
     for kind in (pa.int64(), pa.float64(), pa.bool_(), pa.timestamp("ns")):
         try:
             return to_numpy(numbers.cast(kind).take(encoded.indices), name)

@@ -3,6 +3,7 @@
 import csv
 import functools
 import itertools
+import mmap
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,7 +24,7 @@ _HEADER_LINES = 100  # The header is looked for in this many lines,
 _SAMPLE_LINES = 1000  # and the decimal mark in this many.
 _MAX_LINE = 2**20
 _WORD = re.compile(r"(?!(nan|inf|true|false|na)$)\W*[^\W\d]", re.IGNORECASE)
-_COMMA_NUMBER = re.compile(r"[-+]?\d+,\d+(e[-+]?\d+)?", re.IGNORECASE)
+_FRACTION = re.compile(r"[-+]?\d+[.,]\d+(e[-+]?\d+)?", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
@@ -35,7 +36,7 @@ def read_csv(path: Path, options: Options) -> Rows:
         lines = _first_lines(path)
         separator, n_lines, names = _find_header(lines[:_HEADER_LINES], options)
         decimal = _decimal_mark(lines[n_lines:], separator)
-        table = _read_rows(path, separator, n_lines, len(names), decimal)
+        table = _read_rows(path, separator, lines[:n_lines], len(names), decimal)
         Budget(size, options.max_bytes).spend("the cells", (table.nbytes,), np.dtype("uint8"))
         return read_columns(names, table.column, options, decimal)
 
@@ -77,16 +78,22 @@ def _find_header(lines: Sequence[str], options: Options) -> tuple[str, int, list
 
 def _decimal_mark(lines: Sequence[str], separator: str) -> str:
     cells = [cell.strip() for row in csv.reader(lines, delimiter=separator) for cell in row]
-    numbers = [cell for cell in cells if "," in cell and _COMMA_NUMBER.fullmatch(cell)]
+    fractions = list(filter(_FRACTION.fullmatch, cells))
+    commas = [cell for cell in fractions if "," in cell]
     # If 1,234 might be a thousand and more, its column stays text, which is refused by name.
-    return "." if all(map(_THOUSANDS.fullmatch, numbers)) else ","
+    return (
+        "." if 2 * len(commas) < len(fractions) or all(map(_THOUSANDS.fullmatch, commas)) else ","
+    )
 
 
-def _read_rows(path: Path, separator: str, skipped: int, width: int, decimal: str) -> Any:
+def _read_rows(path: Path, separator: str, above: Sequence[str], width: int, decimal: str) -> Any:
     import pyarrow as pa
     import pyarrow.compute as pc
     import pyarrow.csv
 
+    # Allowing for line breaks in cells slows the read, and only a quoted cell has any.
+    with path.open("rb") as raw, mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ) as text:
+        has_quotes = text.find(b'"', sum(map(len, above))) >= 0
     uneven = []
 
     def judge(row: Any) -> str:
@@ -99,9 +106,11 @@ def _read_rows(path: Path, separator: str, skipped: int, width: int, decimal: st
         with pa.OSFile(str(path)) as file:
             table = pyarrow.csv.read_csv(
                 file,
-                pyarrow.csv.ReadOptions(skip_rows=skipped, column_names=[*map(str, range(width))]),
+                pyarrow.csv.ReadOptions(
+                    skip_rows=len(above), column_names=[*map(str, range(width))]
+                ),
                 pyarrow.csv.ParseOptions(
-                    delimiter=separator, newlines_in_values=True, invalid_row_handler=judge
+                    delimiter=separator, newlines_in_values=has_quotes, invalid_row_handler=judge
                 ),
                 pyarrow.csv.ConvertOptions(
                     null_values=[""], strings_can_be_null=True, decimal_point=decimal

@@ -13,7 +13,6 @@ from gas_gym.data import mapped
 from gas_gym.data.arrays import holds_images
 from gas_gym.errors import GASError, GASFileError, GASValueError
 
-DEFAULT_MAX_BYTES = 16 * 2**30
 MAX_EXPANSION = 2000  # Deflate reaches about 1030 on constant data.
 MAX_IMAGE_EXPANSION = 200_000  # Parquet and LZMA go far past that on flat pictures.
 MAX_NESTING = 8

@@ -46,6 +46,9 @@ def read_source(source: Any, options: Options) -> list[Rows]:
         return read_source([source], options)
     if is_frame(source):
         return [read_frame(source, options)]
+    if isinstance(source, np.ndarray) and source.dtype.names:
+        named = {name: source[name] for name in source.dtype.names}
+        return [read_table(named, options, needs_ends=False)]
     if is_replay_buffer(source):
         return [read_replay_buffer(source, options)]
     if isinstance(source, io.IOBase | bytes):

@@ -3,11 +3,12 @@
 import re
 import zipfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
 
-from gas_gym.data import arrays
+from gas_gym.data import arrays, columns
 from gas_gym.data.formats import lerobot, zarr
 from gas_gym.data.formats.arrow import read_parquet
 from gas_gym.data.formats.csv import read_csv
@@ -71,7 +72,10 @@ def read_folder(folder: Path, options: Options) -> Rows:
     def parts() -> Iterator[Rows]:
         held = 0
         for path in paths:
-            rows = read_file(path, options, needs_ends=False)
+            # A table that is partitioned by its episodes keeps that column in its folders' names.
+            is_partition = path.parent.name.startswith(f"{options.episode}=")
+            own = replace(options, episode=None) if is_partition else options
+            rows = read_file(path, own, needs_ends=False)
             content = [rows.actions, *arrays.entries(rows.observations).values()]
             held += sum(array.nbytes for array in content if not arrays.is_image(array))
             if held > options.max_bytes:
@@ -96,9 +100,15 @@ def _data_files(folder: Path) -> list[Path]:
             )
         if paths:
             return sorted(paths, key=lambda p: re.sub(r"\d+", lambda n: n[0].zfill(24), str(p)))
+    others = sorted({path.suffix for path in folder.glob("[!._]*.*")})
     raise GASFileError(
         f"{folder} is no Minari dataset, LeRobot folder or zarr store, and has no CSV, TSV, "
         "Parquet, .npz or HDF5 files."
+        + (
+            f" Its {columns.listing(others)} files are in formats that are not read."
+            if others
+            else ""
+        )
     )
 
 

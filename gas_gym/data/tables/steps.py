@@ -68,8 +68,9 @@ def _leaf(value: Any) -> Any:
     """Return the value, or a Dict's first entry, as an array of numbers. None if it is not one."""
     if isinstance(value, Mapping):
         return next((leaf for leaf in map(_leaf, value.values()) if leaf is not None), None)
+    is_declared = isinstance(getattr(value, "dtype", None), np.dtype)
     try:
-        array = value if isinstance(getattr(value, "dtype", None), np.dtype) else np.asarray(value)
+        array = value if is_declared else arrays.as_array(value)
     except (ValueError, TypeError, RuntimeError):
         return None
     return array if array.dtype.kind in "biuf" else None
