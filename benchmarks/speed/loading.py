@@ -29,17 +29,19 @@ def csv_log(options: Options) -> Result:
     import pyarrow.csv
 
     many = options.size(1_000_000, 10_000)
-    load, seconds = partial(load_dataset, **_NAMES), {}
+    load = partial(load_dataset, **_NAMES)
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "log.csv"
-        for n_rows in (many // 10, many):
-            pyarrow.csv.write_csv(pyarrow.table(_log(n_rows)), path)
-            seconds[n_rows] = min(time_each(load, [path] * 3))
-        bare = min(time_each(pyarrow.csv.read_csv, [path] * 3))
+        short, long = Path(folder) / "short.csv", Path(folder) / "long.csv"
+        pyarrow.csv.write_csv(pyarrow.table(_log(many // 10)), short)
+        pyarrow.csv.write_csv(pyarrow.table(_log(many)), long)
+        calls = [partial(load, short), partial(load, long), partial(pyarrow.csv.read_csv, long)]
+        # They take turns, so that a busy spell slows them alike.
+        rounds = [time_each(lambda call: call(), calls) for _ in range(5)]
+    tenth, whole, bare = np.min(rounds, axis=0)
     return {
         "ratios": [
-            ratio("load_dataset / pyarrow's read_csv", seconds[many], bare, "s", at_most=2),
-            ratio("ten times the rows", seconds[many], seconds[many // 10], "s", at_most=12),
+            ratio("load_dataset / pyarrow's read_csv", whole, bare, "s", at_most=2),
+            ratio("ten times the rows", whole, tenth, "s", at_most=12),
         ],
         "rows": many,
     }
