@@ -14,7 +14,6 @@ from gas_gym.utils.files import PathLike
 
 AchievedGoal = Sequence[int] | Sequence[str] | slice | Callable[[Any], Any]
 
-DEFAULT_MAX_BYTES = 16 * 2**30
 _TYPES = {
     "episode": (str | None, "the name of a column"),
     "time": (str | None, "the name of a column"),
@@ -29,6 +28,8 @@ _TYPES = {
     "dataset_dir": (str | os.PathLike | None, "a folder"),
     "max_bytes": (int | float, "a number"),
 }
+
+DEFAULT_MAX_BYTES = 16 * 2**30
 
 
 @dataclass(frozen=True)
