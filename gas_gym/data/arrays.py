@@ -11,8 +11,9 @@ from gas_gym.data import mapped
 from gas_gym.errors import GASValueError, GASWarning
 
 Observations = np.ndarray | dict[str, np.ndarray]
-ActionSpace = spaces.Box | spaces.Discrete
+ActionSpace = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 
+TOO_LARGE = "inf (or a value too large for float32)"
 _MIN_IMAGE_SIDE = 8  # Smaller uint8 arrays are grids of symbols.
 
 
@@ -74,12 +75,27 @@ def combine(parts: Sequence[Any], function: Callable[[list[np.ndarray]], np.ndar
     return function(list(parts))
 
 
+def as_array(values: Any) -> np.ndarray:
+    """`np.asarray`, also for tensors and lists of them: on any device, in any float, with grad."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        is_narrow = values.is_floating_point() and values.element_size() < 4
+        return np.asarray(values.float() if is_narrow else values)
+    first = values
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    return np.asarray([as_array(each) for each in values] if hasattr(first, "detach") else values)
+
+
 def as_numbers(values: Any, name: str) -> np.ndarray:
     """Return `values` as a real-valued array with a first axis of rows."""
     try:
-        array = np.asarray(values)
-    except (ValueError, TypeError) as error:
-        raise GASValueError(f"'{name}' is not an array with rows of one shape.") from error
+        array = as_array(values)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise GASValueError(
+            f"'{name}' is not an array with rows of one shape. If it holds episodes of different "
+            "lengths, pass a list with a mapping for each episode."
+        ) from error
     if array.dtype.kind not in "biuf" or array.ndim == 0:
         raise GASValueError(
             f"'{name}' must be an array of numbers with one row per step, but it has dtype "
@@ -96,17 +112,40 @@ def as_float32(array: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(array, dtype=np.float32)
 
 
+def as_floats(array: np.ndarray) -> np.ndarray:
+    """Return float32 where that holds every value of the dtype, and otherwise float64."""
+    if np.can_cast(array.dtype, np.float32):
+        return as_float32(array)
+    with np.errstate(over="ignore"):
+        return np.ascontiguousarray(array, dtype=np.float64)
+
+
+def filled(values: Any) -> Any:
+    """Return NaN in place of masked cells."""
+    is_masked = isinstance(values, np.ma.MaskedArray)
+    return np.ma.filled(values.astype(np.float64), np.nan) if is_masked else values
+
+
 def as_columns(array: np.ndarray) -> np.ndarray:
     """Return `array` with shape (rows, columns)."""
     return array.reshape(len(array), int(np.prod(array.shape[1:])))
 
 
-def check_finite(array: np.ndarray, name: str) -> None:
+def is_finite(array: np.ndarray) -> bool:
+    """Tell whether float32 holds every value."""
     # min and max carry NaN and inf through, with no temporary the size of the data.
-    if array.size == 0 or (np.isfinite(array.min()) and np.isfinite(array.max())):
+    return array.size == 0 or not bad_rows(np.array([array.min(), array.max()])).any()
+
+
+def bad_rows(array: np.ndarray) -> np.ndarray:
+    return ~np.isfinite(as_float32(as_columns(array))).all(axis=1)
+
+
+def check_finite(array: np.ndarray, name: str) -> None:
+    if is_finite(array):
         return
-    rows = np.flatnonzero(~np.isfinite(as_columns(array)).all(axis=1))
-    found = "NaN" if np.isnan(array[rows[0]]).any() else "inf (or a value too large for float32)"
+    rows = np.flatnonzero(bad_rows(array))
+    found = "NaN" if np.isnan(array[rows[0]]).any() else TOO_LARGE
     raise GASValueError(
         f"'{name}' has {found} at row {rows[0]}; {len(rows)} row(s) are not finite. "
         "Repair them, or leave their episodes out."
@@ -121,11 +160,16 @@ def check_rows(array: np.ndarray, name: str, n_rows: int) -> None:
         )
 
 
-def as_inputs(values: Any, name: str) -> np.ndarray:
-    """Return finite float32 rows of at least one column; uint8 images stay as they are."""
+def as_declared(values: Any, name: str) -> Any:
+    """`as_numbers`, but images stay where they are."""
     # Told by their shape and dtype, since an array on disk must not be read whole.
     is_declared = isinstance(getattr(values, "dtype", None), np.dtype)
-    array = values if is_declared and is_image(values) else as_numbers(values, name)
+    return values if is_declared and is_image(values) else as_numbers(values, name)
+
+
+def as_inputs(values: Any, name: str, *, finite: bool = True) -> np.ndarray:
+    """Return float rows of at least one column; uint8 images stay as they are."""
+    array = as_declared(values, name)
     if is_image(array) and array.size:
         if isinstance(array, np.ndarray) and array.flags.c_contiguous:
             return array if isinstance(array, np.memmap) else np.asarray(array)
@@ -133,19 +177,20 @@ def as_inputs(values: Any, name: str) -> np.ndarray:
     array = as_numbers(array, name)
     if array.dtype == np.uint8 and array.ndim > 3:
         return np.ascontiguousarray(array)
-    array = as_float32(array[:, None] if array.ndim == 1 else array)
-    check_finite(array, name)
+    array = as_floats(array[:, None] if array.ndim == 1 else array)
+    if finite:
+        check_finite(array, name)
     return array
 
 
-def as_goals(values: Any, name: str, n_rows: int) -> np.ndarray:
-    goals = as_inputs(values, name)
+def as_goals(values: Any, name: str, n_rows: int, *, finite: bool = True) -> np.ndarray:
+    goals = as_inputs(values, name, finite=finite)
     if is_image(goals):
         raise GASValueError(
             f"'{name}' gives images, of shape {goals.shape[1:]}. Leave it out: a goal that is an "
             "image is matched to the images in the state."
         )
-    goals = as_float32(as_columns(goals))
+    goals = as_floats(as_columns(goals))
     check_rows(goals, name, n_rows)
     return goals
 
@@ -171,24 +216,56 @@ def flatten(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def as_observations(values: Any, name: str, goal_key: str) -> Observations:
-    """Return an array, a nested mapping or a list of mappings as inputs, without the goal."""
-    if isinstance(values, list | tuple) and values and isinstance(values[0], Mapping):
-        steps = [flatten(step) if isinstance(step, Mapping) else {} for step in values]
-        if any(step.keys() != steps[0].keys() for step in steps):
-            raise GASValueError(f"The steps of '{name}' do not all have the same keys.")
-        values = {key: [step[key] for step in steps] for key in steps[0]}
+def is_text(values: Any) -> bool:
+    """Tell whether an entry is a string, or a string for each row."""
+    if isinstance(values, np.ndarray) and values.dtype != object:
+        return values.dtype.kind in "SUT"
+    if isinstance(values, list | tuple | np.ndarray):
+        cells = values.flat if isinstance(values, np.ndarray) else values
+        values = next((cell for cell in cells if cell is not None), None)
+    return isinstance(values, str | bytes)
+
+
+def warn_of_text(names: Sequence[str]) -> None:
+    warnings.warn(
+        f"Text is not learned from, so it is set aside: {', '.join(map(repr, names))}.",
+        GASWarning,
+        stacklevel=2,
+    )
+
+
+def by_key(values: Any, name: str) -> Any:
+    """Return a list of mappings as a flat dict of lists, and anything else as it is."""
+    if not (isinstance(values, list | tuple) and values and isinstance(values[0], Mapping)):
+        return values
+    steps = [flatten(step) if isinstance(step, Mapping) else {} for step in values]
+    if any(step.keys() != steps[0].keys() for step in steps):
+        raise GASValueError(f"The steps of '{name}' do not all have the same keys.")
+    return {key: [step[key] for step in steps] for key in steps[0]}
+
+
+def as_entries(values: Any, name: str, goal_key: str) -> Any:
+    """Return an array, or a flat dict of arrays without the goal and without text."""
+    values = by_key(values, name)
     if not isinstance(values, Mapping):
-        return as_inputs(values, name)
+        return as_declared(values, name)
     flat = flatten(values)
-    state = {
-        key: as_inputs(flat[key], f"{name}/{key}")
-        for key in sorted(flat)
-        if not is_goal(key, goal_key)
-    }
-    lengths = {key: len(array) for key, array in state.items()}
-    if not lengths:
+    keys = [key for key in sorted(flat) if not is_goal(key, goal_key)]
+    text = [key for key in keys if is_text(flat[key])]
+    if keys == text:
         raise GASValueError(f"'{name}' holds no state: its keys are {sorted(flat)}.")
+    if text:
+        warn_of_text(text)
+    return {key: as_declared(flat[key], f"{name}/{key}") for key in keys if key not in text}
+
+
+def as_observations(values: Any, name: str, goal_key: str, *, finite: bool = True) -> Observations:
+    """Return an array, a nested mapping or a list of mappings as inputs, without the goal."""
+    values = as_entries(values, name, goal_key)
+    if not isinstance(values, dict):
+        return as_inputs(values, name, finite=finite)
+    state = {key: as_inputs(each, f"{name}/{key}", finite=finite) for key, each in values.items()}
+    lengths = {key: len(array) for key, array in state.items()}
     if len(set(lengths.values())) > 1:
         raise GASValueError(f"The entries of '{name}' differ in their number of rows: {lengths}.")
     return state
@@ -217,11 +294,25 @@ def warn_if_images_are_not_uint8(observations: Observations) -> None:
 
 def check_action_space(space: object) -> None:
     if space is not None and not isinstance(space, ActionSpace):
-        raise GASValueError(f"The action space must be a Box or a Discrete, not {space!r}.")
+        raise GASValueError(
+            "The action space must be a Box, a Discrete, a MultiDiscrete or a MultiBinary, "
+            f"not {space!r}."
+        )
+
+
+def choices(space: ActionSpace | None) -> tuple[np.ndarray, np.ndarray] | None:
+    """Return each column's lowest and highest choice, or None if actions are continuous."""
+    if isinstance(space, spaces.MultiBinary):
+        return np.zeros(space.shape, int).ravel(), np.ones(space.shape, int).ravel()
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        low = np.ravel(space.start).astype(np.int64)
+        return low, low + np.ravel(counts).astype(np.int64) - 1
+    return None
 
 
 def as_actions(values: Any, last_rows: np.ndarray, space: ActionSpace | None) -> np.ndarray:
-    """Return float32 (rows, action_dim) or int64 (rows,) actions, zero on `last_rows`."""
+    """Return actions as a Dataset holds them, zero on `last_rows`."""
     check_action_space(space)
     actions = as_columns(as_numbers(values, "actions"))
     if any(actions[last_rows].tobytes()):  # By bytes, so that -0.0 is cleared too.
@@ -230,10 +321,10 @@ def as_actions(values: Any, last_rows: np.ndarray, space: ActionSpace | None) ->
     width = actions.shape[1]
     if space is not None and width != int(np.prod(space.shape or ())):
         raise GASValueError(f"'actions' has {width} column(s), which does not fit {space}.")
-    if isinstance(space, spaces.Discrete):
-        indices = actions[:, 0]
-        check_finite(indices, "actions")
-        outside = (indices < space.start) | (indices >= space.start + space.n) | (indices % 1 != 0)
+    if bounds := choices(space):
+        check_finite(actions, "actions")
+        outside = ((actions < bounds[0]) | (actions > bounds[1]) | (actions % 1 != 0)).any(axis=1)
+        indices = actions[:, 0] if isinstance(space, spaces.Discrete) else actions
         outside[last_rows] = False
         if outside.any():
             row = outside.argmax()

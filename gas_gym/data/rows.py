@@ -1,14 +1,16 @@
 """Rows: what every reader produces, before it is checked as a Dataset."""
 
 import itertools
-from collections.abc import Iterable, Sequence
-from contextlib import closing
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
-from gas_gym.data import arrays, mapped
+from gas_gym.data import arrays, columns, mapped, precision
 from gas_gym.data.arrays import ActionSpace, Observations
+from gas_gym.data.columns import Labels
 from gas_gym.errors import GASValueError
 
 
@@ -23,14 +25,17 @@ class Rows:
     goal_key: str = "desired_goal"
     action_space: ActionSpace | None = None
     n_skipped: int = 0
+    labels: Labels = field(default_factory=Labels)
     # True when each episode's last row came from next_observations, and is no row of the source.
     ends_added: bool = False
+    # Each row's number in the source, where rows were sorted or left out.
+    origins: np.ndarray | None = None
 
     def source_rows(self, rows: np.ndarray) -> np.ndarray:
         """Return the numbers by which the user knows these rows."""
-        if not self.ends_added:
-            return rows
-        return rows - np.searchsorted(self.episode_ends, rows, side="right")
+        if self.ends_added:
+            rows = rows - np.searchsorted(self.episode_ends, rows, side="right")
+        return rows if self.origins is None else self.origins.take(rows, mode="clip")
 
 
 class ObservationPile:
@@ -60,15 +65,29 @@ class ObservationPile:
             else np.concatenate(self._vectors[name])
             for name in arrays.entries(self._first)
         ]
-        return (
-            dict(zip(self._first, whole, strict=True))
-            if isinstance(self._first, dict)
-            else whole[0]
-        )
+        return _like(self._first, whole)
 
     def close(self) -> None:
         for spool in self._images.values():
             spool.close()
+
+
+def settle_precision(parts: Sequence[Rows]) -> list[Rows]:
+    """Round to float32 each entry that no part needs as float64."""
+    states = [arrays.entries(part.observations) for part in parts]
+    for name in {name for state in states for name in state}:
+        holders = [state for state in states if name in state]
+        settled = precision.settle([state[name] for state in holders])
+        for state, array in zip(holders, settled, strict=True):
+            state[name] = array
+    return [
+        replace(part, observations=_like(part.observations, list(state.values())))
+        for part, state in zip(parts, states, strict=True)
+    ]
+
+
+def _like(model: Observations, entries: list[np.ndarray]) -> Observations:
+    return dict(zip(model, entries, strict=True)) if isinstance(model, dict) else entries[0]
 
 
 def concatenate(source: Iterable[Rows]) -> Rows:
@@ -83,6 +102,30 @@ def concatenate(source: Iterable[Rows]) -> Rows:
             pile.add(part.observations)
             parts.append(replace(part, observations={}))
         return _join(parts, pile.joined())
+
+
+@contextmanager
+def naming(label: str) -> Iterator[None]:
+    """Say which file, source or episode an error is about."""
+    try:
+        yield
+    except GASValueError as error:
+        raise GASValueError(f"{label}: {error}") from error.__cause__
+
+
+def read_each(episodes: Iterable[Any], read: Callable[[Any], Rows]) -> Rows:
+    """Read episodes one at a time, and join them."""
+
+    def parts() -> Iterator[Rows]:
+        index = None
+        for index, episode in enumerate(episodes):
+            with naming(f"Episode {index}"):
+                rows = read(episode)
+            yield rows
+        if index is None:
+            raise GASValueError("The data is empty: it has no episodes.")
+
+    return concatenate(parts())
 
 
 def _join(parts: Sequence[Rows], observations: Observations) -> Rows:
@@ -113,6 +156,7 @@ def _join(parts: Sequence[Rows], observations: Observations) -> Rows:
         goal_key=goal_keys.pop() if goal_keys else "desired_goal",
         action_space=action_spaces[0] if action_spaces else None,
         n_skipped=sum(part.n_skipped for part in parts),
+        labels=columns.join([part.labels for part in parts]),
     )
 
 
