@@ -21,7 +21,7 @@ from benchmarks.measure import (
 from gas_gym import GASAgent, evaluate, modes
 from gas_gym.graph import build as building
 from gas_gym.graph.subgoal_sampling import HorizonSubgoals
-from gas_gym.training import stages
+from gas_gym.training.dynamics import columns
 
 Change = Callable[[GASAgent], Any]
 """Changes an agent, and returns what is to be evaluated."""
@@ -77,7 +77,7 @@ def _fixed_step_subgoals(agent: GASAgent) -> GASAgent:
 
 
 def _plain_quaternions(agent: GASAgent) -> GASAgent:
-    with mock.patch.object(stages, "find_quaternions", return_value=()):
+    with mock.patch.object(columns, "find_quaternions", return_value=()):
         return agent.learn_tdr().learn()
 
 

@@ -32,7 +32,7 @@ def ogbench(name: str) -> Dataset:
     return load_dataset(path, split_at_jumps=False if "teleport" in name else None)
 
 
-def _kept(name: str, make: Callable[[], Dataset]) -> Dataset:
+def kept(name: str, make: Callable[[], Dataset]) -> Dataset:
     path = WORK / f"{name}.npz"
     if not path.exists():
         make().save(path)
@@ -47,23 +47,23 @@ def pixel_maze() -> Dataset:
         frames = np.fromiter(map(maze.draw, data.observations), (np.uint8, (SIDE, SIDE, 3)))
         return Dataset(frames, data.actions, data.episode_ends)
 
-    return _kept("pixel-maze", draw)
+    return kept("pixel-maze", draw)
 
 
 def grid_walks() -> Dataset:
     """Uniformly random walks of at most 50 steps."""
     env = gymnasium.make("GridMaze-v0", max_episode_steps=50)
-    return _kept("grid-walks", lambda: collect(env, steps=100_000))
+    return kept("grid-walks", lambda: collect(env, steps=100_000))
 
 
 def one_way_scraps() -> Dataset:
     """Wandering for at most 40 steps, which is a third of the way round at full speed."""
     env = gymnasium.make("OneWayRooms-v0", max_episode_steps=40)
-    return _kept("one-way-scraps", lambda: collect(env, Wanderer(0), steps=200_000))
+    return kept("one-way-scraps", lambda: collect(env, Wanderer(0), steps=200_000))
 
 
 def fetch_reach_random() -> Dataset:
-    return _kept("fetch-reach-random", lambda: collect(make_env("FetchReach-v4"), steps=50_000))
+    return kept("fetch-reach-random", lambda: collect(make_env("FetchReach-v4"), steps=50_000))
 
 
 def point_maze_minari() -> Dataset:

@@ -19,11 +19,12 @@ from gas_gym.data.load import load_dataset
 from gas_gym.envs.attached import Attached, attach, fit_to_goals
 from gas_gym.errors import GASValueError, GASWarning
 from gas_gym.export.folder import export
-from gas_gym.model import STAGES, Check, Model, layout_of
+from gas_gym.model import STAGES, Check, Column, Forecast, Model, layout_of
 from gas_gym.planning.planner import Planner
 from gas_gym.planning.state import PlannerState
 from gas_gym.policies import GASPolicy
 from gas_gym.preprocessing.actions import ActionScale
+from gas_gym.preprocessing.glitches import mended
 from gas_gym.preprocessing.spaces import check_env_fits, check_key_is_free
 from gas_gym.presets import END_TO_END
 from gas_gym.reporting.summary import describe, summarise
@@ -33,7 +34,7 @@ from gas_gym.torch_utils import choose_device
 from gas_gym.training.callbacks import CallbackRunner, Callbacks, evaluation_env
 from gas_gym.training.distributed import SINGLE_PROCESS, ProcessGroup
 from gas_gym.training.extend import extended
-from gas_gym.training.pipeline import run_stages
+from gas_gym.training.pipeline import forecast_anew, run_stages
 from gas_gym.training.resume import open_checkpoint
 from gas_gym.utils.files import PathLike
 
@@ -81,7 +82,7 @@ class GASAgent:
             raise GASValueError(f"seed must be a whole number from 0 up, or None, not {seed!r}.")
         networks = PolicyKwargs.read(policy_kwargs)
         chosen, attached = choose_device(device), attach(env)
-        data = fit_to_goals(load_dataset(dataset), attached)
+        data = _read(dataset, attached, config)
         if networks.features_extractor_class and layout_of(data, config).images:
             config = config.replace(**END_TO_END)
         layout = layout_of(data, config)
@@ -141,6 +142,22 @@ class GASAgent:
     def health(self) -> list[Check]:
         """The checks made after each stage. A failed one has a `problem`, and has warned."""
         return list(self._model.health)
+
+    @property
+    def columns(self) -> list[Column]:
+        """Each column's `name`, its `role` and the `evidence` for it, once ψ has been learned."""
+        return self._model.described_columns()
+
+    def forecast(self) -> Forecast:
+        """Estimate the success rate with no env, from episodes inside a model of the data.
+
+        `learn()` ends by making it and `save` keeps it. It knows nothing of later edits or data.
+        """
+        if self._model.forecast is None:
+            forecast_anew(self._model, self._dataset, self.device)
+            self._planner = None
+        assert self._model.forecast is not None
+        return self._model.forecast
 
     @property
     def planner(self) -> Planner:
@@ -217,7 +234,7 @@ class GASAgent:
             progress_bar: Show fine-tuning's progress on standard error.
         """
         planner, model = self.planner, dataclasses.replace(self._model)
-        data = fit_to_goals(load_dataset(dataset), self._env)
+        data = _read(dataset, self._env, model.config)
         runner = CallbackRunner(self, model, None, progress_bar, None, SINGLE_PROCESS)
         model = extended(model, data, self.device, runner if fine_tune else None)
         planner._become(model.planner())
@@ -319,7 +336,7 @@ class GASAgent:
         """
         chosen, model = choose_device(device), load_model(path, PolicyKwargs.read(policy_kwargs))
         attached = attach(env)
-        data = None if dataset is None else fit_to_goals(load_dataset(dataset), attached)
+        data = None if dataset is None else _read(dataset, attached, model.config)
         if data is not None:
             model.check_fits(data)
         agent = cls.__new__(cls)
@@ -348,3 +365,8 @@ class GASAgent:
 
     def __repr__(self) -> str:
         return f"GASAgent({describe(self._model)})"
+
+
+def _read(dataset: Any, env: Attached | None, config: GASConfig) -> Dataset:
+    data = fit_to_goals(load_dataset(dataset), env)
+    return mended(data) if config.mend else data

@@ -48,6 +48,12 @@ class GASConfig:
     held_out: float = 0.02
     """The share of the episodes that is kept from training, for checks."""
 
+    # The data
+    mend: bool = True
+    """Whether to set glitches aside, and move actions that are in the wrong rows."""
+    dynamics_steps: int | None = None
+    """The updates of the model that finds the columns' roles and the forecast. 0 for neither."""
+
     # Images
     image_encoder: Literal["light", "impala"] = "light"
     """"light" is learned before ψ. "impala" is the paper's, learned with each network."""
@@ -157,6 +163,7 @@ _RANGES: Mapping[str, tuple[float, float, bool]] = {
     "learning_rate": (0, math.inf, False),
     "target_rate": (1e-6, 1, True),
     "held_out": (0, 0.5, True),
+    "dynamics_steps": (0, 1e9, True),
     "image_steps": (1, 1e9, True),
     "image_details": (1, 1024, True),
     "crop_chance": (0, 1, True),

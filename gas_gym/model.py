@@ -1,7 +1,7 @@
 """Everything that an agent has learned, apart from the data that it learned from."""
 
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -19,9 +19,11 @@ from gas_gym.networks.tdr import TDR
 from gas_gym.planning.planner import Planner
 from gas_gym.planning.router import Router
 from gas_gym.preprocessing.actions import ActionScale
+from gas_gym.preprocessing.encoding import Encoding
 from gas_gym.preprocessing.images import PixelLayout, make_layout
-from gas_gym.preprocessing.observations import StateLayout
+from gas_gym.preprocessing.observations import StateLayout, origin_of
 from gas_gym.torch_layers.policy_kwargs import PolicyKwargs
+from gas_gym.utils.intervals import wilson_interval
 from gas_gym.utils.types import Floats
 
 STAGES = ("tdr", "graph", "policy")
@@ -32,7 +34,13 @@ def layout_of(dataset: Dataset, config: GASConfig) -> StateLayout:
     entries = state if isinstance(state, dict) else {"observation": state}
     shapes = {key: entries[key].shape[1:] for key in sorted(entries)}
     images = tuple(key for key in shapes if is_image(entries[key]))
-    return make_layout(shapes, dataset.goal_key, images, config)
+    origins = {key: origin_of(entries[key]) for key in shapes}
+    return replace(
+        make_layout(shapes, dataset.goal_key, images, config),
+        names=dataset.column_names,
+        origins={key: origin for key, origin in origins.items() if origin is not None},
+        goal_origin=origin_of(dataset.achieved_goals),
+    )
 
 
 @dataclass(frozen=True)
@@ -48,6 +56,46 @@ class Check:
     @property
     def ok(self) -> bool:
         return self.problem is None
+
+
+@dataclass(frozen=True)
+class Column:
+    """What one column of the state was taken for, and why. `docs/columns.md` lists the roles."""
+
+    name: str
+    role: str
+    evidence: str
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """How the agent fared inside a model of its data, between held-out states."""
+
+    successes: int
+    failures: dict[str, int]
+    """The number of episodes that each cause ended, the commonest first."""
+
+    @property
+    def episodes(self) -> int:
+        return self.successes + sum(self.failures.values())
+
+    @property
+    def success_rate(self) -> float:
+        """The share of the episodes that arrived, from 0 to 1."""
+        return self.successes / self.episodes
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The 95% Wilson interval of `success_rate`. It leaves out the model's own error."""
+        return wilson_interval(self.success_rate, self.episodes)
+
+    def __repr__(self) -> str:
+        low, high = self.interval
+        causes = "".join(f", {count} {cause}" for cause, count in self.failures.items())
+        return (
+            f"Forecast(success {self.success_rate:.0%}, 95% interval {low:.0%} to {high:.0%}, "
+            f"{self.episodes} episodes{causes})"
+        )
 
 
 @dataclass
@@ -74,16 +122,28 @@ class Model:
     seen: Floats | None = None
     """A sample of the states that ψ has learned from."""
     policy_kwargs: PolicyKwargs = field(default_factory=PolicyKwargs)
+    columns: list[Column] = field(default_factory=list)
+    forecast: Forecast | None = None
 
-    def new_tdr(self, quaternions: tuple[int, ...], generator: torch.Generator) -> TDR:
+    def new_tdr(self, encoding: Encoding, generator: torch.Generator) -> TDR:
         architecture = self.layout.architectures(self.config, self.policy_kwargs)[0]
-        return TDR(self.layout.size, quaternions, self.config, generator, architecture)
+        return TDR(encoding, self.config, generator, architecture)
 
     def new_actor(self, config: GASConfig, generator: torch.Generator) -> Actor:
         assert self.tdr is not None
         architecture = self.layout.architectures(config, self.policy_kwargs)[1]
         kind = PixelActor if isinstance(self.layout, PixelLayout) else Actor
         return kind(self.tdr, self.actions.size, config, generator, architecture)
+
+    def described_columns(self) -> list[Column]:
+        if self.tdr is None:
+            raise GASValueError("The columns have no roles yet. Call learn() or learn_tdr() first.")
+        names, unseen = self.layout.column_names(), self.tdr.ignored_columns
+        seen, hidden = mode_of(self.config).roles
+        return list(self.columns) or [
+            Column(names[column], hidden if column in unseen else seen, "not measured")
+            for column in range(self.layout.feature_size, self.layout.size)
+        ]
 
     def to(self, device: torch.device) -> None:
         for network in filter(None, (self.layout.extractor, self.tdr, self.actor)):

@@ -22,6 +22,7 @@ from gas_gym.objects.events import Events
 from gas_gym.objects.planning import EventRoutes, build_event_graph
 from gas_gym.objects.subgoal_sampling import EventSubgoals
 from gas_gym.planning.routes import NearbyRoutes, ObservedRoutes, Routes
+from gas_gym.preprocessing.encoding import Encoding
 from gas_gym.preprocessing.statistics import InputStatistics
 from gas_gym.torch_utils import seeded
 from gas_gym.utils.types import Floats
@@ -44,7 +45,7 @@ class Data(Protocol):
     def events(self) -> Events: ...
     @property
     def tdr(self) -> TDR: ...
-    def statistics(self, quaternions: tuple[int, ...] = ()) -> InputStatistics: ...
+    def statistics(self, encoding: Encoding | None = None) -> InputStatistics: ...
 
 
 class TDRInputs(NamedTuple):
@@ -58,6 +59,8 @@ class Mode:
     """The default: a node is a place, and an edge a move that the data makes."""
 
     name, objective = "observed", "ddpg+bc"
+    roles = "state", "fast"
+    """Of a column that ψ sees, and of one that the actor alone does."""
     routes: type[Routes] = ObservedRoutes
     join: Join = staticmethod(join_observed)
     joins_nearby = False
@@ -68,8 +71,8 @@ class Mode:
         """Return the trajectories whose steps ψ counts."""
         return data.trajectories
 
-    def tdr_inputs(self, data: Data, config: GASConfig, quaternions: tuple[int, ...]) -> TDRInputs:
-        statistics = data.statistics(quaternions)
+    def tdr_inputs(self, data: Data, config: GASConfig, encoding: Encoding) -> TDRInputs:
+        statistics = data.statistics(encoding)
         used = statistics.slow() if config.inputs == "slow" else statistics.spread > 0
         return TDRInputs(config, statistics, used)
 
@@ -125,11 +128,12 @@ class ObjectsMode(Mode):
 
     # ψ stands still while the body reaches, so critics have next to no reward to learn from.
     name, objective, routes, counts_real_steps = "events", "bc", EventRoutes, True
+    roles = "object", "body"
 
     def tdr_trajectories(self, data: Data, config: GASConfig) -> Trajectories:
         return data.events.required().retimed(data.trajectories, config.held_out)
 
-    def tdr_inputs(self, data: Data, config: GASConfig, quaternions: tuple[int, ...]) -> TDRInputs:
+    def tdr_inputs(self, data: Data, config: GASConfig, encoding: Encoding) -> TDRInputs:
         retimed = data.tdr_trajectories
         # `H` is one event, and a direction tells how far its subgoal is. Retimed events have no
         # lucky steps for a high expectile to seize on, and no thin walls.

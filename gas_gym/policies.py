@@ -17,6 +17,7 @@ from gas_gym.errors import GASValueError
 from gas_gym.model import Model
 from gas_gym.networks.inference import CompiledActor, EagerActor, Embedded, compile_actor
 from gas_gym.preprocessing.actions import ActionScale
+from gas_gym.preprocessing.encoding import Encoding
 from gas_gym.preprocessing.images import ImageLayout, make_layout
 from gas_gym.preprocessing.observations import as_numbers, as_rows
 from gas_gym.preprocessing.spaces import steered_space
@@ -206,6 +207,6 @@ def _untrained(observation_space: Any, action_space: Any, policy_kwargs: PolicyK
     if isinstance(layout, ImageLayout):
         extractor = layout.new_extractor(config, policy_kwargs, generator).requires_grad_(False)
         model.layout = dataclasses.replace(layout, extractor=extractor)
-    model.tdr = model.new_tdr((), generator).requires_grad_(False)
+    model.tdr = model.new_tdr(Encoding(model.layout.size), generator).requires_grad_(False)
     model.actor = model.new_actor(config, generator)
     return model

@@ -1,7 +1,7 @@
 """A dataset on the training device, and the index arithmetic that draws batches from it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -39,34 +39,41 @@ class Trajectories:
         held_out: float,
         device: torch.device,
     ) -> "Trajectories":
-        """Hold out an evenly spaced share of the episodes, or of the pieces of long ones."""
-        lengths = np.diff(episode_ends, prepend=0)
-        last_rows = np.repeat(episode_ends - 1, lengths)
-        counts = -((1 - lengths) // _LONGEST_HELD_OUT_PIECE)
-        pieces = np.arange(counts.sum())
-        moves = np.ones(len(states), bool)
-        moves[episode_ends - 1] = False
-        # With few episodes, any one of them may be the only way to somewhere.
-        if (len(pieces) - 1) * held_out >= 4:
-            left = np.repeat(counts.cumsum() - 1, counts) - pieces
-            stops = np.repeat(episode_ends - 1, counts) - left * _LONGEST_HELD_OUT_PIECE
-            sizes = np.diff(stops[:-1], prepend=0, append=len(states))
-            held = np.repeat(pieces % round(1 / held_out) == 1, sizes)
-            rows, spared = np.flatnonzero(moves & ~held), np.flatnonzero(moves & held)
-        else:
-            rows = spared = np.flatnonzero(moves)
+        """Put the arrays on `device`, and hold some rows out."""
+        last_rows = np.repeat(episode_ends - 1, np.diff(episode_ends, prepend=0))
         return cls(
             on_device(states, device),
             on_device(actions, device),
             episode_ends,
             on_device(last_rows, device),
-            on_device(rows, device),
-            on_device(spared, device),
+            *(on_device(rows, device) for rows in _split_rows(episode_ends, held_out)),
         )
+
+    def holding_out(self, share: float) -> "Trajectories":
+        device = self.states.device
+        rows, spared = (on_device(rows, device) for rows in _split_rows(self.episode_ends, share))
+        return replace(self, rows=rows, held_out_rows=spared)
 
     def later(self, rows: Tensor, steps: Tensor | int) -> Tensor:
         """Return the rows `steps` later, cut at their episodes' ends."""
         return torch.minimum(rows + steps, self.last_rows[rows])
+
+
+def _split_rows(episode_ends: Indices, held_out: float) -> tuple[Indices, Indices]:
+    """Hold out an evenly spaced share of the episodes, or of the pieces of long ones."""
+    counts = -((1 - np.diff(episode_ends, prepend=0)) // _LONGEST_HELD_OUT_PIECE)
+    pieces = np.arange(counts.sum())
+    moves = np.ones(episode_ends[-1], bool)
+    moves[episode_ends - 1] = False
+    # With few episodes, any one of them may be the only way to somewhere.
+    if (len(pieces) - 1) * held_out < 4:
+        rows = np.flatnonzero(moves)
+        return rows, rows
+    left = np.repeat(counts.cumsum() - 1, counts) - pieces
+    stops = np.repeat(episode_ends - 1, counts) - left * _LONGEST_HELD_OUT_PIECE
+    sizes = np.diff(stops[:-1], prepend=0, append=len(moves))
+    held = np.repeat(pieces % round(1 / held_out) == 1, sizes)
+    return np.flatnonzero(moves & ~held), np.flatnonzero(moves & held)
 
 
 def uniform(shape: tuple[int, ...], generator: torch.Generator) -> Tensor:

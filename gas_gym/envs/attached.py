@@ -55,14 +55,7 @@ def fit_to_goals(dataset: Dataset, env: Attached | None) -> Dataset:
         )
         copies = copied_columns(met, seen)
         if forms == [seen.shape[1:]] and (copies.sum(axis=1) == 1).all():
-            return Dataset(
-                states,
-                dataset.actions,
-                dataset.episode_ends,
-                achieved_goals=entries[0][:, copies.argmax(axis=1)],
-                goal_key=dataset.goal_key,
-                action_space=dataset.action_space,
-            )
+            return dataset._replace(achieved_goals=entries[0][:, copies.argmax(axis=1)])
     raise GASValueError(
         f"The env's goals have shape {goal.shape}, but the data's states and achieved goals have "
         f"{forms}. Use the env that the data came from, or say what each state achieves when "

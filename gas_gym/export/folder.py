@@ -39,6 +39,7 @@ def export(model: Model, folder: PathLike) -> list[Path]:
     if model.goal_index:
         match = Match(model)
         goal = model.goal_index.goals[0] if match.image is None else state[match.image][0]
+        goal = goal if match.origin is None else goal + match.origin
         contents.append(as_onnx(match, {"goal": goal}, "embeddings", batched=False))
     for path, content in zip(paths, contents, strict=True):
         with atomic_write(path) as file:

@@ -11,7 +11,7 @@ from gas_gym.export.networks import portable
 from gas_gym.graph.goal_index import ENOUGH_MATCHES, SPEED_MARGIN, GoalIndex
 from gas_gym.model import Model
 from gas_gym.preprocessing.images import ImageLayout
-from gas_gym.preprocessing.observations import StateLayout, pixel_rows
+from gas_gym.preprocessing.observations import StateLayout, centred, pixel_rows
 
 
 class Match(nn.Module):
@@ -37,14 +37,16 @@ class Match(nn.Module):
         sources = np.full(layout.size, -1)
         sources[index.columns] = np.arange(len(index.columns))
         self.sources = torch.tensor(sources)
-        self.image = _goal_image(layout, index)
+        self.image, self.origin = _goal_image(layout, index), layout.goal_origin
         if self.image is not None:
             assert isinstance(layout, ImageLayout) and layout.extractor is not None
             self.form = layout.formats[self.image]
             self.cnn = deepcopy(layout.extractor.cnns[layout.images.index(self.image)]).cpu()
 
     def forward(self, goal: Tensor) -> Tensor:
-        if self.image is not None:
+        if self.image is None:
+            goal = centred(goal, self.origin)
+        else:
             features = self.cnn(pixel_rows(goal[None], self.form).reshape(1, *self.form.stacked))
             goal = features[0, : len(self.scale)]
         gaps = ((self.goals - goal) * self.scale).norm(dim=1)

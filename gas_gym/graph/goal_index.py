@@ -94,13 +94,14 @@ class GoalIndex:
         return states
 
 
-def in_any_pose(goal: Floats, states: Floats, scale: Floats, horizon: float) -> Floats:
-    """Return `goal`, then its place in each pose that one of `states` has near it.
+def place_of(extents: Floats) -> Mask:
+    """Return the two inputs that take the most steps to cross, and any that rival them."""
+    return extents >= _RIVAL * np.sort(extents)[-2:][0]
 
-    The place is the two inputs that take the most steps to cross, and any that rival them.
-    """
-    extents = states.std(axis=0) * scale
-    place = extents >= _RIVAL * np.sort(extents)[-2:][0]
+
+def in_any_pose(goal: Floats, states: Floats, scale: Floats, horizon: float) -> Floats:
+    """Return `goal`, then its place in each pose that one of `states` has near it."""
+    place = place_of(states.std(axis=0) * scale)
     gaps = np.linalg.norm(((states - goal) * scale)[:, place], axis=1)
     return np.vstack([goal, np.where(place, goal, states[gaps <= horizon / 2])])
 

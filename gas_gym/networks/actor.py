@@ -5,7 +5,6 @@ from torch import Tensor, nn
 
 from gas_gym.config import GASConfig
 from gas_gym.networks.tdr import TDR
-from gas_gym.preprocessing.rotations import with_matrices
 from gas_gym.preprocessing.statistics import InputStatistics
 from gas_gym.torch_layers.extractors import (
     PLAIN,
@@ -42,11 +41,13 @@ class Actor(nn.Module):
         self.register_buffer("shift", torch.zeros(input_size))
         self.register_buffer("scale", torch.ones(input_size))
         # A few inputs would be drowned by the direction's many, so they are turned up.
-        self._boost = max(1.0, (config.latent_size / tdr.state_size) ** 0.5)
+        self._boost = max(
+            1.0, (config.latent_size / (tdr.state_size - len(tdr.encoding.ignored))) ** 0.5
+        )
 
     def scale_inputs(self, statistics: InputStatistics, sample: Tensor) -> None:
         if isinstance(self.network, ExtractorMLP):
-            standardise_features(self.network, sample)
+            standardise_features(self.network, self.tdr.encoding(sample))
         elif self.spread:
             self.shift.copy_(statistics.mean)
             self.scale.copy_(self._boost * statistics.standardise)
@@ -55,7 +56,7 @@ class Actor(nn.Module):
         self, states: Tensor, directions: Tensor, hidden_dtype: torch.dtype = torch.float32
     ) -> Tensor:
         """Return what the actor and the critics see, shape (batch, feature size)."""
-        inputs = with_matrices(states, self.tdr.quaternions)
+        inputs = self.tdr.encoding(states)
         parts = [(inputs - self.shift) * self.scale, directions]
         if self.pulls_back:
             # A direction in ψ means something else at every place. Pulled back, it does not.

@@ -4,7 +4,7 @@ At a control loop's batch sizes, torch spends most of its time between operation
 `Actor` remain the definition, and the tests hold these to them.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from gas_gym._kernels.activations import gelu
 from gas_gym._kernels.matmul import LANES, PANEL, in_panels, multiply, multiply_back, padded
 from gas_gym.networks.actor import Actor
 from gas_gym.networks.tdr import TDR
-from gas_gym.preprocessing.rotations import MATRIX_SIZE
+from gas_gym.preprocessing.encoding import MATRIX_SIZE
 from gas_gym.torch_layers.extractors import ExtractorMLP
 from gas_gym.torch_layers.mlp import StackedMLP
 from gas_gym.utils.types import Floats, Indices
@@ -71,7 +71,7 @@ class Embedded(NamedTuple):
 
     points: Floats
     inputs: Floats
-    """The states, with their quaternions as matrices."""
+    """The states, encoded."""
     table: Floats
     finite: bool
 
@@ -83,11 +83,18 @@ class CompiledTDR:
         self.network, self.size = _Network.of(tdr.network), tdr.size
         shift, scale, step = map(_array, (tdr.shift, tdr.scale, tdr.step))
         self.scaling = np.stack([shift, scale, scale * step])
-        self._quaternions, self._gain = np.array(tdr.quaternions, np.int64), tdr.gain
+        self.encoding, self._gain = tdr.encoding, tdr.gain
+        self._encoding = (
+            _array(tdr.encoding.kept),
+            np.array(tdr.encoding.quaternions, np.int64),
+            tdr.encoding.extra_columns.cpu().numpy(),
+            _array(tdr.encoding.constants),
+            len(tdr.encoding.angles),
+        )
 
     def run(self, states: Floats) -> Embedded:
         states = np.array(states, np.float32, order="C")
-        return Embedded(*_embed(states, self._quaternions, self.scaling, self._gain, *self.network))
+        return Embedded(*_embed(states, self._encoding, self.scaling, self._gain, *self.network))
 
     def embed(self, states: Floats) -> Floats:
         """Return ψ of any number of states."""
@@ -127,7 +134,7 @@ class EagerTDR:
     """Stands in for `CompiledTDR` where ψ holds the user's own code."""
 
     def __init__(self, tdr: TDR) -> None:
-        self.embed = tdr.embed
+        self.embed, self.encoding = tdr.embed, tdr.encoding
 
     def run(self, states: Floats) -> Embedded:
         points = self.embed(states)
@@ -218,9 +225,16 @@ def _backward(gradients: Floats, table: Floats, weights: Floats, layers: np.ndar
 
 
 @njit(cache=True, error_model="numpy")
-def _with_matrices(state: Floats, quaternions: np.ndarray, inputs: Floats) -> None:
+def _encode(state: Floats, encoding: Any, inputs: Floats) -> None:
+    kept, quaternions, columns, constants, angles = encoding
     for column in range(len(state)):
-        inputs[column] = state[column]
+        inputs[column] = state[column] * kept[column]
+    for index in range(len(columns)):
+        value, at = state[columns[index]], len(inputs) - len(columns) + index
+        if index < 2 * angles:
+            inputs[at] = np.cos(value * constants[index] - (index >= angles) * np.pi / 2)
+        else:
+            inputs[at] = value == constants[index]
     for index in range(len(quaternions)):
         start, at = quaternions[index], len(state) + MATRIX_SIZE * index
         w, x, y, z = state[start], state[start + 1], state[start + 2], state[start + 3]
@@ -232,14 +246,12 @@ def _with_matrices(state: Floats, quaternions: np.ndarray, inputs: Floats) -> No
         )
         for entry in range(MATRIX_SIZE):
             inputs[at + entry] = twice * halves[entry] + (entry % 4 == 0)
-        for column in range(start, start + 4):
-            inputs[column] = 0
 
 
 @njit(cache=True)
 def _embed(
     states: Floats,
-    quaternions: np.ndarray,
+    encoding: Any,
     scaling: Floats,
     gain: float,
     weights: Floats,
@@ -252,7 +264,7 @@ def _embed(
     for start in range(0, count, _BLOCK):
         stop = min(count, start + _BLOCK)
         for row in range(start, stop):
-            _with_matrices(states[row], quaternions, inputs[row])
+            _encode(states[row], encoding, inputs[row])
             for column in range(size):
                 table[row, column] = (inputs[row, column] - scaling[0, column]) * scaling[1, column]
             for column in range(size, layers[0, _TARGET]):

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gas_gym.config import GASConfig
-from gas_gym.preprocessing.rotations import MATRIX_SIZE, with_matrices
+from gas_gym.preprocessing.encoding import Encoding
 from gas_gym.preprocessing.statistics import InputStatistics
 from gas_gym.torch_layers.extractors import PLAIN, Architecture, ExtractorMLP, standardise_features
 from gas_gym.utils.types import Floats
@@ -17,10 +17,7 @@ _INPUT_SPREADS = {"raw": 0.0, "objects": 1.0, "slow": 3.0, "scaled": 3.0}
 
 
 class TDR(nn.Module):
-    """ψ with its input scaling. Training stacks several; the first is ψ.
-
-    Its inputs are the state's columns, then a matrix for each of the state's `quaternions`.
-    """
+    """ψ with its inputs' encoding and scaling. Training stacks several; the first is ψ."""
 
     shift: Tensor
     scale: Tensor
@@ -30,8 +27,7 @@ class TDR(nn.Module):
 
     def __init__(
         self,
-        state_size: int,
-        quaternions: tuple[int, ...],
+        encoding: Encoding,
         config: GASConfig,
         generator: torch.Generator,
         architecture: Architecture = PLAIN,
@@ -40,8 +36,7 @@ class TDR(nn.Module):
         assert config.tdr_width is not None and config.inputs is not None
         # With `arrival`, the last axis of a direction is not one of ψ's: see `to_direction`.
         self.size = config.latent_size - bool(config.arrival)
-        self.state_size, self.quaternions = state_size, quaternions
-        inputs = state_size + MATRIX_SIZE * len(quaternions)
+        self.encoding, self.state_size, inputs = encoding, encoding.size, len(encoding.sources)
         sizes = [inputs, *[config.tdr_width] * config.depth, self.size]
         self.spread = _INPUT_SPREADS[config.inputs]
         self.network = architecture.mlp(
@@ -67,21 +62,22 @@ class TDR(nn.Module):
 
     @property
     def seen_columns(self) -> Tensor:
-        """Whether ψ sees each column of the state as it stands, which no quaternion is."""
-        return self.scale[: self.state_size] != 0
+        """Whether ψ sees each column of the state as it stands, which no encoded one is."""
+        return self.scale[: self.state_size] * self.encoding.kept != 0
 
     @property
     def ignored_columns(self) -> list[int]:
         """The columns of the state that have no effect on ψ."""
-        seen = self.seen_columns
-        matrices = self.scale[self.state_size :].view(-1, MATRIX_SIZE)
-        for start, matrix in zip(self.quaternions, matrices, strict=True):
-            seen[start : start + 4] = matrix.any()
-        return (~seen).nonzero()[:, 0].tolist()
+        seen = self.seen_columns.cpu().numpy()
+        extras = self.scale[self.state_size :].cpu().numpy() != 0
+        seen[self.encoding.sources[self.state_size :][extras]] = True
+        for start in self.encoding.quaternions:
+            seen[start : start + 4] = seen[start]
+        return np.flatnonzero(~seen).tolist()
 
     def forward(self, states: Tensor, hidden_dtype: torch.dtype = torch.float32) -> Tensor:
         """Map (batch, state size) to (encoders, batch, size)."""
-        inputs = with_matrices(states, self.quaternions)
+        inputs = self.encoding(states)
         return self.gain * self.network((inputs - self.shift) * self.scale, hidden_dtype)
 
     @torch.no_grad()

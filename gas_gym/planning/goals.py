@@ -10,7 +10,7 @@ import numpy as np
 
 from gas_gym.errors import GASValueError
 from gas_gym.graph.goal_index import GoalIndex
-from gas_gym.preprocessing.observations import StateLayout, as_numbers, as_rows
+from gas_gym.preprocessing.observations import StateLayout, as_numbers, as_rows, by_name
 from gas_gym.utils.types import Floats
 
 
@@ -83,13 +83,16 @@ def goal_rows(
     """Return one goal or a batch as rows, and whether they are partial."""
     if (image := layout.goal_rows(goal)) is not None:
         return image
+    if isinstance(goal, Mapping) and layout.names and index and len(index.columns):
+        names = [layout.names[column] for column in index.columns]
+        goal = by_name(goal, names, what) if goal.keys() == set(names) else goal
     if isinstance(goal, Mapping):
         return layout.flatten(goal, what)[0], False
-    array = as_numbers(goal, what)
+    array = as_numbers(goal, what, layout.goal_origin)
     if index and (fitted := as_rows(array, index.goals.shape[1:])):
         return fitted[0], True
-    if len(layout.shapes) == 1 and (fitted := as_rows(array, *layout.shapes.values())):
-        return fitted[0], False
+    if len(layout.shapes) == 1 and as_rows(array, *layout.shapes.values()):
+        return layout.flatten(goal, what)[0], False
     raise GASValueError(
         f"The {what} has shape {array.shape}, but a whole state has {dict(layout.shapes)}"
         + (

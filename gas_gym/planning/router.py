@@ -83,7 +83,8 @@ class Router:
         return vars(self) | {"_cache": OrderedDict(), "cached_bytes": 0}
 
     def near_data(self, states: Floats) -> np.ndarray:
-        return self._examples.nearest(states * self.coverage.scale, self.coverage.reach)[0] >= 0
+        near = self._examples.nearest(states * self.coverage.scale, self.coverage.reach)[0] >= 0
+        return near & self.tdr.encoding.knows(states)
 
     def targets(self, goals: Goals, memory: PlannerState | None = None) -> list[Target]:
         """Return each env's routes, which depend on its goal and on what it remembers."""

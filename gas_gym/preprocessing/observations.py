@@ -1,8 +1,8 @@
 """Turning observations into network input, for training and acting alike."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
 
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from gas_gym.config import GASConfig
 from gas_gym.data.frames import FrameFormat, as_frames
+from gas_gym.data.precision import needs_float64
 from gas_gym.errors import GASValueError
 from gas_gym.torch_layers.extractors import Architecture, ImageExtractor, StateExtractor
 from gas_gym.torch_layers.policy_kwargs import PolicyKwargs
@@ -28,14 +29,26 @@ def lookup(observation: Mapping[str, Any], key: str) -> Any:
     return lookup(nested, inner) if isinstance(nested, Mapping) else None
 
 
-def as_numbers(value: Any, what: str) -> Floats:
-    """Return `value` as a finite float32 array, or raise an error that names `what`."""
+def origin_of(rows: np.ndarray | None) -> np.ndarray | None:
+    """Return what to take from each row so that float32 keeps its motion, if anything."""
+    if rows is None or rows.dtype != np.float64:
+        return None
+    columns = rows.reshape(len(rows), -1).T
+    origin = np.array([np.median(each) if needs_float64(each) else 0.0 for each in columns])
+    return origin.reshape(rows.shape[1:]) if origin.any() else None
+
+
+def as_numbers(value: Any, what: str, origin: np.ndarray | None = None) -> Floats:
+    """Return `value` less `origin` as a finite float32 array, or raise an error naming `what`."""
     if isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], dict):
         raise GASValueError(
             f"The {what} is a pair (observation, info), as `env.reset()` returns. "
             "Unpack it first: `observation, info = env.reset()`."
         )
     try:
+        # A shape that does not fit is left for the caller to report.
+        if origin is not None and np.shape(value)[-origin.ndim :] in (origin.shape, ()):
+            value = np.asarray(value, dtype=np.float64) - origin
         array = np.asarray(value, dtype=np.float32)
     except (TypeError, ValueError) as error:
         raise GASValueError(
@@ -46,6 +59,18 @@ def as_numbers(value: Any, what: str) -> Floats:
             f"The {what} holds NaN or infinity. Check the env or sensor it is from."
         )
     return array
+
+
+def by_name(values: Mapping[str, Any], names: Sequence[str], what: str) -> np.ndarray:
+    """Return the named numbers, or columns of them, side by side."""
+    if missing := [name for name in names if name not in values]:
+        raise GASValueError(f"The {what} lacks {missing}. The agent's columns are {list(names)}.")
+    try:
+        return np.stack([np.asarray(values[name], np.float64) for name in names], axis=-1)
+    except (TypeError, ValueError) as error:
+        raise GASValueError(
+            f"The {what} must give one number for each of {list(names)}, or equally many for each."
+        ) from error
 
 
 def as_rows(array: Floats, shape: Shape) -> tuple[Floats, bool] | None:
@@ -74,6 +99,13 @@ def join_batches(parts: list[tuple[Floats, bool]], what: str) -> tuple[Floats, b
     return states, any(batched for _, batched in parts)
 
 
+def centred(values: Tensor, origin: np.ndarray | None) -> Tensor:
+    """`as_numbers`, in torch."""
+    if origin is not None:
+        values = values.double() - torch.tensor(origin, device=values.device)
+    return values.float()
+
+
 def pixel_rows(images: Tensor, form: FrameFormat) -> Tensor:
     """Lay out a batch of images as the CNNs take them, each in one row."""
     places = np.arange(math.prod(form.shape)).reshape(1, *form.shape)
@@ -93,6 +125,12 @@ class StateLayout:
     images: tuple[str, ...] = ()
     extractor: ImageExtractor | None = None
     """Turns the images into columns. None until the first stage begins."""
+    names: tuple[str, ...] | None = None
+    """Of a flat state's columns, if the data gave any."""
+    origins: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """Taken from the entries that lie too far from 0 for float32."""
+    goal_origin: np.ndarray | None = None
+    """The same for a partial goal."""
 
     @property
     def size(self) -> int:
@@ -127,11 +165,11 @@ class StateLayout:
     def rows(self, entries: Mapping[str, Tensor]) -> Tensor:
         """`flatten` in torch, for a batch, but with each image as its pixels."""
         parts = [pixel_rows(entries[key], form) for key, form in self.formats.items()]
-        parts += [
-            entries[key].reshape(-1, math.prod(shape)).float()
-            for key, shape in self.shapes.items()
-            if key not in self.images
-        ]
+        for key, shape in self.shapes.items():
+            if key not in self.images:
+                parts.append(
+                    centred(entries[key], self.origins.get(key)).reshape(-1, math.prod(shape))
+                )
         return torch.cat(parts, dim=1)
 
     def features(self, rows: Tensor) -> Tensor:
@@ -151,6 +189,8 @@ class StateLayout:
                 f"The {what} must be a dict with the keys {list(self.shapes)}, "
                 f"as in the agent's data, not {type(observation).__name__}."
             )
+        if self.names and "observation" not in observation:
+            return {"observation": by_name(observation, self.names, what)}
         found = {key: lookup(observation, key) for key in self.shapes}
         if any(value is None for value in found.values()):
             raise GASValueError(
@@ -164,7 +204,7 @@ class StateLayout:
         parts = []
         for key, value in self.entries(observation, what).items():
             name = what if key == "observation" else f"{what}'s entry {key!r}"
-            array = as_numbers(value, name)
+            array = as_numbers(value, name, self.origins.get(key))
             part = as_rows(array, self.shapes[key])
             if part is None:
                 raise GASValueError(
@@ -186,7 +226,12 @@ class StateLayout:
         self, given: Mapping[str, spaces.Space[Any]] | None = None
     ) -> dict[str, spaces.Space[Any]]:
         """Return each entry's space in a steered observation, from an env's if there is one."""
-        unbounded = {key: spaces.Box(-np.inf, np.inf, shape) for key, shape in self.shapes.items()}
+        unbounded = {
+            key: spaces.Box(
+                -np.inf, np.inf, shape, np.float64 if key in self.origins else np.float32
+            )
+            for key, shape in self.shapes.items()
+        }
         return dict(given or unbounded)
 
     @property
@@ -214,12 +259,14 @@ class StateLayout:
         for key, shape in self.shapes.items():
             stop = start + math.prod(shape)
             entries[key] = states[..., start:stop].reshape(states.shape[:-1] + shape).copy()
+            if key in self.origins:
+                entries[key] = entries[key] + self.origins[key]
             start = stop
         return entries["observation"] if list(entries) == ["observation"] else entries
 
     def column_names(self) -> list[str]:
         """Return a name for each column of a flattened state."""
-        return [
+        return list(self.names or ()) or [
             f"{key}[{column}]"
             for key, shape in self.shapes.items()
             for column in range(math.prod(shape))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gas_gym.data.sampling import Trajectories
-from gas_gym.preprocessing.rotations import with_matrices
+from gas_gym.preprocessing.encoding import Encoding
 
 _VALUES_AT_ONCE = 2**18
 _LAG = 4
@@ -30,17 +30,18 @@ class InputStatistics:
 
     @classmethod
     def measure(
-        cls, values: Tensor, data: Trajectories, quaternions: tuple[int, ...] = ()
+        cls, values: Tensor, data: Trajectories, encoding: Encoding | None = None
     ) -> "InputStatistics":
-        """Measure `values`, which has a row for each of `data`, with quaternions as matrices."""
-        origin = with_matrices(values[:1], quaternions)[0]
+        """Measure `values`, which has a row for each of `data`, as `encoding` gives them."""
+        encode = (encoding or Encoding(values.shape[1])).to(values.device)
+        origin = encode(values[:1])[0]
         size = max(256, _VALUES_AT_ONCE // len(origin))
         starts = range(0, len(values), size)
         extremes = origin.new_empty(len(starts), 2, len(origin))
         sums = origin.new_zeros(4, len(origin), dtype=torch.float64)
         two_valued = torch.ones_like(origin, dtype=torch.bool)
         for start, own in zip(starts, extremes, strict=True):
-            window = with_matrices(values[start : start + size + _LAG], quaternions)
+            window = encode(values[start : start + size + _LAG])
             block = window[:size]
             own[0], own[1] = block.amin(dim=0), block.amax(dim=0)
             two_valued &= torch.minimum(block - own[0], own[1] - block).amax(dim=0) == 0
@@ -57,8 +58,9 @@ class InputStatistics:
         moves = len(values) - len(data.episode_ends)
         offset, (step, lagged) = sums[0] / len(values), (sums[2:] / moves).sqrt()
         spread = (sums[1] / len(values) - offset.square()).clamp_min(0).sqrt()
-        # A spread within float32's rounding is no signal.
-        varies = high - low > 2.5e-7 * high.abs()
+        # A spread within float32's rounding is no signal. Derived inputs round as 1 does.
+        derived = torch.arange(len(origin), device=values.device) >= values.shape[1]
+        varies = high - low > 2.5e-7 * (high.abs() + 10 * derived)
         mean = (origin + offset).float()
         return cls(mean, (spread * varies).float(), step.float(), lagged.float(), two_valued)
 

@@ -1,7 +1,6 @@
 """`evaluate`: an agent's success rate over an env's tasks, with its interval."""
 
 import dataclasses
-import math
 import warnings
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
@@ -22,6 +21,7 @@ from gas_gym.envs.kitchen import with_flat_goals
 from gas_gym.envs.make import GoalEnv, count_tasks, make_env
 from gas_gym.envs.pool import EnvPool, Reset
 from gas_gym.errors import GASValueError, GASWarning
+from gas_gym.utils.intervals import wilson_interval
 from gas_gym.utils.progress import progress
 
 DEFAULT_MAX_STEPS = 2000
@@ -105,13 +105,6 @@ class Evaluation:
             f"Evaluation(success {self.success_rate:.1%}, 95% interval {low:.1%} to {high:.1%}, "
             f"{score}{len(self.episodes)} episodes)"
         )
-
-
-def wilson_interval(rate: float, count: int) -> tuple[float, float]:
-    pull = 1.959964**2 / count
-    half = math.sqrt(pull * (rate * (1 - rate) + pull / 4))
-    low, high = ((rate + pull / 2 + sign * half) / (1 + pull) for sign in (-1, 1))
-    return min(max(low, 0.0), rate), max(min(high, 1.0), rate)
 
 
 def evaluate(

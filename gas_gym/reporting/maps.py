@@ -26,6 +26,7 @@ class Map:
         example = self._layout.entries(states[0])
         self._vectors = [key for key, value in example.items() if not is_image(value[None])]
         names = [f"{key}[{i}]" for key in self._vectors for i in range(example[key].size)]
+        names = list(self._layout.names or names)
         is_plain = len(self._vectors) == len(example)
         # The states of OGBench's mazes start with x and y.
         in_maze = is_plain and env is not None and hasattr(env.unwrapped, "ij_to_xy")

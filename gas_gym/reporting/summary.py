@@ -17,6 +17,10 @@ def summarise(model: Model) -> dict[str, Any]:
         "updates": model.updates,
         "state": {key: list(shape) for key, shape in model.layout.shapes.items()},
         "ignored_by_tdr": [names[column] for column in ignored],
+        "columns": [dataclasses.asdict(each) for each in model.described_columns()]
+        if model.tdr
+        else [],
+        "forecast": model.forecast and model.forecast.success_rate,
         "action_space": str(model.actions.space),
         "goal_key": model.layout.goal_key,
         "partial_goal_size": model.goal_index and model.goal_index.goals.shape[1],
@@ -40,6 +44,8 @@ def describe(model: Model) -> str:
     ]
     if model.graph is not None:
         parts.append(f"{len(model.graph.nodes):,} nodes, horizon {model.config.horizon:g}")
+    if model.forecast:
+        parts.append(f"forecast {model.forecast.success_rate:.0%}")
     if model.health:
         failed = " + ".join(check.name for check in model.health if not check.ok)
         parts.append(f"failed the health check {failed}" if failed else "healthy")

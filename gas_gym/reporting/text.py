@@ -22,8 +22,13 @@ def evaluation(summary: Mapping[str, Any]) -> str:
 
 def contents(summary: Mapping[str, Any]) -> str:
     """Return an agent's or a dataset's summary, one fact to a line."""
-    sections = {"settings", "derived", "health", "warnings"}
+    sections = {"settings", "derived", "health", "warnings", "columns"}
     lines = [f"{key}: {_inline(value)}" for key, value in summary.items() if key not in sections]
+    if summary.get("columns"):
+        lines.append("columns:")
+        lines += [
+            f"  {each['name']}: {each['role']} ({each['evidence']})" for each in summary["columns"]
+        ]
     if "settings" in summary:
         lines.append("settings:")
         for name, value in summary["settings"].items():

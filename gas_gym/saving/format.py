@@ -13,9 +13,11 @@ from torch import Tensor, nn
 from gas_gym.config import GASConfig
 from gas_gym.graph.goal_index import Coverage, GoalIndex
 from gas_gym.graph.graph import NodeGraph
-from gas_gym.model import Check, Model
+from gas_gym.model import Check, Column, Forecast, Model
 from gas_gym.preprocessing.actions import MAX_CHOICES, ActionScale
+from gas_gym.preprocessing.encoding import Encoding
 from gas_gym.preprocessing.images import ImageLayout, make_layout
+from gas_gym.preprocessing.observations import StateLayout
 from gas_gym.saving.container import Arrays, damaged, read_container, write_container
 from gas_gym.saving.names import FIELDS, saved_name
 from gas_gym.torch_layers.cnns import UserModule
@@ -74,7 +76,12 @@ def save_model(path: PathLike, model: Model, progress: Progress | None = None) -
         "state": [[key, list(shape)] for key, shape in model.layout.shapes.items()],
         "goal_key": model.layout.goal_key,
         "images": layout.images,
-        "quaternions": model.tdr.quaternions if model.tdr else (),
+        **(model.tdr.encoding if model.tdr else Encoding(0)).saved(),
+        "names": layout.names,
+        "origins": {key: origin.ravel().tolist() for key, origin in layout.origins.items()},
+        "goal_origin": None if layout.goal_origin is None else layout.goal_origin.tolist(),
+        "columns": [dataclasses.asdict(column) for column in model.columns],
+        "forecast": model.forecast and dataclasses.asdict(model.forecast),
         "requested": dataclasses.asdict(model.requested),
         "config": dataclasses.asdict(model.config),
         "policy_kwargs": model.policy_kwargs.saved(),
@@ -178,7 +185,7 @@ def _model(manifest: Mapping[str, Any], reader: _Reader, policy_kwargs: PolicyKw
     images = tuple(map(str, manifest.get("images", ())))  # format 1 has none
     config = GASConfig(**manifest["config"])
     model = Model(
-        make_layout(shapes, str(manifest["goal_key"]), images, config),
+        _labelled(make_layout(shapes, str(manifest["goal_key"]), images, config), manifest),
         _actions(reader),
         GASConfig(**manifest["requested"]),
         config,
@@ -188,18 +195,24 @@ def _model(manifest: Mapping[str, Any], reader: _Reader, policy_kwargs: PolicyKw
         _count(manifest["updates"]),
         [Check(**check) for check in manifest["health"]],
         policy_kwargs=policy_kwargs,
+        columns=[Column(**column) for column in manifest.get("columns", ())],
     )
+    if forecast := manifest.get("forecast"):
+        failures = {
+            str(cause): _count(count) for cause, count in dict(forecast["failures"]).items()
+        }
+        model.forecast = Forecast(_count(forecast["successes"]), failures)
+        assert model.forecast.episodes
     if isinstance(model.layout, ImageLayout) and (model.finished or reader.names("eyes")):
         model.layout = _image_layout(model.layout, model, reader)
     if not (model.finished or reader.names("encoder")):
         return model
-    size, quaternions = model.layout.size, tuple(map(_count, manifest["quaternions"]))
-    if any(start + 4 > size for start in quaternions):
-        raise ValueError("a quaternion lies outside the state")
+    size = model.layout.size
+    encoding = _encoding(manifest, size, reader)
     # The meta device allocates nothing, so sizes in the manifest cost nothing until the file's
     # own arrays have matched them.
     with torch.device("meta"):
-        model.tdr = model.new_tdr(quaternions, torch.Generator())
+        model.tdr = model.new_tdr(encoding, torch.Generator())
         if "policy" in model.finished or reader.names("actor"):
             model.actor = model.new_actor(config, torch.Generator())
     reader.fill(model.tdr, "tdr")
@@ -213,6 +226,32 @@ def _model(manifest: Mapping[str, Any], reader: _Reader, policy_kwargs: PolicyKw
     if "graph" in model.finished:
         _read_graph(model, model.tdr.size, reader)
     return model
+
+
+def _labelled(layout: StateLayout, manifest: Mapping[str, Any]) -> StateLayout:
+    """Add the names and the origins, which formats 1 and 2 lack."""
+    names, goal = manifest.get("names"), manifest.get("goal_origin")
+    if names and len(names) != layout.size:
+        raise ValueError("the columns' names do not fit the state")
+    origins = dict(manifest.get("origins", {})).items()
+    return dataclasses.replace(
+        layout,
+        names=names and tuple(map(str, names)),
+        origins={key: np.array(each, float).reshape(layout.shapes[key]) for key, each in origins},
+        goal_origin=goal and np.array(goal, float).ravel(),
+    )
+
+
+def _encoding(manifest: Mapping[str, Any], size: int, reader: _Reader) -> Encoding:
+    if size > len(reader.take("encoder.shift", (None,))):
+        raise ValueError("the state is larger than ψ's input")
+    return Encoding(
+        size,
+        [_count(start) for start in manifest["quaternions"]],
+        [(_count(column), float(period)) for column, period in manifest.get("angles", ())],
+        [(_count(at), list(map(float, values))) for at, values in manifest.get("categories", ())],
+        [_count(column) for column in manifest.get("ignored", ())],
+    )
 
 
 def _image_layout(layout: ImageLayout, model: Model, reader: _Reader) -> ImageLayout:

@@ -9,6 +9,7 @@ from gas_gym.modes import Mode
 from gas_gym.utils.types import Floats
 
 _HORIZONS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
+_DYNAMICS_UPDATES = 2000
 _PROBE_STEPS = 24
 _PROBE_ROWS = 30_000
 _NODE_BUDGET = 4000
@@ -20,6 +21,12 @@ def _updates(count: float, config: GASConfig, data: Trajectories, most: float = 
     """Scale a number of updates by the effort, and down for data that is soon learned by heart."""
     small = np.clip(np.sqrt(len(data.rows) * data.shares / 200_000), 0.3, 1)
     return max(1, round(round(min(count * small, most), -2) * config.effort))
+
+
+def for_dynamics(config: GASConfig) -> GASConfig:
+    """A run whose ψ is cut short by hand is a trial, which its judge should not outlast."""
+    updates = min(round(_DYNAMICS_UPDATES * config.effort**0.5), config.tdr_steps or 10**9)
+    return fill(config, dynamics_steps=updates)
 
 
 def for_light_encoder(config: GASConfig, data: Trajectories) -> GASConfig:

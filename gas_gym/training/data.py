@@ -18,8 +18,11 @@ from gas_gym.modes import Mode, mode_of
 from gas_gym.networks.actor import Actor
 from gas_gym.networks.tdr import TDR
 from gas_gym.objects.events import Events
+from gas_gym.preprocessing.encoding import Encoding
+from gas_gym.preprocessing.observations import as_numbers
 from gas_gym.preprocessing.statistics import InputStatistics
 from gas_gym.training.distributed import SINGLE_PROCESS, ProcessGroup
+from gas_gym.training.dynamics.ensemble import Dynamics
 from gas_gym.training.trainers.base import Trainer
 from gas_gym.training.trainers.policy import PolicyTrainer
 from gas_gym.utils.types import Floats, Mask
@@ -40,7 +43,8 @@ class TrainingData:
     ) -> None:
         self.model, self.dataset, self.device, self.group = model, dataset, device, group
         self.progress_bar = progress_bar
-        self._statistics: dict[tuple[int, ...], InputStatistics] = {}
+        self._statistics: dict[Encoding | None, InputStatistics] = {}
+        self.dynamics: Dynamics | None = None
 
     @property
     def mode(self) -> Mode:
@@ -74,26 +78,32 @@ class TrainingData:
         data = Trajectories.split(states, actions, ends, held_out, self.device)
         return dataclasses.replace(data, shares=self.group.size)
 
-    def statistics(self, quaternions: tuple[int, ...] = ()) -> InputStatistics:
-        """Measure what the networks are given."""
-        if quaternions not in self._statistics:
+    def statistics(self, encoding: Encoding | None = None) -> InputStatistics:
+        """Measure the state's columns, or what the networks are given."""
+        if encoding not in self._statistics:
             data = self.trajectories
-            self._statistics[quaternions] = InputStatistics.measure(data.states, data, quaternions)
-        return self._statistics[quaternions]
+            self._statistics[encoding] = InputStatistics.measure(data.states, data, encoding)
+        return self._statistics[encoding]
+
+    @cached_property
+    def dynamics_trajectories(self) -> Trajectories:
+        """The same episodes with more of them held out, since rare events need judging too."""
+        return self.trajectories.holding_out(0.15)
 
     @cached_property
     def events(self) -> Events:
-        if "tdr" in self.model.finished:
-            # The data may be new, but the objects are those that ψ sees.
-            objects = self.tdr.seen_columns.cpu().numpy()
-            return Events.of(objects, self.trajectories, self.statistics())
-        return Events.find(self.trajectories, self.statistics(), self.goal_columns())
+        """The data may be new, but the objects are those that ψ sees."""
+        objects = self.tdr.seen_columns.cpu().numpy()
+        return Events.of(objects, self.trajectories, self.statistics())
 
     @cached_property
     def partial_goals(self) -> Floats | None:
         """The goal that each row achieves, unless that is its whole state."""
         achieved = self.dataset.achieved_goals
-        return None if achieved is None or np.array_equal(achieved, self.states) else achieved
+        if achieved is None:
+            return None
+        achieved = as_numbers(achieved, "achieved goal", self.model.layout.goal_origin)
+        return None if np.array_equal(achieved, self.states) else achieved
 
     def goal_columns(self) -> Mask:
         """Return whether each column of a partial goal is a copy of each input."""

@@ -46,13 +46,13 @@ class ProcessGroup:
         lengths = np.diff(dataset.episode_ends, prepend=0)
         mine = np.arange(len(lengths)) % self.size == self.rank
         rows, goals = np.repeat(mine, lengths), dataset.achieved_goals
-        share = Dataset(
-            arrays.combine([dataset.observations], lambda one: mapped.keep(one[0], rows)),
-            dataset.actions[rows],
-            lengths[mine].cumsum(),
+        share = dataset._replace(
+            observations=arrays.combine(
+                [dataset.observations], lambda one: mapped.keep(one[0], rows)
+            ),
+            actions=dataset.actions[rows],
+            episode_ends=lengths[mine].cumsum(),
             achieved_goals=None if goals is None else goals[rows],
-            goal_key=dataset.goal_key,
-            action_space=dataset.action_space,
         )
         share.fingerprint = dataset.fingerprint  # A checkpoint is of the whole, however shared.
         return share

@@ -12,6 +12,7 @@ from gas_gym.config import GASConfig
 from gas_gym.errors import GASValueError
 from gas_gym.model import Model
 from gas_gym.networks.actor import Actor
+from gas_gym.preprocessing.encoding import Encoding
 from gas_gym.preprocessing.frame_buffer import FrameBuffer
 from gas_gym.preprocessing.images import ImageLayout, PixelLayout
 from gas_gym.torch_layers.extractors import ImageExtractor
@@ -111,7 +112,7 @@ class PixelData(ImageData):
         config = self.group.broadcast(calibration.for_tdr(model.config, blind, **_UNKNOWN_WORLD))
         model.config = config
         extractor = self._new_extractor()
-        model.tdr = model.new_tdr((), seeded(model.seed, 0))
+        model.tdr = model.new_tdr(Encoding(model.layout.size), seeded(model.seed, 0))
         tdr = PixelTDR(extractor, model.tdr)
         return PixelTDRTrainer(self.frame_buffer, tdr, blind, config, model.seed)
 

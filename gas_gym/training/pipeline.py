@@ -13,8 +13,10 @@ from gas_gym.preprocessing.images import make_layout
 from gas_gym.saving.format import Progress
 from gas_gym.torch_utils import fastest_precision
 from gas_gym.training import stages
+from gas_gym.training.calibration import for_dynamics
 from gas_gym.training.callbacks import CallbackRunner
 from gas_gym.training.data import TrainingData
+from gas_gym.training.dynamics.forecast import add_forecast
 from gas_gym.training.health import check_stage
 from gas_gym.training.images import training_data
 from gas_gym.training.pace import estimate_pace
@@ -47,6 +49,7 @@ def run_stages(
         model.fingerprint = dataset.fingerprint
         if model.config.precision == "auto":
             model.config = model.config.replace(precision=fastest_precision(device))
+        model.config = for_dynamics(model.config) if not model.layout.images else model.config
         data = data or training_data(model, dataset, device, runner.group, runner.progress_bar)
         try:
             if not run_stage(name, data, runner, resumed):
@@ -61,6 +64,12 @@ def run_stages(
         checks = check_stage(name, data) if runner.group.is_rank_zero else []
         model.health += checks
         model.finished.append(name)
+        if (
+            len(model.finished) == len(STAGES)
+            and model.config.dynamics_steps
+            and runner.group.is_rank_zero
+        ):
+            checks = [*checks, add_forecast(data)]
         runner.save()
         runner.report(checks)
     runner.finish()
@@ -72,14 +81,35 @@ def run_stage(
     return _STAGES[name](data, runner, resumed)
 
 
+def forecast_anew(model: Model, dataset: Dataset | None, device: torch.device) -> None:
+    """Make the forecast of an agent that was learned without one, or raise."""
+    if model.layout.images:
+        raise GASValueError("There is no forecast for images. Use evaluate, in the env.")
+    if len(model.finished) < len(STAGES):
+        raise GASValueError("A forecast needs the graph and the policy. Call learn() first.")
+    if dataset is None:
+        raise GASValueError(
+            "This agent was saved with no forecast, and making one needs its data. Use "
+            "GASAgent.load(path, dataset=...)."
+        )
+    updates = model.config.dynamics_steps or None
+    model.config = for_dynamics(model.config.replace(dynamics_steps=updates))
+    add_forecast(training_data(model, dataset, device))
+
+
 def reset_stage(model: Model, stage: str, settings: Mapping[str, Any]) -> None:
     """Drop what redoing `stage` makes stale, and apply the changed `settings`."""
     requested = model.requested.replace(**settings)
     if stage == "tdr":
         stale, config = set(STAGES), requested
-        model.tdr = model.seen = None
+        model.tdr, model.seen, model.columns = None, None, []
         layout = model.layout
-        model.layout = make_layout(layout.shapes, layout.goal_key, layout.images, config)
+        model.layout = dataclasses.replace(
+            make_layout(layout.shapes, layout.goal_key, layout.images, config),
+            names=layout.names,
+            origins=layout.origins,
+            goal_origin=layout.goal_origin,
+        )
     elif "tdr" not in model.finished:
         raise GASValueError(f"The {stage} needs ψ. Call learn_tdr() first, or learn().")
     elif foreign := sorted(settings.keys() - _OWN_SETTINGS[stage]):
@@ -94,7 +124,8 @@ def reset_stage(model: Model, stage: str, settings: Mapping[str, Any]) -> None:
         config = model.config.replace(**{name: getattr(requested, name) for name in again})
     model.requested, model.config = requested, config
     model.finished = [name for name in model.finished if name not in stale]
-    model.health = [check for check in model.health if check.stage not in stale]
+    model.health = [check for check in model.health if check.stage not in {*stale, "forecast"}]
+    model.forecast = None
     if "graph" in stale:
         model.graph = model.coverage = model.goal_index = None
     if "policy" in stale:

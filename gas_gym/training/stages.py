@@ -10,16 +10,19 @@ import numpy as np
 import torch
 
 from gas_gym.config import GASConfig, fill
+from gas_gym.data.dataset import Dataset
 from gas_gym.errors import GASValueError
 from gas_gym.graph.goal_index import MAX_INDEXED_GOALS, Coverage, GoalIndex, copied_columns
 from gas_gym.graph.graph import NodeGraph
-from gas_gym.preprocessing.rotations import find_quaternions
+from gas_gym.objects.events import Events
+from gas_gym.preprocessing.glitches import mended
 from gas_gym.preprocessing.statistics import InputStatistics
 from gas_gym.saving.format import Progress
 from gas_gym.torch_utils import seeded
 from gas_gym.training import calibration
 from gas_gym.training.callbacks import CallbackRunner
 from gas_gym.training.data import TrainingData
+from gas_gym.training.dynamics.columns import Survey, describe_columns, survey
 from gas_gym.training.images import training_data
 from gas_gym.training.trainers.base import Trainer
 from gas_gym.training.trainers.policy import PolicyTrainer
@@ -40,40 +43,68 @@ def learn_tdr(data: TrainingData, runner: CallbackRunner, resumed: Progress | No
     if first and not learn(first, resumed):
         return False
     # From pixels, ψ has been learned along with the image encoder.
-    if not (first and data.model.tdr) and not learn(_tdr_trainer(data), None if first else resumed):
+    if not (first and data.model.tdr) and not learn(
+        _tdr_trainer(data, resumed), None if first else resumed
+    ):
         return False
     data.model.seen = data.states[data.spread_rows(SEEN_STATES)]
     return True
 
 
-def _tdr_trainer(data: TrainingData) -> TDRTrainer:
+def _tdr_trainer(data: TrainingData, resumed: Progress | None) -> TDRTrainer:
     model, group, statistics = data.model, data.group, data.statistics()
     if not statistics.step.any():
         raise GASValueError(
             "The observations never change within an episode, so there is nothing to learn. "
             "If they came from an env that reuses its array, copy each one as you record it."
         )
-    if model.config.inputs is None:
-        suits = data.events.outweigh_body(data.trajectories, statistics, data.goal_columns())
-        model.config = model.config.replace(inputs=group.broadcast("objects" if suits else "slow"))
-    as_given = model.config.inputs != "slow" or model.policy_kwargs.features_extractor_class
-    quaternions = group.broadcast(() if as_given else find_quaternions(data.sample()))
-    config, statistics, used = data.mode.tdr_inputs(data, model.config, quaternions)
-    used, count = data.for_tdr(used)
-    size: Any = {"extent": statistics.extent(used), "inputs": count + len(quaternions)}
-    model.config = group.broadcast(calibration.for_tdr(config, data.trajectories, **size))
-    model.tdr = model.new_tdr(quaternions, seeded(model.seed, 0))
-    model.tdr.scale_inputs(statistics, used, data.sample())
+    if not (resumed and model.tdr):  # A checkpoint holds all that this decides.
+        model.config, found = group.on_rank_zero(lambda: _read_columns(data))
+        encoding = found.encoding.to(data.device)
+        if model.config.inputs == "objects":
+            data.events = _events(data, found)
+        config, statistics, used = data.mode.tdr_inputs(data, model.config, encoding)
+        used, count = data.for_tdr(used)
+        count += len(set(encoding.sources[encoding.size :]))
+        size: Any = {"extent": statistics.extent(used), "inputs": count}
+        model.config = group.broadcast(calibration.for_tdr(config, data.trajectories, **size))
+        model.tdr = model.new_tdr(encoding, seeded(model.seed, 0)).to(data.device)
+        model.tdr.scale_inputs(statistics, used, data.sample())
+        model.columns = describe_columns(data, found.findings)
+    assert model.tdr is not None
     config = data.mode.tdr_training(model.config)
     return TDRTrainer(model.tdr, data.tdr_trajectories, config, model.seed)
+
+
+def _read_columns(data: TrainingData) -> tuple[GASConfig, Survey]:
+    """Return the settings with `inputs` chosen, and what the networks get for each column."""
+    model = data.model
+    found = survey(data, guess=model.config.inputs in (None, "slow", "objects"))
+    config = model.config
+    if config.inputs is None:
+        arguments = data.trajectories, data.statistics(found.plain), data.goal_columns()
+        suits = _events(data, found).outweigh_body(*arguments)
+        config = config.replace(inputs="objects" if suits else "slow")
+    # Objects are found column by column, and a user's extractor takes the state as it is.
+    if config.inputs == "objects" or model.policy_kwargs.features_extractor_class:
+        found = found.unencoded()
+    return config, found
+
+
+def _events(data: TrainingData, found: Survey) -> Events:
+    return Events.find(data.trajectories, data.statistics(found.plain), data.goal_columns())
 
 
 def build_graph(data: TrainingData, runner: CallbackRunner, resumed: Progress | None) -> bool:
     model, read_all = data.model, data.group.read_all
 
+    def whole() -> Dataset:
+        assert read_all is not None
+        return mended(read_all()) if model.config.mend else read_all()
+
     def build() -> GASConfig:
         shared = read_all and data.group.size > 1
-        add_graph(training_data(model, read_all(), data.device) if shared else data)  # type: ignore[misc]
+        add_graph(training_data(model, whole(), data.device) if shared else data)
         return model.config
 
     with progress("Building the graph", 1, show=runner.progress_bar) as advance:
@@ -141,5 +172,5 @@ def _action_noise(data: TrainingData, config: GASConfig) -> float:
 
 def _policy_trainer(data: TrainingData, config: GASConfig) -> PolicyTrainer:
     actor = data.model.new_actor(config, seeded(data.model.seed, 3))
-    actor.scale_inputs(data.statistics(data.tdr.quaternions), data.sample())
+    actor.scale_inputs(data.statistics(data.tdr.encoding), data.sample())
     return data.policy_trainer(actor, config)

@@ -1,0 +1,1 @@
+"""A model of how the data moves, and what it tells: the columns' roles, and the forecast."""
