@@ -155,7 +155,6 @@ class GASAgent:
         """
         if self._model.forecast is None:
             forecast_anew(self._model, self._dataset, self.device)
-            self._planner = None
         assert self._model.forecast is not None
         return self._model.forecast
 

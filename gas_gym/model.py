@@ -124,6 +124,8 @@ class Model:
     policy_kwargs: PolicyKwargs = field(default_factory=PolicyKwargs)
     columns: list[Column] = field(default_factory=list)
     forecast: Forecast | None = None
+    rehearsed: bool = False
+    """Whether the actor has learned inside the dynamics to hold unstable goals."""
 
     def new_tdr(self, encoding: Encoding, generator: torch.Generator) -> TDR:
         architecture = self.layout.architectures(self.config, self.policy_kwargs)[0]

@@ -14,7 +14,7 @@ from gas_gym import GASAgent, GASConfig
 UNTRAINED = "ignore:Health check|The goal is far from"
 
 _NETWORKS = {"batch_size": 16, "tdr_width": 32, "policy_width": 32, "critic_width": 16}
-_UPDATES = {"tdr_steps": 20, "policy_steps": 10, "alpha": 1.0}
+_UPDATES = {"tdr_steps": 20, "policy_steps": 10, "alpha": 1.0, "dynamics_steps": 5}
 
 
 def _small_config(config):

@@ -107,7 +107,7 @@ def test_a_dict_with_a_quaternion_partial_goals_and_discrete_actions(scraps, run
     options = {"achieved_goals": points, "action_space": spaces.Discrete(4, start=3)}
     data = Dataset(state, choices, ends, goal_key="<to> & \x01", **options)
     agent = GASAgent(data, INSTANT, seed=0, device="cpu").learn()
-    assert agent._model.tdr.quaternions == (2,)
+    assert agent._model.tdr.encoding.quaternions == (2,)
     agent.save(tmp_path / "a.gas")
     code, out = run("export", tmp_path / "a.gas", "--out", tmp_path / "new")
     assert code == 0 and "goal.onnx" in out

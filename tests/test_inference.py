@@ -10,6 +10,7 @@ from gas_gym.networks.actor import Actor
 from gas_gym.networks.inference import CompiledActor
 from gas_gym.networks.tdr import TDR, to_direction
 from gas_gym.planning.subgoals import directions_to
+from gas_gym.preprocessing.encoding import Encoding
 
 
 @pytest.mark.parametrize(
@@ -22,7 +23,7 @@ from gas_gym.planning.subgoals import directions_to
 )
 def test_they_give_torchs_answer_whatever_the_batch(size, quaternions, settings):
     config, generator = GASConfig(inputs="slow", arrival=2, **settings), torch.Generator()
-    actor = Actor(TDR(size, quaternions, config, generator), 3, config, generator)
+    actor = Actor(TDR(Encoding(size, quaternions), config, generator), 3, config, generator)
     for tensor in actor.state_dict().values():
         tensor += 0.1 * torch.randn(tensor.shape, generator=generator)
     states = torch.randn(75, size, generator=generator)

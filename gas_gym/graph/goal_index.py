@@ -28,10 +28,12 @@ class Coverage:
     """How many such steps from the nearest example a point may lie."""
 
     @classmethod
-    def of(cls, examples: Floats, scale: Floats, others: Floats, horizon: float) -> "Coverage":
-        """Reach a little further from `examples` than `others`, which are also data, require."""
+    def of(
+        cls, examples: Floats, scale: Floats, others: Floats, least: float, share: float
+    ) -> "Coverage":
+        """Reach a little further from `examples` than a `share` of `others`, also data, need."""
         gaps = nearest(others * scale, examples * scale)[1]
-        return cls(scale, max(2 * horizon, 1.5 * float(np.quantile(gaps, 0.999))))
+        return cls(scale, max(least, 1.5 * float(np.quantile(gaps, share))))
 
 
 @dataclass(frozen=True)

@@ -81,6 +81,7 @@ def save_model(path: PathLike, model: Model, progress: Progress | None = None) -
         "origins": {key: origin.ravel().tolist() for key, origin in layout.origins.items()},
         "goal_origin": None if layout.goal_origin is None else layout.goal_origin.tolist(),
         "columns": [dataclasses.asdict(column) for column in model.columns],
+        "rehearsed": model.rehearsed,
         "forecast": model.forecast and dataclasses.asdict(model.forecast),
         "requested": dataclasses.asdict(model.requested),
         "config": dataclasses.asdict(model.config),
@@ -195,6 +196,7 @@ def _model(manifest: Mapping[str, Any], reader: _Reader, policy_kwargs: PolicyKw
         _count(manifest["updates"]),
         [Check(**check) for check in manifest["health"]],
         policy_kwargs=policy_kwargs,
+        rehearsed=bool(manifest.get("rehearsed")),
         columns=[Column(**column) for column in manifest.get("columns", ())],
     )
     if forecast := manifest.get("forecast"):

@@ -13,7 +13,7 @@ _DYNAMICS_UPDATES = 2000
 _PROBE_STEPS = 24
 _PROBE_ROWS = 30_000
 _NODE_BUDGET = 4000
-_SMALL_WORLD_NODES = 300
+_SMALL_WORLD_NODES = 450
 _COVERED_SHARE = 0.9
 
 
@@ -58,6 +58,10 @@ def with_horizon(config: GASConfig, data: Trajectories, embeddings: Floats) -> G
     here, later = (
         embeddings[each.cpu().numpy()] for each in (rows, data.later(rows, _PROBE_STEPS))
     )
+    if len(np.unique(here.round(3) @ np.sqrt(np.arange(1, 1 + here.shape[1])))) <= min(
+        _NODE_BUDGET, len(here) / 5
+    ):
+        return config.replace(horizon=1)  # The states repeat exactly, so each can be a node.
     usual = min(8, np.quantile(np.linalg.norm(later - here, axis=1), 0.9))
     unseen = embeddings[evenly(data.held_out_rows, 2000).cpu().numpy()]
     for horizon in _HORIZONS:
@@ -78,7 +82,9 @@ def for_policy(config: GASConfig, data: Trajectories, mode: Mode) -> GASConfig:
     updates, most = mode.policy_updates(size, horizon)
     return fill(
         config,
-        objective=mode.objective,
+        objective=mode.objective
+        if horizon > 1
+        else "bc",  # One step leaves critics nothing to add.
         policy_width=128 if size <= 24 else 256,
         critic_width=64 if size <= 24 else 128,
         policy_steps=_updates(updates, config, data, most),

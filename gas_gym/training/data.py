@@ -12,7 +12,7 @@ from gas_gym.config import GASConfig
 from gas_gym.data.dataset import Dataset
 from gas_gym.data.sampling import Trajectories, evenly
 from gas_gym.errors import GASValueError
-from gas_gym.graph.goal_index import copied_columns
+from gas_gym.graph.goal_index import copied_columns, place_of
 from gas_gym.model import Model
 from gas_gym.modes import Mode, mode_of
 from gas_gym.networks.actor import Actor
@@ -84,6 +84,28 @@ class TrainingData:
             data = self.trajectories
             self._statistics[encoding] = InputStatistics.measure(data.states, data, encoding)
         return self._statistics[encoding]
+
+    @cached_property
+    def step_scale(self) -> Tensor:
+        """What makes each of ψ's inputs change by about 1 in a step: 0 for one that it ignores."""
+        return self.statistics(self.tdr.encoding).per_step * (self.tdr.scale != 0)
+
+    def in_steps(self, states: Tensor, chosen: Tensor | None = None) -> Tensor:
+        """Return points whose distances count steps of the data, with no trust in ψ itself."""
+        scale = self.step_scale if chosen is None else self.step_scale * chosen
+        return (self.tdr.encoding(states) * scale)[:, scale > 0]
+
+    @cached_property
+    def place(self) -> Tensor:
+        """Which of ψ's inputs say where the agent is, whatever its pose."""
+        extents = self.statistics(self.tdr.encoding).spread * self.step_scale
+        return torch.from_numpy(place_of(extents.cpu().numpy())).to(self.device)
+
+    def places(self, states: Floats, chosen: Tensor | None = None) -> Floats:
+        """`in_steps` for any number of states. It takes their `place`, unless inputs are chosen."""
+        blocks = torch.from_numpy(np.require(states, requirements="W")).split(8192)
+        chosen = self.place if chosen is None else chosen
+        return torch.cat([self.in_steps(b.to(self.device), chosen).cpu() for b in blocks]).numpy()
 
     @cached_property
     def dynamics_trajectories(self) -> Trajectories:

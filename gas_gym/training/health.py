@@ -70,7 +70,8 @@ def _graph(training: TrainingData) -> Iterator[_Measurement]:
     yield (
         "unsupported_edges",
         unsupported,
-        unsupported <= 0.6,
+        # Observed edges are taken on trust only where nothing in the data objects.
+        unsupported <= 0.6 or not training.mode.joins_nearby,
         f"the data never makes the move of {unsupported:.0%} of the edges, so routes may cross "
         "walls. ψ may have collapsed, or the data is thin. Use edges='observed', lower horizon, "
         "or record more.",

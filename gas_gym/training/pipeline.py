@@ -16,7 +16,8 @@ from gas_gym.training import stages
 from gas_gym.training.calibration import for_dynamics
 from gas_gym.training.callbacks import CallbackRunner
 from gas_gym.training.data import TrainingData
-from gas_gym.training.dynamics.forecast import add_forecast
+from gas_gym.training.dynamics.choices import settled
+from gas_gym.training.dynamics.forecast import Simulator, check_forecast
 from gas_gym.training.health import check_stage
 from gas_gym.training.images import training_data
 from gas_gym.training.pace import estimate_pace
@@ -69,7 +70,11 @@ def run_stages(
             and model.config.dynamics_steps
             and runner.group.is_rank_zero
         ):
-            checks = [*checks, add_forecast(data)]
+            # A graph that has been in use may have been extended. One process has part of the data.
+            is_new = name == "graph" or name not in before.finished
+            vars(model).update(vars(settled(data, may_rebuild=is_new and runner.group.size == 1)))
+            checks.append(check_forecast(model))
+            model.health.append(checks[-1])
         runner.save()
         runner.report(checks)
     runner.finish()
@@ -94,7 +99,7 @@ def forecast_anew(model: Model, dataset: Dataset | None, device: torch.device) -
         )
     updates = model.config.dynamics_steps or None
     model.config = for_dynamics(model.config.replace(dynamics_steps=updates))
-    add_forecast(training_data(model, dataset, device))
+    model.forecast = Simulator(training_data(model, dataset, device)).forecast(model).forecast
 
 
 def reset_stage(model: Model, stage: str, settings: Mapping[str, Any]) -> None:
@@ -129,5 +134,5 @@ def reset_stage(model: Model, stage: str, settings: Mapping[str, Any]) -> None:
     if "graph" in stale:
         model.graph = model.coverage = model.goal_index = None
     if "policy" in stale:
-        model.actor = None
+        model.actor, model.rehearsed = None, False
         model.updates = 0 if stage == "tdr" else (config.tdr_steps or 0) + (config.image_steps or 0)

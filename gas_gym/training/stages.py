@@ -12,8 +12,15 @@ import torch
 from gas_gym.config import GASConfig, fill
 from gas_gym.data.dataset import Dataset
 from gas_gym.errors import GASValueError
-from gas_gym.graph.goal_index import MAX_INDEXED_GOALS, Coverage, GoalIndex, copied_columns
+from gas_gym.graph.goal_index import (
+    MAX_INDEXED_GOALS,
+    Coverage,
+    GoalIndex,
+    copied_columns,
+    place_of,
+)
 from gas_gym.graph.graph import NodeGraph
+from gas_gym.graph.margins import with_margins
 from gas_gym.objects.events import Events
 from gas_gym.preprocessing.glitches import mended
 from gas_gym.preprocessing.statistics import InputStatistics
@@ -119,16 +126,25 @@ def add_graph(data: TrainingData) -> None:
     config = calibration.with_horizon(model.config, data.trajectories, data.embeddings)
     graph, config = data.mode.build_graph(data, config)
     assert config.horizon is not None
-    scale = data.statistics().novelty(data.tdr.seen_columns).cpu().numpy()
+    statistics, least = data.statistics(), 2 * config.horizon
+    scale = statistics.novelty(data.tdr.seen_columns).cpu().numpy()
+    # Where every state is a node, each move is exact and needs no room.
+    if data.mode.routes.recovers and config.horizon > 1 and not model.layout.images:
+        places = data.places(states[data.spread_rows(50_000)])
+        graph = with_margins(graph, data.places(graph.states), places)
+        # A place must be near the data. A pose, such as being at rest there, need only be in range.
+        spread, least = statistics.spread.cpu().numpy(), config.horizon
+        strict = place_of(spread * scale) | statistics.two_valued.cpu().numpy()
+        scale = np.where(strict, scale, np.minimum(scale, 0.5 / spread.clip(min=1e-30)))
     others = states[data.spread_rows(2000)]
-    model.coverage = Coverage.of(graph.states, scale, others, config.horizon)
-    model.goal_index = _index_goals(data, graph, config.horizon)
+    model.coverage = Coverage.of(graph.states, scale, others, least, 0.999)
+    model.goal_index = _index_goals(data, graph)
     model.config, model.graph = config, graph
     layout, observations = model.layout.without_node_frames(), data.dataset.observations
     model.layout = layout.with_node_frames(graph.states, states, observations)
 
 
-def _index_goals(data: TrainingData, graph: NodeGraph, horizon: float) -> GoalIndex | None:
+def _index_goals(data: TrainingData, graph: NodeGraph) -> GoalIndex | None:
     """Sample from all rows: the TE filter drops states at rest, where goals often lie."""
     achieved, trajectories = data.partial_goals, data.trajectories
     if achieved is None:
@@ -136,8 +152,10 @@ def _index_goals(data: TrainingData, graph: NodeGraph, horizon: float) -> GoalIn
     statistics = InputStatistics.measure(torch.tensor(achieved, device=data.device), trajectories)
     scale = statistics.novelty(statistics.spread > 0).cpu().numpy()
     rows = data.spread_rows(MAX_INDEXED_GOALS)
-    others = achieved[np.random.default_rng(0).integers(len(achieved), size=500)]
-    reach = Coverage.of(achieved[rows], scale, others, horizon).reach
+    # Another recording would lie about as far from this one as its halves do from each other.
+    halves = (np.searchsorted(trajectories.episode_ends, rows, "right") + rows // 1000) % 2 == 0
+    ours, others = (achieved[rows[half] if half.any() else rows] for half in (halves, ~halves))
+    reach = Coverage.of(ours, scale, others[:: 1 + len(others) // 1000], 2.0, 0.99).reach
     goals, states = achieved[rows], data.states[rows]
     moving = np.minimum(rows, trajectories.last_rows.cpu().numpy()[rows] - 1)
     speeds = np.linalg.norm((achieved[moving + 1] - achieved[moving]) * scale, axis=1)

@@ -75,7 +75,7 @@ def dynamics_of(data: TrainingData) -> Dynamics:
         with progress("Learning the dynamics", trainer.steps, show=data.progress_bar) as advance:
             for _ in trainer.run():
                 advance(1)
-        data.dynamics = dynamics
+        data.dynamics = dynamics.requires_grad_(False)
     return data.dynamics
 
 

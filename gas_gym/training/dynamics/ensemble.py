@@ -91,7 +91,6 @@ class Dynamics(nn.Module):
         surprise = functional.softplus(torch.where(moved, -moves, moves))
         return torch.stack([errors, weights * surprise])
 
-    @torch.no_grad()
     def step(self, states: Tensor, taken: Tensor, members: Tensor) -> Tensor:
         """Return each row's next state, by its own member of the ensemble."""
         rows = torch.arange(len(states), device=states.device)

@@ -2,30 +2,27 @@
 
 from collections import Counter
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 import torch
 
 from gas_gym._kernels.lookup import Lookup
 from gas_gym.data.sampling import evenly
-from gas_gym.graph.goal_index import place_of
-from gas_gym.graph.graph import components
-from gas_gym.model import Check, Forecast
+from gas_gym.graph.graph import NodeGraph, components
+from gas_gym.model import Check, Forecast, Model
 from gas_gym.planning.goals import Goals
-from gas_gym.planning.planner import Planner
 from gas_gym.planning.state import PlannerState
 from gas_gym.policies import GASPolicy
-from gas_gym.preprocessing.encoding import Encoding
 from gas_gym.training.data import TrainingData
 from gas_gym.training.dynamics.columns import dynamics_of
 from gas_gym.training.dynamics.ensemble import MEMBERS
-from gas_gym.utils.types import Floats, Indices, Mask
+from gas_gym.utils.types import Floats, Indices
 
-EPISODES = 100
+EPISODES = 200
 LOW = 0.7
-_SAMPLE_ROWS = 50_000
-# An episode may take this many times its route's length, and this many steps more.
+_REPLAYED_STEPS = 16
+# An episode may take this many times its plan's steps, and this many more.
 _PATIENCE, _GRACE = 3, 30
 
 _ADVICE = {
@@ -39,100 +36,97 @@ _ADVICE = {
 }
 
 
-class _Ruler(NamedTuple):
-    """Measures between states in steps of the data, since ψ itself is on trial."""
+class Simulator:
+    """Plays episodes in the dynamics. It measures in steps of the data, since ψ is on trial."""
 
-    encoding: Encoding
-    scale: Floats
-
-    def __call__(self, states: Floats) -> Floats:
-        inputs = self.encoding(torch.from_numpy(states).to(self.encoding.kept.device))
-        return (inputs.cpu().numpy() * self.scale)[:, self.scale > 0]
-
-
-def add_forecast(data: TrainingData) -> Check:
-    """Give a finished model its forecast, and the pace that it showed."""
-    model = data.model
-    assert model.graph is not None
-    model.forecast, slowness = _simulate(data)
-    model.graph = replace(model.graph, pace=model.graph.pace * (slowness or 1))
-    model.health = [*model.health, _check(model.forecast, model.health)]
-    return model.health[-1]
-
-
-def _simulate(data: TrainingData) -> tuple[Forecast, float | None]:
-    """Return the forecast, and the steps that the successes took for each that they planned."""
-    model, encoding, trajectories = data.model, data.tdr.encoding, data.dynamics_trajectories
-    planner, policy = model.planner(), GASPolicy(model)
-    dynamics, statistics = dynamics_of(data), data.statistics(encoding)
-    ruler = _Ruler(encoding, (statistics.per_step * (data.tdr.scale != 0)).cpu().numpy())
-    known, unseen = (
-        ruler(data.states[evenly(rows, count).cpu().numpy()])
-        for rows, count in ((trajectories.rows, _SAMPLE_ROWS), (trajectories.held_out_rows, 2000))
-    )
-    examples = Lookup.over(known)
-    stray = max(1.0, 1.5 * float(np.quantile(examples.nearest(unseen)[1], 0.99)))
-
-    in_goals = data.goal_columns().any(axis=0)[encoding.sources]
-    place = place_of(statistics.spread.cpu().numpy() * ruler.scale)
-    to_goal = ruler._replace(
-        scale=ruler.scale * (in_goals if (in_goals * ruler.scale).any() else place)
-    )
-    near = float(np.clip(planner._router.horizon / 2, 1.5, 4))
-
-    starts, ends = _pairs(data, planner)
-    states, wanted = data.states[starts], to_goal(data.states[ends])
-    goals = data.states[ends] if data.partial_goals is None else data.partial_goals[ends]
-    first = planner._steer(states, Goals(goals, data.partial_goals is not None))
-    planned = np.array([subgoal.steps for subgoal in first.subgoals])
-    outcomes, paces = Counter[str](), []
-    playing, memory, step = np.arange(len(starts)), None, 0
-    while len(playing):
-        steering = planner._steer(
-            states, Goals(goals[playing], data.partial_goals is not None), memory
+    def __init__(self, data: TrainingData) -> None:
+        self.data, self.dynamics, held = data, dynamics_of(data), data.dynamics_trajectories
+        known, unseen = (
+            data.places(data.states[evenly(rows, count).cpu().numpy()])
+            for rows, count in ((held.rows, 50_000), (held.held_out_rows, 2000))
         )
-        actions = policy._act(None, states, steering.directions, True, steering.embedded)
-        moved = dynamics.step(
-            *(
-                torch.from_numpy(each).to(data.device)
-                for each in (states, model.actions.normalise(actions), playing % MEMBERS)
+        self.known = Lookup.over(known)
+        self.gap = 2 * float(np.quantile(self.known.nearest(unseen)[1], 0.99))
+        """How far from the data another recording might go."""
+        self.stray = 0.5 + self.gap + self._drift()
+        in_goals = data.goal_columns().any(axis=0)[data.tdr.encoding.sources]
+        named = torch.from_numpy(in_goals).to(data.device)
+        self.achieved = partial(
+            data.places, chosen=named if (named * data.step_scale).any() else None
+        )
+
+    def _drift(self) -> float:
+        """Return how far the dynamics themselves go astray, when they replay held-out actions."""
+        data, held = self.data, self.data.dynamics_trajectories
+        rows = evenly(held.held_out_rows, 500)
+        states, members = held.states[rows], rows % MEMBERS
+        for _ in range(_REPLAYED_STEPS):
+            going = (rows < held.last_rows[rows])[:, None]
+            states = torch.where(
+                going, self.dynamics.step(states, held.actions[rows], members), states
             )
+            rows = held.later(rows, 1)
+        errors = data.in_steps(states, data.place) - data.in_steps(held.states[rows], data.place)
+        return float(errors.norm(dim=1).quantile(0.9))
+
+    def forecast(self, model: Model, *, recovers: bool = True) -> Model:
+        """Return the model with its forecast, and with the pace that it showed."""
+        data, graph = self.data, model.graph
+        assert graph is not None and model.config.horizon is not None
+        planner, policy, (starts, ends) = model.planner(), GASPolicy(model), self._pairs(graph)
+        states, wanted = data.states[starts], self.achieved(data.states[ends])
+        goals = data.states if data.partial_goals is None else data.partial_goals
+        every = Goals(goals[ends], data.partial_goals is not None)
+        first = planner._steer(states, every)
+        planned = np.array([subgoal.steps for subgoal in first.subgoals])
+        near = max(self.gap, float(np.clip(model.config.horizon / 2, 1, 4)))
+        failures, paces = Counter[str](), []
+        playing, memory, step = np.arange(len(starts)), None, 0
+        while len(playing):
+            steering = planner._steer(states, every._replace(rows=every.rows[playing]), memory)
+            actions = policy._act(None, states, steering.directions, True, steering.embedded)
+            states, step = self._step(states, model.actions.normalise(actions), playing), step + 1
+            arrived = np.linalg.norm(self.achieved(states) - wanted[playing], axis=1) <= near
+            lost = self.known.nearest(data.places(states), self.stray)[0] < 0
+            going = ~arrived & ~lost & (step <= _PATIENCE * planned[playing] + _GRACE)
+            paces += list(step / planned[playing[arrived]].clip(min=1))
+            for index in np.flatnonzero(~going & ~arrived):
+                cause = "left the data" if lost[index] else "ran out of time"
+                failures["found no route" if first.goal_problem(playing[index]) else cause] += 1
+            playing, states = playing[going], states[going]
+            memory = PlannerState(*(rows[going] for rows in steering.memory)) if recovers else None
+        forecast = Forecast(len(paces), dict(failures.most_common()))
+        if forecast.success_rate >= LOW:
+            graph = replace(graph, pace=graph.pace * float(np.median(paces)))
+        return replace(model, graph=graph, forecast=forecast)
+
+    def _step(self, states: Floats, actions: np.ndarray, episodes: Indices) -> Floats:
+        given = (
+            torch.from_numpy(each).to(self.data.device)
+            for each in (states, actions, episodes % MEMBERS)
         )
-        states, step = moved.cpu().numpy(), step + 1
-        gaps = np.linalg.norm(to_goal(states) - wanted[playing], axis=1)
-        lost = examples.nearest(ruler(states), stray)[0] < 0
-        over: Mask = lost | (gaps <= near) | (step > _PATIENCE * planned[playing] + _GRACE)
-        for env, is_lost, gap in zip(playing[over], lost[over], gaps[over], strict=True):
-            if gap <= near:
-                paces.append(step / max(planned[env], 1))
-            else:
-                cause = "left the data" if is_lost else "ran out of time"
-                outcomes["found no route" if first.goal_problem(env) else cause] += 1
-        playing, states = playing[~over], states[~over]
-        memory = PlannerState(*(rows[~over] for rows in steering.memory))
-    forecast = Forecast(len(paces), dict(outcomes.most_common()))
-    return forecast, float(np.median(paces)) if forecast.success_rate >= LOW else None
+        return self.dynamics.step(*given).cpu().numpy()
+
+    def _pairs(self, graph: NodeGraph) -> tuple[Indices, Indices]:
+        """Draw starts, and goals in the same part of the graph: `connected` judges the parts."""
+        data, random = self.data, np.random.default_rng(self.data.model.seed)
+        rows = random.choice(data.dynamics_trajectories.held_out_rows.cpu().numpy(), 10 * EPISODES)
+        anchors = graph.lookup.nearest(data.embeddings[rows])[0]
+        parts = components(len(graph.nodes), graph.edges)[anchors]
+        goals = [random.choice(rows[parts == part]) for part in parts[:EPISODES]]
+        return rows[:EPISODES], np.array(goals)
 
 
-def _pairs(data: TrainingData, planner: Planner) -> tuple[Indices, Indices]:
-    """Draw starts, and goals in the same part of the graph: `connected` reports on the parts."""
-    graph, random = planner._graph, np.random.default_rng(data.model.seed)
-    rows = random.choice(data.dynamics_trajectories.held_out_rows.cpu().numpy(), 10 * EPISODES)
-    anchors = graph.lookup.nearest(data.embeddings[rows])[0]
-    parts = components(len(graph.nodes), graph.edges)[anchors]
-    return rows[:EPISODES], np.array(
-        [random.choice(rows[parts == part]) for part in parts[:EPISODES]]
-    )
-
-
-def _check(forecast: Forecast, earlier: list[Check]) -> Check:
+def check_forecast(model: Model) -> Check:
+    forecast = model.forecast
+    assert forecast is not None
     rate, problem = forecast.success_rate, None
     if rate < LOW:
         cause, count = next(iter(forecast.failures.items()))
-        stage = next((check for check in earlier if not check.ok), None)
-        advice = stage and f"The {stage.stage} stage is at fault: see its check {stage.name}."
+        failed = next((check for check in model.health if not check.ok), None)
+        advice = failed and f"The {failed.stage} stage is at fault: see its check {failed.name}."
         problem = (
-            f"Health check forecast: in a model of the data, the agent reaches only "
+            "Health check forecast: in a model of the data, the agent reaches only "
             f"{rate:.0%} of its goals, and {count} of {forecast.episodes} episodes {cause}. "
             f"{advice or _ADVICE[cause]}"
         )

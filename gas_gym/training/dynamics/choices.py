@@ -1,0 +1,64 @@
+"""The end of learning: where the forecast is poor, trying other readings of the data."""
+
+from collections.abc import Iterator
+from copy import copy
+from dataclasses import replace
+
+from gas_gym.graph.margins import inner_rows, with_thin_walls
+from gas_gym.model import Model
+from gas_gym.training.data import TrainingData
+from gas_gym.training.dynamics.forecast import Simulator
+from gas_gym.training.dynamics.holding import learned_to_hold, with_shortcuts
+from gas_gym.training.stages import add_graph
+
+# A forecast must gain this much to be more than luck, so one this near to 1 is left alone.
+_GAIN = 0.04
+_LITTLE_TO_RECOVER = 0.9
+_MOST_NODES = 2000
+
+
+def settled(data: TrainingData, *, may_rebuild: bool) -> Model:
+    """Return the finished model with the graph and the actor that do best, and its forecast."""
+    simulator, model = Simulator(data), data.model
+    if not data.mode.routes.recovers:
+        return simulator.forecast(model)
+    # Recovery would hide a bad route, so the choice is made without it.
+    first = best = simulator.forecast(learned_to_hold(data), recovers=False)
+    others = _other_graphs(data, first) if may_rebuild else iter(())
+    while _rate(best) < 1 - _GAIN and (other := next(others, None)):
+        other = simulator.forecast(other, recovers=False)
+        best = other if _rate(other) > max(_rate(best), _rate(first) + _GAIN) else best
+    return simulator.forecast(best) if _rate(best) < _LITTLE_TO_RECOVER else best
+
+
+def _rate(model: Model) -> float:
+    assert model.forecast is not None
+    return model.forecast.success_rate
+
+
+def _other_graphs(data: TrainingData, model: Model) -> Iterator[Model]:
+    """Yield the model with thin walls, then with a finer graph, then with both."""
+    graph, horizon = model.graph, model.config.horizon
+    assert graph is not None and horizon is not None
+    if horizon == 1 or len(graph.nodes) > _MOST_NODES:
+        return
+    yield _with_walls(data, model)
+    if model.requested.horizon is None and horizon > 2:
+        finer = copy(data)
+        changes = {"horizon": round(0.7 * horizon), "te_threshold": model.requested.te_threshold}
+        finer.model = replace(model, config=model.config.replace(**changes))
+        add_graph(finer)
+        assert finer.model.graph is not None
+        other = replace(finer.model, graph=replace(finer.model.graph, pace=graph.pace))
+        yield (other := with_shortcuts(data, other) if other.rehearsed else other)
+        yield _with_walls(data, other)
+
+
+def _with_walls(data: TrainingData, model: Model) -> Model:
+    assert model.graph is not None
+    rows = inner_rows(data.trajectories.episode_ends)
+    rows = rows[:: 1 + len(rows) // 200_000]
+    labels = model.graph.lookup.nearest(data.embeddings[rows])[0]
+    return replace(
+        model, graph=with_thin_walls(model.graph, data.places(data.states), labels, rows)
+    )
