@@ -14,19 +14,23 @@ from gas_gym.preprocessing.encoding import Encoding
 
 
 @pytest.mark.parametrize(
-    ("size", "quaternions", "settings"),
+    ("encoding", "settings"),
     [
-        (2, (), {"tdr_width": 64, "policy_width": 32}),
-        (29, (3,), {"tdr_width": 50, "policy_width": 77, "latent_size": 13}),
-        (5, (), {"tdr_width": 33, "policy_width": 16, "depth": 1, "pull_back": False}),
+        (Encoding(2), {"tdr_width": 64, "policy_width": 32}),
+        (
+            Encoding(29, [3], [(8, 6.3), (1, 2.0)], [(0, [0, 2, -1])], [9]),
+            {"tdr_width": 50, "policy_width": 77, "latent_size": 13},
+        ),
+        (Encoding(5), {"tdr_width": 33, "policy_width": 16, "depth": 1, "pull_back": False}),
     ],
 )
-def test_they_give_torchs_answer_whatever_the_batch(size, quaternions, settings):
+def test_they_give_torchs_answer_whatever_the_batch(encoding, settings):
     config, generator = GASConfig(inputs="slow", arrival=2, **settings), torch.Generator()
-    actor = Actor(TDR(Encoding(size, quaternions), config, generator), 3, config, generator)
+    actor = Actor(TDR(encoding, config, generator), 3, config, generator)
     for tensor in actor.state_dict().values():
         tensor += 0.1 * torch.randn(tensor.shape, generator=generator)
-    states = torch.randn(75, size, generator=generator)
+    states = torch.randn(75, encoding.size, generator=generator)
+    states[:, 0].round_()
     directions = to_direction(torch.randn(75, actor.tdr.size, generator=generator), 2.0)
     fast = CompiledActor(actor)
     embedded = fast.tdr.run(states.numpy())

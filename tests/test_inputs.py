@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from gas_gym.data.sampling import Trajectories
-from gas_gym.preprocessing.rotations import with_matrices
+from gas_gym.preprocessing.encoding import Encoding
 from gas_gym.preprocessing.statistics import InputStatistics
 
 
@@ -17,9 +17,9 @@ def test_statistics_over_several_blocks():
     states[:, 7], states[:, 8] = np.arange(rows) > 30_000, np.arange(rows) // 15_000
     ends = np.append(np.arange(333, rows, 333), rows)
     data = Trajectories.split(states, states, ends, 0, torch.device("cpu"))
-    measured = InputStatistics.measure(data.states, data, (0,))
+    measured = InputStatistics.measure(data.states, data, Encoding(9, [0]))
 
-    values = with_matrices(data.states, (0,)).double()
+    values = Encoding(9, [0])(data.states).double()
     torch.testing.assert_close(measured.mean, values.mean(dim=0).float())
     torch.testing.assert_close(measured.spread, values.std(dim=0, correction=0).float())
     for lag, step in ((1, measured.step), (4, measured.lagged_step)):

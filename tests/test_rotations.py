@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from gas_gym import GASAgent
-from gas_gym.preprocessing.rotations import with_matrices
+from gas_gym.preprocessing.encoding import Encoding
 from tests.rooms import INSTANT, QUICK, UNHEALTHY
 
 pytestmark = pytest.mark.filterwarnings(UNHEALTHY)
@@ -30,7 +30,7 @@ def dial(observe):
 def test_the_matrix_is_mujocos():
     state, expected = np.array([7, 0.1, -0.7, 0.5, 0.5, 8]), np.empty(9)
     mujoco.mju_quat2Mat(expected, state[1:5])
-    found = with_matrices(torch.tensor(state[None]), [1])[0]
+    found = Encoding(6, [1])(torch.tensor(state[None]))[0]
     np.testing.assert_allclose(found, [7, 0, 0, 0, 0, 8, *expected], atol=1e-12)
 
 
