@@ -13,6 +13,7 @@ import torch
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
+from gas_gym._kernels.jit import hurried
 from gas_gym.config import GASConfig
 from gas_gym.data.dataset import Dataset
 from gas_gym.data.load import load_dataset
@@ -246,6 +247,7 @@ class GASAgent:
         run_stages(names, settings, self._dataset, self.device, runner, unfinished)
         return self
 
+    @hurried
     def predict(
         self,
         observation: Any,
@@ -280,7 +282,7 @@ class GASAgent:
                 "The goal is far from all of the data, so it may not be reached. Check its units, "
                 "or record data near it. planner.plan(observation, goal) tests a goal.",
                 GASWarning,
-                stacklevel=2,
+                stacklevel=3,
             )
         directions = steering.directions
         actions = policy._act(observation, states, directions, deterministic, steering.embedded)

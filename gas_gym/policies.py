@@ -11,6 +11,7 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 
+from gas_gym._kernels.jit import hurried
 from gas_gym.config import GASConfig
 from gas_gym.data.arrays import is_image
 from gas_gym.errors import GASValueError
@@ -107,6 +108,7 @@ class GASPolicy(BasePolicy):
             options: Any = {"lr": lr_schedule(1)} | self.optimizer_kwargs
             self.optimizer = optimizer_class(self._weights, **options)
 
+    @hurried
     def predict(
         self,
         observation: Any,

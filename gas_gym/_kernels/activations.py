@@ -7,8 +7,10 @@ bits of bfloat16 as int16.
 from typing import Any
 
 import numpy as np
-from numba import njit, types
+from numba import types
 from numba.extending import intrinsic
+
+from gas_gym._kernels.jit import njit
 
 _f: Any = np.float32
 _intrinsic: Any = intrinsic  # Its type hints do not know that numba supplies the first argument.
@@ -63,7 +65,36 @@ def gelu(value: np.float32) -> tuple[np.float32, np.float32]:
     return on * value * cdf, on * slope
 
 
-@njit(**_OPTIONS)
+def plain_gelu(values: np.ndarray, slopes: np.ndarray) -> None:
+    """`gelu` of an array of float32, in place and in NumPy."""
+    x, on = values.clip(-_FLAT, _FLAT), values > -_FLAT
+    q, cdf, slope = (np.polyval(each[::-1], x * x) for each in (_Q, _CDF, _SLOPE))
+    values[:], slopes[:] = on * values * (0.5 + x / q * cdf), on * (0.5 + x / q * slope)
+
+
+def _plain_activate(hidden: np.ndarray, bias: np.ndarray, norm: bool, slopes: np.ndarray) -> None:
+    steep = slopes if slopes.size else np.empty_like(hidden)
+    hidden += bias
+    plain_gelu(hidden, steep)
+    if norm:
+        factor = 1 / np.sqrt(hidden.var(axis=-1, keepdims=True) + 1e-6)
+        hidden[:], steep[:] = (
+            (hidden - hidden.mean(axis=-1, keepdims=True)) * factor,
+            steep * factor,
+        )
+
+
+def _plain_deactivate(
+    gradient: np.ndarray, hidden: np.ndarray, norm: bool, slopes: np.ndarray
+) -> np.ndarray:
+    if norm:
+        along = (gradient * hidden).mean(axis=-1, keepdims=True)
+        gradient -= gradient.mean(axis=-1, keepdims=True) + along * hidden
+    gradient *= slopes
+    return gradient.sum(axis=1, keepdims=True)
+
+
+@njit(plain=_plain_activate, **_OPTIONS)
 def activate(hidden: np.ndarray, bias: np.ndarray, norm: bool, slopes: np.ndarray) -> None:
     """Add `bias` (members, 1, width) to `hidden` (members, rows, width), then activate it.
 
@@ -90,7 +121,7 @@ def activate(hidden: np.ndarray, bias: np.ndarray, norm: bool, slopes: np.ndarra
                     slopes[member, row, i] = _stored(steep[i] * factor, slopes)
 
 
-@njit(**_OPTIONS)
+@njit(plain=_plain_deactivate, **_OPTIONS)
 def deactivate(
     gradient: np.ndarray, hidden: np.ndarray, norm: bool, slopes: np.ndarray
 ) -> np.ndarray:

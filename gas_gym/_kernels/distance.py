@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, overload
 
+from gas_gym._kernels.jit import njit
 from gas_gym.utils.types import Floats, Indices
 
 _LANES = 8
@@ -74,7 +75,7 @@ def _compiled(a: Any, i: Any, b: Any, j: Any) -> Any:
     return measure
 
 
-@njit(cache=True)
+@njit(plain=lambda points, rows, others: np.linalg.norm(points[rows] - points[others], axis=1))
 def distances(points: Floats, rows: Indices, others: Indices) -> Floats:
     """Return the distance from each of the `rows` of `points` to its one of the `others`."""
     found = np.empty(len(rows), np.float32)

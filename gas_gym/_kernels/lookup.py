@@ -7,9 +7,9 @@ projection never lengthens a distance, so a few main axes rule out almost every 
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from gas_gym._kernels.distance import squared_distance
+from gas_gym._kernels.jit import njit
 from gas_gym._kernels.neighbours import main_axes
 from gas_gym.utils.types import Floats, Indices
 

@@ -7,15 +7,18 @@ which numba's own loops cannot be made to do, so the tiles are written in LLVM's
 A layer's weights lie in panels of `PANEL` outputs: a row of biases, then a row for each input.
 """
 
+from functools import partial
 from itertools import product
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
+
+from gas_gym._kernels.jit import njit
 
 LANES = 16
 PANEL = 2 * LANES
@@ -148,7 +151,18 @@ def in_panels(weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
     return lines.reshape(len(lines), -1, PANEL).swapaxes(0, 1).ravel()
 
 
-@njit(cache=True)
+def _plain(table: np.ndarray, weights: np.ndarray, layer: np.ndarray, back: bool = False) -> None:
+    start, inputs, panels, source, target = layer[:5]
+    lines = weights[start : start + panels * (inputs + 1) * PANEL].reshape(panels, -1, PANEL)
+    for row in table:
+        before, after = row[source : source + inputs], row[target : target + panels * PANEL]
+        if back:
+            before[:] = (lines[:, 1:] @ after.reshape(panels, PANEL, 1)).sum(axis=(0, 2))
+        else:
+            after[:] = (lines[:, 0] + before @ lines[:, 1:]).ravel()
+
+
+@njit(cache=True, plain=_plain)
 def multiply(table: np.ndarray, weights: np.ndarray, layer: np.ndarray) -> None:
     """Compute a layer's outputs from its inputs, both being columns of `table`.
 
@@ -168,7 +182,7 @@ def multiply(table: np.ndarray, weights: np.ndarray, layer: np.ndarray) -> None:
             )
 
 
-@njit(cache=True)
+@njit(cache=True, plain=partial(_plain, back=True))
 def multiply_back(table: np.ndarray, weights: np.ndarray, layer: np.ndarray) -> None:
     """Compute the gradient at a layer's inputs from that at its outputs, laid out alike."""
     start, inputs, panels, target, source = layer[0], layer[1], layer[2], layer[3], layer[4]

@@ -7,9 +7,9 @@ so everything within one cell's width of a point lies in the 27 cells around it.
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from gas_gym._kernels.distance import squared_distance
+from gas_gym._kernels.jit import njit
 from gas_gym.utils.types import Floats, Indices
 
 _SIDE = 1024
@@ -259,7 +259,16 @@ def _pairs(points: Floats, radius: float, head: Indices, link: Indices, cells: I
     return np.array(pairs, np.int64).reshape(-1, 2)
 
 
-@njit(cache=True, fastmath=True)
+def _plain_nearest(points: Floats, sites: Floats) -> tuple[Indices, Floats]:
+    if len(points) < len(sites):
+        gaps = np.array([np.linalg.norm(sites - point, axis=1) for point in points])
+    else:
+        gaps = np.array([np.linalg.norm(points - site, axis=1) for site in sites]).T
+    gaps = gaps.reshape(len(points), len(sites))
+    return gaps.argmin(axis=1), gaps.min(axis=1)
+
+
+@njit(cache=True, fastmath=True, plain=_plain_nearest)
 def nearest(points: Floats, sites: Floats) -> tuple[Indices, Floats]:
     """Return each point's nearest site and its distance, however far, by trying every site."""
     found, least = np.zeros(len(points), np.int64), np.full(len(points), 3e38, np.float32)

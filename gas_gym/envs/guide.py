@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from gymnasium import spaces
 
+from gas_gym._kernels.jit import hurried
 from gas_gym.envs.goals import GoalFunction, GoalSource
 from gas_gym.errors import GASValueError
 from gas_gym.planning.planner import Planner
@@ -78,6 +79,7 @@ class Guide:
             reward = float(move @ before.directions[0, : len(move)])
         return steered, reward, additions
 
+    @hurried
     def _steer(
         self, observation: Any, info: dict[str, Any]
     ) -> tuple[dict[str, Any], dict[str, Any]]:

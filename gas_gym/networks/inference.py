@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
-from gas_gym._kernels.activations import gelu
+from gas_gym._kernels.activations import gelu, plain_gelu
+from gas_gym._kernels.jit import njit
 from gas_gym._kernels.matmul import LANES, PANEL, in_panels, multiply, multiply_back, padded
 from gas_gym.networks.actor import Actor
 from gas_gym.networks.tdr import TDR
@@ -154,7 +154,7 @@ def compile_actor(actor: Actor) -> CompiledActor | EagerActor:
     return EagerActor(actor) if isinstance(actor.network, ExtractorMLP) else CompiledActor(actor)
 
 
-@njit(cache=True, fastmath=_LOOSE, error_model="numpy")
+@njit(cache=True, fastmath=_LOOSE, error_model="numpy", plain=plain_gelu)
 def _gelu(values: Floats, slopes: Floats) -> None:
     for index in range(len(values)):
         values[index], slopes[index] = gelu(values[index])

@@ -1,11 +1,9 @@
 """The graph of the objects' rests, and routes over it."""
 
-from typing import Any
-
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from gas_gym._kernels.jit import njit
 from gas_gym._kernels.lookup import Lookup
 from gas_gym._kernels.neighbours import nearest
 from gas_gym.graph.build import cluster
@@ -62,9 +60,17 @@ class EventRoutes(Routes):
 
 
 @njit(cache=True, fastmath=True)
-def _next_rests(points: Floats, table: Indices, horizon: float, *arrays: Any) -> Choice:
+def _next_rests(
+    points: Floats,
+    table: Indices,
+    horizon: float,
+    nodes: Floats,
+    axes: Floats,
+    keys: Floats,
+    order: Indices,
+) -> Choice:
     """Halfway through an event is no place to aim at, so each subgoal is the next node."""
-    lookup, nodes, count = Lookup(*arrays), arrays[0], len(arrays[0])
+    lookup, count = Lookup(nodes, axes, keys, order), len(nodes)
     aims, chosen = np.empty_like(points), np.empty((len(points), 2), np.int64)
     left, spare = np.empty(len(points), np.float64), np.empty(count, np.int64)
     for env in range(len(points)):

@@ -6,10 +6,10 @@ from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from gas_gym._kernels.distance import squared_distance
+from gas_gym._kernels.jit import njit
 from gas_gym._kernels.neighbours import nearest
 from gas_gym.graph.graph import DOUBT, NO_ROUTE, NodeGraph
 from gas_gym.planning.costs import EdgeCosts, Spots

@@ -4,10 +4,10 @@ import zlib
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from gas_gym._kernels.distance import squared_distance
+from gas_gym._kernels.jit import njit
 from gas_gym._kernels.lookup import ANYWHERE, Lookup, sweep
 from gas_gym.errors import GASValueError
 from gas_gym.graph.graph import NodeGraph

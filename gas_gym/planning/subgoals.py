@@ -4,14 +4,16 @@ Each env has routes of its own, and numba takes no list of arrays cheaply. So th
 a table of their addresses (`Routes.row`), and the caller keeps the routes alive meanwhile.
 """
 
+import ctypes
 from typing import Any
 
 import numpy as np
-from numba import carray, njit, types
+from numba import carray, types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic, overload
 
 from gas_gym._kernels.distance import squared_distance
+from gas_gym._kernels.jit import njit
 from gas_gym._kernels.lookup import ANYWHERE, Lookup, sweep
 from gas_gym.graph.graph import NO_ROUTE
 from gas_gym.utils.types import Floats, Indices
@@ -36,7 +38,14 @@ def _as_pointer(_: Any, address: Any) -> Any:
     return types.voidptr(address), generate
 
 
-_pointer: Any = intrinsic(_as_pointer)
+def _pointer(address: Any) -> Any:
+    return ctypes.c_void_p(int(address))
+
+
+@overload(_pointer, inline="always")
+def _compiled_pointer(address):  # type: ignore[no-untyped-def]
+    cast: Any = intrinsic(_as_pointer)
+    return lambda address: cast(address)
 
 
 @njit(cache=True, inline="always")

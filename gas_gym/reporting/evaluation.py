@@ -17,6 +17,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from gas_gym._kernels.jit import wait_for_compiler
 from gas_gym.envs.goals import GoalFunction
 from gas_gym.envs.kitchen import with_flat_goals
 from gas_gym.envs.make import GoalEnv, count_tasks, make_env
@@ -156,6 +157,7 @@ def evaluate(
             "One env cannot run in several processes. Give its id, or a function that makes it, "
             "such as env=lambda: make_env(...)."
         )
+    wait_for_compiler()
     layout = agent._model.layout if hasattr(agent, "_model") else None
     key, size = (goal_key or layout.goal_key, layout.size) if layout else (goal_key, None)
     make = partial(_make, env, _portable_spec(env) if workers > 1 else None, key, goal_fn, size)

@@ -44,7 +44,8 @@ class StackedMLP(nn.Module):
             weight = torch.empty(members, inputs, outputs)
             self.weights.append(weight.uniform_(-bound, bound, generator=generator))
             self.biases.append(torch.zeros(members, 1, outputs))
-        if spread:
+        # Loading builds on the meta device, where `normal_` would import all of torch's compiler.
+        if spread and not self.weights[0].is_meta:
             with torch.no_grad():
                 self.weights[0].normal_(0, 1 / math.sqrt(sizes[0]), generator=generator)
                 self.biases[0].uniform_(-spread, spread, generator=generator)
