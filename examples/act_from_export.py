@@ -134,7 +134,8 @@ class ExportedAgent:
         if self.settings["arrival"]:
             move = np.append(move, self.settings["arrival"])
         move = move if move.any() else np.ones_like(move)
-        return run(self.actor, observation | {"direction": move / np.linalg.norm(move)})[0]
+        direction = self.actor.get_inputs()[-1].name
+        return run(self.actor, observation | {direction: move / np.linalg.norm(move)})[0]
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import dataclasses
 import secrets
 import warnings
 from collections.abc import Mapping
+from copy import deepcopy
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
@@ -17,7 +18,13 @@ from gas_gym._kernels.jit import hurried
 from gas_gym.config import GASConfig
 from gas_gym.data.dataset import Dataset
 from gas_gym.data.load import load_dataset
-from gas_gym.envs.attached import Attached, attach, fit_to_goals
+from gas_gym.envs.attached import (
+    Attached,
+    attach,
+    check_can_evaluate,
+    check_gives_goal,
+    fit_to_goals,
+)
 from gas_gym.errors import GASValueError, GASWarning
 from gas_gym.export.folder import export
 from gas_gym.model import STAGES, Check, Model, layout_of
@@ -25,7 +32,7 @@ from gas_gym.planning.planner import Planner
 from gas_gym.planning.state import PlannerState
 from gas_gym.policies import GASPolicy
 from gas_gym.preprocessing.actions import ActionScale
-from gas_gym.preprocessing.spaces import check_env_fits, check_key_is_free
+from gas_gym.preprocessing.spaces import check_env_fits, find_direction
 from gas_gym.presets import END_TO_END
 from gas_gym.reporting.summary import describe, summarise
 from gas_gym.saving.format import Progress, load_model, save_model
@@ -36,7 +43,8 @@ from gas_gym.training.distributed import SINGLE_PROCESS, ProcessGroup
 from gas_gym.training.extend import extended
 from gas_gym.training.pipeline import run_stages
 from gas_gym.training.resume import open_checkpoint
-from gas_gym.utils.files import PathLike
+from gas_gym.utils.files import File, PathLike
+from gas_gym.utils.locks import Lock, locked
 
 
 class GASAgent:
@@ -86,7 +94,6 @@ class GASAgent:
         if networks.features_extractor_class and layout_of(data, config).images:
             config = config.replace(**END_TO_END)
         layout = layout_of(data, config)
-        check_key_is_free(layout.shapes)
         actions = ActionScale.fit(
             np.delete(data.actions, data.episode_ends - 1, axis=0),
             attached.action_space if attached else data.action_space,
@@ -95,13 +102,14 @@ class GASAgent:
         model = Model(layout, actions, config, config, drawn, data.fingerprint)
         model.policy_kwargs = networks
         self._hold(model, data, attached, chosen)
+        check_gives_goal(attached, data, layout)
         self._any_seed = seed is None
 
     def _hold(
         self, model: Model, dataset: Dataset | None, env: Attached | None, device: torch.device
     ) -> None:
         self._dataset, self._env, self.device = dataset, env, device
-        self._any_seed, self._group = False, SINGLE_PROCESS
+        self._any_seed, self._group, self._lock = False, SINGLE_PROCESS, Lock()
         self.logger = Logger(folder=None, output_formats=[])
         self._adopt(model)
         if env is not None:
@@ -144,12 +152,14 @@ class GASAgent:
         return list(self._model.health)
 
     @property
+    @locked
     def planner(self) -> Planner:
         if self._planner is None or self._planner._graph is not self._model.graph:
             self._planner = self._model.planner()
         return self._planner
 
     @property
+    @locked
     def policy(self) -> GASPolicy:
         """The low-level policy, which acts on `GASPlannerWrapper`'s observations."""
         if self._policy is None or self._policy.actor is not self._model.actor:
@@ -240,6 +250,8 @@ class GASAgent:
             return self
         if self._dataset is None:
             raise GASValueError("Learning needs data. Use GASAgent.load(path, dataset=...).")
+        if "policy" in names:
+            check_can_evaluate(evaluation_env(callback), self._model.layout)
         # EvalCallback insists that its model has an env, though it only ever uses its own.
         self._env = self._env or evaluation_env(callback)
         runner = CallbackRunner(self, self._model, callback, progress_bar, checkpoint, self._group)
@@ -264,7 +276,8 @@ class GASAgent:
         back, or drop it to have every step decided afresh.
         """
         policy = self.policy
-        if goal is None and isinstance(observation, Mapping) and "direction" in observation:
+        size = self._model.config.latent_size
+        if goal is None and find_direction(observation, self._model.layout, size) is not None:
             return policy.predict(observation, state, episode_start, deterministic)
         planner, layout = self.planner, self._model.layout
         memory, history = PlannerState.split(state)
@@ -290,8 +303,8 @@ class GASAgent:
         state = (*steering.memory, *history) if history else steering.memory
         return (actions if batched else actions[0]), state
 
-    def save(self, path: PathLike) -> None:
-        """Write one file, atomically, that is enough to act. It works after any stage."""
+    def save(self, path: File) -> None:
+        """Write one file, atomically, or to a stream. It is enough to act, after any stage."""
         save_model(path, self._model)
 
     def export(self, folder: PathLike) -> list[Path]:
@@ -308,7 +321,7 @@ class GASAgent:
     @classmethod
     def load(
         cls,
-        path: PathLike,
+        path: File,
         env: Any = None,
         device: torch.device | str = "auto",
         *,
@@ -347,6 +360,16 @@ class GASAgent:
 
     def get_vec_normalize_env(self) -> None:
         """Return None, for SB3's callbacks: the agent scales its own inputs."""
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Copy all that was learned, and the planner's edits. Data, env and logger are shared."""
+        twin = memo[id(self)] = object.__new__(type(self))
+        for shared in (self._dataset, self._env, self.logger, self._group):
+            memo.setdefault(id(shared), shared)
+        if self._planner is not None:
+            self._planner._copy(memo)
+        vars(twin).update(deepcopy(vars(self), memo))
+        return twin
 
     def __repr__(self) -> str:
         return f"GASAgent({describe(self._model)})"

@@ -14,6 +14,7 @@ from gas_gym.config import GASConfig
 from gas_gym.errors import GASError, GASValueError, GASWarning
 from gas_gym.reporting import text
 from gas_gym.utils.files import check_writable
+from gas_gym.utils.text import plain
 
 app = typer.Typer(
     help="Graph-Assisted Stitching: reach far goals from recorded trajectories.",
@@ -62,7 +63,7 @@ def demo(
     agent.save(saved)
     result = gas_gym.evaluate(agent, name, episodes, seed, progress_bar=True)
     gas_gym.plot(agent, name, picture)
-    print(_plain(f"Re-recorded data: {data}\nAgent: {saved}\nPicture: {picture}"))
+    print(plain(f"Re-recorded data: {data}\nAgent: {saved}\nPicture: {picture}"))
     print(text.evaluation(result.summary()))
 
 
@@ -78,7 +79,7 @@ def record(
     path = gas_gym.record(
         name, out, episodes=episodes, seed=seed, workers=workers, progress_bar=True
     )
-    print(_plain(f"Re-recorded {name} to {path}"))
+    print(plain(f"Re-recorded {name} to {path}"))
 
 
 @app.command()
@@ -126,7 +127,7 @@ def train(
     if group.is_rank_zero:
         agent.save(out)
         checkpoint.unlink(missing_ok=True)
-        print(_plain(f"Saved {out}: {agent.planner}, seed {agent.seed}"))
+        print(plain(f"Saved {out}: {agent.planner}, seed {agent.seed}"))
 
 
 @app.command("eval")
@@ -157,7 +158,7 @@ def evaluate(
     if video:
         firsts = [task.episodes[0] for task in result.tasks.values()]
         write_video(agent, env, firsts, video, max_steps=max_steps, progress_bar=True)
-        typer.echo(_plain(f"Filmed {video}"), err=True)
+        typer.echo(plain(f"Filmed {video}"), err=True)
 
 
 @app.command()
@@ -205,7 +206,7 @@ def plot(
         chosen = [_value(word.strip()) for word in coordinates.split(",")]
     agent = gas_gym.GASAgent.load(file, device="cpu")
     gas_gym.plot(agent, env, out, coordinates=chosen, seed=seed)
-    print(_plain(f"Drew {out}"))
+    print(plain(f"Drew {out}"))
 
 
 @app.command()
@@ -214,7 +215,7 @@ def export(
 ) -> None:
     """Write an agent's networks as ONNX and its graph as GraphML."""
     for path in gas_gym.GASAgent.load(file, device="cpu").export(out):
-        print(_plain(f"Wrote {path}"))
+        print(plain(f"Wrote {path}"))
 
 
 def _check_output(out: Path, *inputs: str | Path) -> None:
@@ -281,13 +282,8 @@ def _value(word: str) -> Any:
     return word
 
 
-def _plain(message: object) -> str:
-    """Spell out control codes, so that a name in a message cannot drive the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(message))
-
-
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"Warning: {_plain(message)}", file=sys.stderr)
+    print(f"Warning: {plain(message)}", file=sys.stderr)
 
 
 def main() -> None:
@@ -295,4 +291,4 @@ def main() -> None:
     try:
         app(prog_name="gas-gym")
     except (GASError, OSError) as error:
-        sys.exit(f"Error: {_plain(error)}")
+        sys.exit(f"Error: {plain(error)}")

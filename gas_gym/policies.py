@@ -1,6 +1,7 @@
 """The low-level policy as a Stable-Baselines3 policy."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -20,14 +21,15 @@ from gas_gym.networks.inference import CompiledActor, EagerActor, Embedded, comp
 from gas_gym.preprocessing.actions import ActionScale
 from gas_gym.preprocessing.images import ImageLayout, make_layout
 from gas_gym.preprocessing.observations import as_numbers, as_rows
-from gas_gym.preprocessing.spaces import steered_space
+from gas_gym.preprocessing.spaces import find_direction, steered_space
 from gas_gym.presets import END_TO_END
 from gas_gym.saving.format import load_model, save_model
 from gas_gym.torch_layers.cnns import UserModule
 from gas_gym.torch_layers.fused import unfused
 from gas_gym.torch_layers.policy_kwargs import PolicyKwargs
 from gas_gym.torch_utils import choose_device, seeded
-from gas_gym.utils.files import PathLike
+from gas_gym.utils.files import File
+from gas_gym.utils.locks import Lock, locked
 from gas_gym.utils.types import Floats
 
 # Of half the data's range of actions, or of a logit.
@@ -45,7 +47,7 @@ class GASPolicy(BasePolicy):
 
     Args:
         observation_space: The wrapper's: a Dict with the state's entries and `direction`.
-        action_space: A bounded Box, or Discrete.
+        action_space: A bounded Box, Discrete, MultiDiscrete or MultiBinary.
         lr_schedule: If given, the policy gets an `optimizer` at its starting rate.
         net_arch: The hidden layers' widths, as a list or under the key "pi".
         features_extractor_class: A `BaseFeaturesExtractor`, for the state or for each image.
@@ -53,6 +55,7 @@ class GASPolicy(BasePolicy):
         normalize_images: Whether it gets images from 0 to 1, rather than to 255.
         optimizer_class: As in SB3.
         optimizer_kwargs: As in SB3.
+        direction_key: The wrapper's, if it was given one.
     """
 
     def __init__(
@@ -67,6 +70,7 @@ class GASPolicy(BasePolicy):
         optimizer_class: type[torch.optim.Optimizer] = torch.optim.Adam,
         optimizer_kwargs: dict[str, Any] | None = None,
         *,
+        direction_key: str | None = None,
         model: Model | None = None,
     ) -> None:
         model = observation_space if isinstance(observation_space, Model) else model
@@ -77,7 +81,9 @@ class GASPolicy(BasePolicy):
                 "features_extractor_kwargs": features_extractor_kwargs,
                 "normalize_images": normalize_images,
             }
-            model = _untrained(observation_space, action_space, PolicyKwargs.read(given))
+            model = _untrained(
+                observation_space, action_space, PolicyKwargs.read(given), direction_key
+            )
         else:
             entries = model.layout.steered_spaces()
             observation_space = steered_space(entries, model.config.latent_size)
@@ -103,6 +109,7 @@ class GASPolicy(BasePolicy):
         self._weights = list(model.actor.network.parameters())
         self.net_arch = [each.shape[1] for each in model.actor.network.weights[1:]]
         self._compiled: tuple[object, CompiledActor | EagerActor] | None = None
+        self._lock = Lock()
         self._random = np.random.default_rng(model.seed)
         if lr_schedule is not None:
             options: Any = {"lr": lr_schedule(1)} | self.optimizer_kwargs
@@ -118,10 +125,8 @@ class GASPolicy(BasePolicy):
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
         """Return the action for one steered observation, or the actions for a batch."""
         states, batched = self._model.layout.flatten(observation)
-        if not (isinstance(observation, Mapping) and "direction" in observation):
-            raise GASValueError(_NO_DIRECTION)
         size = self._model.config.latent_size
-        directions = as_rows(as_numbers(observation["direction"], "direction"), (size,))
+        directions = as_rows(as_numbers(self._direction(observation), "direction"), (size,))
         if directions is None or len(directions[0]) != len(states):
             raise GASValueError(
                 f"Each observation needs a direction of shape ({size},). "
@@ -130,6 +135,13 @@ class GASPolicy(BasePolicy):
         actions = self._act(observation, states, directions[0], deterministic)
         return (actions if batched or directions[1] else actions[0]), state
 
+    def _direction(self, observation: Any) -> Any:
+        found = find_direction(observation, self._model.layout, self._model.config.latent_size)
+        if found is None:
+            raise GASValueError(_NO_DIRECTION)
+        return found
+
+    @locked
     def _act(
         self,
         observation: Any,
@@ -157,12 +169,10 @@ class GASPolicy(BasePolicy):
 
     def forward(self, observation: PyTorchObs, deterministic: bool = False) -> torch.Tensor:
         """Return a batch's actions in the env's units, on the policy's device, with gradients."""
-        if not (isinstance(observation, Mapping) and "direction" in observation):
-            raise GASValueError(_NO_DIRECTION)
-        layout = self._model.layout
+        layout, directions = self._model.layout, self._direction(observation)
         states = layout.actor_rows(layout.rows(layout.entries(observation)))
         with unfused():
-            outputs = self.actor(states, observation["direction"].float())
+            outputs = self.actor(states, directions.float())
         if not deterministic:
             outputs = outputs + torch.from_numpy(self._noise(outputs.shape)).to(outputs)
         return self._model.actions.restore_tensor(outputs)
@@ -170,14 +180,14 @@ class GASPolicy(BasePolicy):
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> torch.Tensor:
         return self(observation, deterministic)
 
-    def save(self, path: PathLike) -> None:
+    def save(self, path: File) -> None:
         """Write the policy's whole agent, with no pickle."""
         save_model(path, self._model)
 
     @classmethod
     def load(
         cls,
-        path: PathLike,
+        path: File,
         device: torch.device | str = "auto",
         *,
         policy_kwargs: Mapping[str, Any] | None = None,
@@ -188,12 +198,15 @@ class GASPolicy(BasePolicy):
         return cls(model)
 
 
-def _untrained(observation_space: Any, action_space: Any, policy_kwargs: PolicyKwargs) -> Model:
+def _untrained(
+    observation_space: Any, action_space: Any, policy_kwargs: PolicyKwargs, key: str | None
+) -> Model:
     """Return a model with a new actor. It takes raw inputs, since there is no data to scale by."""
     entries = dict(observation_space) if isinstance(observation_space, spaces.Dict) else {}
-    if "direction" not in entries:
+    key = key or max(filter(re.compile("direction_*").fullmatch, entries), default="direction")
+    if key not in entries:
         raise GASValueError(_NO_DIRECTION)
-    size = entries.pop("direction").shape[0]  # type: ignore[index]
+    size = entries.pop(key).shape[0]  # type: ignore[index]
     shapes = {key: entries[key].shape or (1,) for key in sorted(entries)}
     images = tuple(
         key for key in shapes if is_image(np.empty((0, *shapes[key]), entries[key].dtype))

@@ -95,10 +95,8 @@ def test_actions_in_other_units_than_the_envs_are_caught(agent, agent_file, scra
         GASAgent.load(agent_file, env=room(action_space=spaces.Box(0, 100, (2,))))
 
 
-def test_goals_and_keys_that_could_never_work_fail_before_training(scraps):
+def test_goals_that_could_never_work_fail_before_training(scraps):
     states, ends = scraps.observations, scraps.episode_ends
-    with pytest.raises(GASError, match="named 'direction'"):
-        GASAgent(Dataset({"direction": states, "place": states}, scraps.actions, ends))
     with pytest.raises(GASError, match="achieved_goal="):
         GASAgent(Dataset(states[:, :1], scraps.actions, ends), env=room("partial"))
 

@@ -20,7 +20,8 @@ from numba.core.caching import FunctionCache, NullCache
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 
-_P, _R = ParamSpec("_P"), TypeVar("_R")
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 # In seconds: the compiler shares the interpreter, so it lets the first action finish.
 _HEAD_START = 0.5

@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 from gas_gym.data import mapped
 from gas_gym.errors import GASValueError, GASWarning
+from gas_gym.utils.types import detached
 
 Observations = np.ndarray | dict[str, np.ndarray]
 ActionSpace = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
@@ -77,14 +78,7 @@ def combine(parts: Sequence[Any], function: Callable[[list[np.ndarray]], np.ndar
 
 def as_array(values: Any) -> np.ndarray:
     """`np.asarray`, also for tensors and lists of them: on any device, in any float, with grad."""
-    if hasattr(values, "detach"):
-        values = values.detach().cpu()
-        is_narrow = values.is_floating_point() and values.element_size() < 4
-        return np.asarray(values.float() if is_narrow else values)
-    first = values
-    while isinstance(first, list | tuple) and first:
-        first = first[0]
-    return np.asarray([as_array(each) for each in values] if hasattr(first, "detach") else values)
+    return np.asarray(detached(values))
 
 
 def as_numbers(values: Any, name: str) -> np.ndarray:

@@ -15,7 +15,7 @@ from gas_gym.data.formats.minari import write_minari
 from gas_gym.data.formats.npz import write_npz
 from gas_gym.data.rows import Rows
 from gas_gym.errors import GASValueError
-from gas_gym.utils.files import PathLike
+from gas_gym.utils.files import File
 
 
 class Dataset:
@@ -178,8 +178,8 @@ class Dataset:
             "fingerprint": self.fingerprint,
         }
 
-    def save(self, path: PathLike) -> None:
-        """Write an .npz, atomically. OGBench's loader reads it when observations are flat."""
+    def save(self, path: File) -> None:
+        """Write an .npz, atomically or to a stream. OGBench reads it if observations are flat."""
         write_npz(self._rows(), path)
 
     def save_minari(self, dataset_id: str) -> None:

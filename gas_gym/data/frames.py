@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gas_gym.data.arrays import is_image
 from gas_gym.errors import GASValueError
-from gas_gym.utils.types import Shape
+from gas_gym.utils.types import Shape, detached
 
 Frames = NDArray[np.uint8]
 """Shape (batch, height, width, channels). A stack's frames are its channels, oldest first."""
@@ -60,7 +60,7 @@ class FrameFormat:
 
     def read(self, value: Any, what: str) -> tuple[Frames, bool]:
         """Return one image or a batch as (stacks, whether a batch). A lone frame is repeated."""
-        array = np.asarray(value)
+        array = np.asarray(detached(value))
         for form in self._forms():
             if form not in (array.shape, array.shape[1:]):
                 continue

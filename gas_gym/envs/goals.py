@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gas_gym.errors import GASValueError, GASWarning
+from gas_gym.utils.types import detached
 
 GoalFunction = Callable[[Any, dict[str, Any]], Any]
 
@@ -42,7 +43,7 @@ class GoalSource:
             goals += [info.get(key) for key in self.info_keys]
         for goal in goals:
             if goal is not None:
-                return deepcopy(goal)
+                return deepcopy(detached(goal))
         if previous is None:
             raise GASValueError(
                 f"The env gives no goal. Its observation has the keys {list(entries)} and reset's "
@@ -51,6 +52,18 @@ class GoalSource:
                 "loading or collecting the data too), or pass goal_fn=."
             )
         return previous
+
+
+def is_steered(env: Any, direction_key: str) -> bool:
+    """Return whether an env, or an SB3 VecEnv, gives a direction in place of a goal.
+
+    `direction_key` is the agent's default one.
+    """
+    keys = getattr(env.observation_space, "spaces", {})
+    if "desired_goal" in keys:
+        return False
+    has = getattr(env, "has_wrapper_attr", None) or env.has_attr
+    return direction_key in keys or has("direction_key")
 
 
 def succeeded(info: Mapping[str, Any], terminated: bool, truncated: bool) -> bool:

@@ -13,7 +13,7 @@ from gas_gym.errors import GASValueError
 from gas_gym.planning.planner import Planner
 from gas_gym.planning.state import PlannerState
 from gas_gym.planning.steering import Steering
-from gas_gym.preprocessing.spaces import check_env_fits, steered_space
+from gas_gym.preprocessing.spaces import check_env_fits, default_direction_key, steered_space
 from gas_gym.saving.format import load_model
 from gas_gym.utils.files import PathLike
 
@@ -40,6 +40,7 @@ class Guide:
         reward: Reward,
         goal_key: str | None,
         goal_fn: GoalFunction | None,
+        direction_key: str | None = None,
     ) -> None:
         if reward not in ("env", "direction"):
             raise GASValueError(f"reward must be 'env' or 'direction', not {reward!r}.")
@@ -49,10 +50,17 @@ class Guide:
                 f"The agent learned {goal_key!r} as part of the state, so it cannot be the goal. "
                 f"Load or collect the data with goal_key={goal_key!r}, and train again."
             )
+        key = default_direction_key(layout.shapes) if direction_key is None else direction_key
+        taken = [*layout.shapes, *dict.fromkeys([layout.goal_key, "desired_goal"])]
+        if direction_key is not None and (not (isinstance(key, str) and key) or key in taken):
+            raise GASValueError(
+                f"direction_key must be a name that neither the state nor the goal has, not "
+                f"{key!r}. Those have {taken}."
+            )
         entries = layout.steered_spaces(check_env_fits(layout, observation_space))
-        self.planner, self.reward = planner, reward
+        self.planner, self.reward, self.direction_key = planner, reward, key
         self.source = GoalSource(goal_key or layout.goal_key, goal_fn)
-        self.observation_space = steered_space(entries, planner._config.latent_size)
+        self.observation_space = steered_space(entries, planner._config.latent_size, key)
         self._goal: Any = None
         self._steering: Steering | None = None
         self._history: tuple[np.ndarray, ...] = ()
@@ -89,8 +97,10 @@ class Guide:
         observation, self._history = layout.with_history(observation, self._history, starting)
         states, _ = layout.flatten(observation)
         goals = planner._read_goals(None, self._goal, 1)
-        steering = planner._steer(states, goals, self.memory)
-        self._steering, aim = steering, steering.subgoals[0]
+        # A tour's later legs are routed only when asked for.
+        with planner._lock.held:
+            steering = planner._steer(states, goals, self.memory)
+            self._steering, aim, problem = steering, steering.subgoals[0], steering.goal_problem(0)
 
         nodes = planner._graph.states
         # The subgoal keeps one form throughout, which vector envs need in order to batch it.
@@ -102,9 +112,9 @@ class Guide:
             target = steering.targets[0]
             subgoal = target.goals[target.owner(aim.subgoal)]
         steered = deepcopy(layout.entries(observation))
-        return steered | {"direction": steering.directions[0].copy()}, {
+        return steered | {self.direction_key: steering.directions[0].copy()}, {
             "subgoal": layout.unflatten(subgoal),
             "steps_left": aim.steps,
-            "reachable": steering.goal_problem(0) is None,
+            "reachable": problem is None,
             "off_graph": not planner._near_data(states[0]),
         }

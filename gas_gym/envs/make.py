@@ -12,6 +12,7 @@ from gymnasium import spaces
 from gymnasium.utils import RecordConstructorArgs
 
 from gas_gym.envs.goals import GoalFunction, GoalSource, succeeded
+from gas_gym.envs.hindsight import HindsightMaze, check_not_under_her
 from gas_gym.envs.registry import make_registered
 from gas_gym.errors import GASValueError
 
@@ -22,6 +23,7 @@ def make_env(
     *,
     goal_key: str | None = None,
     goal_fn: GoalFunction | None = None,
+    her: bool = False,
     **kwargs: Any,
 ) -> gymnasium.Env[Any, Any]:
     """Make a registered goal env, or the env of an OGBench dataset.
@@ -34,9 +36,11 @@ def make_env(
         task_id: The task of every episode, counted from 1, for envs that have tasks.
         goal_key: Where the observation or `info` holds the goal, if not in the usual places.
         goal_fn: Computes the goal from `(observation, info)` instead.
+        her: Add `achieved_goal` and `compute_reward` to an OGBench maze, for SB3's HER.
         **kwargs: Passed to `gymnasium.make`.
     """
-    return GoalEnv(make_registered(id, **kwargs), task_id, goal_key, goal_fn)
+    env = GoalEnv(make_registered(id, **kwargs), task_id, goal_key, goal_fn)
+    return HindsightMaze(env) if her and not env.has_wrapper_attr("compute_reward") else env
 
 
 def count_tasks(env: gymnasium.Env[Any, Any]) -> int:
@@ -124,6 +128,8 @@ class GoalEnv(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
+        if "achieved_goal" not in self._kept:
+            check_not_under_her()
         if self.task_id is not None and "task_info" not in (options or {}):
             options = {"task_id": self.task_id} | (options or {})
         if seed is not None and self._uses_global_random:

@@ -31,6 +31,7 @@ class GASVectorPlannerWrapper(VectorWrapper):
         reward: Reward = "env",
         goal_key: str | None = None,
         goal_fn: GoalFunction | None = None,
+        direction_key: str | None = None,
     ) -> None:
         if not isinstance(env, VectorEnv):
             raise GASValueError(
@@ -46,12 +47,17 @@ class GASVectorPlannerWrapper(VectorWrapper):
                 "30 positions. Make each with gas_gym.make_env('FrankaKitchen-v1')."
             )
         self._guides = [
-            Guide(self.planner, env.single_observation_space, reward, goal_key, goal_fn)
+            Guide(
+                self.planner, env.single_observation_space, reward, goal_key, goal_fn, direction_key
+            )
             for _ in range(env.num_envs)
         ]
+        self.direction_key = self._guides[0].direction_key
         self.single_observation_space = self._guides[0].observation_space
         self.observation_space = batch_space(self.single_observation_space, env.num_envs)
-        self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        # Up to Gymnasium 1.3, all vector envs of one class of env write to the same metadata.
+        stated = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", stated))
         self._ended = np.zeros(env.num_envs, bool)
         self._latest: list[Any] = [None] * env.num_envs
 

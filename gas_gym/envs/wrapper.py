@@ -29,6 +29,8 @@ class GASPlannerWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructor
             `info["goal"]` or the key named when the data was loaded.
         goal_fn: Computes the goal from `(observation, info)` at every step instead. It may return
             None to keep the goal.
+        direction_key: The direction's name in the observations. By default it is `direction`, or
+            `direction_` if the state has an entry of that name.
     """
 
     def __init__(
@@ -39,6 +41,7 @@ class GASPlannerWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructor
         reward: Reward = "env",
         goal_key: str | None = None,
         goal_fn: GoalFunction | None = None,
+        direction_key: str | None = None,
     ) -> None:
         if not isinstance(env, gymnasium.Env):
             raise GASValueError(
@@ -51,11 +54,15 @@ class GASPlannerWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructor
             reward=reward,
             goal_key=goal_key,
             goal_fn=goal_fn,
+            direction_key=direction_key,
             _disable_deepcopy=True,
         )
         self.planner = as_planner(planner)
         super().__init__(with_flat_goals(env, self.planner._layout.size))
-        self._guide = Guide(self.planner, self.env.observation_space, reward, goal_key, goal_fn)
+        self._guide = Guide(
+            self.planner, self.env.observation_space, reward, goal_key, goal_fn, direction_key
+        )
+        self.direction_key = self._guide.direction_key
         self.observation_space = self._guide.observation_space
 
     @property

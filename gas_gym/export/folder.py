@@ -10,8 +10,9 @@ from gas_gym.export.matching import Match
 from gas_gym.export.networks import Act, Psi
 from gas_gym.export.tracing import as_onnx
 from gas_gym.model import Model
+from gas_gym.preprocessing.spaces import default_direction_key
 from gas_gym.utils.extras import need_extra
-from gas_gym.utils.files import PathLike, atomic_write, check_writable
+from gas_gym.utils.files import PathLike, as_path, atomic_write, check_writable
 
 
 def export(model: Model, folder: PathLike) -> list[Path]:
@@ -19,7 +20,7 @@ def export(model: Model, folder: PathLike) -> list[Path]:
     if model.actor is None or model.graph is None:
         raise GASValueError("Exporting needs a graph and a policy. Call learn() first.")
     need_extra("export", "Exporting", "onnx", "onnxscript")
-    folder = Path(folder).expanduser()
+    folder = as_path(folder)
     names = ["graph.graphml", "psi.onnx", "actor.onnx", *["goal.onnx"] * bool(model.goal_index)]
     paths = [folder / name for name in names]
     for path in paths:
@@ -34,7 +35,7 @@ def export(model: Model, folder: PathLike) -> list[Path]:
     contents = [
         as_graphml(model),
         as_onnx(Psi(model), state, "embedding"),
-        as_onnx(Act(model), state | {"direction": direction}, "action"),
+        as_onnx(Act(model), state | {default_direction_key(state): direction}, "action"),
     ]
     if model.goal_index:
         match = Match(model)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property, partial
 from numbers import Real
@@ -15,10 +16,11 @@ from gas_gym.planning import tours
 from gas_gym.planning.costs import Blockage, Zone
 from gas_gym.planning.edits import Edit, run_test
 from gas_gym.planning.goals import Goals, GoalSet, listed_rows, read_goals
-from gas_gym.planning.router import Router
+from gas_gym.planning.router import Router, check_size
 from gas_gym.planning.state import PlannerState
 from gas_gym.planning.steering import Steering, steer
 from gas_gym.preprocessing.observations import StateLayout
+from gas_gym.utils.locks import Lock, locked
 from gas_gym.utils.types import Floats
 
 if TYPE_CHECKING:
@@ -61,6 +63,7 @@ class Planner:
         self._layout, self._router = layout, router
         self._graph, self._config = router.graph, router.config
         self._edits: list[Edit] = []
+        self._lock = Lock()
 
     @cached_property
     def graph(self) -> "igraph.Graph":
@@ -77,7 +80,7 @@ class Planner:
     def embed(self, observation: Any) -> Floats:
         """Return ψ of one observation, or of a batch."""
         states, batched = self._layout.flatten(observation)
-        points = self._router.tdr.embed(states)
+        points = self._router.embed(states, "observation")
         return points if batched else points[0]
 
     def distance(self, a: Any, b: Any) -> Any:
@@ -93,6 +96,7 @@ class Planner:
         distance = np.linalg.norm(first - second, axis=-1)
         return distance if distance.ndim else float(distance)
 
+    @locked
     def plan(self, observation: Any, goal: Any = None, *, state: Any = None) -> Plan:
         """Return the route from one observation to `goal`, or to the goal that it holds.
 
@@ -155,6 +159,7 @@ class Planner:
         else:
             radius = _steps("radius", radius, router.horizon / 2)
             rows, is_partial = listed_rows(states, self._layout, router.goal_index, "example")
+            check_size(rows, "example")
             if is_partial:
                 assert router.goal_index is not None
                 rows = router.goal_index.achieving(rows, router.horizon)
@@ -195,16 +200,25 @@ class Planner:
         # every wrapper.
         return self
 
+    @locked
+    def _copy(self, memo: dict[int, Any]) -> None:
+        """Put a true copy in `deepcopy`'s `memo`, for an agent that is being copied."""
+        twin = memo[id(self)] = object.__new__(Planner)
+        vars(twin).update(deepcopy(vars(self), memo))
+
+    @locked
     def _add(self, change: Blockage | Floats) -> Edit:
         self._edits.append(Edit(change, self._remove))
         self._router.edit([edit._change for edit in self._edits])
         return self._edits[-1]
 
+    @locked
     def _remove(self, edit: Edit) -> None:
         if edit in self._edits:
             self._edits.remove(edit)
             self._router.edit([each._change for each in self._edits])
 
+    @locked
     def _become(self, other: "Planner") -> None:
         """Take over another planner's ψ and graph, for all who hold this one. The edits stay."""
         router = other._router
@@ -217,7 +231,7 @@ class Planner:
         router.edit(changes)
         for edit, change in zip(self._edits, changes, strict=True):
             edit._change = change
-        self.__dict__ = vars(other) | {"_edits": self._edits}
+        self.__dict__ = vars(other) | {"_edits": self._edits, "_lock": self._lock}
 
     def _read_goals(self, observation: Any, goal: Any, count: int) -> Goals:
         return read_goals(observation, goal, count, self._layout, self._router.goal_index)
@@ -225,6 +239,7 @@ class Planner:
     def _near_data(self, state: Floats) -> bool:
         return bool(self._router.near_data(state[None])[0])
 
+    @locked
     def _steer(
         self, states: Floats, goals: Goals, memory: PlannerState | None = None, starts: Any = None
     ) -> Steering:

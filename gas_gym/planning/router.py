@@ -9,6 +9,7 @@ import numpy as np
 
 from gas_gym._kernels.lookup import Lookup
 from gas_gym.config import GASConfig
+from gas_gym.errors import GASValueError
 from gas_gym.graph.goal_index import Coverage, GoalIndex, in_any_pose
 from gas_gym.graph.graph import NodeGraph
 from gas_gym.networks.inference import CompiledTDR, EagerTDR
@@ -21,6 +22,13 @@ from gas_gym.utils.types import Floats, Indices
 # One batch's routes are kept even if they need more.
 CACHE_BYTES = 128 * 2**20
 _ENTRY_BYTES = 2048
+# Past this, a squared distance could overflow float32.
+_LARGEST = 1e16
+
+
+def check_size(values: Floats, what: str) -> None:
+    if not (np.abs(values) < _LARGEST).all():
+        raise GASValueError(f"The {what} is too large to embed. Check its units.")
 
 
 class Target(NamedTuple):
@@ -82,6 +90,11 @@ class Router:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_cache": OrderedDict(), "cached_bytes": 0}
 
+    def embed(self, states: Floats, what: str) -> Floats:
+        points = self.tdr.embed(states)
+        check_size(points, what)
+        return points
+
     def near_data(self, states: Floats) -> np.ndarray:
         return self._examples.nearest(states * self.coverage.scale, self.coverage.reach)[0] >= 0
 
@@ -124,10 +137,11 @@ class Router:
         return states, bool(self.near_data(goal[None])[0])
 
     def _route(self, goals: Floats, partial: bool, loose: bool, edge_costs: EdgeCosts) -> Target:
+        check_size(goals, "goal")
         parts, nears = zip(*(self.meeting(goal, partial, loose) for goal in goals), strict=True)
         owners = np.repeat(np.arange(len(parts)), [len(states) for states in parts])
         states, near = np.concatenate(parts), np.array(nears)[owners]
-        spots = Spots(states, self.tdr.embed(states))
+        spots = Spots(states, self.embed(states, "goal"))
         avoided = edge_costs.avoids(spots)
         faults = 2 * ~near + avoided
         best = np.flatnonzero(faults == faults.min())

@@ -44,7 +44,7 @@ def _pointer(address: Any) -> Any:
 
 @overload(_pointer, inline="always")
 def _compiled_pointer(address):  # type: ignore[no-untyped-def]
-    cast: Any = intrinsic(_as_pointer)
+    cast = intrinsic(_as_pointer)
     return lambda address: cast(address)
 
 

@@ -1,5 +1,6 @@
 """Between an env's actions and the actor's, which lie in [-1, 1] or count from 0."""
 
+import math
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from gas_gym.data.arrays import choices
 from gas_gym.errors import GASValueError, GASWarning
 from gas_gym.utils.types import Floats
 
@@ -51,15 +53,18 @@ class ActionScale(ABC):
             return BoxActions(space, low, high)
         if isinstance(space, spaces.Discrete):
             return DiscreteActions(space, low, high)
+        if isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary):
+            return MultiActions(space, low, high)
         raise GASValueError(
-            f"Actions must be a Box or Discrete, not {space}. Use an ActionWrapper."
+            f"Actions must be a Box, Discrete, MultiDiscrete or MultiBinary, not {space}. "
+            "Use an ActionWrapper."
         )
 
     @staticmethod
     def spanning(space: spaces.Space[Any]) -> "ActionScale":
         """Describe a whole space, for want of data."""
         if not isinstance(space, spaces.Box):
-            return ActionScale.of(space, *np.zeros((2, 1), np.float32))
+            return ActionScale.of(space, *np.zeros((2, math.prod(space.shape or ())), np.float32))
         if not space.is_bounded():
             raise GASValueError(
                 f"With no data to go by, actions need bounds, and {space} has none."
@@ -263,3 +268,90 @@ class DiscreteActions(ActionScale):
 
     def tangent(self, slope: Tensor) -> Tensor:
         return slope - slope.mean(dim=-1, keepdim=True)
+
+
+@dataclass(frozen=True)
+class MultiActions(ActionScale):
+    """Several choices at once. The actor gives each one's logits, side by side.
+
+    There are too many combinations to value at once, so a critic takes the action as an input.
+    """
+
+    def __post_init__(self) -> None:
+        if self.size > MAX_CHOICES:
+            raise GASValueError(
+                f"The actions' parts have {self.size} choices in all, and the limit is "
+                f"{MAX_CHOICES}. If they are amounts and not choices, use a Box."
+            )
+
+    @cached_property
+    def _ends(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Each part's first and last choice."""
+        ends = choices(self.space)
+        assert ends is not None
+        return ends
+
+    @cached_property
+    def _counts(self) -> list[int]:
+        return (self._ends[1] - self._ends[0] + 1).tolist()
+
+    def _parts(self, values: Tensor) -> tuple[Tensor, ...]:
+        return tuple(values.split(self._counts, dim=-1))
+
+    def _within_space(self, rows: NDArray[Any]) -> ActionScale | None:
+        first, last = self._ends
+        if rows.shape[1] != len(first) or (rows % 1).any():
+            return None
+        return self if ((first <= self.low) & (self.high <= last)).all() else None
+
+    def _suits(self, space: spaces.Space[Any]) -> bool:
+        ends = (end.reshape(self.space.shape).astype(self.space.dtype) for end in self._ends)
+        kinds = spaces.MultiDiscrete | spaces.MultiBinary
+        return isinstance(space, kinds) and all(end in space for end in ends)
+
+    @property
+    def size(self) -> int:
+        return sum(self._counts)
+
+    def normalise(self, actions: NDArray[Any]) -> NDArray[Any]:
+        first, last = self._ends
+        return actions.reshape(len(actions), -1).astype(np.int64).clip(first, last) - first
+
+    def restore(self, outputs: Floats) -> NDArray[Any]:
+        parts = np.split(outputs, np.cumsum(self._counts[:-1], dtype=int), axis=1)
+        picks = np.stack([part.argmax(axis=1) for part in parts], axis=1) + self._ends[0]
+        return picks.reshape(-1, *self.space.shape).astype(self.space.dtype)
+
+    def _picks(self, outputs: Tensor) -> Tensor:
+        return torch.stack([part.argmax(dim=-1) for part in self._parts(outputs)], dim=-1)
+
+    def restore_tensor(self, outputs: Tensor) -> Tensor:
+        picks = self._picks(outputs) + torch.tensor(self._ends[0], device=outputs.device)
+        return picks.reshape(-1, *self.space.shape).to(self.dtype)
+
+    def mean(self, outputs: Tensor) -> Tensor:
+        return torch.cat([part.softmax(dim=-1) for part in self._parts(outputs)], dim=-1)
+
+    def encode(self, taken: Tensor) -> Tensor:
+        parts = zip(taken.split(1, dim=-1), self._counts, strict=True)
+        ones = [part == torch.arange(count, device=taken.device) for part, count in parts]
+        return torch.cat(ones, dim=-1).float()
+
+    def cloning_loss(self, outputs: Tensor, taken: Tensor) -> Tensor:
+        parts = zip(self._parts(outputs), taken.unbind(dim=-1), strict=True)
+        losses = [functional.cross_entropy(*part, reduction="none") for part in parts]
+        return torch.stack(losses).sum(dim=0)
+
+    def shortfall(self, outputs: Tensor, taken: Tensor) -> Tensor:
+        return (self._picks(outputs) != taken).float().sum(dim=-1)
+
+    def critic_sizes(self, features: int) -> tuple[int, int]:
+        return features + self.size, 1
+
+    def q(self, critics: Callable[[Tensor], Tensor], features: Tensor, actions: Tensor) -> Tensor:
+        return critics(torch.cat([features, actions], dim=-1))[..., 0]
+
+    def tangent(self, slope: Tensor) -> Tensor:
+        return torch.cat(
+            [part - part.mean(dim=-1, keepdim=True) for part in self._parts(slope)], -1
+        )

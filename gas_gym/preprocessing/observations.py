@@ -16,7 +16,7 @@ from gas_gym.data.frames import FrameFormat, as_frames
 from gas_gym.errors import GASValueError
 from gas_gym.torch_layers.extractors import Architecture, ImageExtractor, StateExtractor
 from gas_gym.torch_layers.policy_kwargs import PolicyKwargs
-from gas_gym.utils.types import Floats, Shape
+from gas_gym.utils.types import Floats, Shape, detached
 
 
 def lookup(observation: Mapping[str, Any], key: str) -> Any:
@@ -36,8 +36,8 @@ def as_numbers(value: Any, what: str) -> Floats:
             "Unpack it first: `observation, info = env.reset()`."
         )
     try:
-        array = np.asarray(value, dtype=np.float32)
-    except (TypeError, ValueError) as error:
+        array = np.asarray(detached(value), dtype=np.float32)
+    except (TypeError, ValueError, RuntimeError, OverflowError) as error:
         raise GASValueError(
             f"The {what} must be an array of numbers, not {type(value).__name__}."
         ) from error

@@ -1,13 +1,13 @@
 """Checking an env's observations against an agent's, and the space of steered observations."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from gas_gym.errors import GASValueError
-from gas_gym.preprocessing.observations import StateLayout
+from gas_gym.preprocessing.observations import StateLayout, as_numbers
 
 
 def check_env_fits(layout: StateLayout, space: spaces.Space[Any]) -> dict[str, spaces.Space[Any]]:
@@ -29,14 +29,36 @@ def _plain(space: spaces.Space[Any]) -> Any:
     return space
 
 
-def check_key_is_free(entries: Mapping[str, Any]) -> None:
-    if "direction" in entries:
-        raise GASValueError(
-            "The state has an entry named 'direction', which steered observations need for "
-            "themselves. Rename it in the data and in the env."
-        )
+def default_direction_key(keys: Iterable[str]) -> str:
+    """Return "direction", with as many underscores after it as keep it out of a state's `keys`."""
+    key, taken = "direction", {each.partition("/")[0] for each in keys}
+    while key in taken:
+        key += "_"
+    return key
 
 
-def steered_space(entries: Mapping[str, spaces.Space[Any]], direction_size: int) -> spaces.Dict:
-    """Return the state's entries beside `direction`, all at the top level as SB3 requires."""
-    return spaces.Dict({**entries, "direction": spaces.Box(-1, 1, (direction_size,), np.float32)})
+def find_direction(observation: Any, layout: StateLayout, size: int) -> Any:
+    """Return a steered observation's direction, or None if it is not a steered one.
+
+    Under a name of the user's, it is the one entry beside the state's, and a unit vector.
+    """
+    if not isinstance(observation, Mapping):
+        return None
+    others = [key for key in observation if key not in layout.shapes]
+    has_goal = layout.goal_key in others or "desired_goal" in others
+    if (key := default_direction_key(layout.shapes)) in others:
+        found = observation[key]
+        # Beside a goal, an entry of another size is the env's own.
+        return None if has_goal and np.shape(found)[-1:] != (size,) else found
+    if has_goal or len(others) != 1 or np.shape(found := observation[others[0]])[-1:] != (size,):
+        return None
+    lengths = np.linalg.norm(as_numbers(found, f"entry {others[0]!r}"), axis=-1)
+    return found if np.allclose(lengths, 1, atol=1e-2) else None
+
+
+def steered_space(
+    entries: Mapping[str, spaces.Space[Any]], direction_size: int, key: str | None = None
+) -> spaces.Dict:
+    """Return the state's entries beside the direction, all at the top level as SB3 requires."""
+    direction = spaces.Box(-1, 1, (direction_size,), np.float32)
+    return spaces.Dict({**entries, key or default_direction_key(entries): direction})

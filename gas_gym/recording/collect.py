@@ -17,6 +17,7 @@ from gas_gym.data.rows import ObservationPile
 from gas_gym.envs.registry import make_registered
 from gas_gym.errors import GASValueError
 from gas_gym.utils.progress import progress
+from gas_gym.utils.types import detached
 
 _MAX_PENDING = 128  # Steps held as the env gave them, goal and all.
 
@@ -149,7 +150,7 @@ def _actor(policy: Any, space: spaces.Space, seed: int | None) -> _Actor:
 def _fit(action: Any, space: arrays.ActionSpace) -> np.ndarray:
     """Return a copy of the action in the shape and dtype of its space."""
     try:
-        given = np.array(action, dtype=np.float64).reshape(space.shape or ())
+        given = np.array(detached(action), dtype=np.float64).reshape(space.shape or ())
     except (ValueError, TypeError) as error:
         raise GASValueError(f"The policy gave {action!r}, which does not fit {space}.") from error
     if bounds := arrays.choices(space):

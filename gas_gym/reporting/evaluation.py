@@ -18,11 +18,12 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from gas_gym._kernels.jit import wait_for_compiler
-from gas_gym.envs.goals import GoalFunction
+from gas_gym.envs.goals import GoalFunction, is_steered
 from gas_gym.envs.kitchen import with_flat_goals
 from gas_gym.envs.make import GoalEnv, count_tasks, make_env
 from gas_gym.envs.pool import EnvPool, Reset
 from gas_gym.errors import GASValueError, GASWarning
+from gas_gym.preprocessing.spaces import default_direction_key
 from gas_gym.utils.progress import progress
 
 DEFAULT_MAX_STEPS = 2000
@@ -54,6 +55,8 @@ class Evaluation:
     """The outcome of some episodes."""
 
     episodes: tuple[Episode, ...]
+    env: str | None = dataclasses.field(default=None, compare=False)
+    """The env's id, or else the name of its class."""
 
     @property
     def success_rate(self) -> float:
@@ -79,13 +82,15 @@ class Evaluation:
     def tasks(self) -> dict[int | None, "Evaluation"]:
         """Each task's own episodes."""
         return {
-            task: Evaluation(tuple(each for each in self.episodes if each.task == task))
+            task: Evaluation(tuple(each for each in self.episodes if each.task == task), self.env)
             for task in dict.fromkeys(episode.task for episode in self.episodes)
         }
 
     def summary(self) -> dict[str, Any]:
         """Return the figures, each task's and each episode's, as plain values."""
-        return self._figures() | {
+        return {
+            "env": self.env,
+            **self._figures(),
             "tasks": [{"task": task} | own._figures() for task, own in self.tasks.items()],
             "episodes": [dataclasses.asdict(episode) for episode in self.episodes],
         }
@@ -102,9 +107,10 @@ class Evaluation:
     def __repr__(self) -> str:
         low, high = self.interval
         score = "" if self.score is None else f"score {self.score:.1%}, "
+        env = "" if self.env is None else f"{self.env!r}, "
         return (
-            f"Evaluation(success {self.success_rate:.1%}, 95% interval {low:.1%} to {high:.1%}, "
-            f"{score}{len(self.episodes)} episodes)"
+            f"Evaluation({env}success {self.success_rate:.1%}, "
+            f"95% interval {low:.1%} to {high:.1%}, {score}{len(self.episodes)} episodes)"
         )
 
 
@@ -160,7 +166,11 @@ def evaluate(
     wait_for_compiler()
     layout = agent._model.layout if hasattr(agent, "_model") else None
     key, size = (goal_key or layout.goal_key, layout.size) if layout else (goal_key, None)
-    make = partial(_make, env, _portable_spec(env) if workers > 1 else None, key, goal_fn, size)
+    spec, direction = (
+        _portable_spec(env) if workers > 1 else None,
+        default_direction_key(layout.shapes if layout else ()),
+    )
+    make = partial(_make, env, spec, key, goal_fn, size, direction)
     with ExitStack() as made:
         first = make() if given else made.enter_context(make())
         if hasattr(agent, "_check_env"):
@@ -172,7 +182,7 @@ def evaluate(
         ]
         slots = 1 if given else min(_side_by_side(first), len(jobs))
         pool, cap = EnvPool(first, make, slots, workers, made), max_steps or step_limit(first)
-        result = Evaluation(_play(agent, pool, jobs, cap, progress_bar))
+        result = Evaluation(_play(agent, pool, jobs, cap, progress_bar), _name(env, first))
     if capped := sum(episode.capped for episode in result.episodes):
         warnings.warn(
             f"The env did not end {capped} of {len(jobs)} episodes, so they were stopped at the "
@@ -181,6 +191,11 @@ def evaluate(
             stacklevel=2,
         )
     return result
+
+
+def _name(given: Any, made: gymnasium.Env[Any, Any]) -> str:
+    spec = made.unwrapped.spec
+    return given if isinstance(given, str) else spec.id if spec else type(made.unwrapped).__name__
 
 
 def _portable_spec(env: Any) -> EnvSpec | None:
@@ -199,6 +214,7 @@ def _make(
     key: str | None,
     function: GoalFunction | None,
     state_size: int | None,
+    direction_key: str,
 ) -> gymnasium.Env[Any, Any]:
     """Return an env with the goal, or else a direction, in its observations."""
     if isinstance(source, str):
@@ -211,8 +227,7 @@ def _make(
             f"env must be an id or one Gymnasium env, or a function that makes one, not "
             f"{type(env).__name__}. For a VecEnv, use SB3's evaluate_policy."
         )
-    space = env.observation_space
-    if isinstance(space, Mapping) and "direction" in space.keys():  # noqa: SIM118
+    if is_steered(env, direction_key):
         return env
     return GoalEnv(with_flat_goals(env, state_size), _pinned_task(env), key, function)
 

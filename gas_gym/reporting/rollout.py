@@ -56,5 +56,6 @@ def play(
 def route_tried(planner: Planner, moment: Moment) -> list[Any]:
     """Return the waypoints that the agent will follow. An unreachable `Plan` lists none."""
     states, _ = planner._layout.flatten(moment.observation)
-    steering = planner._steer(states, planner._read_goals(None, moment.goal, 1))
-    return planner.graph.vs[steering.nodes_ahead(0)]["observation"]
+    with planner._lock.held:
+        steering = planner._steer(states, planner._read_goals(None, moment.goal, 1))
+        return planner.graph.vs[steering.nodes_ahead(0)]["observation"]

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from gas_gym.utils.text import plain
+
 
 def evaluation(summary: Mapping[str, Any]) -> str:
     """Return a line for each task, then the success rate and any score."""
@@ -17,7 +19,8 @@ def evaluation(summary: Mapping[str, Any]) -> str:
         f"(95% interval {low:.1%} to {high:.1%}, {summary['n_episodes']} episodes)"
     )
     score = [f"Score: {summary['score']:.1%} of the subtasks"] if "score" in summary else []
-    return "\n".join([*lines, total, *score])
+    env = [f"Env: {plain(summary['env'])}"] if summary.get("env") else []
+    return "\n".join([*env, *lines, total, *score])
 
 
 def contents(summary: Mapping[str, Any]) -> str:

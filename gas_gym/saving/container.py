@@ -4,8 +4,9 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import safetensors
@@ -13,7 +14,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from gas_gym.errors import GASFileError, GASValueError
-from gas_gym.utils.files import PathLike, atomic_write
+from gas_gym.utils.files import File, PathLike, as_path, as_stream, atomic_write
 
 FORMAT_VERSION = 3
 MAX_FILE_BYTES = 4 * 2**30
@@ -24,7 +25,7 @@ Arrays = dict[str, NDArray[Any]]
 _KEY = "gas_gym"
 
 
-def write_container(path: PathLike, manifest: Mapping[str, Any], arrays: Arrays) -> None:
+def write_container(path: File, manifest: Mapping[str, Any], arrays: Arrays) -> None:
     arrays = {name: np.require(array, requirements="C") for name, array in arrays.items()}
     envelope = {"format": FORMAT_VERSION, "sha256": _digest(manifest, arrays), "agent": manifest}
     content = safetensors.numpy.save(arrays, {_KEY: json.dumps(envelope)})
@@ -40,49 +41,83 @@ def is_container(path: PathLike) -> bool:
         return file.read(10)[8:] == b'{"'
 
 
-def read_container(path: PathLike) -> tuple[dict[str, Any], Arrays]:
-    """Return the manifest and the arrays. Nothing larger than the file is allocated."""
-    path = Path(path).expanduser()
+def read_container(path: File) -> tuple[dict[str, Any], Arrays]:
+    """Return the manifest and the arrays. No size that the file declares is allocated."""
     try:
-        with path.open("rb") as file:
-            start, size = file.read(9), path.stat().st_size
+        with _opened(path) as file:
+            start = file.read(9)
+            if start[8:] != b"{":
+                raise _foreign(path)
+            header_size = int.from_bytes(start[:8], "little")
+            content = _whole(file, start) if header_size <= MAX_HEADER_BYTES else None
     except OSError as error:
-        raise GASFileError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    if start[8:] != b"{":
-        raise _foreign(path)
-    if size > MAX_FILE_BYTES or int.from_bytes(start[:8], "little") > MAX_HEADER_BYTES:
+        cause = error.strerror or error
+        raise GASFileError(f"Cannot read {_name(path)}: {cause}. Check the path.") from error
+    if content is None:
         raise damaged(path, "it is past the limits of 4 GiB in all and 4 MiB of header")
     try:
-        with safetensors.safe_open(path, "np") as content:
-            text = (content.metadata() or {}).get(_KEY)
-            if text is None:
-                raise _foreign(path)
-            envelope = json.loads(text)
-            _check_nesting(envelope, MAX_NESTING)
-            if envelope["format"] > FORMAT_VERSION:
-                raise GASValueError(
-                    f"{path} has format version {envelope['format']}, newer than this gas_gym "
-                    f"reads ({FORMAT_VERSION}). Upgrade gas_gym."
-                )
-            arrays = {name: content.get_tensor(name).copy() for name in list(content.keys())}
+        text = (json.loads(content[8 : 8 + header_size]).get("__metadata__") or {}).get(_KEY)
+        if text is None:
+            raise _foreign(path)
+        envelope = json.loads(text)
+        _check_nesting(envelope, MAX_NESTING)
+        if envelope["format"] > FORMAT_VERSION:
+            raise GASValueError(
+                f"{_name(path)} has format version {envelope['format']}, newer than this gas_gym "
+                f"reads ({FORMAT_VERSION}). Upgrade gas_gym."
+            )
+        arrays = {name: np.array(each) for name, each in safetensors.numpy.load(content).items()}
         if envelope["sha256"] != _digest(envelope["agent"], arrays):
             raise ValueError("its checksum does not match")
     except GASValueError:
         raise
-    except (safetensors.SafetensorError, ValueError, TypeError, KeyError, RecursionError) as error:
+    except (
+        safetensors.SafetensorError,
+        ValueError,
+        TypeError,
+        KeyError,
+        AttributeError,
+        RecursionError,
+    ) as error:
         raise damaged(path, error) from error
     return envelope["agent"], arrays
 
 
-def damaged(path: PathLike, cause: object) -> GASValueError:
+def _opened(path: File) -> AbstractContextManager[BinaryIO]:
+    stream = as_stream(path, "read")
+    if stream is None:
+        return as_path(path).open("rb")
+    # One that has just been saved to stands at its end.
+    if stream.seekable() and not _bytes_left(stream):
+        stream.seek(0)
+    return nullcontext(stream)
+
+
+def _bytes_left(file: BinaryIO) -> int:
+    here = file.tell()
+    return file.seek(0, os.SEEK_END) - file.seek(here)
+
+
+def _whole(file: BinaryIO, start: bytes) -> bytes | None:
+    """Read the rest of a file, unless it is too large."""
+    if file.seekable() and len(start) + _bytes_left(file) > MAX_FILE_BYTES:
+        return None
+    return start + file.read()
+
+
+def _name(path: File) -> object:
+    return path if isinstance(path, str | os.PathLike) else "The stream"
+
+
+def damaged(path: File, cause: object) -> GASValueError:
     return GASValueError(
-        f"{path} is truncated or corrupted ({str(cause)[:200]}). Copy or save it again."
+        f"{_name(path)} is truncated or corrupted ({str(cause)[:200]}). Copy or save it again."
     )
 
 
-def _foreign(path: Path) -> GASValueError:
+def _foreign(path: File) -> GASValueError:
     return GASValueError(
-        f"{path} is not a gas_gym agent, or is cut off at its start. "
+        f"{_name(path)} is not a gas_gym agent, or is cut off at its start. "
         "Give a file from GASAgent.save or `gas-gym train`."
     )
 

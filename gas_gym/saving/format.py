@@ -1,6 +1,7 @@
 """The saved format: a model as a manifest and named arrays. `docs/format.md` describes it."""
 
 import dataclasses
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from gas_gym.saving.container import Arrays, damaged, read_container, write_cont
 from gas_gym.saving.names import FIELDS, saved_name
 from gas_gym.torch_layers.cnns import UserModule
 from gas_gym.torch_layers.policy_kwargs import OtherNetworksError, PolicyKwargs
-from gas_gym.utils.files import PathLike
+from gas_gym.utils.files import File
 from gas_gym.utils.types import Indices
 
 _NONE_GIVEN = PolicyKwargs()
@@ -42,11 +43,15 @@ class Progress(NamedTuple):
         return {path: self.tensors[saved_name(path)] for path in paths}
 
 
-def save_model(path: PathLike, model: Model, progress: Progress | None = None) -> None:
+def save_model(path: File, model: Model, progress: Progress | None = None) -> None:
     """Write an agent file. With `progress`, training can resume from it."""
     space = model.actions.space
     arrays: Arrays = {"actions.low": model.actions.low, "actions.high": model.actions.high}
-    if isinstance(space, spaces.Discrete):
+    if isinstance(space, spaces.MultiBinary):
+        arrays["actions.binary"] = np.array(space.n, np.int64)
+    elif isinstance(space, spaces.MultiDiscrete):
+        arrays["actions.counts"], arrays["actions.starts"] = space.nvec, space.start
+    elif isinstance(space, spaces.Discrete):
         arrays["actions.choices"] = np.array([space.start, space.start + space.n - 1], space.dtype)
     else:
         arrays["actions.bounds"] = np.stack([space.low, space.high])
@@ -88,11 +93,11 @@ def save_model(path: PathLike, model: Model, progress: Progress | None = None) -
     write_container(path, manifest, arrays)
 
 
-def load_model(path: PathLike, policy_kwargs: PolicyKwargs = _NONE_GIVEN) -> Model:
+def load_model(path: File, policy_kwargs: PolicyKwargs = _NONE_GIVEN) -> Model:
     return load_checkpoint(path, policy_kwargs)[0]
 
 
-def load_checkpoint(path: PathLike, policy_kwargs: PolicyKwargs) -> tuple[Model, Progress | None]:
+def load_checkpoint(path: File, policy_kwargs: PolicyKwargs) -> tuple[Model, Progress | None]:
     """Read an agent file onto the CPU."""
     manifest, arrays = read_container(path)
     try:
@@ -231,8 +236,14 @@ def _image_layout(layout: ImageLayout, model: Model, reader: _Reader) -> ImageLa
 
 
 def _actions(reader: _Reader) -> ActionScale:
-    space: spaces.Box | spaces.Discrete
-    if "choices" in reader.names("actions"):
+    space: spaces.Space[Any]
+    if "binary" in reader.names("actions"):
+        space = spaces.MultiBinary(reader.take("actions.binary", dtype=np.int64).tolist())
+        size = math.prod(space.shape)
+    elif "counts" in reader.names("actions"):
+        counts, starts = reader.arrays["actions.counts"], reader.arrays["actions.starts"]
+        space, size = spaces.MultiDiscrete(counts, counts.dtype, start=starts), counts.size
+    elif "choices" in reader.names("actions"):
         choices = reader.arrays["actions.choices"]
         first, last = map(int, choices)
         if last - first >= MAX_CHOICES:

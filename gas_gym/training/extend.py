@@ -10,6 +10,7 @@ from gas_gym.data.dataset import Dataset
 from gas_gym.errors import GASValueError
 from gas_gym.graph.merge import merge, merge_goals, moved
 from gas_gym.model import Check, Model
+from gas_gym.torch_utils import fastest_precision
 from gas_gym.training.callbacks import CallbackRunner
 from gas_gym.training.data import TrainingData
 from gas_gym.training.fine_tuning import fine_tune
@@ -24,6 +25,8 @@ def extended(
     model: Model, dataset: Dataset, device: torch.device, runner: CallbackRunner | None
 ) -> Model:
     """Return a model that also covers `dataset`, first fine-tuned on it if there is a `runner`."""
+    if runner is not None and model.requested.precision != "float32":
+        model = replace(model, config=model.config.replace(precision=fastest_precision(device)))
     assert model.graph is not None and model.config.horizon is not None
     model.check_fits(dataset)
     # A file of format 1 has no sample of what ψ saw, and its nodes are the nearest thing.
@@ -41,7 +44,7 @@ def extended(
         assert tdr is not None
         shifts = tdr.embed(states) - model.tdr.embed(states)
         result.graph = moved(model.graph, shifts, model.config.horizon)
-        result.tdr, result.actor, result.updates = tdr, data.model.actor, model.updates
+        result.tdr, result.actor, result.updates = tdr, data.model.actor, runner.model.updates
         result.seen = _seen_after(result, sample)
     add_graph(data)
     _merge_graphs(result, data)

@@ -45,8 +45,8 @@ def run_stages(
         if resumed is None:
             reset_stage(model, name, settings)
         model.fingerprint = dataset.fingerprint
-        if model.config.precision == "auto":
-            model.config = model.config.replace(precision=fastest_precision(device))
+        if name != "graph":
+            _fit_precision(model, device, name in before.finished and "precision" not in settings)
         data = data or training_data(model, dataset, device, runner.group, runner.progress_bar)
         try:
             if not run_stage(name, data, runner, resumed):
@@ -64,6 +64,15 @@ def run_stages(
         runner.save()
         runner.report(checks)
     runner.finish()
+
+
+def _fit_precision(model: Model, device: torch.device, inherited: bool) -> None:
+    """Follow the present device, unless this very run was asked for a precision."""
+    fastest = fastest_precision(device)
+    if inherited and model.requested.precision == "bfloat16" != fastest:
+        model.requested = model.requested.replace(precision="auto")
+    if model.requested.precision == "auto":
+        model.config = model.config.replace(precision=fastest)
 
 
 def run_stage(

@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
+from rich.progress import MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from gas_gym.utils.text import plain
 
 
 @contextmanager
@@ -15,9 +17,10 @@ def progress(
     if not show:
         yield lambda count: None
         return
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TimeElapsedColumn())
+    name = TextColumn("{task.description}", markup=False)
+    columns = (name, *Progress.get_default_columns()[1:], MofNCompleteColumn(), TimeElapsedColumn())
     # In a notebook rich would draw nothing without ipywidgets, but its terminal bar works there.
     console = Console(stderr=True, force_jupyter=False)
     with Progress(*columns, console=console, redirect_stdout=False, refresh_per_second=2) as bar:
-        task = bar.add_task(label, total=total, completed=done)
+        task = bar.add_task(plain(label), total=total, completed=done)
         yield lambda count: bar.advance(task, count)

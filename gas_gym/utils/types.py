@@ -1,5 +1,7 @@
 """The array types that every layer names."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,3 +9,15 @@ Floats = NDArray[np.float32]
 Indices = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 Shape = tuple[int, ...]
+
+
+def detached(values: Any) -> Any:
+    """Return tensors and lists of them as arrays: from any device, in any float, with grad."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        is_narrow = values.is_floating_point() and values.element_size() < 4
+        return np.asarray(values.float() if is_narrow else values)
+    first = values
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    return [detached(each) for each in values] if hasattr(first, "detach") else values

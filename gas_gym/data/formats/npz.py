@@ -20,10 +20,10 @@ from gas_gym.data.rows import Rows
 from gas_gym.data.tables.episodes import read_table
 from gas_gym.data.tables.keys import LABELS
 from gas_gym.data.tables.lazy import Lazy, Table, extended
-from gas_gym.utils.files import PathLike, atomic_write
+from gas_gym.utils.files import File, atomic_write
 
 
-def write_npz(dataset: Rows, path: PathLike) -> None:
+def write_npz(dataset: Rows, path: File) -> None:
     terminals = np.zeros(len(dataset.actions), dtype=bool)
     terminals[dataset.episode_ends - 1] = True
     content: dict[str, Any] = dict(entries(dataset.observations))

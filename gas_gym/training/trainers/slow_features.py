@@ -68,7 +68,7 @@ def _total(parts: Iterable[Tensor]) -> Tensor:
 def _whitened(actions: Tensor) -> Tensor:
     """Return the actions as uncorrelated columns with a spread of 1."""
     if not actions.is_floating_point():
-        actions = functional.one_hot(actions % _MOST_CHOICES).float()
+        actions = functional.one_hot(actions % _MOST_CHOICES).flatten(1).float()
     axes, sizes, _ = torch.linalg.svd(actions - actions.mean(dim=0), full_matrices=False)
     return axes[:, sizes > 1e-3 * sizes[0]] * len(actions) ** 0.5
 
