@@ -5,10 +5,13 @@ import pytest
 import torch
 
 from gas_gym import GASAgent, cli, collect
+from gas_gym._kernels.jit import wait_for_compiler
 from tests.rooms import QUICK, room
 
 # The tests' networks are too small to gain from threads, and results depend on their number.
 torch.set_num_threads(1)
+# Tests compare actions to the last digit.
+wait_for_compiler()
 
 
 @pytest.fixture(scope="session")

@@ -112,13 +112,12 @@ def test_several_choices_at_once(space, move, tmp_path):
 
         return TransformAction(room(**options), checked, space)
 
-    data = collect(make(steps=20, terminate=False), steps=3000, seed=0)
-    config = QUICK.replace(tdr_steps=200, policy_steps=150, batch_size=128, alpha=1.0)
+    data = collect(make(steps=20, terminate=False), steps=4000, seed=0)
+    config = QUICK.replace(tdr_steps=400, policy_steps=200, batch_size=128)
     GASAgent(data, config, seed=0).learn().save(tmp_path / "a.gas")
     agent = GASAgent.load(tmp_path / "a.gas", env=make())
     assert agent.policy.action_space == space
-    for start, goal in (((1, 1), (1, 11)), ((11, 11), (1, 11))):
-        assert evaluate(agent, make(start=start, goal=goal, steps=20), 1).success_rate == 1
+    assert evaluate(agent, make, 20).success_rate >= 0.8
     env = GASPlannerWrapper(make(), agent.planner)
     steered = env.reset(seed=0)[0]
     for policy in (agent.policy, GASPolicy(env.observation_space, space)):

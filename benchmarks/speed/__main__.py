@@ -14,7 +14,7 @@ import torch
 
 from benchmarks.datasets import WORK
 from benchmarks.measure import Result, write_result
-from benchmarks.speed import acting, graphs, images, imports, loading, scale, updates
+from benchmarks.speed import acting, graphs, images, imports, loading, scale, start, updates
 from benchmarks.speed.timing import Options
 from gas_gym import GASError, GASWarning
 from gas_gym.torch_utils import choose_device, fastest_precision
@@ -31,6 +31,7 @@ def _rows(device: torch.device) -> dict[str, Callable[[Options], Result]]:
         "scale-rows": scale.rows,
         "image-memory": images.private_memory,
         "load-csv": loading.csv_log,
+        "first-action": start.first_action,
         "help": imports.help_text,
     }
 
