@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,9 +20,10 @@ class _Traceable(nn.Module):
     def __init__(self, network: StackedMLP, size: int, latent_size: int) -> None:
         super().__init__()
         self.network = network.requires_grad_(False)
+        decompositions: Any = default_decompositions().materialize()
         record = make_fx(
             lambda inputs, outputs: network.input_gradient(inputs, outputs),
-            default_decompositions().materialize(),
+            decompositions,
             "symbolic",
             _allow_non_fake_inputs=True,
         )
