@@ -17,7 +17,7 @@ from gas_gym.data.precision import needs_float64
 from gas_gym.errors import GASValueError
 from gas_gym.torch_layers.extractors import Architecture, ImageExtractor, StateExtractor
 from gas_gym.torch_layers.policy_kwargs import PolicyKwargs
-from gas_gym.utils.types import Floats, Shape
+from gas_gym.utils.types import Floats, Shape, detached
 
 
 def lookup(observation: Mapping[str, Any], key: str) -> Any:
@@ -46,11 +46,12 @@ def as_numbers(value: Any, what: str, origin: np.ndarray | None = None) -> Float
             "Unpack it first: `observation, info = env.reset()`."
         )
     try:
+        value = detached(value)
         # A shape that does not fit is left for the caller to report.
         if origin is not None and np.shape(value)[-origin.ndim :] in (origin.shape, ()):
             value = np.asarray(value, dtype=np.float64) - origin
         array = np.asarray(value, dtype=np.float32)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, RuntimeError, OverflowError) as error:
         raise GASValueError(
             f"The {what} must be an array of numbers, not {type(value).__name__}."
         ) from error
