@@ -25,13 +25,15 @@ from benchmarks import (
     ppo,
     tables,
 )
+from benchmarks.generality import table as generality
 from benchmarks.measure import Result
 from gas_gym import GASAgent, GASConfig, GASWarning, make_env
 from gas_gym.envs.make import count_tasks
 from gas_gym.recording.simulation.recipes import RECIPES, Recipe
+from gas_gym.training.dynamics import forecast
 
 _NETWORKS = {"batch_size": 16, "tdr_width": 32, "policy_width": 32, "critic_width": 16}
-_UPDATES = {"tdr_steps": 12, "policy_steps": 4, "image_steps": 2}
+_UPDATES = {"tdr_steps": 12, "policy_steps": 4, "image_steps": 2, "dynamics_steps": 2}
 
 
 # Making an env, or drawing its first frame, takes longer than all the rest of a row.
@@ -83,6 +85,9 @@ def run_small(row: tables.Row, seed: int, work: Path) -> Result:
         mock.patch.dict(RECIPES, recipes),
         _changed(datasets, "record", episodes=lambda _: None, workers=lambda _: 1),
         _changed(datasets, "collect", steps=lambda _: 200),
+        mock.patch.object(generality, "ROWS", 2200),
+        mock.patch.object(generality, "_step_errors", lambda *_: ()),
+        mock.patch.object(forecast, "EPISODES", 2),
         _changed(TimeLimit, "__init__", max_episode_steps=lambda _: 20),
         _changed(GASAgent, "__init__", config=_config),
         _changed(PPO, "__init__", n_steps=lambda _: 32, n_epochs=lambda _: 1),
@@ -90,7 +95,7 @@ def run_small(row: tables.Row, seed: int, work: Path) -> Result:
         *(_changed(each, "minimise", seconds=lambda _: 0.02) for each in (baselines, pixels)),
         *(
             _changed(each, "evaluate", **evaluating)
-            for each in (ablations, comparisons, live, measure, pixels, ppo, tables)
+            for each in (ablations, comparisons, generality, live, measure, pixels, ppo, tables)
         ),
     ]
     # The agents are barely trained, and fail their health checks.

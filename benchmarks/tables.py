@@ -9,6 +9,7 @@ from benchmarks.ablations import ON_THE_ANT, ON_THE_POINT, ablation
 from benchmarks.comparisons import baseline, known_task, reference, truncated
 from benchmarks.exported import exported
 from benchmarks.faults import FAULTS, fault
+from benchmarks.generality import table as generality
 from benchmarks.measure import EPISODES, Result, defaults, forgetful, score, trained
 from benchmarks.ppo import ppo
 from benchmarks.worlds import GridMaze
@@ -136,5 +137,13 @@ TABLES = {
         Row(f"steps-{live.POINT}", partial(live.plan_steps, live.POINT)),
         Row(f"steps-{live.ANT}", partial(live.plan_steps, live.ANT), _ONLY_SEED_3),
     ],
+    **{
+        table: [Row(name, partial(generality.run, name), seeds) for name in cases]
+        for table, cases, seeds in (
+            ("generality", generality.TUNED_ON | generality.HELD_OUT, generality.SEEDS),
+            ("flawed", generality.FLAWED, generality.SEEDS),
+            ("broken", generality.BROKEN, generality.SEEDS[:1]),
+        )
+    },
     "health": [Row(name, partial(fault, name)) for name in FAULTS],
 }

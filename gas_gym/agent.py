@@ -313,6 +313,8 @@ class GASAgent:
                 GASWarning,
                 stacklevel=3,
             )
+        if policy._is_time_to_check() and not planner._router.near_data(states).all():
+            policy._warn_once("The observation is far from all of the data")
         directions = steering.directions
         actions = policy._act(observation, states, directions, deterministic, steering.embedded)
         batched = layout.is_batch(batched, episode_start)

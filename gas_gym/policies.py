@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import warnings
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -15,7 +16,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from gas_gym._kernels.jit import hurried
 from gas_gym.config import GASConfig
 from gas_gym.data.arrays import is_image
-from gas_gym.errors import GASValueError
+from gas_gym.errors import GASValueError, GASWarning
 from gas_gym.model import Model
 from gas_gym.networks.inference import CompiledActor, EagerActor, Embedded, compile_actor
 from gas_gym.preprocessing.actions import ActionScale
@@ -35,6 +36,7 @@ from gas_gym.utils.types import Floats
 
 # Of half the data's range of actions, or of a logit.
 _NOISE = 0.05
+_CHECK_EVERY = 16
 _NO_DIRECTION = (
     "The policy needs observations with a 'direction'. Wrap the env in GASPlannerWrapper, or call "
     "the agent's predict, which plans too."
@@ -111,6 +113,7 @@ class GASPolicy(BasePolicy):
         self.net_arch = [each.shape[1] for each in model.actor.network.weights[1:]]
         self._compiled: tuple[object, CompiledActor | EagerActor] | None = None
         self._lock = Lock()
+        self._calls, self._has_warned = 0, False
         self._random = np.random.default_rng(model.seed)
         if lr_schedule is not None:
             options: Any = {"lr": lr_schedule(1)} | self.optimizer_kwargs
@@ -133,6 +136,10 @@ class GASPolicy(BasePolicy):
                 f"Each observation needs a direction of shape ({size},). "
                 "Wrap the env with this agent's own planner."
             )
+        if self._is_time_to_check() and not np.allclose(
+            np.square(directions[0]).sum(1), 1, atol=0.1
+        ):
+            self._warn_once("The direction is not a unit vector")
         actions = self._act(observation, states, directions[0], deterministic)
         return (actions if batched or directions[1] else actions[0]), state
 
@@ -143,6 +150,21 @@ class GASPolicy(BasePolicy):
         return found
 
     @locked
+    def _is_time_to_check(self) -> bool:
+        """Inputs are checked on one call in so many, and until there has been a warning."""
+        self._calls += 1
+        return self._calls % _CHECK_EVERY == 1 and not self._has_warned
+
+    def _warn_once(self, problem: str) -> None:
+        self._has_warned = True
+        warnings.warn(
+            f"{problem}, so the action cannot be trusted. The agent scales its own inputs: give it "
+            "observations in the data's units and order, with no VecNormalize or "
+            "NormalizeObservation. If they are, record data there.",
+            GASWarning,
+            stacklevel=4,
+        )
+
     def _act(
         self,
         observation: Any,

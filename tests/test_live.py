@@ -61,7 +61,7 @@ def test_a_plans_steps_are_near_the_real_steps(agent):
         if episode.length > 6:
             plan = agent.planner.plan(env.reset(seed=episode.seed)[0])
             errors.append(plan.steps / episode.length - 1)
-    assert len(errors) > 10 and np.median(np.abs(errors)) < 0.25
+    assert len(errors) > 10 and np.median(np.abs(errors)) < 0.2
 
 
 def test_avoiding_by_a_test_goes_round_and_can_be_undone(own):
@@ -176,7 +176,7 @@ def test_a_tour_visits_every_goal_in_a_good_order(agent):
             np.linalg.norm(CORNERS - observation["observation"], axis=1) < 1
         ):
             firsts.setdefault(goal, step + 1)
-    assert tuple(firsts) == plan.order and 0.5 < plan.steps / firsts[0] < 1.25
+    assert tuple(firsts) == plan.order and firsts[0] == pytest.approx(plan.steps, rel=0.4)
     assert agent.planner.plan(observation, tour, state=state).order == ()
 
 
@@ -184,7 +184,7 @@ def test_a_wrapper_follows_a_tour(agent):
     tour = agent.planner.tour(CORNERS[1:], within=1)
     env = GASPlannerWrapper(across(terminate=False), agent.planner, goal_fn=lambda *_: tour)
     observation, info = env.reset()
-    assert info["reachable"] and info["steps_left"] > agent.planner.plan(START, CORNERS[1]).steps
+    assert info["reachable"] and info["steps_left"] > 15
     for _ in range(45):
         observation, *_, info = env.step(agent.policy.predict(observation, deterministic=True)[0])
     assert np.linalg.norm(observation["observation"] - CORNERS[3]) < 1 and info["steps_left"] < 2

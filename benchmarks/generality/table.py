@@ -119,8 +119,10 @@ def run(name: str, seed: int) -> Result:
         warnings.simplefilter("always", GASWarning)
         with timed(result):
             agent = GASAgent(data, GASConfig(**case.settings or {}), seed=seed).learn()
-        result["said"] = [str(each.message) for each in caught]
+        result["said"] = [str(each.message) for each in caught if each.category is GASWarning]
         result |= describe(agent) | measure(agent, case.world, seed)
     if name in TUNED_ON | HELD_OUT:
         result["reference"] = _reference(case.world, seed)
+    shown = ("without_state", "forecast", "steps_error")
+    result["note"] = ", ".join(f"{key.replace('_', ' ')} {result[key]}" for key in shown)
     return result

@@ -18,7 +18,7 @@ _LAGS = (0, 1, -1, 2, -2)
 def mended(dataset: Dataset) -> Dataset:
     """Return the data without its glitches and with its actions in step, and say what changed."""
     result = _with_actions_in_step(_without_glitches(dataset))
-    result.fingerprint = dataset.fingerprint
+    result.fingerprint = dataset.fingerprint  # A checkpoint is of the data as it was given.
     return result
 
 

@@ -1,0 +1,90 @@
+"""The forecast, and what the model of the dynamics lets the agent do."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from benchmarks.generality.machines import Pendulum
+from benchmarks.generality.mazes import Spiral, ThinWalls
+from benchmarks.measure import forgetful
+from gas_gym import Dataset, GASAgent, GASConfig, GASError, GASWarning, collect, evaluate
+from tests.rooms import INSTANT, QUICK, UNHEALTHY, room
+from tests.test_released_agents import FIXTURES
+
+MAZE2D = Path(__file__).parents[2] / "shared" / "d4rl" / "maze2d-large-20k.hdf5"
+SHORT = GASConfig(tdr_steps=1500, policy_steps=800, objective="bc", precision="float32")
+
+
+def learned(world, config=SHORT, rows=60_000):
+    env = world()
+    env.ends_at_goal = False
+    return GASAgent(collect(env, env.drive, rows), config, seed=0).learn()
+
+
+def success(agent, world):
+    return evaluate(agent, world, 40, max_steps=world.limit).success_rate
+
+
+def test_it_is_near_the_truth_and_is_saved(agent, agent_file):
+    forecast = GASAgent.load(agent_file).forecast()
+    assert forecast == agent.forecast()
+    assert forecast.interval[0] <= forecast.success_rate <= forecast.interval[1]
+    assert forecast.success_rate == pytest.approx(evaluate(agent, room(), 50).success_rate, abs=0.2)
+    assert f"forecast {forecast.success_rate:.0%}" in repr(agent)
+
+
+def test_a_policy_that_fails_is_named(scraps, agent_file):
+    agent = GASAgent.load(agent_file, dataset=scraps)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        agent.learn_policy(policy_steps=1, learning_rate=1e-9)
+    assert any("forecast" in str(w.message) and "policy" in str(w.message) for w in caught)
+    assert agent.forecast().success_rate < 0.4 > evaluate(agent, room(), 50).success_rate
+
+
+@pytest.mark.filterwarnings(UNHEALTHY)
+def test_one_is_made_on_request_or_refused_with_the_reason(scraps):
+    agent = GASAgent(scraps, INSTANT, seed=0)
+    with pytest.raises(GASError, match="Call learn"):
+        agent.forecast()
+    assert agent.learn().summary()["forecast"] is None
+    assert agent.forecast().episodes == 200
+    for kind, reason in (("vectors", "dataset="), ("light", "no forecast for images")):
+        with pytest.raises(GASError, match=reason):
+            GASAgent.load(FIXTURES / "format-2" / f"{kind}.gas").forecast()
+
+
+@pytest.mark.filterwarnings(UNHEALTHY)
+def test_a_goal_inside_the_wall_is_not_reachable(scraps):
+    states = np.hstack([scraps.observations, scraps.actions[:, :1]])
+    for data in (
+        scraps,
+        Dataset(states, scraps.actions, scraps.episode_ends, achieved_goals=states[:, :2]),
+    ):
+        planner = GASAgent(data, QUICK.replace(horizon=2), seed=0).learn_tdr().build_graph().planner
+        start = data.observations[0]
+        assert "far from all" in planner.plan(start, [6, 3]).problem
+        assert planner.plan(start, [10, 3]).reachable
+
+
+def test_with_no_state_it_gets_round_a_spirals_corners():
+    assert success(forgetful(learned(Spiral)), Spiral) >= 0.9
+
+
+def test_it_finds_walls_that_have_no_thickness():
+    assert success(learned(ThinWalls), ThinWalls) >= 0.9
+
+
+def test_it_swings_a_pendulum_up_and_stays():
+    assert success(learned(Pendulum, SHORT.replace(objective=None), 100_000), Pendulum) >= 0.9
+
+
+@pytest.mark.skipif(not MAZE2D.exists(), reason="needs D4RL's file")
+def test_thin_data_from_an_expert_raises_no_false_alarm():
+    with warnings.catch_warnings(action="error", category=GASWarning):
+        agent = GASAgent(MAZE2D, SHORT, seed=0).learn()
+    for cell in ((1, 6), (7, 9), (5, 4), (3, 8)):
+        assert agent.planner.plan([3, 6, 0, 0], [*cell, 0, 0]).reachable
+    assert not agent.planner.plan([3, 6, 0, 0], [2, 2, 0, 0]).reachable
