@@ -35,12 +35,12 @@ def test_it_is_near_the_truth_and_is_saved(agent, agent_file):
     assert f"forecast {forecast.success_rate:.0%}" in repr(agent)
 
 
-def test_a_policy_that_fails_is_named(scraps, agent_file):
-    agent = GASAgent.load(agent_file, dataset=scraps)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        agent.learn_policy(policy_steps=1, learning_rate=1e-9)
-    assert any("forecast" in str(w.message) and "policy" in str(w.message) for w in caught)
+@pytest.mark.filterwarnings(UNHEALTHY)
+def test_a_run_that_will_fail_says_so_and_names_the_stage(scraps, agent_file):
+    actions = np.random.default_rng(0).permutation(scraps.actions)
+    shuffled = Dataset(scraps.observations, actions, scraps.episode_ends)
+    with pytest.warns(GASWarning, match="forecast.*reaches only.*policy stage is at fault"):
+        agent = GASAgent.load(agent_file, dataset=shuffled).learn_policy()
     assert agent.forecast().success_rate < 0.4 > evaluate(agent, room(), 50).success_rate
 
 

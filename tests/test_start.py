@@ -3,6 +3,7 @@
 import os
 import pickle
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import gas_gym
 from gas_gym import GASAgent
 
 FIXTURES = Path(__file__).with_name("fixtures") / "format-2"
@@ -64,3 +66,20 @@ def test_an_emptied_cache_file_is_written_again(tmp_path, monkeypatch, damaged):
     file.write_bytes(b"")
     assert runpy.run_path(source, run_name="gas_gym")["one"]() == 1
     assert file.stat().st_size
+
+
+def test_it_runs_where_no_cache_can_be_written(tmp_path):
+    package = Path(gas_gym.__file__).parent
+    copy = shutil.copytree(package, tmp_path / "gas_gym", ignore=lambda *_: ["__pycache__"])
+    # A file in each folder's place stops even root.
+    for folder in [each.parent for each in copy.rglob("__init__.py")]:
+        (folder / "__pycache__").touch()
+    nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], os.devnull)
+    code = f"""
+import gas_gym
+assert gas_gym.__path__ == [{str(copy)!r}]
+gas_gym.GASAgent.load({str(FIXTURES / "vectors.gas")!r}).predict([1, 1], goal=[2, 2])
+from gas_gym.planning.state import _blank
+_blank(1)
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=os.environ | nowhere, check=True)

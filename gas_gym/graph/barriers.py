@@ -6,10 +6,10 @@ of planes near the node finds the door itself.
 """
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from gas_gym._kernels.distance import squared_distance
+from gas_gym._kernels.jit import njit
 from gas_gym.utils.types import Floats, Indices, Mask
 
 # A crossing must start and end this many steps from the plane, since a barrier is never quite flat.

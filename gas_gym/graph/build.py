@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from gas_gym._kernels.distance import squared_distance
+from gas_gym._kernels.jit import njit
 from gas_gym._kernels.neighbours import (
     leader_labels,
     nearest_strangers,

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
 from gas_gym._kernels.distance import squared_distance
+from gas_gym._kernels.jit import njit
 from gas_gym.utils.types import Floats, Indices
 
 # A move seen this rarely beside its reverse is an accident of where the clusters end.

@@ -1,9 +1,9 @@
 """How trajectories move through ψ: where they get `H` away, and how straight they go there."""
 
 import numpy as np
-from numba import njit
 
 from gas_gym._kernels.distance import squared_distance
+from gas_gym._kernels.jit import njit
 from gas_gym.utils.types import Floats, Indices
 
 # Bounds the search from a state that idles, which would otherwise be quadratic in the episode.

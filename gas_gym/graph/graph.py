@@ -2,14 +2,18 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
-import igraph
 import numpy as np
 from numpy.typing import NDArray
 
 from gas_gym._kernels.distance import distances
 from gas_gym._kernels.lookup import Lookup
+from gas_gym.utils.extras import extension_of
 from gas_gym.utils.types import Floats, Indices, Mask
+
+if TYPE_CHECKING:
+    import igraph
 
 # More than any real route costs.
 DOUBT = 1e7
@@ -51,8 +55,10 @@ class NodeGraph:
         """Node i's edges are rows `first_edges[i]` up to `first_edges[i + 1]`."""
         return np.searchsorted(self.edges[:, 0], np.arange(len(self.nodes) + 1))
 
-    def to_igraph(self) -> igraph.Graph:
+    def to_igraph(self) -> "igraph.Graph":
         """Return a new `igraph.Graph` that the caller is free to change."""
+        import igraph
+
         graph = igraph.Graph(n=len(self.nodes), edges=self.edges.tolist(), directed=True)
         graph.vs["embedding"] = list(self.nodes.copy())
         graph.es["weight"] = self.weights.tolist()
@@ -99,12 +105,17 @@ class NodeGraph:
         return {}
 
     @cached_property
-    def _with_goal(self) -> igraph.Graph:
+    def _with_goal(self) -> Any:
         """The graph, and one more vertex for the goal with an edge to it from every node."""
         count = len(self.nodes)
         exits = np.stack([np.arange(count), np.full(count, count)], axis=1)
         edges = np.concatenate([self.options[0], exits])
-        return igraph.Graph(n=count + 1, edges=edges.tolist(), directed=True)
+        # igraph's Python half imports pyplot, which takes longer than all else before an action.
+        core = extension_of("igraph", "_igraph")
+        return core.GraphBase(count + 1, zip(*edges.T.tolist(), strict=True), True)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_with_goal"}
 
     def costs_to_goal(
         self, weights: list[float], exits: NDArray[np.float64]
@@ -122,6 +133,8 @@ def edge_lengths(nodes: Floats, edges: Indices) -> Floats:
 
 def components(count: int, edges: Indices, mode: str = "weak") -> Indices:
     """Return each node's component. With `mode="strong"`, its nodes can all reach each other."""
+    import igraph
+
     # One pair at a time: a list for each edge would set off the garbage collector again and again.
     graph = igraph.Graph(n=count, edges=zip(*edges.T.tolist(), strict=True), directed=True)
     return np.array(graph.connected_components(mode).membership)

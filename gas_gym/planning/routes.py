@@ -124,6 +124,9 @@ class Routes(ABC):
         path, nodes = _path(self.following, entry), self.graph.nodes
         stops, span = self._stops(path)
         line = np.concatenate([[point], nodes[stops], self.targets[path[-1:] - len(nodes)]])
+        return self._length(line, span)
+
+    def _length(self, line: Floats, span: float) -> float:
         return self.graph.pace * _smoothed(line, span)
 
     def _stops(self, path: Indices) -> tuple[Indices, float]:
@@ -170,6 +173,12 @@ class ObservedRoutes(Routes):
     def choose(self, points: Floats, table: Indices, handed_over: Mask, hand_over: int) -> Choice:
         settings = False, self.horizon, hand_over
         return choose_subgoals(points, table, handed_over, *settings, *self.graph.arrays)
+
+    def _length(self, line: Floats, span: float) -> float:
+        if self.horizon == 1 and self.graph.whole_columns.all():
+            # Every state is a node, and every edge one step, however ψ has stretched it.
+            return np.count_nonzero(np.linalg.norm(np.diff(line, axis=0), axis=1) > 0.5)
+        return super()._length(line, span)
 
     def _is_nook(self, rest: Indices, entered: Indices) -> bool:
         """Return whether a path only ends, against the traffic, where episodes happen to start.

@@ -28,7 +28,7 @@ _AT_REST_SHARE = 0.3
 # The dynamics must get all but this share of a step right, or the actor would learn their flaws.
 _TRUSTED_ERROR = 0.1
 _DROPPED_SHARE = 0.1
-_PLACES, _TRIED_ACTIONS, _HOLD_STEPS = 2000, 64, 30
+_PLACES, _TRIED_ACTIONS, _HOLD_STEPS = 500, 64, 30
 _MOST_TRIALS = 20_000
 
 
@@ -119,7 +119,6 @@ def _dropped(data: TrainingData, actor: Actor, rests: Tensor) -> float:
     """Return the share of `rests` at which the actor cannot stay."""
     if not len(rests):
         return 0.0
-    rests = evenly(rests, 256)
     distances = _distances(data, actor, rests, actor.tdr(rests)[0], _HOLD_STEPS)
     return float((distances.amax(dim=0) > data.model.config.horizon).float().mean())
 
