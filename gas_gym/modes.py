@@ -63,7 +63,7 @@ class Mode:
     """Of a column that ψ sees, and of one that the actor alone does."""
     routes: type[Routes] = ObservedRoutes
     join: Join = staticmethod(join_observed)
-    joins_nearby = False
+    joins_nearby, has_forecast = False, True
     counts_real_steps = False
     """Whether a unit of ψ is already one of the agent's steps."""
 
@@ -128,7 +128,7 @@ class ObjectsMode(Mode):
 
     # ψ stands still while the body reaches, so critics have next to no reward to learn from.
     name, objective, routes, counts_real_steps = "events", "bc", EventRoutes, True
-    roles = "object", "body"
+    roles, has_forecast = ("object", "body"), False
 
     def tdr_trajectories(self, data: Data, config: GASConfig) -> Trajectories:
         return data.events.required().retimed(data.trajectories, config.held_out)

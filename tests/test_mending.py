@@ -68,8 +68,11 @@ def test_actions_in_the_wrong_rows_are_moved(lag, words):
 def test_sound_data_is_left_alone(scraps):
     random = np.random.default_rng(0)
     pressed = (np.arange(scraps.n_rows) % 900 < 20) + random.normal(0, 1e-3, scraps.n_rows)
+    jolts = random.normal(0, np.where(random.random(scraps.n_rows) < 0.01, 1, 1e-9))
     heavy_tails, flag = random.standard_t(3, scraps.n_rows), random.random(scraps.n_rows) < 0.002
-    data = changed(scraps, np.column_stack([scraps.observations, pressed, heavy_tails, flag]))
+    data = changed(
+        scraps, np.column_stack([scraps.observations, pressed, jolts, heavy_tails, flag])
+    )
     with warnings.catch_warnings(action="error"):
         assert GASAgent(data)._dataset.n_rows == scraps.n_rows
 

@@ -11,6 +11,7 @@ from gas_gym.utils.types import Indices, Mask
 
 # A glitch is this many times further out than the rest of its column goes, or steps.
 _TIMES = 10
+_RARE = 0.001
 _SAMPLE_ROWS = 20_000
 _LAGS = (0, 1, -1, 2, -2)
 
@@ -69,9 +70,10 @@ def _wild(column: np.ndarray, sample: Indices) -> Indices:
             ordered = np.append(0, np.sort(beyond))
             gaps = np.flatnonzero(np.diff(ordered) > _TIMES * (high - low + ordered[:-1]))
             rows = rows[beyond > ordered[gaps[0] if len(gaps) else -1]]
-            # A rare state, such as a pressed button, lasts and has a sensor's noise.
+            # Real events, such as a button's, are more than a few rows and differ in size.
             runs = 1 + np.count_nonzero(np.diff(rows) > 1)
-            if len(rows) <= 2 * runs or not np.ptp(column[rows]):
+            is_rare = len(rows) <= min(2 * runs, 3 + _RARE * len(column))
+            if is_rare or (len(rows) and not np.ptp(column[rows])):
                 found.append(rows)
     return np.concatenate([sample[:0], *found])
 

@@ -9,6 +9,7 @@ import torch
 from gas_gym.data.dataset import Dataset
 from gas_gym.errors import GASValueError
 from gas_gym.model import STAGES, Model
+from gas_gym.modes import mode_of
 from gas_gym.preprocessing.images import make_layout
 from gas_gym.saving.format import Progress
 from gas_gym.torch_utils import fastest_precision
@@ -65,11 +66,10 @@ def run_stages(
         checks = check_stage(name, data) if runner.group.is_rank_zero else []
         model.health += checks
         model.finished.append(name)
-        if (
-            len(model.finished) == len(STAGES)
-            and model.config.dynamics_steps
-            and runner.group.is_rank_zero
-        ):
+        forecasts = (
+            model.config.dynamics_steps and data.mode.has_forecast and not model.layout.images
+        )
+        if forecasts and len(model.finished) == len(STAGES) and runner.group.is_rank_zero:
             # A graph that has been in use may have been extended. One process has part of the data.
             is_new = name == "graph" or name not in before.finished
             vars(model).update(vars(settled(data, may_rebuild=is_new and runner.group.size == 1)))
@@ -97,8 +97,8 @@ def run_stage(
 
 def forecast_anew(model: Model, dataset: Dataset | None, device: torch.device) -> None:
     """Make the forecast of an agent that was learned without one, or raise."""
-    if model.layout.images:
-        raise GASValueError("There is no forecast for images. Use evaluate, in the env.")
+    if model.layout.images or not mode_of(model.config).has_forecast:
+        raise GASValueError("There is no forecast for images or objects. Use evaluate, in the env.")
     if len(model.finished) < len(STAGES):
         raise GASValueError("A forecast needs the graph and the policy. Call learn() first.")
     if dataset is None:
