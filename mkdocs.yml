@@ -9,7 +9,7 @@ nav:
       - data.md
       - training.md
       - envs.md
-  - columns.md
+      - columns.md
       - planning.md
       - images.md
       - pictures.md

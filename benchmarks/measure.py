@@ -95,7 +95,7 @@ def describe(agent: GASAgent) -> Result:
 
 def forgetful(agent: GASAgent) -> Any:
     """Return the agent as a caller who drops `state` has it."""
-    return SimpleNamespace(predict=lambda seen, **_: agent.predict(seen, deterministic=True))
+    return SimpleNamespace(predict=lambda seen, state, **rest: agent.predict(seen, **rest))
 
 
 def score(evaluation: Evaluation) -> Result:

@@ -10,7 +10,7 @@ def failed(agent):
 
 
 def test_a_healthy_run_passes_every_check(agent):
-    assert {check.stage for check in agent.health} == {"tdr", "graph", "policy"}
+    assert {check.stage for check in agent.health} == {"tdr", "graph", "policy", "forecast"}
     assert not failed(agent)
 
 
@@ -38,7 +38,7 @@ def test_shuffled_actions_warn(scraps, agent_file):
         agent_file, dataset=Dataset(scraps.observations, actions, scraps.episode_ends)
     )
     with pytest.warns(GASWarning, match="barely depends on its direction"):
-        assert failed(agent.learn_policy()) == {"steering"}
+        assert failed(agent.learn_policy()) == {"steering", "forecast"}
 
 
 def test_a_graph_that_misses_the_data_warns(agent_file):

@@ -131,7 +131,10 @@ def test_stalls_change_their_own_envs_route_alone_unless_they_are_kept(own):
         own.planner.plan(held[0], GOAL, state=[rows[[env]] for rows in state]) for env in (0, 1)
     )
     assert fresh.steps == own.planner.plan(held[0], GOAL).steps < stuck.steps
-    assert (fresh.waypoints[:, 1].max() > 7) != (stuck.waypoints[:, 1].max() > 7)
+    by_door = [
+        ((abs(x - 6) < 2) & (y < 7)).any() for x, y in (fresh.waypoints.T, stuck.waypoints.T)
+    ]
+    assert by_door[0] != by_door[1]
     assert route() == usual
     with own.planner.keep(state):
         assert route() != usual and "keeping" in repr(own.planner)

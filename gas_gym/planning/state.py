@@ -21,6 +21,8 @@ _NEAR_GOAL = 6
 # In horizons: stalls this close together have one cause.
 _SAME_PLACE = 2
 _MOST_STALLS = 64
+# In ψ: a fast step can be longer than a short horizon, and is no jump.
+_LONGEST_STEP = 5.0
 
 
 class PlannerState(NamedTuple):
@@ -76,7 +78,9 @@ class PlannerState(NamedTuple):
             if set(map(len, before)) != {count}:
                 raise GASValueError("state's arrays must each have a row for every env.")
             same = _starts_none(starts, count)
-            if _goes_on(same, points, goals, before.points, before.goals, horizon):
+            if _goes_on(
+                same, points, goals, before.points, before.goals, max(horizon, _LONGEST_STEP)
+            ):
                 return cls(
                     before.handed_over.copy(),
                     points,

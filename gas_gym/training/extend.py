@@ -48,8 +48,9 @@ def extended(
         result.seen = _seen_after(result, sample)
     add_graph(data)
     _merge_graphs(result, data)
-    # The graph's parts may have been joined.
-    checks = [check for check in model.health if check.name not in ("connected", "familiar")]
+    # The graph's parts may have been joined, and its routes changed.
+    stale = "connected", "familiar", "forecast"
+    checks = [check for check in model.health if check.name not in stale]
     result.health = [*checks, _familiarity(result, sample)]
     return result
 
