@@ -2,7 +2,10 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import torch
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from benchmarks import datasets, live, pixels
 from benchmarks.ablations import ON_THE_ANT, ON_THE_POINT, ablation
@@ -10,10 +13,20 @@ from benchmarks.comparisons import baseline, known_task, reference, truncated
 from benchmarks.exported import exported
 from benchmarks.faults import FAULTS, fault
 from benchmarks.generality import table as generality
-from benchmarks.measure import EPISODES, Result, defaults, forgetful, score, trained
+from benchmarks.measure import (
+    EPISODES,
+    Result,
+    agent_path,
+    defaults,
+    describe,
+    forgetful,
+    score,
+    timed,
+    trained,
+)
 from benchmarks.ppo import ppo
 from benchmarks.worlds import GridMaze
-from gas_gym import evaluate
+from gas_gym import GASAgent, evaluate
 
 
 class Row(NamedTuple):
@@ -45,6 +58,26 @@ def _one_way(keep_state: bool, seed: int) -> Result:
     agent, result = trained("one-way-rooms", datasets.one_way_scraps(), seed)
     actor = agent if keep_state else forgetful(agent)
     return result | score(evaluate(actor, "OneWayRooms-v0", 63, seed))
+
+
+class _Extractor(BaseFeaturesExtractor):
+    def __init__(self, space: Any, features_dim: int = 128) -> None:
+        super().__init__(space, features_dim)
+        self.layer = torch.nn.Linear(space.shape[0], features_dim)
+
+    def forward(self, observations: torch.Tensor) -> torch.Tensor:
+        return self.layer(observations).relu()
+
+
+def _own_extractor(seed: int) -> Result:
+    """Learn the giant point maze through a user's extractor, then save, load and play."""
+    name, own = "pointmaze-giant-stitch", {"features_extractor_class": _Extractor}
+    agent, result = GASAgent(datasets.ogbench(name), seed=seed, policy_kwargs=own), {}
+    with timed(result):
+        agent.learn()
+    agent.save(path := agent_path("own-extractor", seed))
+    agent = GASAgent.load(path, policy_kwargs=own)
+    return result | describe(agent) | score(evaluate(agent, name, 10, seed))
 
 
 def _kitchen(seed: int) -> Result:
@@ -81,6 +114,7 @@ TABLES = {
         ),
         Row("one-way-rooms", partial(_one_way, True), (1, 2)),
         Row("one-way-rooms-no-state", partial(_one_way, False), (1, 2)),
+        Row("own-extractor", _own_extractor),
         Row("ppo-steered", partial(ppo, True)),
         Row("ppo-bare", partial(ppo, False)),
     ],

@@ -394,5 +394,4 @@ class GASAgent:
 
 
 def _read(dataset: Any, env: Attached | None, config: GASConfig) -> Dataset:
-    data = fit_to_goals(load_dataset(dataset), env)
-    return mended(data) if config.mend else data
+    return mended(fit_to_goals(load_dataset(dataset), env), config)

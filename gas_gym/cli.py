@@ -172,6 +172,9 @@ def inspect(
     angles: Angles = None,
     load: LoadOptions = None,
     as_json: AsJson = False,
+    columns: Annotated[
+        bool, typer.Option("--columns", help="For data, find each column's role. Takes seconds.")
+    ] = False,
 ) -> None:
     """Show what an agent or a dataset holds, and how healthy it is."""
     from gas_gym.saving.container import is_container
@@ -182,7 +185,13 @@ def inspect(
         options = _load_options(load, observation, action, episode, time, ignore, angles)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", GASWarning)
-            summary = {"kind": "dataset"} | _load(file, options).summary()
+            data = _load(file, options)
+            summary = {"kind": "dataset"} | data.summary()
+            if columns:
+                # The roles are settled before ψ's first update.
+                agent = gas_gym.GASAgent(data, seed=0)
+                agent.learn_tdr(callback=lambda *_: agent._model.tdr is None)
+                summary["columns"] = agent.summary()["columns"]
         messages = (str(each.message) for each in caught if each.category is GASWarning)
         summary["warnings"] = list(dict.fromkeys(messages))
     print(json.dumps(summary) if as_json else text.contents(summary))

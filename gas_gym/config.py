@@ -50,7 +50,7 @@ class GASConfig:
 
     # The data
     mend: bool = True
-    """Whether to set glitches aside, and move actions that are in the wrong rows."""
+    """Whether to set glitches aside, and move misplaced actions. "raw" `inputs` never are."""
     dynamics_steps: int | None = None
     """The updates of the model that finds the columns' roles and the forecast. 0 for neither."""
 

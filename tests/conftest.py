@@ -22,7 +22,9 @@ def scraps():
 
 @pytest.fixture(scope="session")
 def agent(scraps):
-    return GASAgent(scraps, QUICK.replace(dynamics_steps=500), seed=0, device="cpu").learn()
+    return GASAgent(
+        scraps, QUICK.replace(dynamics_steps=500, policy_steps=600), seed=0, device="cpu"
+    ).learn()
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,7 @@ import torch
 from gas_gym import GASConfig, cli
 from gas_gym.data.sampling import Trajectories
 from gas_gym.networks.tdr import TDR
+from gas_gym.preprocessing.encoding import Encoding
 from gas_gym.torch_utils import seeded
 from gas_gym.training import callbacks
 from gas_gym.training.trainers.tdr import TDRTrainer
@@ -20,7 +21,7 @@ def updated(group):
     config = GASConfig.preset("paper/antmaze-giant-stitch", tdr_width=16, batch_size=64)
     states = np.random.default_rng(0).normal(size=(500, 3)).astype(np.float32)
     data = Trajectories.split(states, states, np.array([250, 500]), 0, torch.device("cpu"))
-    trainer = TDRTrainer(TDR(3, (), config, seeded(0)), data, config, 0)
+    trainer = TDRTrainer(TDR(Encoding(3), config, seeded(0)), data, config, 0)
     batches, trainer.group = list(zip(*trainer.draw_block(0), strict=True)), group
     for batch in batches[:5]:
         trainer.update(*(each.chunk(group.size)[group.rank] for each in batch))

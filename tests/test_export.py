@@ -13,8 +13,10 @@ from gymnasium import spaces
 import gas_gym
 from gas_gym import Dataset, GASAgent, GASError, GASPlannerWrapper, GASWarning
 from gas_gym.export.graphml import as_graphml
+from tests.fixtures.kinds import KINDS
 from tests.rooms import INSTANT, UNHEALTHY, across, room
 from tests.test_images import BRIEF, PAPER, draw, film, filmed
+from tests.test_released_agents import FIXTURES
 
 pytestmark = pytest.mark.filterwarnings(UNHEALTHY)
 pytest.importorskip("onnxruntime")
@@ -155,3 +157,13 @@ def test_what_cannot_be_exported_leaves_nothing(agent, scraps, tmp_path, monkeyp
     with pytest.raises(GASError, match=r"pip install 'gas_gym\[export\]'"):
         agent.export(tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["actor.onnx"]
+
+
+def test_angles_categories_and_far_off_coordinates(tmp_path):
+    runtime = pytest.importorskip("onnxruntime")
+    agent = GASAgent.load(FIXTURES / "format-3" / "log.gas")
+    assert [each.role for each in agent.columns] == ["state", "angle", "category", "ignored"]
+    agent.export(tmp_path)
+    states = KINDS["log"].data().observations[::50]
+    (points,) = runtime.InferenceSession(tmp_path / "psi.onnx").run(None, {"observation": states})
+    np.testing.assert_allclose(points, agent.planner.embed(states), atol=1e-3)

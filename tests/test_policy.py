@@ -125,9 +125,11 @@ def test_net_arch_sets_the_layers_and_is_saved(scraps, tmp_path):
     assert [weight.shape[1] for weight in policy.actor.tdr.network.weights] == [2, 20]
 
 
-@pytest.mark.parametrize("kind", sorted(path.stem for path in FIXTURES.glob("format-2/*.gas")))
-def test_forward_is_what_predict_accelerates(kind):
-    policy = GASPolicy.load(FIXTURES / "format-2" / f"{kind}.gas")
+@pytest.mark.parametrize(
+    "path", sorted(FIXTURES.glob("format-*/*.gas")), ids=lambda path: path.stem
+)
+def test_forward_is_what_predict_accelerates(path):
+    policy, kind = GASPolicy.load(path), path.stem
     policy.actor.scale.clamp_(max=1e3)  # One of them scales up an input that is only rounding.
     state, space = KINDS[kind].data().observations, policy.observation_space
     state = state if isinstance(state, dict) else {"observation": state}

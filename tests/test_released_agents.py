@@ -34,6 +34,7 @@ def test_an_agent_acts_and_plans_as_it_did(path):
 @each("*.gas")
 def test_saving_it_again_keeps_every_array_under_its_name(path, tmp_path):
     GASAgent.load(path).save(tmp_path / "again.gas")
+    assert GASAgent.load(tmp_path / "again.gas").summary() == GASAgent.load(path).summary()
     before, after = map(safetensors.numpy.load_file, (path, tmp_path / "again.gas"))
     for name, array in before.items():
         np.testing.assert_array_equal(after[name], array, err_msg=name)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from gas_gym import Dataset, GASAgent, GASError, load_dataset
+from gas_gym.training import calibration
 from tests.rooms import INSTANT, UNHEALTHY
 
 pytestmark = pytest.mark.filterwarnings(UNHEALTHY)
@@ -48,6 +49,16 @@ def roles(data, config=SURVEYED):
 def test_six_quick_joints_and_a_clock():
     log = Log(6)
     assert roles(log.data(log.filtered(log.actions, 0.7), log.clock)) == ["state"] * 6 + ["counter"]
+
+
+def test_the_command_line_gives_the_roles_before_any_training(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(calibration, "_DYNAMICS_UPDATES", 500)
+    log = Log(1)
+    log.data(log.filtered(log.actions, 0.9), log.clock).save(tmp_path / "log.npz")
+    assert (
+        "observation[1]: counter (only rises"
+        in run("inspect", tmp_path / "log.npz", "--columns")[1]
+    )
 
 
 def test_a_pose_and_two_status_codes():

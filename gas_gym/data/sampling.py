@@ -41,12 +41,14 @@ class Trajectories:
     ) -> "Trajectories":
         """Put the arrays on `device`, and hold some rows out."""
         last_rows = np.repeat(episode_ends - 1, np.diff(episode_ends, prepend=0))
+        rows, spared = _split_rows(episode_ends, held_out)
         return cls(
             on_device(states, device),
             on_device(actions, device),
             episode_ends,
             on_device(last_rows, device),
-            *(on_device(rows, device) for rows in _split_rows(episode_ends, held_out)),
+            on_device(rows, device),
+            on_device(spared, device),
         )
 
     def holding_out(self, share: float) -> "Trajectories":

@@ -177,7 +177,7 @@ class ObservedRoutes(Routes):
     def _length(self, line: Floats, span: float) -> float:
         if self.horizon == 1 and self.graph.whole_columns.all():
             # Every state is a node, and every edge one step, however ψ has stretched it.
-            return np.count_nonzero(np.linalg.norm(np.diff(line, axis=0), axis=1) > 0.5)
+            return float(np.sum(np.linalg.norm(np.diff(line, axis=0), axis=1) > 0.5))
         return super()._length(line, span)
 
     def _is_nook(self, rest: Indices, entered: Indices) -> bool:

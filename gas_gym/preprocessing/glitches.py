@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 
+from gas_gym.config import GASConfig
 from gas_gym.data.arrays import as_columns, entries, is_image
 from gas_gym.data.dataset import Dataset
 from gas_gym.errors import GASWarning
@@ -16,8 +17,10 @@ _SAMPLE_ROWS = 20_000
 _LAGS = (0, 1, -1, 2, -2)
 
 
-def mended(dataset: Dataset) -> Dataset:
+def mended(dataset: Dataset, config: GASConfig) -> Dataset:
     """Return the data without its glitches and with its actions in step, and say what changed."""
+    if not config.mend or config.inputs == "raw":
+        return dataset
     result = _with_actions_in_step(_without_glitches(dataset))
     result.fingerprint = dataset.fingerprint  # A checkpoint is of the data as it was given.
     return result
@@ -71,7 +74,7 @@ def _wild(column: np.ndarray, sample: Indices) -> Indices:
             gaps = np.flatnonzero(np.diff(ordered) > _TIMES * (high - low + ordered[:-1]))
             rows = rows[beyond > ordered[gaps[0] if len(gaps) else -1]]
             # Real events, such as a button's, are more than a few rows and differ in size.
-            runs = 1 + np.count_nonzero(np.diff(rows) > 1)
+            runs = 1 + int(np.sum(np.diff(rows) > 1))
             is_rare = len(rows) <= min(2 * runs, 3 + _RARE * len(column))
             if is_rare or (len(rows) and not np.ptp(column[rows])):
                 found.append(rows)

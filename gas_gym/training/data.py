@@ -22,8 +22,8 @@ from gas_gym.preprocessing.encoding import Encoding
 from gas_gym.preprocessing.observations import as_numbers
 from gas_gym.preprocessing.statistics import InputStatistics
 from gas_gym.training.distributed import SINGLE_PROCESS, ProcessGroup
-from gas_gym.training.dynamics.ensemble import Dynamics
 from gas_gym.training.trainers.base import Trainer
+from gas_gym.training.trainers.dynamics import Dynamics
 from gas_gym.training.trainers.policy import PolicyTrainer
 from gas_gym.utils.types import Floats, Mask
 
@@ -133,6 +133,11 @@ class TrainingData:
             return np.zeros((0, self.model.layout.size), bool)
         rows = self.spread_rows(2000)
         return copied_columns(self.partial_goals[rows], self.states[rows])
+
+    @property
+    def in_goals(self) -> Mask:
+        """Whether a partial goal holds each column of the state."""
+        return self.goal_columns().sum(axis=0) > 0
 
     def spread_rows(self, count: int) -> np.ndarray:
         return evenly(torch.arange(self.dataset.n_rows), count).numpy()

@@ -16,8 +16,8 @@ from gas_gym.torch_utils import fastest_precision
 from gas_gym.training import stages
 from gas_gym.training.calibration import for_dynamics
 from gas_gym.training.callbacks import CallbackRunner
+from gas_gym.training.choices import settled
 from gas_gym.training.data import TrainingData
-from gas_gym.training.dynamics.choices import settled
 from gas_gym.training.dynamics.forecast import Simulator, check_forecast
 from gas_gym.training.health import check_stage
 from gas_gym.training.images import training_data

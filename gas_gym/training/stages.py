@@ -107,7 +107,7 @@ def build_graph(data: TrainingData, runner: CallbackRunner, resumed: Progress | 
 
     def whole() -> Dataset:
         assert read_all is not None
-        return mended(read_all()) if model.config.mend else read_all()
+        return mended(read_all(), model.config)
 
     def build() -> GASConfig:
         shared = read_all and data.group.size > 1

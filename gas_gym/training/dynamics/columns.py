@@ -9,8 +9,8 @@ from gas_gym.data.sampling import evenly
 from gas_gym.model import Column
 from gas_gym.preprocessing.encoding import Encoding, find_categories, find_period, find_quaternions
 from gas_gym.training.data import TrainingData
-from gas_gym.training.dynamics.ensemble import Dynamics, DynamicsTrainer
 from gas_gym.training.dynamics.influence import influences, spread
+from gas_gym.training.trainers.dynamics import Dynamics, DynamicsTrainer
 from gas_gym.utils.progress import progress
 from gas_gym.utils.types import Floats
 
@@ -108,10 +108,10 @@ def _forms(data: TrainingData, *, guess: bool) -> tuple[Encoding, Findings]:
 
 def _judge(shares: Floats, data: TrainingData) -> Findings:
     """Keep what the actions move, what a goal names, and whatever bears on those."""
-    names, in_goals = data.model.layout.column_names(), data.goal_columns().any(axis=0)
+    names, in_goals = data.model.layout.column_names(), data.in_goals
     rows = evenly(data.trajectories.rows, 5000).cpu().numpy()
     drift = np.sign(data.states[rows + 1] - data.states[rows]).mean(axis=0)
-    direct, shares = shares[-1], shares[:-1] * (1 - np.eye(len(names)))
+    direct, shares = shares[-1], np.where(np.eye(len(names)), 0, shares[:-1])
     moved = spread(direct > 0, shares > 0)
     # What only ever goes one way cannot be come back to, so it is no part of a place.
     one_way = np.abs(drift) > 0.95

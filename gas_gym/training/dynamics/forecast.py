@@ -16,7 +16,7 @@ from gas_gym.planning.state import PlannerState
 from gas_gym.policies import GASPolicy
 from gas_gym.training.data import TrainingData
 from gas_gym.training.dynamics.columns import dynamics_of
-from gas_gym.training.dynamics.ensemble import MEMBERS
+from gas_gym.training.trainers.dynamics import MEMBERS
 from gas_gym.utils.types import Floats, Indices
 
 EPISODES = 200
@@ -49,7 +49,7 @@ class Simulator:
         self.gap = 2 * float(np.quantile(self.known.nearest(unseen)[1], 0.99))
         """How far from the data another recording might go."""
         self.stray = 0.5 + self.gap + self._drift()
-        in_goals = data.goal_columns().any(axis=0)[data.tdr.encoding.sources]
+        in_goals = data.in_goals[data.tdr.encoding.sources]
         named = torch.from_numpy(in_goals).to(data.device)
         self.achieved = partial(
             data.places, chosen=named if (named * data.step_scale).any() else None
@@ -79,6 +79,8 @@ class Simulator:
         every = Goals(goals[ends], data.partial_goals is not None)
         first = planner._steer(states, every)
         planned = np.array([subgoal.steps for subgoal in first.subgoals])
+        # A useless policy plans to be slow, which must not make its episodes endless.
+        allowed = _PATIENCE * planned * min(1, 2 / graph.pace) + _GRACE
         near = max(self.gap, float(np.clip(model.config.horizon / 2, 1, 4)))
         failures, paces = Counter[str](), []
         playing, memory, step = np.arange(len(starts)), None, 0
@@ -88,7 +90,7 @@ class Simulator:
             states, step = self._step(states, model.actions.normalise(actions), playing), step + 1
             arrived = np.linalg.norm(self.achieved(states) - wanted[playing], axis=1) <= near
             lost = self.known.nearest(data.places(states), self.stray)[0] < 0
-            going = ~arrived & ~lost & (step <= _PATIENCE * planned[playing] + _GRACE)
+            going = ~arrived & ~lost & (step <= allowed[playing])
             paces += list(step / planned[playing[arrived]].clip(min=1))
             for index in np.flatnonzero(~going & ~arrived):
                 cause = "left the data" if lost[index] else "ran out of time"

@@ -19,8 +19,8 @@ from gas_gym.preprocessing.actions import BoxActions
 from gas_gym.torch_utils import seeded
 from gas_gym.training.data import TrainingData
 from gas_gym.training.dynamics.columns import dynamics_of
-from gas_gym.training.dynamics.ensemble import MEMBERS
 from gas_gym.training.trainers.base import Trainer
+from gas_gym.training.trainers.dynamics import MEMBERS
 from gas_gym.utils.progress import progress
 
 _UPDATES, _BATCH, _STEPS = 300, 96, 12
@@ -117,6 +117,7 @@ def _distances(
 
 def _dropped(data: TrainingData, actor: Actor, rests: Tensor) -> float:
     """Return the share of `rests` at which the actor cannot stay."""
+    assert data.model.config.horizon is not None
     if not len(rests):
         return 0.0
     distances = _distances(data, actor, rests, actor.tdr(rests)[0], _HOLD_STEPS)

@@ -7,7 +7,7 @@ import torch
 
 from gas_gym.data.sampling import Trajectories, evenly
 from gas_gym.torch_utils import seeded
-from gas_gym.training.dynamics.ensemble import Dynamics
+from gas_gym.training.trainers.dynamics import Dynamics
 from gas_gym.utils.types import Floats, Mask
 
 _PREDICTIONS = 400_000
