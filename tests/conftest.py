@@ -6,7 +6,7 @@ import torch
 
 from gas_gym import GASAgent, cli, collect
 from gas_gym._kernels.jit import wait_for_compiler
-from tests.rooms import QUICK, room
+from tests.rooms import SHARED, room
 
 # The tests' networks are too small to gain from threads, and results depend on their number.
 torch.set_num_threads(1)
@@ -22,9 +22,7 @@ def scraps():
 
 @pytest.fixture(scope="session")
 def agent(scraps):
-    return GASAgent(
-        scraps, QUICK.replace(dynamics_steps=500, policy_steps=600), seed=0, device="cpu"
-    ).learn()
+    return GASAgent(scraps, SHARED, seed=0, device="cpu").learn()
 
 
 @pytest.fixture(scope="session")

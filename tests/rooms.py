@@ -11,6 +11,8 @@ from gas_gym.planning.costs import EdgeCosts, Spots
 QUICK = GASConfig(tdr_steps=500, policy_steps=400, precision="float32").replace(
     tdr_width=64, policy_width=64, critic_width=32, dynamics_steps=0
 )
+SHARED = QUICK.replace(dynamics_steps=500, policy_steps=600)
+"""The settings of the agent that most tests share."""
 # For tests of plumbing, which need an agent but not a good one.
 INSTANT = QUICK.replace(tdr_steps=30, policy_steps=30, batch_size=32, alpha=1.0, horizon=4.0)
 # Such an agent fails health checks, as it should.

@@ -14,7 +14,7 @@ import torch
 from gas_gym import GASAgent, GASValueError, evaluate, load_dataset
 from gas_gym.training.distributed import ProcessGroup
 from tests import rank
-from tests.rooms import QUICK, across
+from tests.rooms import SHARED, across
 
 
 def torchrun(folder, out, *more):
@@ -29,7 +29,7 @@ def torchrun(folder, out, *more):
     command = [
         *(sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone"),
         *("--local-addr=127.0.0.1", "-m", "tests.rank", "train", "data.npz", "--out", out),
-        *(f"--set={name}={getattr(QUICK, name)}" for name in settings),
+        *(f"--set={name}={getattr(SHARED, name)}" for name in settings),
         *("--seed=0", "--device=cpu", *more),
     ]
     paths = {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"}
@@ -58,7 +58,7 @@ def folder(scraps, tmp_path_factory):
 def test_two_processes_match_one(folder, agent, scraps):
     together = GASAgent.load(folder / "unbroken.gas")
     assert [each["episodes"] for each in notes(folder)] == [scraps.n_episodes // 2] * 2
-    assert [each["batch"] for each in notes(folder)] == [QUICK.batch_size // 2] * 2
+    assert [each["batch"] for each in notes(folder)] == [SHARED.batch_size // 2] * 2
     assert together.num_timesteps == agent.num_timesteps
     assert all(check.ok for check in together.health)
     pairs = scraps.observations[:2000], scraps.observations[2000:4000]
@@ -76,7 +76,7 @@ def test_updates_on_halves_of_a_batch_are_those_on_the_whole(folder):
 def test_a_restart_after_one_rank_is_killed_resumes(folder):
     process, checkpoint = torchrun(folder, "broken.gas"), folder / "broken.gas.checkpoint"
     while process.poll() is None and not (
-        checkpoint.exists() and GASAgent.load(checkpoint).num_timesteps > QUICK.tdr_steps
+        checkpoint.exists() and GASAgent.load(checkpoint).num_timesteps > SHARED.tdr_steps
     ):
         time.sleep(0.1)
     os.kill(notes(folder)[1]["pid"], signal.SIGKILL)
