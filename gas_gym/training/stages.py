@@ -50,9 +50,8 @@ def learn_tdr(data: TrainingData, runner: CallbackRunner, resumed: Progress | No
     if first and not learn(first, resumed):
         return False
     # From pixels, ψ has been learned along with the image encoder.
-    if not (first and data.model.tdr) and not learn(
-        _tdr_trainer(data, resumed), None if first else resumed
-    ):
+    resumed = None if first else resumed
+    if not (first and data.model.tdr) and not learn(_tdr_trainer(data, resumed), resumed):
         return False
     data.model.seen = data.states[data.spread_rows(SEEN_STATES)]
     return True
@@ -88,6 +87,8 @@ def _read_columns(data: TrainingData) -> tuple[GASConfig, Survey]:
     model = data.model
     found = survey(data, guess=model.config.inputs in (None, "slow", "objects"))
     config = model.config
+    if not data.statistics(found.plain).step.any():
+        raise GASValueError("Every column that moves is in ignore=. Leave some to learn from.")
     if config.inputs is None:
         arguments = data.trajectories, data.statistics(found.plain), data.goal_columns()
         suits = _events(data, found).outweigh_body(*arguments)
@@ -126,22 +127,28 @@ def add_graph(data: TrainingData) -> None:
     config = calibration.with_horizon(model.config, data.trajectories, data.embeddings)
     graph, config = data.mode.build_graph(data, config)
     assert config.horizon is not None
-    statistics, least = data.statistics(), 2 * config.horizon
-    scale = statistics.novelty(data.tdr.seen_columns).cpu().numpy()
     # Where every state is a node, each move is exact and needs no room.
-    if data.mode.routes.recovers and config.horizon > 1 and not model.layout.images:
+    has_places = data.mode.routes.recovers and config.horizon > 1 and not model.layout.images
+    if has_places:
         places = data.places(states[data.spread_rows(50_000)])
         graph = with_margins(graph, data.places(graph.states), places)
-        # A place must be near the data. A pose, such as being at rest there, need only be in range.
-        spread, least = statistics.spread.cpu().numpy(), config.horizon
-        strict = place_of(spread * scale) | statistics.two_valued.cpu().numpy()
-        scale = np.where(strict, scale, np.minimum(scale, 0.5 / spread.clip(min=1e-30)))
-    others = states[data.spread_rows(2000)]
-    model.coverage = Coverage.of(graph.states, scale, others, least, 0.999)
+    model.coverage = _coverage(data, graph, config.horizon, has_places)
     model.goal_index = _index_goals(data, graph)
     model.config, model.graph = config, graph
     layout, observations = model.layout.without_node_frames(), data.dataset.observations
     model.layout = layout.with_node_frames(graph.states, states, observations)
+
+
+def _coverage(data: TrainingData, graph: NodeGraph, horizon: float, has_places: bool) -> Coverage:
+    statistics, others = data.statistics(), data.states[data.spread_rows(2000)]
+    scale = statistics.novelty(data.tdr.seen_columns).cpu().numpy()
+    if not has_places:
+        return Coverage.of(graph.states, scale, others, 2 * horizon, 0.999)
+    # A place must be near the data. A pose, such as being at rest there, need only be in range.
+    spread = statistics.spread.cpu().numpy()
+    strict = place_of(spread * scale) | statistics.two_valued.cpu().numpy()
+    scale = np.where(strict, scale, np.minimum(scale, 0.5 / spread.clip(min=1e-30)))
+    return Coverage.of(graph.states, scale, others, horizon, 0.999)
 
 
 def _index_goals(data: TrainingData, graph: NodeGraph) -> GoalIndex | None:
