@@ -9,6 +9,7 @@ from stable_baselines3 import PPO
 
 import gas_gym
 from gas_gym import GASAgent, GASConfig
+from gas_gym.training.dynamics import forecast, holding
 
 # An agent that is trained so little warns, as it should.
 UNTRAINED = "ignore:Health check|The goal is far from"
@@ -42,6 +43,8 @@ def turn_down(monkeypatch):
 
         monkeypatch.setattr(owner, name, small)
 
+    monkeypatch.setattr(forecast, "EPISODES", 2)
+    monkeypatch.setattr(holding, "_UPDATES", 1)
     change(gas_gym, "record", episodes=_at_most(4), workers=_at_most(1))
     change(gas_gym, "collect", steps=_at_most(1000))
     change(gas_gym, "evaluate", episodes=_at_most(1), workers=_at_most(1))

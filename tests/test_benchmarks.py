@@ -8,12 +8,17 @@ import numpy as np
 import pytest
 
 from benchmarks import __main__ as command
-from benchmarks import ablations, measure
+from benchmarks import ablations, datasets, measure
+from benchmarks.generality import table as generality
 from benchmarks.small import run_small
 from benchmarks.tables import TABLES
 
 RESULTS = Path(__file__).parents[1] / "benchmarks" / "results"
 ROWS = {f"{table}/{row.name}": row for table, rows in TABLES.items() for row in rows}
+# These run the code of the generality table, and differ only in their data.
+for table in ("flawed", "broken"):
+    for row in TABLES[table][1:]:
+        del ROWS[f"{table}/{row.name}"]
 EXTRAS = {
     "export/": "onnxscript",
     "kitchen": "gymnasium_robotics",
@@ -56,6 +61,14 @@ def test_the_command_prints_a_table_and_keeps_small_results_apart(tmp_path, monk
     printed = capsys.readouterr().out
     assert f"| grid-random-walks | {100 * result['successes']:.1f} |" in printed
     assert "| ppo-bare | not run |" in printed
+
+
+@pytest.mark.parametrize("name", [name for name, case in generality.CASES.items() if case.flaw])
+def test_every_flaw_changes_its_data(name, work, monkeypatch):
+    monkeypatch.setattr(datasets, "WORK", work)
+    monkeypatch.setattr(generality, "ROWS", 2200)
+    case = generality.CASES[name]
+    assert generality.data_of(case, 10) != generality.data_of(case._replace(flaw=None), 10)
 
 
 def test_farthest_points_are_chosen_among_the_kept_rows():
