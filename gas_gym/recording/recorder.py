@@ -83,10 +83,11 @@ def record(
 def _known_name(name: str) -> str:
     short_name = str(name).removesuffix("-v0")
     if short_name not in RECIPES:
+        arms = [each for each in RECIPES if "maze" not in each and "visual" not in each]
         raise GASValueError(
             f"There is no recipe for {name!r}. Choose pointmaze-SIZE-navigate or -stitch, "
-            "antmaze-SIZE-navigate, -stitch or -explore, scene-play, cube-single-play or "
-            f"kitchen-partial, where SIZE is one of {', '.join(MAZE_SIZES)}. "
+            f"antmaze-SIZE-navigate, -stitch or -explore, where SIZE is one of "
+            f"{', '.join(MAZE_SIZES)}; or one of {', '.join(arms)}. "
             "For images, put visual- before any but a pointmaze or the kitchen."
         )
     return short_name

@@ -1,4 +1,4 @@
-"""The play episodes of scene and cube-single, driven by OGBench's plan oracles."""
+"""The play episodes of scene, the cubes and the puzzles, driven by OGBench's plan oracles."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from ogbench.manipspace.oracles.plan.cube_plan import CubePlanOracle
 from ogbench.manipspace.oracles.plan.drawer_plan import DrawerPlanOracle
 from ogbench.manipspace.oracles.plan.window_plan import WindowPlanOracle
 
-from gas_gym.recording.simulation.recipes import SCENE_ARM, Recipe
+from gas_gym.recording.simulation.recipes import Recipe
 
 ORACLES = {
     "cube": CubePlanOracle,
@@ -40,34 +40,38 @@ class ArmDriver:
 
     def play(self, rng: np.random.Generator, out: np.ndarray) -> None:
         """Fill the rows of `out` with one episode."""
-        kept = False
+        kept, (least, most) = False, self._recipe.stacking
+        stacking = least if least == most else rng.uniform(least, most)
         while not kept:
             seed, noise = int(rng.integers(2**32)), np.random.get_state()  # noqa: NPY002
-            kept = self._attempt(seed, out, draw=False)
+            kept = self._attempt(seed, stacking, out, draw=False)
         if self._recipe.visual:
             # Drawing costs a hundred times as much as playing, so it waits for a kept episode.
             np.random.set_state(noise)  # noqa: NPY002
-            self._attempt(seed, out, draw=True)
+            self._attempt(seed, stacking, out, draw=True)
 
-    def _attempt(self, seed: int, out: np.ndarray, *, draw: bool) -> bool:
+    def _attempt(self, seed: int, stacking: float, out: np.ndarray, *, draw: bool) -> bool:
         """Play an episode, and return False as soon as the recipe would discard it."""
         observations, actions = out["observations"], out["actions"]
         observation, info = self._env.reset(seed=seed)
         oracle = self._plan(observation, info)
         for row in range(len(out)):
-            if self._recipe.body == SCENE_ARM and _is_out_of_view(info["privileged/block_0_pos"]):
+            if self._recipe.env.endswith("scene") and _is_out_of_view(
+                info["privileged/block_0_pos"]
+            ):
                 return False
             if draw or not self._recipe.visual:
                 observations[row] = self._env.render() if draw else observation
             actions[row] = oracle.select_action(observation, info)
             observation, info = self._step(actions[row], info)
             if oracle.done:
-                oracle = self._plan(*self._env.set_new_target())
+                oracle = self._plan(*self._env.set_new_target(p_stack=stacking))
         return True
 
     def _plan(self, observation: np.ndarray, info: Info) -> Any:
+        options = {"gripper_always_closed": True} if "puzzle" in self._recipe.env else {}
         oracle = ORACLES[info["privileged/target_task"]](
-            env=self._env, noise=self._recipe.noise, noise_smoothing=NOISE_SMOOTHING
+            env=self._env, noise=self._recipe.noise, noise_smoothing=NOISE_SMOOTHING, **options
         )
         oracle.reset(observation, info)
         return oracle
@@ -76,7 +80,7 @@ class ArmDriver:
         """Do what `env.step` does, but describe the state once where it does so three times."""
         env = self._env
         env.set_control(action)
-        env._prev_ob_info = info  # scene detects a button press by comparing with this
+        env._prev_ob_info = info  # a button press is detected by comparing with this
         mujoco.mj_step(env.model, env.data, nstep=env._n_steps)
         mujoco.mj_rnePostConstraint(env.model, env.data)
         env.post_step()

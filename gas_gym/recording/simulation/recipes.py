@@ -19,7 +19,6 @@ class Body:
 POINT = Body(2, 2, rows_per_chunk=20_000)
 ANT = Body(29, 8, rows_per_chunk=4_000)
 SCENE_ARM = Body(40, 5, rows_per_chunk=1_000)
-CUBE_ARM = Body(28, 5, rows_per_chunk=1_000)
 KITCHEN_ARM = Body(30, 9, rows_per_chunk=500)
 
 
@@ -33,6 +32,7 @@ class Recipe:
     episodes: int
     rows: int  # per episode
     noise: float
+    stacking: tuple[float, float] = (0.5, 0.5)  # the range of an episode's chance to stack a cube
 
     @property
     def visual(self) -> bool:
@@ -60,13 +60,30 @@ def _maze_recipes(size: str) -> list[Recipe]:
     ]
 
 
+def _cube_recipe(name: str, cubes: int, episodes: int, stacking: tuple[float, float]) -> Recipe:
+    arm = replace(SCENE_ARM, observation_size=19 + 9 * cubes)
+    return Recipe(f"cube-{name}", "play", arm, episodes, 1001, noise=0.1, stacking=stacking)
+
+
+def _puzzle_recipe(rows: int, columns: int, episodes: int) -> Recipe:
+    arm = replace(SCENE_ARM, observation_size=19 + 4 * rows * columns)
+    return Recipe(f"puzzle-{rows}x{columns}", "play", arm, episodes, 1001, noise=0.1)
+
+
 MAZE_SIZES = ("medium", "large", "giant", "teleport")
 RECIPES = {
     f"{recipe.env}-{recipe.kind}": recipe
     for recipe in [
         *(recipe for size in MAZE_SIZES for recipe in _maze_recipes(size)),
         Recipe("scene", "play", SCENE_ARM, 1000, 1001, noise=0.1),
-        Recipe("cube-single", "play", CUBE_ARM, 1000, 1001, noise=0.1),
+        _cube_recipe("single", 1, 1000, stacking=(0.0, 0.0)),
+        _cube_recipe("double", 2, 1000, stacking=(0.0, 0.25)),
+        _cube_recipe("triple", 3, 3000, stacking=(0.05, 0.35)),
+        _cube_recipe("quadruple", 4, 5000, stacking=(0.1, 0.5)),
+        _puzzle_recipe(3, 3, 1000),
+        _puzzle_recipe(4, 4, 1000),
+        _puzzle_recipe(4, 5, 3000),
+        _puzzle_recipe(4, 6, 5000),
     ]
 }
 RECIPES |= {
