@@ -306,7 +306,7 @@ class GASAgent:
                 "episode_start=True, then pass back the state that predict returns."
             )
         steering = planner._steer(states, goals, memory, episode_start)
-        if not all(target.near_data for target in steering.targets):
+        if not steering.near_data:
             warnings.warn(
                 "The goal is far from all of the data, so it may not be reached. Check its units, "
                 "or record data near it. planner.plan(observation, goal) tests a goal.",
@@ -315,8 +315,9 @@ class GASAgent:
             )
         if policy._is_time_to_check() and not planner._router.near_data(states).all():
             policy._warn_once("The observation is far from all of the data")
-        directions = steering.directions
-        actions = policy._act(observation, states, directions, deterministic, steering.embedded)
+        actions, history = policy._act(
+            observation, states, steering.directions, deterministic, steering.embedded, history, episode_start
+        )
         batched = layout.is_batch(batched, episode_start)
         state = (*steering.memory, *history) if history else steering.memory
         return (actions if batched else actions[0]), state

@@ -91,6 +91,8 @@ class GASConfig:
     """"observed" joins nodes by the data's moves. "nearby" is the paper's graph and planner."""
     hand_over: int = 0
     """Aim at the goal for good once the path has this many nodes or fewer, goal included."""
+    search: bool | None = None
+    """Among objects, whether to search over events. If not, routes keep to recorded arrangements."""
     goal_tolerance: float | None = None
     """How near a state must be to meet a partial goal, in the goal's units."""
 
@@ -99,6 +101,10 @@ class GASConfig:
     """The policy's updates."""
     policy_width: int | None = None
     """The width of the actor's hidden layers."""
+    chunk: int | None = None
+    """How many actions the actor draws at once, by flow matching. 1 is the paper's actor."""
+    samples: int | None = None
+    """How many chunks are drawn, for the critic to pick from. With 1 there is no critic."""
     objective: Literal["ddpg+bc", "bc"] | None = None
     """"ddpg+bc", or "bc" to clone with no critics."""
     critic_width: int | None = None
@@ -169,7 +175,7 @@ _RANGES: Mapping[str, tuple[float, float, bool]] = {
     "crop_chance": (0, 1, True),
     "frame_stack": (1, 16, True),
     "tdr_steps": (1, 1e9, True),
-    "latent_size": (3, 1024, True),
+    "latent_size": (2, 1024, True),
     "discount": (0, 1, False),
     "tdr_expectile": (0, 1, False),
     "tdr_encoders": (1, 8, True),
@@ -179,6 +185,8 @@ _RANGES: Mapping[str, tuple[float, float, bool]] = {
     "hand_over": (0, 1024, True),
     "goal_tolerance": (0, math.inf, False),
     "policy_steps": (1, 1e9, True),
+    "chunk": (1, 64, True),
+    "samples": (1, 256, True),
     "alpha": (0, 1e6, True),
     "policy_discount": (0, 1, False),
     "iql_expectile": (0, 1, False),

@@ -6,6 +6,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import torch
 
+from gas_gym.networks.chunks import ChunkActor
+from gas_gym.objects.steering import EventRouter
+from gas_gym.objects.successors import Successors
+from gas_gym.planning.steering import steer
 from gas_gym.config import GASConfig
 from gas_gym.data.arrays import is_image
 from gas_gym.data.dataset import Dataset
@@ -118,6 +122,7 @@ class Model:
     graph: NodeGraph | None = None
     coverage: Coverage | None = None
     goal_index: GoalIndex | None = None
+    successors: Successors | None = None
     actor: Actor | None = None
     seen: Floats | None = None
     """A sample of the states that ψ has learned from."""
@@ -134,7 +139,8 @@ class Model:
     def new_actor(self, config: GASConfig, generator: torch.Generator) -> Actor:
         assert self.tdr is not None
         architecture = self.layout.architectures(config, self.policy_kwargs)[1]
-        kind = PixelActor if isinstance(self.layout, PixelLayout) else Actor
+        kind: type[Actor] = PixelActor if isinstance(self.layout, PixelLayout) else Actor
+        kind = ChunkActor if (config.chunk or 1) > 1 else kind
         return kind(self.tdr, self.actions.size, config, generator, architecture)
 
     def described_columns(self) -> list[Column]:
@@ -148,7 +154,7 @@ class Model:
         ]
 
     def to(self, device: torch.device) -> None:
-        for network in filter(None, (self.layout.extractor, self.tdr, self.actor)):
+        for network in filter(None, (self.layout.extractor, self.tdr, self.successors, self.actor)):
             network.to(device)
 
     def check_fits(self, dataset: Dataset) -> None:
@@ -165,6 +171,9 @@ class Model:
         if self.tdr is None or self.graph is None or self.coverage is None:
             raise GASValueError("The agent has no graph yet. Call learn() or build_graph() first.")
         # Planning is a row at a time, which is quickest on the CPU wherever training ran.
+        parts = self.graph, self.coverage, self.goal_index, self.config
+        if self.successors is not None:
+            router = EventRouter(deepcopy(self.successors).cpu(), *parts)
+            return Planner(self.layout, router, EventRouter.steer)
         tdr, routes = compile_tdr(deepcopy(self.tdr).cpu()), mode_of(self.config).routes
-        router = Router(tdr, self.graph, self.coverage, self.goal_index, self.config, routes)
-        return Planner(self.layout, router)
+        return Planner(self.layout, Router(tdr, *parts, routes), steer)

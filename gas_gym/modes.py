@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from gas_gym.networks.tdr import LinearTDR
+from gas_gym.objects.segments import EventTargets
 from gas_gym.config import GASConfig, fill
 from gas_gym.data.sampling import Trajectories
 from gas_gym.graph.build import Join, build_graph, join_nearby, join_observed
@@ -63,7 +65,7 @@ class Mode:
     """Of a column that ψ sees, and of one that the actor alone does."""
     routes: type[Routes] = ObservedRoutes
     join: Join = staticmethod(join_observed)
-    joins_nearby, has_forecast = False, True
+    joins_nearby, has_forecast, learns_psi = False, True, True
     counts_real_steps = False
     """Whether a unit of ψ is already one of the agent's steps."""
 
@@ -175,7 +177,21 @@ class ObjectsMode(Mode):
         return float(1 - right / wrong.clamp_min(1e-9))
 
 
+class SearchMode(ObjectsMode):
+    """Routes are searched over events, so they pass through arrangements that were never seen."""
+
+    name, learns_psi = "search", False
+
+    def tdr_trajectories(self, data: Data, config: GASConfig) -> Trajectories:
+        return data.trajectories
+
+    def subgoals(self, data: Data, config: GASConfig) -> EventTargets:
+        assert config.horizon is not None and isinstance(data.tdr, LinearTDR)
+        owners, events = data.tdr.owners.cpu().numpy(), data.events.required()
+        return EventTargets(data.trajectories, data.embeddings, owners, events, config.horizon)
+
+
 def mode_of(config: GASConfig) -> Mode:
     if config.inputs == "objects":
-        return ObjectsMode()
+        return SearchMode() if config.search else ObjectsMode()
     return PaperMode() if config.edges == "nearby" else Mode()

@@ -13,6 +13,8 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 
+from gas_gym.networks.chunks import ChunkActor
+from gas_gym.networks.playback import ChunkPlayer
 from gas_gym._kernels.jit import hurried
 from gas_gym.config import GASConfig
 from gas_gym.data.arrays import is_image
@@ -111,7 +113,7 @@ class GASPolicy(BasePolicy):
         self.features_extractor = next(own, None)  # type: ignore[assignment]
         self._weights = list(model.actor.network.parameters())
         self.net_arch = [each.shape[1] for each in model.actor.network.weights[1:]]
-        self._compiled: tuple[object, CompiledActor | EagerActor] | None = None
+        self._compiled: tuple[object, CompiledActor | EagerActor | ChunkPlayer] | None = None
         self._lock = Lock()
         self._calls, self._has_warned = 0, False
         self._random = np.random.default_rng(model.seed)
@@ -140,8 +142,9 @@ class GASPolicy(BasePolicy):
             np.square(directions[0]).sum(1), 1, atol=0.1
         ):
             self._warn_once("The direction is not a unit vector")
-        actions = self._act(observation, states, directions[0], deterministic)
-        return (actions if batched or directions[1] else actions[0]), state
+        memory = tuple(state or ()) if isinstance(self.actor, ChunkActor) else ()
+        actions, memory = self._act(observation, states, directions[0], deterministic, None, memory, episode_start)
+        return (actions if batched or directions[1] else actions[0]), memory or state
 
     def _direction(self, observation: Any) -> Any:
         found = find_direction(observation, self._model.layout, self._model.config.latent_size)
@@ -172,22 +175,29 @@ class GASPolicy(BasePolicy):
         directions: Floats,
         deterministic: bool,
         embedded: Embedded | None = None,
-    ) -> np.ndarray:
-        inputs = self._model.layout.for_actor(observation, states)
-        outputs = self._compiled_actor().run(inputs, directions, embedded)
-        if not deterministic:
-            outputs = outputs + self._noise(outputs.shape)
-        return self._model.actions.restore(outputs)
+        memory: tuple[np.ndarray, ...] = (),
+        starts: Any = None,
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+        """Return the actions, and `memory`: as it was, unless it is that of a chunk."""
+        inputs, actor = self._model.layout.for_actor(observation, states), self._compiled_actor()
+        if isinstance(actor, ChunkPlayer):
+            random = None if deterministic else self._random
+            outputs, memory = actor.act(inputs, directions, memory, starts, random)
+        else:
+            outputs = actor.run(inputs, directions, embedded)
+            outputs = outputs if deterministic else outputs + self._noise(outputs.shape)
+        return self._model.actions.restore(outputs), memory
 
     def _noise(self, shape: tuple[int, ...]) -> Floats:
         return _NOISE * self._random.standard_normal(shape, np.float32)
 
-    def _compiled_actor(self) -> CompiledActor | EagerActor:
+    def _compiled_actor(self) -> CompiledActor | EagerActor | ChunkPlayer:
         """Copy the weights again if they have changed, as they do between a callback's calls."""
         weights = self._weights
         stamp = self._model.updates, weights[0].data_ptr(), [each._version for each in weights]
         if self._compiled is None or self._compiled[0] != stamp:
-            self._compiled = stamp, compile_actor(self.actor)
+            actor = self.actor
+            self._compiled = stamp, ChunkPlayer(actor) if isinstance(actor, ChunkActor) else compile_actor(actor)
         return self._compiled[1]
 
     def forward(self, observation: PyTorchObs, deterministic: bool = False) -> torch.Tensor:

@@ -100,21 +100,11 @@ class Guide:
         # A tour's later legs are routed only when asked for.
         with planner._lock.held:
             steering = planner._steer(states, goals, self.memory)
-            self._steering, aim, problem = steering, steering.subgoals[0], steering.goal_problem(0)
-
-        nodes = planner._graph.states
-        # The subgoal keeps one form throughout, which vector envs need in order to batch it.
-        if aim.subgoal < len(nodes):
-            subgoal = nodes[aim.subgoal]
-        elif goals.partial:
-            subgoal = nodes[np.linalg.norm(planner._graph.nodes - aim.point, axis=1).argmin()]
-        else:
-            target = steering.targets[0]
-            subgoal = target.goals[target.owner(aim.subgoal)]
+            self._steering, steps, problem = steering, steering.steps(0), steering.goal_problem(0)
         steered = deepcopy(layout.entries(observation))
         return steered | {self.direction_key: steering.directions[0].copy()}, {
-            "subgoal": layout.unflatten(subgoal),
-            "steps_left": aim.steps,
+            "subgoal": layout.unflatten(steering.subgoal(0)),
+            "steps_left": steps,
             "reachable": problem is None,
             "off_graph": not planner._near_data(states[0]),
         }

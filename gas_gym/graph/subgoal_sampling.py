@@ -24,6 +24,11 @@ class Subgoals(Protocol):
         """Return the move in ψ from each row to a subgoal."""
 
 
+class Targets(Subgoals, Protocol):
+    def draw_targets(self, rows: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor, Tensor]:
+        """Return each subgoal's row, the axes of ψ that count, and whether to stay there."""
+
+
 class HorizonSubgoals:
     """The paper's: the first state `H` away, or one at a geometric offset if that is sooner."""
 
@@ -39,6 +44,10 @@ class HorizonSubgoals:
     def speeds(self, rows: Tensor) -> Tensor:
         return (self.gaps[rows] / (self.rows[rows] - rows)).clamp(1e-3, 1.2)
 
-    def draw_moves(self, rows: Tensor, generator: torch.Generator) -> Tensor:
+    def draw_targets(self, rows: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor, Tensor]:
         sooner = rows + geometric(self.discount, rows.shape, generator)
-        return self.embeddings[torch.minimum(self.rows[rows], sooner)] - self.embeddings[rows]
+        always = torch.ones_like(rows, dtype=torch.bool)
+        return torch.minimum(self.rows[rows], sooner), always[..., None], ~always
+
+    def draw_moves(self, rows: Tensor, generator: torch.Generator) -> Tensor:
+        return self.embeddings[self.draw_targets(rows, generator)[0]] - self.embeddings[rows]

@@ -14,7 +14,7 @@ from gas_gym._kernels.activations import gelu, plain_gelu
 from gas_gym._kernels.jit import njit
 from gas_gym._kernels.matmul import LANES, PANEL, in_panels, multiply, multiply_back, padded
 from gas_gym.networks.actor import Actor
-from gas_gym.networks.tdr import TDR
+from gas_gym.networks.tdr import TDR, LinearTDR
 from gas_gym.preprocessing.encoding import MATRIX_SIZE
 from gas_gym.torch_layers.extractors import ExtractorMLP
 from gas_gym.torch_layers.mlp import StackedMLP
@@ -131,7 +131,7 @@ class CompiledActor:
 
 
 class EagerTDR:
-    """Stands in for `CompiledTDR` where ψ holds the user's own code."""
+    """Stands in for `CompiledTDR` where ψ is linear, or holds the user's own code."""
 
     def __init__(self, tdr: TDR) -> None:
         self.embed, self.encoding = tdr.embed, tdr.encoding
@@ -154,7 +154,8 @@ class EagerActor:
 
 
 def compile_tdr(tdr: TDR) -> CompiledTDR | EagerTDR:
-    return EagerTDR(tdr) if isinstance(tdr.network, ExtractorMLP) else CompiledTDR(tdr)
+    is_eager = isinstance(tdr, LinearTDR) or isinstance(tdr.network, ExtractorMLP)
+    return EagerTDR(tdr) if is_eager else CompiledTDR(tdr)
 
 
 def compile_actor(actor: Actor) -> CompiledActor | EagerActor:

@@ -9,7 +9,7 @@ from gas_gym.config import GASConfig
 from gas_gym.preprocessing.encoding import Encoding
 from gas_gym.preprocessing.statistics import InputStatistics
 from gas_gym.torch_layers.extractors import PLAIN, Architecture, ExtractorMLP, standardise_features
-from gas_gym.utils.types import Floats
+from gas_gym.utils.types import Floats, Indices
 
 _ROWS_AT_ONCE = 4096
 # The root mean square of the scaled inputs. Above 1, ψ starts out with finer detail.
@@ -24,6 +24,8 @@ class TDR(nn.Module):
     """What each centred input is multiplied by: 0 for an input that ψ ignores."""
     step: Tensor
     """The size of each input's change over one step."""
+    contacts = 0
+    """How many of the first axes are those of objects that can lie anywhere."""
 
     def __init__(
         self,
@@ -98,6 +100,49 @@ class TDR(nn.Module):
             (inputs - self.shift) * self.scale, moves, hidden_dtype
         )
         return functional.normalize(gradient * (self.scale * self.step), dim=-1)
+
+
+class LinearTDR(TDR):
+    """Among objects ψ is no network: each axis is an input, and an object's usual move is `H`."""
+
+    projection: Tensor
+    owners: Tensor
+    """Each axis's object, or -1 for the body."""
+
+    def __init__(self, encoding: Encoding, size: int, contacts: int) -> None:
+        nn.Module.__init__(self)
+        self.encoding, self.state_size, inputs = encoding, encoding.size, len(encoding.sources)
+        self.size, self.contacts, self.spread = size, contacts, 1.0
+        for name in ("shift", "scale", "step"):
+            self.register_buffer(name, torch.ones(inputs))
+        self.register_buffer("projection", torch.zeros(inputs, size))
+        self.register_buffer("owners", torch.zeros(size, dtype=torch.int64))
+
+    def set_axes(self, statistics: InputStatistics, projection: Tensor, owners: Tensor) -> None:
+        self.projection.copy_(projection)
+        self.owners.copy_(owners)
+        self.shift.copy_(statistics.mean)
+        self.scale.copy_(projection[:, owners >= 0].sum(dim=1))
+        self.step.copy_(statistics.step)
+
+    def column_owners(self) -> Indices:
+        """Return the object that each column of the state belongs to, or -1."""
+        return self._by_column(self.owners.cpu().numpy(), -1)
+
+    def column_scales(self, *, body: bool = False) -> Floats:
+        """Return how far in ψ a unit of each column goes."""
+        scales = self.projection.sum(dim=0) * (body | (self.owners >= 0))
+        return self._by_column(scales.cpu().numpy(), 0)
+
+    def _by_column(self, values: np.ndarray, blank: int) -> np.ndarray:
+        columns = np.full(self.state_size, blank, values.dtype)
+        columns[self.encoding.sources[self.projection.argmax(dim=0).cpu().numpy()]] = values
+        for start in self.encoding.quaternions:
+            columns[start : start + 4] = columns[start]
+        return columns
+
+    def forward(self, states: Tensor, hidden_dtype: torch.dtype = torch.float32) -> Tensor:
+        return ((self.encoding(states) - self.shift) @ self.projection)[None]
 
 
 def to_direction(moves: Tensor, arrival: float | None) -> Tensor:

@@ -5,7 +5,7 @@ sees the objects alone, a node is an arrangement at rest, and an edge is an even
 between one rest and the next. Bringing the body to an object is left to the policy.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -25,9 +25,11 @@ _NUDGE = 0.15
 # An input drifts if events change it by under this share of what drawing it afresh would.
 _DRIFT = 0.5
 _AFFORDABLE_BODY_INPUTS = 4
-_FEWEST_EVENTS = 30
+_FEWEST_EVENTS = 20
 _FEWEST_ARRANGEMENTS = 6
-_LONGEST_MEAN_EVENT = 200
+_LONGEST_MEAN_EVENT = 400
+# The actions drive an input directly if they explain this share of its steps.
+_DRIVEN = 0.9
 
 
 def _changes(data: Trajectories, inputs: InputStatistics, lag: int) -> Floats:
@@ -36,13 +38,32 @@ def _changes(data: Trajectories, inputs: InputStatistics, lag: int) -> Floats:
     return (change * inputs.standardise).cpu().numpy()
 
 
-def _often_still(data: Trajectories, inputs: InputStatistics) -> Mask:
+def often_still(data: Trajectories, inputs: InputStatistics) -> Mask:
     change = _changes(data, inputs, _REST)
     return (np.abs(change) < 0.02 * np.sqrt(np.square(change).mean(axis=0))).mean(axis=0) > 0.25
 
 
 def _stays_put(data: Trajectories, inputs: InputStatistics) -> Mask:
-    return 1 - np.square(_changes(data, inputs, 2 * _REST)).mean(axis=0) / 2 > 0.4
+    lasts = 1 - np.square(_changes(data, inputs, 2 * _REST)).mean(axis=0) / 2
+    return lasts > np.where(inputs.two_valued.cpu().numpy(), 0.2, 0.4)
+
+
+def _driven(data: Trajectories, inputs: InputStatistics, among: Mask) -> Mask:
+    """Return which inputs are still only when told to be, like a car's heading on a straight."""
+    rows, driven = evenly(data.rows, 10_000), np.zeros(len(among), bool)
+    if not data.actions.is_floating_point():
+        return driven
+    actions, steps = data.actions[rows].cpu().numpy(), (data.states[rows + 1] - data.states[rows]).cpu().numpy()
+    levels = ((data.states[rows] - inputs.mean) * inputs.standardise).cpu().numpy()
+    for column in np.flatnonzero(among):
+        terms, step = np.column_stack([actions, levels[:, column], np.ones(len(rows))]), steps[:, column]
+        driven[column] = np.var(step - terms @ np.linalg.lstsq(terms, step)[0]) < (1 - _DRIVEN) * step.var()
+    return driven
+
+
+def body_of(data: Trajectories, inputs: InputStatistics) -> Mask:
+    """Return the inputs that keep moving, and say where the body is."""
+    return inputs.slow().cpu().numpy() & ~often_still(data, inputs)
 
 
 @dataclass(frozen=True)
@@ -59,14 +80,17 @@ class Events:
     """The last row of each rest."""
     episode_ends: Indices
     """Counted in rests."""
+    candidates: Mask
+    """The objects' inputs with those that only drift."""
 
     @classmethod
     def find(cls, data: Trajectories, inputs: InputStatistics, goal_columns: Mask) -> "Events":
         """Find the objects and their rests. What a partial goal holds is never a by-product."""
-        objects = _often_still(data, inputs) & _stays_put(data, inputs)
-        wanted = goal_columns[:, objects].any(axis=0)
-        objects[objects] = wanted | ~cls.of(objects, data, inputs)._by_products()
-        return cls.of(objects, data, inputs)
+        candidates = often_still(data, inputs) & _stays_put(data, inputs)
+        candidates &= ~_driven(data, inputs, candidates)
+        objects, wanted = candidates.copy(), goal_columns[:, candidates].any(axis=0)
+        objects[candidates] = wanted | ~cls.of(candidates, data, inputs)._by_products()
+        return replace(cls.of(objects, data, inputs), candidates=candidates)
 
     def _by_products(self) -> Mask:
         """Return which inputs only drift while others are being set, as a carried cube turns."""
@@ -99,7 +123,7 @@ class Events:
             new[1:] = ~within | (sizes > _NUDGE * np.median(sizes[within]))
         stops, departures = stops[new], departures[np.roll(new, -1)]
         ends = np.unique(np.searchsorted(stops, data.episode_ends))
-        return cls(objects, positions, stops, departures, ends[ends > 0])
+        return cls(objects, positions, stops, departures, ends[ends > 0], objects)
 
     @property
     def origins(self) -> Indices:
@@ -112,17 +136,28 @@ class Events:
         return round(float(np.median(np.diff(self.stops)[self.origins])))
 
     def outweigh_body(
-        self, data: Trajectories, inputs: InputStatistics, goal_columns: Mask
+        self, data: Trajectories, inputs: InputStatistics, goal_columns: Mask, *, chunks: bool
     ) -> bool:
-        """Return whether the data is about its objects, and the body too much to map as well."""
-        body = inputs.slow().cpu().numpy() & ~_often_still(data, inputs)
+        """Return whether the data is about its objects, and they and the body too much to map."""
+        body, rests = body_of(data, inputs).sum(), self.positions[self.stops]
+        is_continuum = len(np.unique((10 * rests).round(), axis=0)) > len(rests) / 2
+        is_switch = inputs.two_valued.cpu().numpy()[self.objects].all()
+        named = (goal_columns & self.objects).any(axis=1)
+        events = len(self.origins) + self._unfinished(data)
         return bool(
-            body.sum() > _AFFORDABLE_BODY_INPUTS
-            and len(self.origins) >= max(_FEWEST_EVENTS, len(data.states) / _LONGEST_MEAN_EVENT)
+            body > (0 if chunks and is_continuum and not is_switch else _AFFORDABLE_BODY_INPUTS)
+            and events >= max(_FEWEST_EVENTS, len(data.states) / _LONGEST_MEAN_EVENT)
             # A gripper that is open or shut also rests, but the data is not about that.
-            and len(np.unique(self.positions[self.stops].round(), axis=0)) >= _FEWEST_ARRANGEMENTS
-            and (goal_columns & self.objects).any(axis=1).all()
+            and len(np.unique(self.positions[self.departures_or_ends(data)].round(), axis=0)) >= _FEWEST_ARRANGEMENTS
+            and (named.all() or (chunks and named.any()))
         )
+
+    def departures_or_ends(self, data: Trajectories) -> Indices:
+        return np.append(self.stops, data.episode_ends - 1)
+
+    def _unfinished(self, data: Trajectories) -> int:
+        """Return how many episodes end while the objects are moving."""
+        return int(np.sum(~np.isin(data.episode_ends - 1, self.departures)))
 
     def required(self) -> "Events":
         if not len(self.origins):

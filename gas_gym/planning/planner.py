@@ -18,7 +18,7 @@ from gas_gym.planning.edits import Edit, run_test
 from gas_gym.planning.goals import Goals, GoalSet, listed_rows, read_goals
 from gas_gym.planning.router import Router, check_size
 from gas_gym.planning.state import PlannerState
-from gas_gym.planning.steering import Steering, steer
+from gas_gym.planning.steering import Steering
 from gas_gym.preprocessing.observations import StateLayout
 from gas_gym.utils.locks import Lock, locked
 from gas_gym.utils.types import Floats
@@ -59,8 +59,8 @@ class Plan:
 class Planner:
     """Plans over the graph. Get one from `GASAgent.planner`."""
 
-    def __init__(self, layout: StateLayout, router: Router) -> None:
-        self._layout, self._router = layout, router
+    def __init__(self, layout: StateLayout, router: Router, steer: Callable[..., Steering]) -> None:
+        self._layout, self._router, self._rule = layout, router, steer
         self._graph, self._config = router.graph, router.config
         self._edits: list[Edit] = []
         self._lock = Lock()
@@ -112,16 +112,13 @@ class Planner:
             )
         goals = self._read_goals(observation, goal, 1)
         steering = self._steer(states, goals, memory)
-        aim, problem = steering.subgoals[0], steering.goal_problem(0)
+        problem = steering.goal_problem(0)
         if problem is None and not self._near_data(states[0]):
             problem = "the observation is far from all of the data"
         if problem:
             return Plan(self._layout.unflatten(self._graph.states[:0]), np.inf, False, problem)
-        order = tours.goals_left(steering.memory, 0).tolist()
-        if goals.several and not steering.tour:
-            order = [steering.targets[0].owner(aim.entry)]
-        waypoints = self._layout.unflatten(self._graph.states[steering.nodes_ahead(0)])
-        return Plan(waypoints, aim.steps, True, None, tuple(order))
+        waypoints = self._layout.unflatten(steering.waypoints(0))
+        return Plan(waypoints, steering.steps(0), True, None, tuple(steering.order(0)))
 
     def nearest_of(self, goals: Any) -> GoalSet:
         """Return a goal that any one of `goals` meets. The route leads to the cheapest."""
@@ -171,7 +168,7 @@ class Planner:
                     "The examples are far from all of the data, where no route goes. Check their "
                     "units."
                 )
-            zone = Zone(examples=Lookup.over(router.tdr.embed(rows)), radius=radius)
+            zone = Zone(examples=Lookup.over(router.examples(rows)), radius=radius)
         return self._add(Blockage.of(zone, self._graph, router.horizon))
 
     def keep(self, state: Any) -> Edit:
@@ -243,7 +240,7 @@ class Planner:
     def _steer(
         self, states: Floats, goals: Goals, memory: PlannerState | None = None, starts: Any = None
     ) -> Steering:
-        return steer(self._router, states, goals, memory, starts)
+        return self._rule(self._router, states, goals, memory, starts)
 
 
 def _steps(name: str, value: Any, default: float) -> float:

@@ -12,7 +12,7 @@ from gas_gym.config import GASConfig
 from gas_gym.errors import GASValueError
 from gas_gym.graph.goal_index import Coverage, GoalIndex, in_any_pose
 from gas_gym.graph.graph import NodeGraph
-from gas_gym.networks.inference import CompiledTDR, EagerTDR
+from gas_gym.networks.inference import CompiledTDR, EagerTDR, Embedded
 from gas_gym.planning.costs import Blockage, EdgeCosts, Spots
 from gas_gym.planning.goals import Goals
 from gas_gym.planning.routes import Routes
@@ -77,7 +77,8 @@ class Router:
         edge_costs = EdgeCosts.of(self.graph, self.horizon, blockages)
         self.avoidance = edge_costs.clearance
         kept = [change for change in changes if not isinstance(change, Blockage)]
-        self.edge_costs = edge_costs.after(np.concatenate(kept)) if kept else edge_costs
+        self.kept = np.concatenate(kept) if kept else np.empty(0, np.float32)
+        self.edge_costs = edge_costs.after(self.kept) if kept else edge_costs
         self.forget()
 
     def forget(self) -> None:
@@ -94,6 +95,18 @@ class Router:
         points = self.tdr.embed(states)
         check_size(points, what)
         return points
+
+    def embedded(self, states: Floats) -> Embedded:
+        embedded = self.tdr.run(states)
+        if not embedded.finite:
+            raise GASValueError("The observation is too large to embed. Check its units.")
+        if not len(states):
+            raise GASValueError("The batch of observations is empty. Give at least one.")
+        return embedded
+
+    def examples(self, states: Floats) -> Floats:
+        """Return the points that stand for some states to avoid."""
+        return self.tdr.embed(states)
 
     def near_data(self, states: Floats) -> np.ndarray:
         near = self._examples.nearest(states * self.coverage.scale, self.coverage.reach)[0] >= 0

@@ -47,10 +47,12 @@ class PlannerState(NamedTuple):
     """For each stall, its point, its heading and the level of its penalty. Unused rows are NaN."""
     tour: Indices
     """The goals in their order, each as its index, or as -1 - index once it has been reached."""
+    route: Floats
+    """Among objects, the events that are planned. Unused rows are NaN."""
 
     @classmethod
     def split(cls, state: Any) -> tuple["PlannerState | None", tuple[np.ndarray, ...]]:
-        """Return the memory in a caller's `state`, and the earlier frames that follow it."""
+        """Return the memory in a caller's `state`, and the frames or the chunk that follow it."""
         if state is None or isinstance(state, cls):
             return state, ()
         count = len(cls._fields)
@@ -91,18 +93,20 @@ class PlannerState(NamedTuple):
                     before.loose.copy(),
                     before.stalls,
                     before.tour,
+                    before.route,
                 )
         flags, fewest, counts = _blank(count)
         stalls = np.empty((count, 0, 2 * points.shape[1] + 1), np.float32)
-        tour = np.empty((count, 0), np.int64)
-        blank = cls(flags[0], points, goals, fewest, counts[0], counts[1], flags[1], stalls, tour)
+        lists = stalls, np.empty((count, 0), np.int64), stalls
+        blank = cls(flags[0], points, goals, fewest, counts[0], counts[1], flags[1], *lists)
         if before is None or same is None or not same.any():
             return blank
         for name in ("handed_over", "fewest_steps", "waited", "detours", "loose"):
             getattr(blank, name)[same] = getattr(before, name)[same]
         stalls = np.where(same[:, None, None], before.stalls, np.nan)
         stalls = stalls[:, ~np.isnan(stalls[..., -1]).all(axis=0)]
-        return blank._replace(stalls=stalls, tour=np.where(same[:, None], before.tour, 0))
+        route = np.where(same[:, None, None], before.route, np.nan)
+        return blank._replace(stalls=stalls, tour=np.where(same[:, None], before.tour, 0), route=route)
 
     def penalties(self, env: int | slice) -> Floats:
         """Return the stalls that have made edges dearer."""
@@ -145,7 +149,15 @@ class PlannerState(NamedTuple):
         seed = zlib.crc32(own.tobytes())
         self.detours[env] = _any_neighbour(self.points, env, clearance, seed, *graph.arrays)
         self.waited[env], self.loose[env] = 0, near_goal and not self.loose[env]
-        return PlannerState(*self[:-2], stalls, self.tour)
+        return self._replace(stalls=stalls)
+
+
+def with_rows(lists: list[Floats]) -> Floats:
+    """Stack each env's rows, with NaN where one has fewer than another."""
+    stacked = np.full((len(lists), max(map(len, lists)), lists[0].shape[1]), np.nan, np.float32)
+    for own, rows in zip(stacked, lists, strict=True):
+        own[: len(rows)] = rows
+    return stacked
 
 
 def _starts_none(starts: Any, count: int) -> Mask:

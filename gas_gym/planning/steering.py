@@ -1,6 +1,7 @@
 """One step's decision for a batch of envs. The wrappers and `predict` both come through here."""
 
 import itertools
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -19,17 +20,70 @@ from gas_gym.utils.types import Floats, Indices
 
 
 @dataclass
-class Steering:
+class Steering(ABC):
     """Acting needs only the directions. The rest is worked out for those who ask."""
 
     directions: Floats
     memory: PlannerState
     embedded: Embedded
+
+    @property
+    @abstractmethod
+    def near_data(self) -> bool:
+        """Whether the data comes near every env's goal."""
+
+    @abstractmethod
+    def steps(self, env: int) -> float:
+        """Return the steps that an env should need, to the end of a tour."""
+
+    @abstractmethod
+    def goal_problem(self, env: int) -> str | None:
+        """Return why an env's goal cannot be reached, or None."""
+
+    @abstractmethod
+    def waypoints(self, env: int) -> Floats:
+        """Return the states that an env will pass, even to a goal that it may not reach."""
+
+    @abstractmethod
+    def order(self, env: int) -> list[int]:
+        """Of several goals, return those that an env's route visits."""
+
+    @abstractmethod
+    def subgoal(self, env: int) -> Floats:
+        """Return a whole state for what an env aims at. Vector envs need one form to batch it."""
+
+
+@dataclass
+class GraphSteering(Steering):
     targets: list[Target]
-    tour: GoalSet | None
+    goals: Goals
     _router: Router
     _points: Floats
     _vertices: Indices
+
+    @property
+    def tour(self) -> GoalSet | None:
+        return self.goals.several if self.goals.is_tour else None
+
+    @property
+    def near_data(self) -> bool:
+        return all(target.near_data for target in self.targets)
+
+    def steps(self, env: int) -> float:
+        return self.subgoals[env].steps
+
+    def order(self, env: int) -> list[int]:
+        if self.goals.several and not self.tour:
+            return [self.targets[env].owner(self.subgoals[env].entry)]
+        return tours.goals_left(self.memory, env).tolist()
+
+    def subgoal(self, env: int) -> Floats:
+        aim, graph, target = self.subgoals[env], self._router.graph, self.targets[env]
+        if aim.subgoal < len(graph.nodes):
+            return graph.states[aim.subgoal]
+        if self.goals.partial:
+            return graph.states[np.linalg.norm(graph.nodes - aim.point, axis=1).argmin()]
+        return target.goals[target.owner(aim.subgoal)]
 
     @cached_property
     def subgoals(self) -> list[Subgoal]:
@@ -43,22 +97,20 @@ class Steering:
         return aims
 
     def goal_problem(self, env: int) -> str | None:
-        """Return why an env's goal cannot be reached, or None."""
         problem = self.targets[env].problem(int(self._vertices[env, 1]))
         if problem is None and not (possible := self._later_legs(env).possible).all():
             goal = tours.goals_left(self.memory, env)[1 + possible.argmin()]
             return f"the tour has no way on to its goal {goal}"
         return problem
 
-    def nodes_ahead(self, env: int) -> list[int]:
-        """Return the nodes that an env will follow, even to a goal that it may not reach."""
+    def waypoints(self, env: int) -> Floats:
         nodes = self.targets[env].routes.path(int(self._vertices[env, 1]))[:-1]
         if self.tour:
             left = self.tour.rows[tours.goals_left(self.memory, env)]
             legs = [each.routes for each in self._router.targets(Goals(left, self.tour.partial))]
             for done, routes in itertools.pairwise(legs):
                 nodes += routes.path(routes.subgoal(done.targets[0], 0, False).entry)[:-1]
-        return nodes
+        return self._router.graph.states[nodes]
 
     def _later_legs(self, env: int) -> tours.Legs:
         if self.tour is None:
@@ -73,14 +125,10 @@ _NO_LEGS = tours.Legs(np.zeros(0), np.ones(0, bool))
 
 def steer(
     router: Router, states: Floats, goals: Goals, before: PlannerState | None, starts: Any
-) -> Steering:
+) -> GraphSteering:
     """Choose each env's direction."""
     graph, config, horizon = router.graph, router.config, router.horizon
-    embedded = router.tdr.run(states)
-    if not embedded.finite:
-        raise GASValueError("The observation is too large to embed. Check its units.")
-    if not len(states):
-        raise GASValueError("The batch of observations is empty. Give at least one.")
+    embedded = router.embedded(states)
     points, tour = embedded.points, goals.several if goals.is_tour else None
     memory = PlannerState.carried_to(points, goals.rows, before, starts, horizon)
     if tour:
@@ -94,4 +142,4 @@ def steer(
     if router.kind.recovers:
         memory = memory.recover(aims, vertices, lengths, graph, router.avoidance, horizon)
     directions = directions_to(aims, points, config.arrival or 0.0)
-    return Steering(directions, memory, embedded, targets, tour, router, aims, vertices)
+    return GraphSteering(directions, memory, embedded, targets, goals, router, aims, vertices)

@@ -244,7 +244,7 @@ class StateLayout:
         self, observation: Any, history: tuple[np.ndarray, ...], starts: Any
     ) -> tuple[Any, tuple[np.ndarray, ...]]:
         """Stack an observation's frames on the earlier ones. Returns it, and the new history."""
-        return observation, ()
+        return observation, history
 
     def goal_rows(self, goal: Any) -> tuple[Floats, bool] | None:
         """Return an image goal as (rows, whether they are only a part of a state), else None."""

@@ -82,17 +82,17 @@ class InputStatistics:
             self.spread > 0, self.per_step * used, 100 / self.mean.abs().clamp_min(1)
         )
 
-    def _memory(self, change: Tensor) -> Tensor:
+    def memory(self, change: Tensor) -> Tensor:
         """Return the autocorrelation that a change of this size implies."""
         return (1 - (change * self.standardise).square() / 2) * (self.spread > 0)
 
     def slow(self) -> Tensor:
         """Return which inputs say where the agent is, as opposed to noise or its gait."""
         varies = self.spread > 0
-        signal = self._memory(self.step) > 0.1
+        signal = self.memory(self.step) > 0.1
         if not signal.any():
             return varies
-        memory = self._memory(self.lagged_step)
+        memory = self.memory(self.lagged_step)
         fast = (memory < 0.7) & ~self.two_valued
         has_landmark = ((memory > 0.9) & (self.step > 0)).any()
         if has_landmark and (fast & signal).sum() > _AFFORDABLE_FAST_INPUTS:

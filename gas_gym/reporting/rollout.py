@@ -40,9 +40,9 @@ def play(
     steered = GASPlannerWrapper(env, agent.planner, goal_fn=note_goal)
     observation, info = steered.reset(seed=seed, options={"task_id": task} if task else None)
     yield Moment(0, observation, goal, info["subgoal"], None)
-    limit = max_steps or step_limit(env)
+    limit, state = max_steps or step_limit(env), None
     for step in range(1, limit + 1):
-        action, _ = agent.predict(observation, deterministic=True)
+        action, state = agent.predict(observation, state, deterministic=True)
         observation, _, terminated, truncated, info = steered.step(action)
         outcome = None
         if terminated or truncated or step == limit:
@@ -58,4 +58,4 @@ def route_tried(planner: Planner, moment: Moment) -> list[Any]:
     states, _ = planner._layout.flatten(moment.observation)
     with planner._lock.held:
         steering = planner._steer(states, planner._read_goals(None, moment.goal, 1))
-        return planner.graph.vs[steering.nodes_ahead(0)]["observation"]
+        return [planner._layout.unflatten(state) for state in steering.waypoints(0)]

@@ -11,6 +11,8 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from gas_gym.networks.tdr import LinearTDR
+from gas_gym.objects.successors import ARRAYS, Successors
 from gas_gym.config import GASConfig
 from gas_gym.graph.goal_index import Coverage, GoalIndex
 from gas_gym.graph.graph import NodeGraph
@@ -70,6 +72,7 @@ def save_model(path: File, model: Model, progress: Progress | None = None) -> No
     for name, network in (
         ("extractor", layout.extractor),
         ("tdr", model.tdr),
+        ("successors", model.successors),
         ("actor", model.actor),
     ):
         if network is not None:
@@ -87,6 +90,7 @@ def save_model(path: File, model: Model, progress: Progress | None = None) -> No
         "goal_origin": None if layout.goal_origin is None else layout.goal_origin.tolist(),
         "columns": [dataclasses.asdict(column) for column in model.columns],
         "rehearsed": model.rehearsed,
+        "contacts": model.tdr.contacts if model.tdr else 0,
         "forecast": model.forecast and dataclasses.asdict(model.forecast),
         "requested": dataclasses.asdict(model.requested),
         "config": dataclasses.asdict(model.config),
@@ -219,7 +223,10 @@ def _model(manifest: Mapping[str, Any], reader: _Reader, policy_kwargs: PolicyKw
     # The meta device allocates nothing, so sizes in the manifest cost nothing until the file's
     # own arrays have matched them.
     with torch.device("meta"):
-        model.tdr = model.new_tdr(encoding, torch.Generator())
+        if config.search:
+            model.tdr = LinearTDR(encoding, config.latent_size - 1, _count(manifest["contacts"]))
+        else:
+            model.tdr = model.new_tdr(encoding, torch.Generator())
         if "policy" in model.finished or reader.names("actor"):
             model.actor = model.new_actor(config, torch.Generator())
     reader.fill(model.tdr, "tdr")
@@ -232,7 +239,21 @@ def _model(manifest: Mapping[str, Any], reader: _Reader, policy_kwargs: PolicyKw
             raise ValueError("the sample of states is empty")
     if "graph" in model.finished:
         _read_graph(model, model.tdr.size, reader)
+        if isinstance(model.tdr, LinearTDR):
+            model.successors = _successors(model.tdr, config, reader)
     return model
+
+
+def _successors(tdr: LinearTDR, config: GASConfig, reader: _Reader) -> Successors:
+    assert config.horizon and -1 <= tdr.owners.min() <= tdr.owners.max() < tdr.size
+    arrays = {name: torch.from_numpy(reader.take(f"successors.{name}")) for name in ARRAYS}
+    with torch.device("meta"):
+        successors = Successors(tdr, config.horizon, arrays, torch.Generator())
+    reader.fill(successors, "successors")
+    # Arrays whose shapes do not fit each other fail here.
+    pose = successors.poses[:1]
+    successors.requires_grad_(False)(pose, pose, torch.ones(1))
+    return successors
 
 
 def _labelled(layout: StateLayout, manifest: Mapping[str, Any]) -> StateLayout:

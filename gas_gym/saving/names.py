@@ -7,6 +7,10 @@ _KEPT = (
     *("weights", "biases", "norm_gains", "norm_shifts"),
     *("stacks", "dense", "weight", "bias", "mean", "gain", "slow_shift", "slow_weights"),
     *("progress", "networks", "target", "adam", "exp_avg", "exp_avg_sq"),
+    *("projection", "owners", "per_step", "relative", "offset", "width", "contact", "reach"),
+    *("noises", "outcome", "q", "successors"),
+    *("before", "after", "durations", "poses", "low", "high", "patience", "errands", "twins"),
+    *("keeps", "takes", "adds", "moved", "pace", "switches", "presses", "checks", "idle"),
 )
 _SAVED = _RENAMED | {name: name for name in _KEPT}
 

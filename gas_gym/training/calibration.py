@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gas_gym.errors import GASValueError
 from gas_gym._kernels.neighbours import leader_labels, nearest
 from gas_gym.config import GASConfig, fill
 from gas_gym.data.sampling import Trajectories, evenly
@@ -72,6 +73,27 @@ def with_horizon(config: GASConfig, data: Trajectories, embeddings: Floats) -> G
         if (nearest(unseen, leaders)[1] <= horizon / 2).mean() >= _COVERED_SHARE:
             break
     return config.replace(horizon=horizon)
+
+
+def for_chunks(config: GASConfig, data: Trajectories, possible: bool) -> GASConfig:
+    """Handling objects takes chunks. Elsewhere the paper's actor does as well, and is quicker."""
+    config = fill(config, chunk=8 if possible and config.search else 1)
+    if config.chunk == 1:
+        return config
+    if not possible:
+        raise GASValueError(
+            "A chunk above 1 needs actions in a Box, and a state with no images or features "
+            "extractor. Leave chunk unset."
+        )
+    assert config.horizon is not None
+    return fill(
+        config,
+        samples=16,
+        objective="bc",
+        policy_width=256,
+        critic_width=128,
+        policy_steps=max(1, round(20_000 * config.effort)),
+    )
 
 
 def for_policy(config: GASConfig, data: Trajectories, mode: Mode) -> GASConfig:

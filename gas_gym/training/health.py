@@ -30,6 +30,8 @@ def check_stage(stage: str, training: TrainingData) -> list[Check]:
 def _tdr(training: TrainingData) -> Iterator[_Measurement]:
     model, data = training.model, training.tdr_trajectories
     assert model.tdr is not None
+    if not training.mode.learns_psi:
+        return
     rows = evenly(data.held_out_rows, _ROWS)
     later = data.later(rows, _STEPS)
     here, there = (model.tdr.embed(data.states[each].cpu().numpy()) for each in (rows, later))
@@ -55,6 +57,8 @@ def _graph(training: TrainingData) -> Iterator[_Measurement]:
     model, data, embeddings = training.model, training.trajectories, training.embeddings
     graph, horizon = model.graph, model.config.horizon
     assert graph is not None and horizon is not None
+    if model.successors is not None:
+        return
     nearest = graph.lookup.nearest
     gaps = nearest(embeddings[evenly(data.held_out_rows, _ROWS).cpu().numpy()])[1]
     covered = (gaps <= horizon).mean()

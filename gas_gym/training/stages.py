@@ -9,6 +9,15 @@ from typing import Any
 import numpy as np
 import torch
 
+from gas_gym.networks.chunks import ChunkActor
+from gas_gym.networks.tdr import LinearTDR
+from gas_gym.objects.grouping import find_axes
+from gas_gym.objects.segments import EventTargets
+from gas_gym.objects.successors import Successors
+from gas_gym.objects.templates import Sample, derive_arrays
+from gas_gym.preprocessing.actions import BoxActions
+from gas_gym.training.trainers.chunks import ChunkTrainer, fit_scales
+from gas_gym.training.trainers.judge import JudgeTrainer
 from gas_gym.config import GASConfig, fill
 from gas_gym.data.dataset import Dataset
 from gas_gym.errors import GASValueError
@@ -51,13 +60,16 @@ def learn_tdr(data: TrainingData, runner: CallbackRunner, resumed: Progress | No
         return False
     # From pixels, ψ has been learned along with the image encoder.
     resumed = None if first else resumed
-    if not (first and data.model.tdr) and not learn(_tdr_trainer(data, resumed), resumed):
-        return False
+    if not (first and data.model.tdr):
+        trainer = _tdr_trainer(data, resumed)
+        if trainer and not learn(trainer, resumed):
+            return False
     data.model.seen = data.states[data.spread_rows(SEEN_STATES)]
     return True
 
 
-def _tdr_trainer(data: TrainingData, resumed: Progress | None) -> TDRTrainer:
+def _tdr_trainer(data: TrainingData, resumed: Progress | None) -> TDRTrainer | None:
+    """Give the model its ψ, and return its trainer unless it needs none."""
     model, group, statistics = data.model, data.group, data.statistics()
     if not statistics.step.any():
         raise GASValueError(
@@ -69,6 +81,12 @@ def _tdr_trainer(data: TrainingData, resumed: Progress | None) -> TDRTrainer:
         encoding = found.encoding.to(data.device)
         if model.config.inputs == "objects":
             data.events = _events(data, found)
+        if not data.mode.learns_psi:
+            model.config, model.tdr = group.on_rank_zero(lambda: _linear_tdr(data, found))
+            model.tdr.to(data.device)
+            del data.events  # They are found again with the columns that ψ has.
+            model.columns = describe_columns(data, found.findings)
+            return None
         config, statistics, used = data.mode.tdr_inputs(data, model.config, encoding)
         used, count = data.for_tdr(used)
         count += len(set(encoding.sources[encoding.size :]))
@@ -89,14 +107,41 @@ def _read_columns(data: TrainingData) -> tuple[GASConfig, Survey]:
     config = model.config
     if not data.statistics(found.plain).step.any():
         raise GASValueError("Every column that moves is in ignore=. Leave some to learn from.")
+    may_search = config.search is not False and not _why_no_search(data)
     if config.inputs is None:
         arguments = data.trajectories, data.statistics(found.plain), data.goal_columns()
-        suits = _events(data, found).outweigh_body(*arguments)
+        chunks = may_search and isinstance(model.actions, BoxActions)
+        suits = _events(data, found).outweigh_body(*arguments, chunks=chunks)
         config = config.replace(inputs="objects" if suits else "slow")
-    # Objects are found column by column, and a user's extractor takes the state as it is.
-    if config.inputs == "objects" or model.policy_kwargs.features_extractor_class:
+    if config.search and (problem := _why_no_search(data) or (config.inputs != "objects" and "it needs inputs='objects'")):
+        raise GASValueError(f"search=True is not possible here: {problem}. Leave it unset.")
+    config = config.replace(search=may_search and config.inputs == "objects")
+    # A learned ψ takes objects column by column, and a user's extractor takes the state as it is.
+    if (config.inputs == "objects" and not config.search) or model.policy_kwargs.features_extractor_class:
         found = found.unencoded()
     return config, found
+
+
+def _why_no_search(data: TrainingData) -> str | None:
+    if data.model.layout.images or data.model.policy_kwargs.features_extractor_class:
+        return "the search reads the state's own columns, not images or an extractor's features"
+    if not data.goal_columns().any(axis=1).all():
+        return "a partial goal must be made of the state's own columns"
+    return None
+
+
+def _linear_tdr(data: TrainingData, found: Survey) -> tuple[GASConfig, LinearTDR]:
+    events, encoding = data.events.required(), found.encoding.to(data.device)
+    statistics = data.statistics(found.plain), data.statistics(encoding)
+    axes = find_axes(events, data.trajectories, *statistics, encoding, data.in_goals)
+    config = fill(data.model.config, horizon=min(events.steps, 1024))
+    assert config.horizon is not None
+    size = len(axes.owners)
+    # A direction must say how far to go, and the actor reads it as it is.
+    config = config.replace(arrival=config.arrival or config.horizon, latent_size=size + 1, pull_back=False)
+    tdr = LinearTDR(encoding, size, axes.contacts).to(data.device)
+    tdr.set_axes(statistics[1], *map(torch.from_numpy, (axes.projection * np.float32(config.horizon or 1), axes.owners)))
+    return config, tdr.cpu()
 
 
 def _events(data: TrainingData, found: Survey) -> Events:
@@ -135,8 +180,24 @@ def add_graph(data: TrainingData) -> None:
     model.coverage = _coverage(data, graph, config.horizon, has_places)
     model.goal_index = _index_goals(data, graph)
     model.config, model.graph = config, graph
+    if config.search:
+        model.successors = _successors(data)
     layout, observations = model.layout.without_node_frames(), data.dataset.observations
     model.layout = layout.with_node_frames(graph.states, states, observations)
+
+
+def _successors(data: TrainingData) -> Successors:
+    """Learn what events change and when they can happen, from the data's and any earlier ones."""
+    model, tdr, targets = data.model, data.tdr, data.mode.subgoals(data, data.model.config)
+    assert isinstance(tdr, LinearTDR) and isinstance(targets, EventTargets) and model.config.horizon
+    sample = Sample.of(data.trajectories, targets, data.events, tdr.column_owners())
+    if (earlier := model.successors) is not None:
+        sample = Sample(*(getattr(earlier, name).cpu().numpy() for name in Sample._fields)).joined(sample)
+    arrays = derive_arrays(sample, tdr, model.config.horizon)
+    successors = Successors(tdr, model.config.horizon, arrays, seeded(model.seed, 7)).to(data.device)
+    for _ in JudgeTrainer(successors, model.config, model.seed).run():
+        pass
+    return successors.requires_grad_(False)
 
 
 def _coverage(data: TrainingData, graph: NodeGraph, horizon: float, has_places: bool) -> Coverage:
@@ -175,27 +236,38 @@ def _index_goals(data: TrainingData, graph: NodeGraph) -> GoalIndex | None:
 def learn_policy(data: TrainingData, runner: CallbackRunner, resumed: Progress | None) -> bool:
     model = data.model
     config = calibration.with_horizon(model.config, data.trajectories, data.embeddings)
+    config = calibration.for_chunks(config, data.trajectories, _takes_chunks(data, config))
     config = calibration.for_policy(config, data.trajectories, data.mode)
     if config.objective == "bc" or config.q_scale == "value":
         config = fill(config, alpha=1.0)
     if config.alpha is None:
         config = calibration.with_alpha(config, _action_noise(data, config), data.trajectories)
     trainer = _policy_trainer(data, data.group.broadcast(config))
-    data.group.broadcast_tensors([trainer.actor.shift, trainer.actor.scale])
+    data.group.broadcast_tensors([each for name, each in trainer.actor.named_buffers() if "." not in name])
     model.config, model.actor = trainer.config, trainer.actor
     return runner.train("policy", trainer, resumed)
+
+
+def _takes_chunks(data: TrainingData, config: GASConfig) -> bool:
+    model = data.model
+    plain = not (model.layout.images or model.policy_kwargs.features_extractor_class)
+    return plain and isinstance(model.actions, BoxActions)
 
 
 def _action_noise(data: TrainingData, config: GASConfig) -> float:
     updates = min(_ALPHA_PROBE_UPDATES, config.policy_steps or 1)
     cloning = dataclasses.replace(config, objective="bc", alpha=1, policy_steps=updates)
     probe = _policy_trainer(data, cloning)
+    assert isinstance(probe, PolicyTrainer)
     for _ in probe.run():
         pass
     return probe.action_noise(data.rows_to_check)
 
 
-def _policy_trainer(data: TrainingData, config: GASConfig) -> PolicyTrainer:
+def _policy_trainer(data: TrainingData, config: GASConfig) -> PolicyTrainer | ChunkTrainer:
     actor = data.model.new_actor(config, seeded(data.model.seed, 3))
     actor.scale_inputs(data.statistics(data.tdr.encoding), data.sample())
+    if isinstance(actor, ChunkActor):
+        fit_scales(actor.to(data.device), data.trajectories, torch.from_numpy(data.embeddings).to(data.device))
+        return ChunkTrainer(*data.policy_arguments(actor, config))
     return data.policy_trainer(actor, config)

@@ -78,15 +78,15 @@ class Simulator:
         goals = data.states if data.partial_goals is None else data.partial_goals
         every = Goals(goals[ends], data.partial_goals is not None)
         first = planner._steer(states, every)
-        planned = np.array([subgoal.steps for subgoal in first.subgoals])
+        planned = np.array([first.steps(env) for env in range(len(starts))])
         # A useless policy plans to be slow, which must not make its episodes endless.
         allowed = _PATIENCE * planned * min(1, 2 / graph.pace) + _GRACE
         near = max(self.gap, float(np.clip(model.config.horizon / 2, 1, 4)))
         failures, paces = Counter[str](), []
-        playing, memory, step = np.arange(len(starts)), None, 0
+        playing, memory, step, chunk = np.arange(len(starts)), None, 0, tuple[np.ndarray, ...]()
         while len(playing):
             steering = planner._steer(states, every._replace(rows=every.rows[playing]), memory)
-            actions = policy._act(None, states, steering.directions, True, steering.embedded)
+            actions, chunk = policy._act(None, states, steering.directions, True, steering.embedded, chunk)
             states, step = self._step(states, model.actions.normalise(actions), playing), step + 1
             arrived = np.linalg.norm(self.achieved(states) - wanted[playing], axis=1) <= near
             lost = self.known.nearest(data.places(states), self.stray)[0] < 0
@@ -95,7 +95,7 @@ class Simulator:
             for index in np.flatnonzero(~going & ~arrived):
                 cause = "left the data" if lost[index] else "ran out of time"
                 failures["found no route" if first.goal_problem(playing[index]) else cause] += 1
-            playing, states = playing[going], states[going]
+            playing, states, chunk = playing[going], states[going], tuple(rows[going] for rows in chunk)
             memory = PlannerState(*(rows[going] for rows in steering.memory)) if recovers else None
         forecast = Forecast(len(paces), dict(failures.most_common()))
         if forecast.success_rate >= LOW:

@@ -1,0 +1,131 @@
+"""Which columns make up each object, and a ψ that says where the objects and the body are."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from gas_gym.data.sampling import Trajectories, evenly
+from gas_gym.graph.graph import components
+from gas_gym.objects.events import Events, body_of, often_still
+from gas_gym.preprocessing.encoding import Encoding
+from gas_gym.preprocessing.statistics import InputStatistics
+from gas_gym.utils.types import Floats, Indices, Mask
+
+# Two columns are one object's if this share of the events that move the stiller move both.
+_TOGETHER = 0.8
+# In standard deviations: a column that moves further than this has been touched.
+_STIRRED = 0.05
+# A column goes with the objects if this share of its motion happens while they move.
+_IN_STEP = 0.8
+# In horizons: the usual distance between two of the body's poses.
+_BODY_SIZE = 0.2
+
+
+class Axes(NamedTuple):
+    """ψ as a linear map of the encoded inputs. An object's usual move is 1 long."""
+
+    projection: Floats
+    owners: Indices
+    """Each axis's object, or -1 for the body. Objects that can lie anywhere come first."""
+    contacts: int
+    """How many axes those have."""
+
+
+def find_axes(
+    events: Events,
+    data: Trajectories,
+    columns: InputStatistics,
+    inputs: InputStatistics,
+    encoding: Encoding,
+    in_goals: Mask,
+) -> Axes:
+    """`columns` measures the state as it is, and `inputs` as `encoding` gives it."""
+    owners = _owners(events, data, columns, encoding, in_goals)
+    owners = np.where(owners >= 0, owners, np.where(body_of(data, columns), -1, -2))[encoding.sources]
+    spread = inputs.spread.cpu().numpy()
+    owners[spread == 0] = -2
+    # An angle's cosine and sine must keep one scale.
+    shares = np.bincount(encoding.sources, spread**2) / np.bincount(encoding.sources, spread > 0).clip(1)
+    scale = 1 / np.sqrt(shares[encoding.sources]).clip(1e-30)
+    chosen = np.isin(np.arange(encoding.size), encoding.sources[owners >= 0])
+    starts, ends, _ = stretches(Events.of(chosen, data, columns), data.episode_ends)
+    first, last = (encoding(data.states[rows]).cpu().numpy() for rows in (starts, ends))
+    for owner in np.unique(owners[owners >= 0]):
+        sizes = np.linalg.norm(((last - first) * scale)[:, owners == owner], axis=1)
+        usual = np.median(sizes[sizes >= 0.1 * sizes.max()])
+        scale[owners == owner] /= usual or 1
+    scale[owners == -1] *= _BODY_SIZE / np.sqrt(2 * max(1, np.sum(owners == -1)))
+    varied = owners[~columns.two_valued.cpu().numpy()[encoding.sources]]
+    ranks = np.where(owners < 0, 2, ~np.isin(owners, varied))
+    kept = np.flatnonzero(owners > -2)
+    kept = kept[np.argsort(ranks[kept], kind="stable")]
+    projection = np.diag(scale)[:, kept].astype(np.float32)
+    owners = owners[kept]
+    owners[owners >= 0] = np.unique(owners[owners >= 0], return_inverse=True)[1]
+    return Axes(projection, owners, int(np.sum(ranks[kept] == 0)))
+
+
+def stretches(events: Events, episode_ends: Indices) -> tuple[Indices, Indices, Mask]:
+    """Cut the episodes at the rests. Returns the first rows, the last, and which end in a rest."""
+    starts = np.union1d(events.stops, np.append(0, episode_ends[:-1]))
+    last_rows = episode_ends[np.searchsorted(episode_ends, starts, "right")] - 1
+    following = np.append(starts[1:], episode_ends[-1])
+    return starts, np.minimum(following, last_rows), following <= last_rows
+
+
+def are_errands(events: Events, episode_ends: Indices) -> bool:
+    """Return whether each episode takes all of the objects to one end, as a demonstration does."""
+    starts, ends, _ = stretches(events, episode_ends)
+    positions, firsts = events.positions, np.append(0, episode_ends[:-1])
+    walked = np.add.reduceat(np.abs(positions[ends] - positions[starts]).sum(axis=1), np.searchsorted(starts, firsts))
+    gained = np.abs(positions[episode_ends - 1] - positions[firsts]).sum(axis=1)
+    return bool(np.median(gained / walked.clip(1e-9)) > 0.5 and _moved(positions, firsts, episode_ends - 1).mean() > 0.85)
+
+
+def _moved(positions: Floats, starts: Indices, ends: Indices) -> Mask:
+    """Return whether each column moves in each run of rows. The runs cover them all."""
+    spans = np.maximum.reduceat(positions, starts) - np.minimum.reduceat(positions, starts)
+    return np.maximum(spans, np.abs(positions[ends] - positions[starts])) > _STIRRED
+
+
+def _owners(
+    events: Events, data: Trajectories, inputs: InputStatistics, encoding: Encoding, in_goals: Mask
+) -> Indices:
+    """Return each column's object, or -1."""
+    chosen = events.objects | _carried_along(events, data, inputs)
+    varies = (inputs.spread > 0).cpu().numpy()
+    for start in encoding.quaternions:
+        parts = slice(start, start + 4)
+        chosen[parts] = (chosen | ~varies)[parts].all() or (chosen & in_goals)[parts].any()
+    columns = np.flatnonzero(chosen & varies)
+    positions = (data.states[:, columns] * inputs.standardise[columns]).cpu().numpy()
+    cuts = stretches(Events.of(chosen & varies, data, inputs), data.episode_ends)
+    moved = _moved(positions, *cuts[:2]).astype(float)
+    both = moved.T @ moved
+    two_valued = inputs.two_valued.cpu().numpy()[columns]
+    # Switches are one only if they always flip together, as the two halves of a one-hot pair do.
+    fewer, more = (pick.outer(both.diagonal(), both.diagonal()) for pick in (np.minimum, np.maximum))
+    alike = (both >= np.where(two_valued, more, _TOGETHER * fewer)) & (fewer > 0)
+    alike &= two_valued == two_valued[:, None]
+    alike |= are_errands(events, data.episode_ends)
+    owners = np.full(len(chosen), -1)
+    owners[columns] = components(len(columns), np.argwhere(alike))
+    for start in encoding.quaternions:
+        owners[start : start + 4] = owners[start : start + 4].max()
+    for owner in np.unique(owners[owners >= 0]):
+        own = owners == owner
+        # Nobody will say where the rest of a partial goal's object should go.
+        owners[own & ~in_goals & (own & in_goals).any()] = -1
+        owners[own & ~(own & events.objects).any()] = -1
+    return owners
+
+
+def _carried_along(events: Events, data: Trajectories, inputs: InputStatistics) -> Mask:
+    """Find columns such as a cube's height, which moves with it but mostly ends as it began."""
+    rows = evenly(data.rows, 50_000)
+    steps = ((data.states[rows + 1] - data.states[rows]) * inputs.per_step).square().cpu().numpy()
+    moving = steps[:, events.objects].sum(axis=1) > 1e-4
+    in_step = steps[moving].sum(axis=0) > _IN_STEP * steps.sum(axis=0)
+    returns = ~events.candidates & (inputs.memory(inputs.lagged_step) > 0.7).cpu().numpy()
+    return in_step & returns & often_still(data, inputs)

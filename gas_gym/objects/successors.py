@@ -1,0 +1,137 @@
+"""What can happen next in any arrangement, even one that the data never shows.
+
+A template proposes an event: it flips some switches, or puts some objects where the goal wants them
+or where the data has left them. A judge, which has learned to tell recorded events from proposed
+ones, then prices those that do not happen in such an arrangement.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gas_gym.networks.tdr import LinearTDR
+from gas_gym.torch_layers.mlp import StackedMLP
+
+# In an object's usual moves: a plan first gets every object this near, and then this near.
+TOLERANCES = 0.25, 0.07
+# In events: what one costs on top of itself, if the judge is sure that it never happens.
+MOST_DOUBT = 10.0
+# The judge's log odds at which doubt begins, and at which it is complete.
+_PLAUSIBLE, _UNHEARD_OF = -2.0, -4.5
+_JUDGE_WIDTH = 128
+
+ARRAYS = (
+    *("before", "after", "durations", "poses", "low", "high", "patience", "errands", "twins"),
+    *("keeps", "takes", "adds", "moved", "pace", "switches", "presses", "checks", "idle"),
+)
+
+
+class Successors(nn.Module):
+    """Its arrays are named in `ARRAYS`. `objects/templates.py` derives them."""
+
+    before: Tensor
+    """With `after` and `durations`, a sample of the events. It holds the objects' columns."""
+    after: Tensor
+    durations: Tensor
+    poses: Tensor
+    """States in which the body is between events."""
+    low: Tensor
+    """With `high`, the range of each column of the objects."""
+    high: Tensor
+    patience: Tensor
+    """The steps for which the objects may lie still before an attempt has failed."""
+    errands: Tensor
+    twins: Tensor
+    """Maps a state to the offsets between objects of one form, such as two cubes."""
+    keeps: Tensor
+    """A template's successor is `keeps * state + takes * goal + adds`."""
+    takes: Tensor
+    adds: Tensor
+    moved: Tensor
+    """The objects that each template moves."""
+    pace: Tensor
+    """Each template's steps: a constant, and so many for each usual move."""
+    switches: Tensor
+    """The objects that have two values."""
+    presses: Tensor
+    """Modulo 2, maps the switches to flip to the events that do it, if `checks` maps them to 0."""
+    checks: Tensor
+    idle: Tensor
+    """The sets of events that together flip nothing."""
+
+    def __init__(
+        self, tdr: LinearTDR, horizon: float, arrays: Mapping[str, Tensor], generator: torch.Generator
+    ) -> None:
+        super().__init__()
+        self.tdr, self.horizon = tdr, horizon
+        for name in ARRAYS:
+            self.register_buffer(name, arrays[name])
+        self.axes = int((tdr.owners >= 0).sum())
+        """How many of ψ's axes are the objects'. They come first."""
+        self.owners = tdr.column_owners()
+        objects = np.arange(self.owners.max() + 1)
+        for name, owners in (("by_axis", tdr.owners[: self.axes].cpu().numpy()), ("by_column", self.owners)):
+            members = torch.from_numpy(np.float32(owners[:, None] == objects))
+            self.register_buffer(name, members, persistent=False)
+        sizes = [4 * self.axes + 4 * self.twins.shape[1], _JUDGE_WIDTH, _JUDGE_WIDTH, 1]
+        self.network = StackedMLP(1, sizes, generator, layer_norm=False, last_scale=0.01)
+
+    by_axis: Tensor
+    by_column: Tensor
+
+    def units(self, states: Tensor) -> Tensor:
+        return self.tdr(states)[0, :, : self.axes] / self.horizon
+
+    def gaps(self, first: Tensor, second: Tensor) -> Tensor:
+        """Return how far each object lies from its place in `second`, given the `units` of both."""
+        return ((second - first).square() @ self.by_axis).sqrt()
+
+    def log_odds(self, before: Tensor, after: Tensor, start: Tensor, end: Tensor) -> Tensor:
+        """Judge events, given as states and as their `units`."""
+        sizes, offsets = (end - start).abs(), torch.cat([before @ self.twins, after @ self.twins], 1)
+        nearness = (offsets.abs() * 20).log1p()
+        parts = 2 * start, 2 * end, 2 * sizes, (sizes * 5).log1p(), nearness, offsets.sign() * nearness
+        return self.network(torch.cat(parts, dim=1))[0, :, 0]
+
+    def wanted(self, states: Tensor, goals: Tensor) -> Tensor:
+        """Return the states with their objects as the goals have them. NaN leaves a column free."""
+        chosen = ~goals.isnan() & (self.by_column.sum(dim=1) > 0)
+        return torch.where(chosen, goals.nan_to_num().clamp(self.low, self.high), states)
+
+    def events_left(self, gaps: Tensor, tolerance: Tensor, is_whole: Tensor) -> Tensor:
+        """Estimate the events to the goal, as if any could happen at any time.
+
+        Flips can then be made in any order, so the fewest is a sum modulo 2. It needs a goal that
+        `is_whole`: one that names every switch.
+        """
+        unmet = (gaps > tolerance[:, None]).float() * self.moved.amax(dim=0)
+        flips = unmet * self.switches
+        presses = (flips @ self.presses) % 2
+        fewest = (presses.sum(1, keepdim=True) + self.idle.sum(1) - 2 * presses @ self.idle.T).amin(1)
+        is_solved = is_whole & (((flips @ self.checks) % 2).sum(dim=1) == 0)
+        at_once = (self.moved * self.switches).sum(dim=1).amax().clamp_min(1)
+        rough = (flips.sum(dim=1) / at_once).ceil()
+        return (unmet - flips).sum(dim=1) + torch.where(is_solved, fewest, rough)
+
+    def is_whole(self, goals: Tensor) -> Tensor:
+        return ((goals.isnan().float() @ self.by_column) * self.switches).sum(dim=1) == 0
+
+    def forward(self, states: Tensor, goals: Tensor, tolerance: Tensor) -> Tensor:
+        """Return (batch, 1 + templates, columns + 3): each state itself, then its successors.
+
+        After a successor's columns stand its cost, the events left, and how far it is from the goal.
+        """
+        count, wanted = len(self.keeps), self.wanted(states, goals)
+        after = (self.keeps * states[:, None] + self.takes * wanted[:, None] + self.adds).flatten(0, 1)
+        before, goals, tolerance = (
+            each[:, None].expand(-1, count, *each.shape[1:]).flatten(0, 1)
+            for each in (states, goals, tolerance)
+        )
+        start, end = self.units(before), self.units(after)
+        doubt = (self.log_odds(before, after, start, end) - _PLAUSIBLE) / (_UNHEARD_OF - _PLAUSIBLE)
+        gaps = self.gaps(end, self.units(self.wanted(after, goals)))
+        left = self.events_left(gaps, tolerance, self.is_whole(goals))
+        figures = 1 + MOST_DOUBT * doubt.clamp(0, 1), left, gaps.sum(dim=1)
+        return torch.cat([after, torch.stack(figures, dim=1)], dim=1).unflatten(0, (-1, count))

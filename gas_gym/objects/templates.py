@@ -1,0 +1,138 @@
+"""From recorded events to what each kind of event changes."""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gas_gym._kernels.neighbours import leader_labels
+from gas_gym.data.sampling import Trajectories, evenly
+from gas_gym.networks.chunks import X
+from gas_gym.networks.tdr import LinearTDR
+from gas_gym.objects.events import Events
+from gas_gym.objects.segments import EventTargets, by_object
+from gas_gym.torch_utils import seeded
+from gas_gym.utils.types import Floats, Indices, Mask
+
+SAMPLED_EVENTS = 16_384
+_POSES = 16
+# A kind that is this much rarer than the usual one is an accident, such as a bump.
+_RARE = 0.03
+# In an object's usual moves: how far apart the places lie at which a plan may leave it.
+_PLACES_APART = X("APART", 0.35)
+_MOST_PLACES = X("PLACES", 64)
+_MOST_IDLE_EVENTS = 8
+
+
+class Sample(NamedTuple):
+    """Recorded events, each from some row on its way."""
+
+    before: Floats
+    after: Floats
+    durations: Floats
+    poses: Floats
+    patience: Floats
+    errands: Floats
+
+    @classmethod
+    def of(cls, data: Trajectories, targets: EventTargets, events: Events, owners: Indices) -> "Sample":
+        segments, rows = targets.segments, data.rows[targets.is_event[targets.own[data.rows]]]
+        generator = seeded(0, device=rows.device)
+        rows = evenly(rows, SAMPLED_EVENTS)
+        ends, own = (each.cpu().numpy() for each in targets.draw_events(rows, generator))
+        rows, columns = rows.cpu().numpy(), np.flatnonzero(owners >= 0)
+        before, after = (data.states[each][:, columns].cpu().numpy() for each in (rows, ends))
+        after = np.where(segments.moved[own][:, owners[columns]], after, before)
+        durations = ends - (rows if segments.are_errands else segments.starts[own])
+        middles = evenly(torch.from_numpy((events.stops + events.departures) // 2), _POSES)
+        patience = 1.5 * np.quantile(events.departures - events.stops, 0.9)
+        poses = data.states[middles].cpu().numpy()
+        return cls(before, after, np.float32(durations), poses, np.float32(patience), np.float32(segments.are_errands))
+
+    def joined(self, other: "Sample") -> "Sample":
+        parts = (np.concatenate(pair) for pair in zip(self[:3], other[:3], strict=True))
+        return Sample(*(part[:: 1 + len(part) // (4 * SAMPLED_EVENTS)] for part in parts), *self[3:])
+
+
+def as_states(values: Floats, poses: Floats, owners: Indices) -> Floats:
+    """Return whole states, given the objects' columns."""
+    states = poses[:1].repeat(len(values), axis=0)
+    states[:, owners >= 0] = values
+    return states
+
+
+def derive_arrays(sample: Sample, tdr: LinearTDR, horizon: float) -> dict[str, Tensor]:
+    """Return the arrays of `Successors`."""
+    owners, axes = tdr.column_owners(), tdr.owners.cpu().numpy()
+    before, after = (as_states(each, sample.poses, owners) for each in (sample.before, sample.after))
+    start, end = (tdr.embed(each) / horizon for each in (before, after))
+    sizes, switches = by_object(end - start, axes), ~np.isin(np.arange(axes.max() + 1), axes[: tdr.contacts])
+    kinds, labels, counts = np.unique(sizes > 0, axis=0, return_inverse=True, return_counts=True)
+    common = kinds.any(axis=1) & (counts >= _RARE * np.median(counts[labels]))
+    low, high = np.minimum(before, after).min(axis=0), np.maximum(before, after).max(axis=0)
+    angles = list(tdr.encoding.angles)
+
+    # The first template changes nothing.
+    nothing = np.zeros(len(owners))
+    templates = [(nothing + 1, nothing, nothing, np.zeros(len(switches)), np.zeros(2))]
+    for kind in np.flatnonzero(common):
+        rows, columns = np.flatnonzero(labels.ravel() == kind), kinds[kind][owners] & (owners >= 0)
+        flipped = columns & switches[owners]
+        placed, keeps = columns & ~flipped, 1 - columns - 1.0 * flipped
+        terms = np.column_stack([np.ones(len(rows)), sizes[rows].max(axis=1)])
+        pace = np.linalg.lstsq(terms, sample.durations[rows])[0] if sample.errands else (np.median(sample.durations[rows]), 0)
+        templates.append((keeps, placed, flipped * (low + high), kinds[kind], pace))
+        if placed.any():
+            places = end[rows][:, (kinds[kind] & ~switches)[axes] & (axes >= 0)]
+            for row in rows[_typical(places)]:
+                adds = np.where(placed, after[row], flipped * (low + high))
+                templates.append((keeps, nothing, adds, kinds[kind], pace))
+    low[angles], high[angles] = -1e30, 1e30
+    arrays = dict(zip(("keeps", "takes", "adds", "moved", "pace"), zip(*templates, strict=True), strict=True))
+    arrays |= sample._asdict() | {"low": low, "high": high, "switches": switches}
+    arrays |= {"twins": _twins(owners, switches, (after - before).std(axis=0))}
+    arrays |= _parity(np.unique(kinds[common] & switches, axis=0))
+    return {name: torch.tensor(np.array(array, np.float32)) for name, array in arrays.items()}
+
+
+def _typical(places: Floats) -> Indices:
+    """Return the middle one of each group of places that is no rarity."""
+    places = np.ascontiguousarray(places)
+    labels = leader_labels(places, _PLACES_APART, len(places))
+    counts = np.bincount(labels)
+    groups = np.argsort(-counts, kind="stable")[:_MOST_PLACES]
+    rows = [np.flatnonzero(labels == group) for group in groups if counts[group] >= X("RAREP", 0.1) * np.mean(counts)]
+    return np.array([own[np.square(places[own] - np.median(places[own], axis=0)).sum(axis=1).argmin()] for own in rows])
+
+
+def _twins(owners: Indices, switches: Mask, spreads: Floats) -> Floats:
+    """One cube can stand on another, or in its way, wherever the two are."""
+    objects = [np.flatnonzero(owners == owner) for owner in np.flatnonzero(~switches)]
+    offsets = [np.zeros(len(owners))]
+    for first, second in itertools.combinations(objects, 2):
+        if len(first) == len(second) > 1:
+            for one, other in zip(first, second, strict=True):
+                offsets.append(np.zeros(len(owners)))
+                offsets[-1][[one, other]] = np.array([1, -1]) / max(spreads[one] + spreads[other], 1e-9)
+    return np.array(offsets).T
+
+
+def _parity(flips: Mask) -> dict[str, np.ndarray]:
+    """Solve for any wanted flips at once, by Gauss-Jordan elimination modulo 2."""
+    events, size = flips.shape
+    table, pivots = np.hstack([flips, np.eye(events, dtype=bool)]), list[int]()
+    for column in range(size):
+        rank = len(pivots)
+        if table[rank:, column].any():
+            row = rank + table[rank:, column].argmax()
+            table[[rank, row]] = table[[row, rank]]
+            table[table[:, column] & (np.arange(events) != rank)] ^= table[rank]
+            pivots.append(column)
+    reduced = np.zeros((size, size + events), bool)
+    reduced[pivots] = table[: len(pivots)]
+    spare = table[len(pivots) :, size:][:_MOST_IDLE_EVENTS]
+    choices = np.arange(2 ** len(spare))[:, None] >> np.arange(len(spare)) & 1
+    checks = reduced[:, :size] ^ np.eye(size, dtype=bool)
+    return {"presses": reduced[:, size:], "checks": checks, "idle": choices @ spare % 2}

@@ -1,0 +1,166 @@
+"""Stage 3 with chunks: flow matching for the actor, and n-step targets for its critic."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from gas_gym.config import GASConfig
+from gas_gym.data.sampling import Trajectories, evenly, uniform, weighted
+from gas_gym.graph.subgoal_sampling import Targets
+from gas_gym.networks.chunks import EULER_STEPS, ChunkActor, X
+from gas_gym.preprocessing.actions import ActionScale
+from gas_gym.training.trainers.base import Trainer
+
+# In usual steps: how far a training state is moved off the data.
+_JITTER = X("JITTER", 0.3)
+# The share of the rows that get no last step, as when a caller drops `state`.
+_FORGETFUL = X("FORGET", 0.3)
+
+
+class ChunkTrainer(Trainer):
+    name = "policy"
+    stream = 2
+
+    def __init__(
+        self,
+        actor: ChunkActor,
+        actions: ActionScale,
+        data: Trajectories,
+        subgoals: Targets,
+        config: GASConfig,
+        seed: int,
+    ) -> None:
+        assert config.policy_steps and config.policy_discount
+        device = data.states.device
+        self.actor, self.data, self.subgoals = actor.to(device), data, subgoals
+        self.discount = config.policy_discount
+        networks = nn.ModuleDict({"actor": actor.network, "critics": actor.critics})
+        super().__init__(
+            networks, actor.critics["value"], config, steps=config.policy_steps, seed=seed, device=device
+        )
+        for group in self.optimizer.param_groups:
+            group["weight_decay"], group["decoupled_weight_decay"] = X("WD", 0.01), True
+        speeds = torch.cat([subgoals.speeds(rows) for rows in data.rows.split(65536)])
+        self.cumulative_weights = speeds.double().pow_(config.briskness).cumsum_(dim=0)
+        self.places = torch.arange(actor.chunk, device=device)
+        rows = evenly(data.rows, 50_000)
+        self.jitter = _JITTER * (data.states[rows + 1] - data.states[rows]).abs().quantile(0.75, dim=0) if X("JQ", 0) else _JITTER * (data.states[rows + 1] - data.states[rows]).abs().mean(dim=0) * 1.5
+        self.jitter[list(actor.tdr.encoding.categories)] = 0
+        self.hold = holding_action(actor, data, rows)
+
+    def sample(self, shape: tuple[int, int], generator: torch.Generator) -> tuple[Tensor, ...]:
+        def normal(size: int) -> Tensor:
+            return torch.randn((*shape, size), generator=generator, device=self.device)
+
+        rows = self.data.rows[weighted(self.cumulative_weights, shape, generator)]
+        targets, axes, stops = self.subgoals.draw_targets(rows, generator)
+        has_earlier = self.data.last_rows[rows - 1] == self.data.last_rows[rows]
+        earlier = rows - (has_earlier & (rows > 0) & (uniform(shape, generator) > _FORGETFUL)).long()
+        steps = (uniform(shape, generator) * EULER_STEPS).long()
+        jitter = normal(len(self.jitter)) * self.jitter
+        return rows, earlier, targets, axes, stops, jitter, normal(self.actor.width.numel()), steps
+
+    def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
+        rows, earlier, targets, axes, stops, jitter, noise, steps = batch
+        actor, data, points, dtype = self.actor, self.data, self.subgoals.embeddings, self.hidden_dtype
+        states, encode = data.states[rows] + jitter, actor.tdr.encoding
+        inputs, moves = encode(states), (points[targets] - points[rows]) * axes
+        momentum = actor.momentum(inputs, encode(data.states[earlier] + jitter))
+        aimed = actor.aimed(inputs, moves, dtype)
+        given = torch.cat([aimed, momentum], dim=-1)
+        ahead = torch.minimum(rows[:, None] + self.places, data.last_rows[rows, None] - 1)
+        taken = data.actions[ahead]
+        # The data moves on from a pose, but one that is the goal must be kept.
+        held = (data.states[targets] @ actor.relative + self.hold)[:, None]
+        wanted = torch.where((stops[:, None] & (ahead >= targets[:, None]))[..., None], held, taken)
+        clean = ((wanted - actor.centre(states)) / actor.width).flatten(1)
+        times = steps[:, None] / EULER_STEPS
+        errors = actor.denoise(given, noise.lerp(clean, times), steps, dtype) - clean
+        losses = {"actor_loss": (errors.square() / (1 - times) ** X("POW", 1.0)).mean()}
+        if actor.samples == 1:
+            return losses
+
+        half = slice(len(rows) // X("PART", 2))
+        rows, earlier, targets, axes, taken, aimed = (x[half] for x in (rows, earlier, targets, axes, taken, aimed))
+        later = data.later(rows, actor.chunk)
+        states = data.states[rows]
+        here, there = encode(states), encode(data.states[later])
+        done = ((taken - actor.centre(states)) / actor.width).flatten(1)
+        change = torch.cat([there - here, points[later] - points[rows]], dim=-1)
+        guess = actor.outcome(here, actor.momentum(here, encode(data.states[earlier])), done, dtype)
+        losses["outcome_loss"] = functional.smooth_l1_loss(guess, change / actor.reach.clamp_min(1e-9), beta=0.05)
+        with torch.no_grad():
+            onward = self.target(actor.aimed(there, (points[targets] - points[later]) * axes, dtype), dtype)
+            kept = self.discount ** (torch.minimum(later, targets) - rows)
+            cost = 1 - kept + kept * (targets > later) * onward.mean(dim=0)[:, 0]
+        gap = actor.critics["value"](aimed, dtype)[..., 0] - cost
+        tau = X("TAU", 0.5)
+        losses["value_loss"] = (torch.where(gap > 0, tau, 1 - tau) * gap.square()).mean()
+        return losses
+
+
+@torch.no_grad()
+def fit_scales(actor: ChunkActor, data: Trajectories, points: Tensor) -> None:
+    """Measure what the actor's chunks are relative to, and how large they and their effects are."""
+    rows = evenly(data.rows, 50_000)
+    states, later = data.states[rows], data.later(rows, actor.chunk)
+    if X("REL", 1):
+        actor.relative.copy_(followed_columns(states, data.states[rows + 1] - states, data.actions[rows]))
+    places = torch.arange(actor.chunk, device=rows.device)
+    ahead = torch.minimum(rows[:, None] + places, data.last_rows[rows, None] - 1)
+    chunks = data.actions[ahead] - (states @ actor.relative)[:, None]
+    actor.offset.copy_(chunks.mean(dim=0))
+    actor.width.copy_(chunks.std(dim=0, correction=0).clamp_min(1e-4))
+    encode = actor.tdr.encoding
+    change = torch.cat([encode(data.states[later]) - encode(states), points[later] - points[rows]], 1)
+    actor.reach.copy_(change.square().mean(dim=0).sqrt())
+    if actor.tdr.contacts and X("CONTACT", 1):
+        actor.contact.copy_(contacts(actor, data, points, rows))
+
+
+def followed_columns(states: Tensor, steps: Tensor, actions: Tensor) -> Tensor:
+    """Find absolute actions: each is a place for one column, which then moves towards it.
+
+    Returns (columns, actions): what one unit of its column is worth in each such action.
+    """
+    level, step, action = (each.double() - each.double().mean(dim=0) for each in (states, steps, actions))
+    ll, ls, ss = ((a * b).mean(dim=0)[:, None] for a, b in ((level, level), (level, step), (step, step)))
+    la, sa = level.T @ action / len(action), step.T @ action / len(action)
+    determinant = (ll * ss - ls * ls).clamp_min(1e-60)
+    of_level, of_step = (la * ss - sa * ls) / determinant, (sa * ll - la * ls) / determinant
+    variance = action.square().mean(dim=0).clamp_min(1e-30)
+    by_level = (2 * of_level * la - of_level.square() * ll) / variance
+    fit = (of_level * la + of_step * sa) / variance
+    fit = torch.where((by_level > 0.5) & (of_level * of_step > 0) & (fit > 0.9), fit, 0)
+    return (of_level * ((fit == fit.amax(dim=0)) & (fit > 0))).float()
+
+
+def _ridge(inputs: Tensor, outputs: Tensor) -> Tensor:
+    """Return the weights of a linear fit, with its intercept as the last row."""
+    inputs = functional.pad(inputs, (0, 1), value=1).double()
+    square = inputs.T @ inputs / len(inputs) + 1e-4 * torch.eye(inputs.shape[1], device=inputs.device)
+    return torch.linalg.solve(square, inputs.T @ outputs.double() / len(inputs)).float()
+
+
+def holding_action(actor: ChunkActor, data: Trajectories, rows: Tensor) -> Tensor:
+    """Return the relative action at which, by a linear fit, nothing moves."""
+    here, there = (actor.tdr.encoding(data.states[each]) for each in (rows, rows + 1))
+    actions = data.actions[rows] - data.states[rows] @ actor.relative
+    return _ridge((there - here) * actor.per_step, actions)[-1]
+
+
+def contacts(actor: ChunkActor, data: Trajectories, points: Tensor, rows: Tensor) -> Tensor:
+    """While an object moves, the body holds it, so the body's pose then says where it is."""
+    tdr, found = actor.tdr, torch.zeros_like(actor.contact)
+    scaled = (tdr.encoding(data.states[rows]) - actor.shift) * actor.scale
+    sources, speeds = tdr.projection.abs().argmax(dim=0), (points[rows + 1] - points[rows]).abs()
+    body = sources[tdr.owners < 0]
+    for axis in range(tdr.contacts):
+        moving = scaled[speeds[:, axis] > speeds[:, axis].mean()]
+        if len(moving) > 10 * len(body):
+            weights = _ridge(moving[:, body], moving[:, sources[axis]])
+            found[body, axis], found[-1, axis], found[sources[axis], axis] = weights[:-1], weights[-1], -1
+            gaps = moving @ found[:-1, axis] + found[-1, axis]
+            found[:, axis] /= gaps.std().clamp_min(0.05)
+    return found
