@@ -86,32 +86,39 @@ class ChunkActor(Actor):
         self.scale.copy_(statistics.standardise)
         self.per_step.copy_(statistics.per_step)
 
-    def describe(self, inputs: Tensor) -> Tensor:
+    def _described(self, inputs: Tensor) -> Tensor:
         scaled = (inputs - self.shift) * self.scale
-        gaps = scaled @ self.contact[:-1] + self.contact[-1]
-        return torch.cat([scaled, _squashed(gaps)], dim=-1)
+        return torch.cat([scaled, _squashed(scaled @ self.contact[:-1] + self.contact[-1])], dim=-1)
 
-    def aimed(self, inputs: Tensor, moves: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
-        """Return what the networks see of encoded states, and of the moves in ψ that are wanted."""
-        moves = moves / self.horizon
-        parts = [self.describe(inputs), 3 * moves, 3 * moves.abs(), _squashed(moves / _FINE)]
-        if self.pulls_back:
-            parts.append(3 * self.tdr.pull_back(inputs, moves, dtype))
-        return torch.cat(parts, dim=-1)
-
-    def momentum(self, inputs: Tensor, before: Tensor) -> Tensor:
+    def _momentum(self, inputs: Tensor, before: Tensor) -> Tensor:
         """Return the last step's change, and whether there is any: positions alone hide speeds."""
         change = (inputs - before) * self.per_step
         return torch.cat([_squashed(change), change.ne(0).any(dim=-1, keepdim=True).float()], dim=-1)
 
-    def centre(self, states: Tensor) -> Tensor:
+    def aimed(self, inputs: Tensor, moves: Tensor) -> Tensor:
+        """Return what the value network sees of encoded states, and of the moves wanted in ψ."""
+        moves = moves / self.horizon
+        parts = [self._described(inputs), 3 * moves, 3 * moves.abs(), _squashed(moves / _FINE)]
+        if self.pulls_back:
+            parts.append(3 * self.tdr.pull_back(inputs, moves))
+        return torch.cat(parts, dim=-1)
+
+    def given(self, inputs: Tensor, before: Tensor, moves: Tensor) -> Tensor:
+        return torch.cat([self.aimed(inputs, moves), self._momentum(inputs, before)], dim=-1)
+
+    def flow_inputs(self, given: Tensor, noisy: Tensor, steps: Tensor) -> Tensor:
+        times = steps[:, None] == torch.arange(EULER_STEPS, device=given.device)
+        return torch.cat([given, noisy, 2 * times.float()], dim=-1)
+
+    def outcome_inputs(self, inputs: Tensor, before: Tensor, chunks: Tensor) -> Tensor:
+        return torch.cat([self._described(inputs), self._momentum(inputs, before), chunks], dim=-1)
+
+    def _centre(self, states: Tensor) -> Tensor:
         return (states @ self.relative)[:, None] + self.offset
 
-    def denoise(
-        self, given: Tensor, noisy: Tensor, steps: Tensor, dtype: torch.dtype = torch.float32
-    ) -> Tensor:
-        times = (steps[:, None] == torch.arange(EULER_STEPS, device=given.device)).float()
-        return self.network(torch.cat([given, noisy, 2 * times], dim=-1), dtype)[0]
+    def scaled(self, chunks: Tensor, states: Tensor) -> Tensor:
+        """Return chunks of actions as the networks have them."""
+        return ((chunks - self._centre(states)) / self.width).flatten(1)
 
     def noise_for(self, inputs: Tensor) -> Tensor:
         """Return noise that the state decides. It must vary, or a pause could last for ever."""
@@ -122,38 +129,32 @@ class ChunkActor(Actor):
         self, states: Tensor, before: Tensor, directions: Tensor, noise: Tensor | None = None
     ) -> Tensor:
         """Return (batch, chunk, action size). `before` is a step earlier, or `states` if unknown."""
-        inputs, moves = self.tdr.encoding(states), self._moves(directions)
-        momentum = self.momentum(inputs, self.tdr.encoding(before))
-        given = torch.cat([self.aimed(inputs, moves), momentum], dim=-1)
+        inputs, before, moves = *map(self.tdr.encoding, (states, before)), self._moves(directions)
         drawn = (self.noise_for(inputs) if noise is None else noise).flatten(0, 1) * X("TEMP", 1.0)
-        given, inputs, moves, momentum = (
+        given, inputs, before, moves = (
             each[:, None].expand(-1, self.samples, -1).flatten(0, 1)
-            for each in (given, inputs, moves, momentum)
+            for each in (self.given(inputs, before, moves), inputs, before, moves)
         )
         for step in range(EULER_STEPS):
-            clean = self.denoise(given, drawn, torch.full_like(drawn[:, 0], step))
+            clean = self.network(self.flow_inputs(given, drawn, torch.full_like(drawn[:, 0], step)))[0]
             drawn = drawn + (clean - drawn) / (EULER_STEPS - step)
-        how = X("PICK", "model")
         each = drawn.unflatten(0, (-1, self.samples))
-        if how == "medoid":
-            steps = torch.cdist(each, each).sum(-1)
-        else:
-            change = self.outcome(inputs, momentum, drawn) * self.reach
+        if self.samples > 1:
+            change = self.critics["outcome"](self.outcome_inputs(inputs, before, drawn))[0] * self.reach
             size = inputs.shape[-1]
             left = moves - change[:, size:] * moves.ne(0)
-            steps = self.critics["value"](self.aimed(inputs + change[:, :size], left)).mean(dim=0)
+            costs = self.critics["value"](self.aimed(inputs + change[:, :size], left)).reshape(-1, self.samples)
+            how = X("PICK", "model")
+            if how == "medoid":
+                costs = torch.cdist(each, each).sum(-1)
             if how == "first":
-                steps = steps * 0
-        best = steps.reshape(-1, self.samples).argmin(dim=1)
-        chosen = each.gather(1, best[:, None, None].expand(-1, 1, each.shape[-1]))
-        if how == "mean":
-            chosen = each.mean(dim=1)
-        return self.centre(states) + self.width * chosen.reshape(-1, *self.width.shape)
-
-    def outcome(
-        self, inputs: Tensor, momentum: Tensor, chunks: Tensor, dtype: torch.dtype = torch.float32
-    ) -> Tensor:
-        return self.critics["outcome"](torch.cat([self.describe(inputs), momentum, chunks], dim=-1), dtype)[0]
+                costs = costs * 0
+            if how == "mix":
+                d = torch.cdist(each, each).sum(-1)
+                costs = costs + 9 * (d > d.median(dim=1, keepdim=True).values)
+            best = each.gather(1, costs.argmin(dim=1)[:, None, None].expand(-1, 1, each.shape[-1]))
+            each = each.mean(dim=1) if how == "mean" else best
+        return self._centre(states) + self.width * each.reshape(-1, *self.width.shape)
 
     def _moves(self, directions: Tensor) -> Tensor:
         """Undo `to_direction`."""

@@ -30,6 +30,8 @@ class Axes(NamedTuple):
     """Each axis's object, or -1 for the body. Objects that can lie anywhere come first."""
     contacts: int
     """How many axes those have."""
+    steps: int
+    """The usual time from one rest to the next."""
 
 
 def find_axes(
@@ -50,6 +52,7 @@ def find_axes(
     scale = 1 / np.sqrt(shares[encoding.sources]).clip(1e-30)
     chosen = np.isin(np.arange(encoding.size), encoding.sources[owners >= 0])
     starts, ends, _ = stretches(Events.of(chosen, data, columns), data.episode_ends)
+    steps = max(1, round(float(np.median(ends - starts))))
     first, last = (encoding(data.states[rows]).cpu().numpy() for rows in (starts, ends))
     for owner in np.unique(owners[owners >= 0]):
         sizes = np.linalg.norm(((last - first) * scale)[:, owners == owner], axis=1)
@@ -63,7 +66,7 @@ def find_axes(
     projection = np.diag(scale)[:, kept].astype(np.float32)
     owners = owners[kept]
     owners[owners >= 0] = np.unique(owners[owners >= 0], return_inverse=True)[1]
-    return Axes(projection, owners, int(np.sum(ranks[kept] == 0)))
+    return Axes(projection, owners, int(np.sum(ranks[kept] == 0)), steps)
 
 
 def stretches(events: Events, episode_ends: Indices) -> tuple[Indices, Indices, Mask]:
@@ -104,9 +107,11 @@ def _owners(
     moved = _moved(positions, *cuts[:2]).astype(float)
     both = moved.T @ moved
     two_valued = inputs.two_valued.cpu().numpy()[columns]
-    # Switches are one only if they always flip together, as the two halves of a one-hot pair do.
+    # Switches must always flip together, as a one-hot pair does. A mere companion must not tie two objects.
     fewer, more = (pick.outer(both.diagonal(), both.diagonal()) for pick in (np.minimum, np.maximum))
-    alike = (both >= np.where(two_valued, more, _TOGETHER * fewer)) & (fewer > 0)
+    is_core = events.objects[columns]
+    needed = np.where(two_valued, more, _TOGETHER * np.where(is_core & is_core[:, None], fewer, more))
+    alike = (both >= needed) & (fewer > 0)
     alike &= two_valued == two_valued[:, None]
     alike |= are_errands(events, data.episode_ends)
     owners = np.full(len(chosen), -1)

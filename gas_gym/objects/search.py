@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from gas_gym.objects.successors import MOST_DOUBT, TOLERANCES, Successors
+from gas_gym.objects.successors import MOST_DOUBT, IN_PLACE, NEARLY, Successors
 from gas_gym.planning.routes import NO_WAY
 from gas_gym.utils.types import Floats, Mask
 
@@ -48,19 +48,16 @@ def search(
         penalties: What each template costs on top, in each of some states.
         is_open: Whether an event may lead from one state to another.
     """
-    for tolerance in TOLERANCES:
-        end, doubted = _best_first(successors, state, goal, tolerance, penalties, is_open)
-        if end.parent or end.rank[1]:
-            break
+    wanted = torch.from_numpy(goal)[None]
+    eased = successors.eased(torch.from_numpy(state)[None], wanted)[0].numpy()
+    end, doubted = _best_first(successors, state, eased, penalties, is_open)
     problem = f"{NO_WAY}, but for an event that it never shows in such a setting" if doubted else None
     moved: Mask = (successors.moved @ successors.by_column.T).numpy() > 0
     changes, node = [], end
     while node.parent:
         changes.append(np.where(moved[node.template], node.state, np.nan))
         node = node.parent
-    here, wanted = torch.from_numpy(end.state)[None], torch.from_numpy(goal)[None]
-    gaps = successors.gaps(successors.units(here), successors.units(successors.wanted(here, wanted)))
-    if gaps.max() > TOLERANCES[0]:
+    if successors.unmet(torch.from_numpy(end.state)[None], wanted).max() > NEARLY:
         problem = NO_WAY
     return Route(np.array(changes[::-1], np.float32).reshape(-1, len(state)), end.cost, problem)
 
@@ -69,12 +66,11 @@ def _best_first(
     successors: Successors,
     state: Floats,
     goal: Floats,
-    tolerance: float,
     penalties: Callable[[Floats], Floats],
     is_open: Callable[[Floats, Floats], bool],
 ) -> tuple[_Node, bool]:
     frontier, seen, doubts = [_Node((0, np.inf, 0, 0), 0.0, state, 0, None)], set[bytes](), [False]
-    best, grain = None, (successors.tdr.column_scales() / (successors.horizon * TOLERANCES[1]))
+    best, grain = None, (successors.tdr.column_scales() / (successors.horizon * IN_PLACE))
     while frontier and len(seen) < MOST_EXPANDED:
         batch = list[_Node]()
         # The longer the search has run, the more it expands at once.
@@ -93,7 +89,7 @@ def _best_first(
         if not batch:
             break
         states = np.array([node.state for node in batch])
-        given = states, goal[None].repeat(len(batch), axis=0), np.full(len(batch), tolerance, np.float32)
+        given = states, goal[None].repeat(len(batch), axis=0)
         found = successors(*map(torch.from_numpy, given)).numpy()
         for node, rows, extras in zip(batch, found, penalties(states).tolist(), strict=True):
             figures = rows[:, -3:].tolist()

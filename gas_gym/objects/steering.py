@@ -15,7 +15,7 @@ from gas_gym.networks.inference import compile_tdr
 from gas_gym.objects.planning import EventRoutes
 from gas_gym.objects.search import Route, search
 from gas_gym.objects.segments import NUDGE, by_object
-from gas_gym.objects.successors import MOST_DOUBT, TOLERANCES, Successors
+from gas_gym.objects.successors import MOST_DOUBT, IN_PLACE, NEARLY, Successors
 from gas_gym.planning import tours
 from gas_gym.planning.costs import Spots
 from gas_gym.planning.goals import Goals
@@ -25,10 +25,10 @@ from gas_gym.planning.steering import Steering
 from gas_gym.planning.subgoals import directions_to
 from gas_gym.utils.types import Floats, Mask
 
-# In an object's usual moves: a smaller change is no motion.
-_STILL = 0.02
-# An event is over once its objects have gone this share of the way and then lain still this long.
-_MOSTLY, _SETTLING = 0.6, 8
+# In an object's usual moves: a smaller gain is no progress.
+_PROGRESS = 0.02
+# An event is also over once its objects have been nearly in place for this many steps.
+_SETTLING = 8
 # After a failure the body backs off for this many steps.
 _BACKING_OFF = X("BACK", 12)
 # In events: what a failure adds to the same attempt, and each further one to all of its kind.
@@ -112,7 +112,7 @@ class EventRouter(Router):
         points, moves = np.split(failures[:, :-1], 2, axis=1)
         kinds = ((by_object(moves, self.axes) > 0)[:, None] == self.moved).all(axis=2)
         here = by_object(self.tdr.embed(states)[:, None] - points, self.axes).max(axis=2)
-        again = (here < TOLERANCES[0] * self.horizon) @ kinds
+        again = (here < NEARLY * self.horizon) @ kinds
         return np.minimum(_SAME_ATTEMPT * again + _SAME_KIND * (kinds.sum(axis=0) - 1).clip(0), MOST_DOUBT / 2)
 
     def steps(self, state: Floats, changes: Floats) -> float:
@@ -184,7 +184,7 @@ class _Episode:
         starts = np.vstack([self.state, _applied(self.state, self.wanted)]).repeat(count, axis=0)
         goals = np.tile(self.wanted, (count + 1, 1))
         gaps = torch.from_numpy(router.gaps(starts, _applied(starts, goals)))
-        left = successors.events_left(gaps, torch.tensor([TOLERANCES[0]]), successors.is_whole(torch.from_numpy(goals)))
+        left = successors.events_left(gaps, successors.is_whole(torch.from_numpy(goals)))
         costs = left.double().numpy().reshape(-1, count)
         return tours.good_order(costs[0], costs[1:])
 
@@ -230,17 +230,16 @@ class _Episode:
         router, memory, env, began = self.router, self.memory, self.env, self.route[0]
         target = _applied(began, self.route[1]) if len(self.route) > 1 else began
         size, left = router.gaps(np.array([began, self.state]), np.array([target, target]))
-        if left[size == 0].max(initial=0) > (2 * NUDGE if size.any() else TOLERANCES[1]):
+        if left[size == 0].max(initial=0) > (2 * NUDGE if size.any() else IN_PLACE):
             return False
         if not size.any():
             return len(self.route) == 1
         if router.edge_costs.zones and not self._is_open():
             return False
         remaining = left[size > 0].max()
-        if abs(remaining - memory.fewest_steps[env]) > _STILL:
+        if remaining < memory.fewest_steps[env] - _PROGRESS:
             memory.fewest_steps[env], memory.waited[env] = remaining, 0
-        has_settled = remaining < (1 - _MOSTLY) * size.max() and memory.waited[env] >= _SETTLING
-        if remaining < TOLERANCES[1] or has_settled:
+        if remaining < IN_PLACE or (remaining < NEARLY and memory.waited[env] >= _SETTLING):
             self._begin(self.route[2:])
             return len(self.route) > 1
         if memory.waited[env] < router.successors.patience:

@@ -11,15 +11,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gas_gym.networks.chunks import X
 from gas_gym.networks.tdr import LinearTDR
 from gas_gym.torch_layers.mlp import StackedMLP
 
-# In an object's usual moves: a plan first gets every object this near, and then this near.
-TOLERANCES = 0.25, 0.07
+# In an object's usual moves: it is in place this near, and left until the end this near.
+IN_PLACE, NEARLY = 0.07, 0.25
 # In events: what one costs on top of itself, if the judge is sure that it never happens.
 MOST_DOUBT = 10.0
 # The judge's log odds at which doubt begins, and at which it is complete.
-_PLAUSIBLE, _UNHEARD_OF = -2.0, -4.5
+_PLAUSIBLE, _UNHEARD_OF = X("PL", -3.0), X("PL", -3.0) - 2.5
 _JUDGE_WIDTH = 128
 
 ARRAYS = (
@@ -41,7 +42,7 @@ class Successors(nn.Module):
     """With `high`, the range of each column of the objects."""
     high: Tensor
     patience: Tensor
-    """The steps for which the objects may lie still before an attempt has failed."""
+    """The steps for which the objects may come no nearer before an attempt has failed."""
     errands: Tensor
     twins: Tensor
     """Maps a state to the offsets between objects of one form, such as two cubes."""
@@ -100,13 +101,22 @@ class Successors(nn.Module):
         chosen = ~goals.isnan() & (self.by_column.sum(dim=1) > 0)
         return torch.where(chosen, goals.nan_to_num().clamp(self.low, self.high), states)
 
-    def events_left(self, gaps: Tensor, tolerance: Tensor, is_whole: Tensor) -> Tensor:
+    def unmet(self, states: Tensor, goals: Tensor) -> Tensor:
+        return self.gaps(self.units(states), self.units(self.wanted(states, goals)))
+
+    def eased(self, states: Tensor, goals: Tensor) -> Tensor:
+        """Return goals that leave what is nearly in place as it is, until all else is done."""
+        gaps = self.unmet(states, goals)
+        stays = (gaps <= NEARLY) & (gaps > NEARLY).any(dim=1, keepdim=True)
+        return torch.where((stays.float() @ self.by_column.T > 0) & ~goals.isnan(), states, goals)
+
+    def events_left(self, gaps: Tensor, is_whole: Tensor) -> Tensor:
         """Estimate the events to the goal, as if any could happen at any time.
 
         Flips can then be made in any order, so the fewest is a sum modulo 2. It needs a goal that
         `is_whole`: one that names every switch.
         """
-        unmet = (gaps > tolerance[:, None]).float() * self.moved.amax(dim=0)
+        unmet = (gaps > IN_PLACE).float() * self.moved.amax(dim=0)
         flips = unmet * self.switches
         presses = (flips @ self.presses) % 2
         fewest = (presses.sum(1, keepdim=True) + self.idle.sum(1) - 2 * presses @ self.idle.T).amin(1)
@@ -118,20 +128,17 @@ class Successors(nn.Module):
     def is_whole(self, goals: Tensor) -> Tensor:
         return ((goals.isnan().float() @ self.by_column) * self.switches).sum(dim=1) == 0
 
-    def forward(self, states: Tensor, goals: Tensor, tolerance: Tensor) -> Tensor:
+    def forward(self, states: Tensor, goals: Tensor) -> Tensor:
         """Return (batch, 1 + templates, columns + 3): each state itself, then its successors.
 
         After a successor's columns stand its cost, the events left, and how far it is from the goal.
         """
         count, wanted = len(self.keeps), self.wanted(states, goals)
         after = (self.keeps * states[:, None] + self.takes * wanted[:, None] + self.adds).flatten(0, 1)
-        before, goals, tolerance = (
-            each[:, None].expand(-1, count, *each.shape[1:]).flatten(0, 1)
-            for each in (states, goals, tolerance)
-        )
+        before, goals = (each[:, None].expand(-1, count, -1).flatten(0, 1) for each in (states, goals))
         start, end = self.units(before), self.units(after)
         doubt = (self.log_odds(before, after, start, end) - _PLAUSIBLE) / (_UNHEARD_OF - _PLAUSIBLE)
-        gaps = self.gaps(end, self.units(self.wanted(after, goals)))
-        left = self.events_left(gaps, tolerance, self.is_whole(goals))
+        gaps = self.unmet(after, goals)
+        left = self.events_left(gaps, self.is_whole(goals))
         figures = 1 + MOST_DOUBT * doubt.clamp(0, 1), left, gaps.sum(dim=1)
         return torch.cat([after, torch.stack(figures, dim=1)], dim=1).unflatten(0, (-1, count))

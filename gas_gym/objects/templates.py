@@ -18,8 +18,8 @@ from gas_gym.utils.types import Floats, Indices, Mask
 
 SAMPLED_EVENTS = 16_384
 _POSES = 16
-# A kind that is this much rarer than the usual one is an accident, such as a bump.
-_RARE = 0.03
+# A kind with under this share of each of its objects' events is an accident, such as a bump.
+_RARE = 0.1
 # In an object's usual moves: how far apart the places lie at which a plan may leave it.
 _PLACES_APART = X("APART", 0.35)
 _MOST_PLACES = X("PLACES", 64)
@@ -47,7 +47,7 @@ class Sample(NamedTuple):
         after = np.where(segments.moved[own][:, owners[columns]], after, before)
         durations = ends - (rows if segments.are_errands else segments.starts[own])
         middles = evenly(torch.from_numpy((events.stops + events.departures) // 2), _POSES)
-        patience = 1.5 * np.quantile(events.departures - events.stops, 0.9)
+        patience = 1.25 * np.quantile((segments.ends - segments.starts)[segments.is_event], 0.9)
         poses = data.states[middles].cpu().numpy()
         return cls(before, after, np.float32(durations), poses, np.float32(patience), np.float32(segments.are_errands))
 
@@ -70,7 +70,7 @@ def derive_arrays(sample: Sample, tdr: LinearTDR, horizon: float) -> dict[str, T
     start, end = (tdr.embed(each) / horizon for each in (before, after))
     sizes, switches = by_object(end - start, axes), ~np.isin(np.arange(axes.max() + 1), axes[: tdr.contacts])
     kinds, labels, counts = np.unique(sizes > 0, axis=0, return_inverse=True, return_counts=True)
-    common = kinds.any(axis=1) & (counts >= _RARE * np.median(counts[labels]))
+    common = (kinds & (counts[:, None] >= _RARE * (counts @ kinds))).any(axis=1)
     low, high = np.minimum(before, after).min(axis=0), np.maximum(before, after).max(axis=0)
     angles = list(tdr.encoding.angles)
 
@@ -86,7 +86,7 @@ def derive_arrays(sample: Sample, tdr: LinearTDR, horizon: float) -> dict[str, T
         templates.append((keeps, placed, flipped * (low + high), kinds[kind], pace))
         if placed.any():
             places = end[rows][:, (kinds[kind] & ~switches)[axes] & (axes >= 0)]
-            for row in rows[_typical(places)]:
+            for row in rows[_typical(places, _MOST_PLACES if sample.errands else 10)]:
                 adds = np.where(placed, after[row], flipped * (low + high))
                 templates.append((keeps, nothing, adds, kinds[kind], pace))
     low[angles], high[angles] = -1e30, 1e30
@@ -97,25 +97,31 @@ def derive_arrays(sample: Sample, tdr: LinearTDR, horizon: float) -> dict[str, T
     return {name: torch.tensor(np.array(array, np.float32)) for name, array in arrays.items()}
 
 
-def _typical(places: Floats) -> Indices:
-    """Return the middle one of each group of places that is no rarity."""
-    places = np.ascontiguousarray(places)
-    labels = leader_labels(places, _PLACES_APART, len(places))
+def _typical(places: Floats, most: int) -> Indices:
+    """Return the middle one of each group of places that is no rarity, as far apart as can be."""
+    labels = leader_labels(np.ascontiguousarray(places), _PLACES_APART, len(places))
     counts = np.bincount(labels)
-    groups = np.argsort(-counts, kind="stable")[:_MOST_PLACES]
-    rows = [np.flatnonzero(labels == group) for group in groups if counts[group] >= X("RAREP", 0.1) * np.mean(counts)]
-    return np.array([own[np.square(places[own] - np.median(places[own], axis=0)).sum(axis=1).argmin()] for own in rows])
+    common = np.argsort(-counts, kind="stable")[: np.sum(counts >= counts.mean() / 2)]
+    groups = [np.flatnonzero(labels == group) for group in common]
+    rows = np.array([own[np.square(places[own] - np.median(places[own], axis=0)).sum(axis=1).argmin()] for own in groups])
+    chosen, gaps = [], np.full(len(rows), np.inf)
+    for _ in range(min(most, len(rows))):
+        chosen.append(rows[gaps.argmax()])
+        gaps = np.minimum(gaps, np.square(places[rows] - places[chosen[-1]]).sum(axis=1))
+    return np.array(chosen)
+
+
+def twin_columns(owners: Indices, switches: Mask) -> list[tuple[Indices, Indices]]:
+    """Return the columns of each two objects of one form."""
+    objects = [np.flatnonzero(owners == owner) for owner in np.flatnonzero(~switches)]
+    return [pair for pair in itertools.combinations(objects, 2) if len(pair[0]) == len(pair[1]) > 1]
 
 
 def _twins(owners: Indices, switches: Mask, spreads: Floats) -> Floats:
     """One cube can stand on another, or in its way, wherever the two are."""
-    objects = [np.flatnonzero(owners == owner) for owner in np.flatnonzero(~switches)]
-    offsets = [np.zeros(len(owners))]
-    for first, second in itertools.combinations(objects, 2):
-        if len(first) == len(second) > 1:
-            for one, other in zip(first, second, strict=True):
-                offsets.append(np.zeros(len(owners)))
-                offsets[-1][[one, other]] = np.array([1, -1]) / max(spreads[one] + spreads[other], 1e-9)
+    offsets, ones = [np.zeros(len(owners))], np.eye(len(owners))
+    for first, second in twin_columns(owners, switches):
+        offsets += list((ones[first] - ones[second]) / (spreads[first] + spreads[second]).clip(1e-9)[:, None])
     return np.array(offsets).T
 
 

@@ -252,7 +252,7 @@ def _successors(tdr: LinearTDR, config: GASConfig, reader: _Reader) -> Successor
     reader.fill(successors, "successors")
     # Arrays whose shapes do not fit each other fail here.
     pose = successors.poses[:1]
-    successors.requires_grad_(False)(pose, pose, torch.ones(1))
+    successors.requires_grad_(False)(pose, pose)
     return successors
 
 

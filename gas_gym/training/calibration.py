@@ -92,7 +92,7 @@ def for_chunks(config: GASConfig, data: Trajectories, possible: bool) -> GASConf
         objective="bc",
         policy_width=256,
         critic_width=128,
-        policy_steps=max(1, round(20_000 * config.effort)),
+        policy_steps=max(1, round(round(60 * np.sqrt(len(data.rows) * data.shares), -2) * config.effort)),
     )
 
 

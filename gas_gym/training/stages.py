@@ -134,7 +134,7 @@ def _linear_tdr(data: TrainingData, found: Survey) -> tuple[GASConfig, LinearTDR
     events, encoding = data.events.required(), found.encoding.to(data.device)
     statistics = data.statistics(found.plain), data.statistics(encoding)
     axes = find_axes(events, data.trajectories, *statistics, encoding, data.in_goals)
-    config = fill(data.model.config, horizon=min(events.steps, 1024))
+    config = fill(data.model.config, horizon=min(axes.steps, 1024))
     assert config.horizon is not None
     size = len(axes.owners)
     # A direction must say how far to go, and the actor reads it as it is.

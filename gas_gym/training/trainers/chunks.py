@@ -43,61 +43,84 @@ class ChunkTrainer(Trainer):
             group["weight_decay"], group["decoupled_weight_decay"] = X("WD", 0.01), True
         speeds = torch.cat([subgoals.speeds(rows) for rows in data.rows.split(65536)])
         self.cumulative_weights = speeds.double().pow_(config.briskness).cumsum_(dim=0)
-        self.places = torch.arange(actor.chunk, device=device)
         rows = evenly(data.rows, 50_000)
         self.jitter = _JITTER * (data.states[rows + 1] - data.states[rows]).abs().quantile(0.75, dim=0) if X("JQ", 0) else _JITTER * (data.states[rows + 1] - data.states[rows]).abs().mean(dim=0) * 1.5
         self.jitter[list(actor.tdr.encoding.categories)] = 0
         self.hold = holding_action(actor, data, rows)
 
+    @torch.no_grad()
     def sample(self, shape: tuple[int, int], generator: torch.Generator) -> tuple[Tensor, ...]:
+        """Make the networks' inputs too: for a whole block, that takes a fraction of the time."""
+        parts = [self._draw((shape[0] // 10, shape[1]), generator) for _ in range(10)]
+        return tuple(map(torch.cat, zip(*parts, strict=True)))
+
+    def _draw(self, shape: tuple[int, int], generator: torch.Generator) -> list[Tensor]:
+        data, count = self.data, (shape[0] * shape[1],)
+        rows = data.rows[weighted(self.cumulative_weights, count, generator)]
+        has_earlier = (rows > 0) & (data.last_rows[rows - 1] == data.last_rows[rows])
+        earlier = rows - (has_earlier & (uniform(count, generator) > _FORGETFUL)).long()
+        drawn = rows, earlier, *self.subgoals.draw_targets(rows, generator)
+        tensors = self._for_actor(*drawn, generator)
+        if self.actor.samples > 1:
+            # The critic is the smaller task, and gets half of the batch.
+            tensors += self._for_critic(*(each[: shape[0] * -(-shape[1] // 2)] for each in drawn[:-1]))
+        return [each.unflatten(0, (shape[0], -1)) for each in tensors]
+
+    def _for_actor(
+        self, rows: Tensor, earlier: Tensor, targets: Tensor, axes: Tensor, stays: Tensor, generator: torch.Generator
+    ) -> list[Tensor]:
         def normal(size: int) -> Tensor:
-            return torch.randn((*shape, size), generator=generator, device=self.device)
+            return torch.randn((len(rows), size), generator=generator, device=self.device)
 
-        rows = self.data.rows[weighted(self.cumulative_weights, shape, generator)]
-        targets, axes, stops = self.subgoals.draw_targets(rows, generator)
-        has_earlier = self.data.last_rows[rows - 1] == self.data.last_rows[rows]
-        earlier = rows - (has_earlier & (rows > 0) & (uniform(shape, generator) > _FORGETFUL)).long()
-        steps = (uniform(shape, generator) * EULER_STEPS).long()
+        actor, data, points = self.actor, self.data, self.subgoals.embeddings
+        # Absolute actions stay as they were, so from a shifted state they lead back onto the data.
         jitter = normal(len(self.jitter)) * self.jitter
-        return rows, earlier, targets, axes, stops, jitter, normal(self.actor.width.numel()), steps
-
-    def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
-        rows, earlier, targets, axes, stops, jitter, noise, steps = batch
-        actor, data, points, dtype = self.actor, self.data, self.subgoals.embeddings, self.hidden_dtype
-        states, encode = data.states[rows] + jitter, actor.tdr.encoding
-        inputs, moves = encode(states), (points[targets] - points[rows]) * axes
-        momentum = actor.momentum(inputs, encode(data.states[earlier] + jitter))
-        aimed = actor.aimed(inputs, moves, dtype)
-        given = torch.cat([aimed, momentum], dim=-1)
-        ahead = torch.minimum(rows[:, None] + self.places, data.last_rows[rows, None] - 1)
-        taken = data.actions[ahead]
+        states = data.states[rows] + jitter
+        moves = (points[targets] - points[rows]) * axes
+        given = actor.given(*map(actor.tdr.encoding, (states, data.states[earlier] + jitter)), moves)
+        ahead = chunk_rows(data, rows, actor.chunk)
         # The data moves on from a pose, but one that is the goal must be kept.
         held = (data.states[targets] @ actor.relative + self.hold)[:, None]
-        wanted = torch.where((stops[:, None] & (ahead >= targets[:, None]))[..., None], held, taken)
-        clean = ((wanted - actor.centre(states)) / actor.width).flatten(1)
+        is_held = stays[:, None] & (ahead >= targets[:, None])
+        clean = actor.scaled(torch.where(is_held[..., None], held, data.actions[ahead]), states)
+        steps = (uniform(rows.shape, generator) * EULER_STEPS).long()
         times = steps[:, None] / EULER_STEPS
-        errors = actor.denoise(given, noise.lerp(clean, times), steps, dtype) - clean
-        losses = {"actor_loss": (errors.square() / (1 - times) ** X("POW", 1.0)).mean()}
-        if actor.samples == 1:
-            return losses
+        noisy = normal(clean.shape[1]).lerp(clean, times)
+        return [actor.flow_inputs(given, noisy, steps), clean, 1 / (1 - times)]
 
-        half = slice(len(rows) // X("PART", 2))
-        rows, earlier, targets, axes, taken, aimed = (x[half] for x in (rows, earlier, targets, axes, taken, aimed))
+    def _for_critic(self, rows: Tensor, earlier: Tensor, targets: Tensor, axes: Tensor) -> list[Tensor]:
+        actor, data, points = self.actor, self.data, self.subgoals.embeddings
         later = data.later(rows, actor.chunk)
-        states = data.states[rows]
-        here, there = encode(states), encode(data.states[later])
-        done = ((taken - actor.centre(states)) / actor.width).flatten(1)
+        before, here, there = (actor.tdr.encoding(data.states[each]) for each in (earlier, rows, later))
+        taken = actor.scaled(data.actions[chunk_rows(data, rows, actor.chunk)], data.states[rows])
         change = torch.cat([there - here, points[later] - points[rows]], dim=-1)
-        guess = actor.outcome(here, actor.momentum(here, encode(data.states[earlier])), done, dtype)
-        losses["outcome_loss"] = functional.smooth_l1_loss(guess, change / actor.reach.clamp_min(1e-9), beta=0.05)
-        with torch.no_grad():
-            onward = self.target(actor.aimed(there, (points[targets] - points[later]) * axes, dtype), dtype)
-            kept = self.discount ** (torch.minimum(later, targets) - rows)
-            cost = 1 - kept + kept * (targets > later) * onward.mean(dim=0)[:, 0]
-        gap = actor.critics["value"](aimed, dtype)[..., 0] - cost
-        tau = X("TAU", 0.5)
-        losses["value_loss"] = (torch.where(gap > 0, tau, 1 - tau) * gap.square()).mean()
+        kept = self.discount ** (torch.minimum(later, targets) - rows)
+        return [
+            actor.outcome_inputs(here, before, taken),
+            change / actor.reach.clamp_min(1e-9),
+            actor.aimed(here, (points[targets] - points[rows]) * axes),
+            actor.aimed(there, (points[targets] - points[later]) * axes),
+            1 - kept,
+            kept * (targets > later),
+        ]
+
+    def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
+        (inputs, clean, weights), actor, dtype = batch[:3], self.actor, self.hidden_dtype
+        losses = {"actor_loss": (weights * (actor.network(inputs, dtype)[0] - clean).square()).mean()}
+        if actor.samples > 1:
+            taken, change, here, there, cost, kept = batch[3:]
+            outcome, value = actor.critics["outcome"](taken, dtype)[0], actor.critics["value"](here, dtype)
+            with torch.no_grad():
+                cost = cost + kept * self.target(there, dtype)[0, :, 0]
+            losses["outcome_loss"] = functional.smooth_l1_loss(outcome, change, beta=0.05)
+            losses["value_loss"] = functional.mse_loss(value[0, :, 0], cost)
         return losses
+
+
+def chunk_rows(data: Trajectories, rows: Tensor, size: int) -> Tensor:
+    """Return the rows of each chunk. An episode's last action fills any that it cuts short."""
+    ahead = rows[:, None] + torch.arange(size, device=rows.device)
+    return torch.minimum(ahead, data.last_rows[rows, None] - 1)
 
 
 @torch.no_grad()
@@ -107,9 +130,7 @@ def fit_scales(actor: ChunkActor, data: Trajectories, points: Tensor) -> None:
     states, later = data.states[rows], data.later(rows, actor.chunk)
     if X("REL", 1):
         actor.relative.copy_(followed_columns(states, data.states[rows + 1] - states, data.actions[rows]))
-    places = torch.arange(actor.chunk, device=rows.device)
-    ahead = torch.minimum(rows[:, None] + places, data.last_rows[rows, None] - 1)
-    chunks = data.actions[ahead] - (states @ actor.relative)[:, None]
+    chunks = data.actions[chunk_rows(data, rows, actor.chunk)] - (states @ actor.relative)[:, None]
     actor.offset.copy_(chunks.mean(dim=0))
     actor.width.copy_(chunks.std(dim=0, correction=0).clamp_min(1e-4))
     encode = actor.tdr.encoding

@@ -1,5 +1,6 @@
 """Learning when an event is possible, by telling recorded events from proposed ones."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -8,13 +9,13 @@ from gas_gym.config import GASConfig
 from gas_gym.data.sampling import uniform, weighted
 from gas_gym.networks.chunks import X
 from gas_gym.objects.successors import Successors
-from gas_gym.objects.templates import as_states
+from gas_gym.objects.templates import as_states, twin_columns
 from gas_gym.training.trainers.base import Trainer
 
-_UPDATES = X("JSTEPS", 1000)
+_UPDATES = X("JSTEPS", 2500)
 # Of a column's range. Without it, the judge would learn the recorded arrangements by heart.
+_SWAPPED = 0.1
 _JITTER = X("JJ", 0.015)
-_SWITCH_JITTER = X("JS", 0.15)
 
 
 class JudgeTrainer(Trainer):
@@ -27,7 +28,7 @@ class JudgeTrainer(Trainer):
         device = successors.keeps.device
         super().__init__(successors.network, nn.Module(), config, steps=steps, seed=seed, device=device)
         for group in self.optimizer.param_groups:
-            group["weight_decay"], group["decoupled_weight_decay"] = X("JWD", 0.1), True
+            group["weight_decay"], group["decoupled_weight_decay"] = X("JWD", 0.02), True
         self.successors, owners = successors, successors.owners
         poses = successors.poses.cpu().numpy()
         self.before, self.after = (
@@ -38,10 +39,17 @@ class JudgeTrainer(Trainer):
         _, labels, counts = self.moved.unique(dim=0, return_inverse=True, return_counts=True)
         # A rare kind of event must still be proposed often enough to be judged.
         self.cumulative_weights = counts[labels].double().rsqrt().cumsum(dim=0)
+        self.by_kind, self.kind_sizes = labels.argsort(stable=True), counts[labels]
+        self.kind_starts = (counts.cumsum(dim=0) - counts)[labels]
         self.owners = torch.from_numpy(owners.clip(0)).to(device)
         self.flips = successors.by_column @ successors.switches > 0
+        pairs = twin_columns(owners, successors.switches.cpu().numpy() > 0)
+        swaps = np.tile(np.arange(len(owners)), (max(1, len(pairs)), 1))
+        for swap, (first, second) in zip(swaps, pairs, strict=False):
+            swap[first], swap[second] = second, first
+        self.swaps, self.swapped_share = torch.from_numpy(swaps).to(device), _SWAPPED * bool(pairs)
         low, high = self.before.aminmax(dim=0)
-        self.jitter = (high - low) * torch.where(self.flips, _SWITCH_JITTER, _JITTER)
+        self.jitter = (high - low) * ~self.flips * _JITTER
         self.jitter[list(successors.tdr.encoding.categories)] = 0
 
     def sample(self, shape: tuple[int, int], generator: torch.Generator) -> tuple[Tensor, ...]:
@@ -52,17 +60,24 @@ class JudgeTrainer(Trainer):
         anywhere = (uniform((*shape, objects), generator) * count).long()
         sources = torch.where(uniform((*shape, 1), generator) < 0.5, anywhere, models[..., None])
         noise = torch.randn((*shape, 2, len(self.jitter)), generator=generator, device=self.device)
-        return rows, models, sources, noise * self.jitter
+        # Each switch is set as in some other event of the kind. What the event needs stays true.
+        places = (uniform((*shape, objects), generator) * self.kind_sizes[rows, None]).long()
+        alike = self.by_kind[self.kind_starts[rows, None] + places]
+        # Chance alone would seldom propose one object's place for its twin.
+        swaps = self.swaps[(uniform(shape, generator) * len(self.swaps)).long()]
+        swaps = torch.where(uniform((*shape, 1), generator) < self.swapped_share, swaps, -1)
+        return rows, alike, models, sources, swaps, noise * self.jitter
 
     def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
-        rows, models, sources, noise = batch
-        successors, before = self.successors, self.before[rows]
-        placed = self.after.gather(0, sources[:, self.owners])
-        proposed = torch.where(self.flips, successors.low + successors.high - before, placed)
-        moved = torch.cat([self.moved[rows], self.moved[models]]).float() @ successors.by_column.T > 0
-        before, noise = before.repeat(2, 1), noise.repeat(2, 1, 1)
-        after = torch.cat([self.after[rows], proposed]) + torch.where(self.flips, noise[:, 0], noise[:, 1])
-        before = before + noise[:, 0]
+        rows, alike, models, sources, swaps, noise = batch
+        successors = self.successors
+        before = torch.where(self.flips, self.before.gather(0, alike[:, self.owners]), self.before[rows])
+        before, noise = (before + noise[:, 0]).repeat(2, 1), noise[:, 1].repeat(2, 1)
+        elsewhere = self.after.gather(0, sources[:, self.owners])
+        proposed = torch.where(swaps < 0, elsewhere, self.before[rows].gather(1, swaps.clamp_min(0)))
+        placed = torch.cat([self.after[rows], proposed]) + noise
+        moved = self.moved[torch.cat([rows, models])].float() @ successors.by_column.T > 0
+        after = torch.where(self.flips, successors.low + successors.high - before, placed)
         after = torch.where(moved, after, before)
         real, fake = successors.log_odds(before, after, *map(successors.units, (before, after))).chunk(2)
         return {"judge_loss": (functional.softplus(-real) + functional.softplus(fake)).mean()}
