@@ -42,7 +42,7 @@ class ChunkPlayer:
             steps = ((inputs[:count] - inputs[count:]) * actor.per_step).square().mean(dim=1).numpy()
             goes_on = (steps <= _JUMP) & ~_as_starts(starts, count)
             kept = goes_on & (np.linalg.norm(directions - memory[2], axis=1) < _TURN)
-            before = np.where(goes_on[:, None], memory[1], states)
+            before = np.where(goes_on[:, None] & bool(X("MOM", 1)), memory[1], states)
             left[kept, :-1] = memory[0][kept, 1:]
         if len(due := np.flatnonzero(np.isnan(left[:, 0, 0]))):
             given = [states[due], before[due], directions[due]]

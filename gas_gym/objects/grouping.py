@@ -18,6 +18,7 @@ _TOGETHER = 0.8
 _STIRRED = 0.05
 # A column goes with the objects if this share of its motion happens while they move.
 _IN_STEP = 0.8
+_LIKE_SPREAD = 3
 # In horizons: the usual distance between two of the body's poses.
 _BODY_SIZE = 0.2
 
@@ -55,6 +56,9 @@ def find_axes(
     steps = max(1, round(float(np.median(ends - starts))))
     first, last = (encoding(data.states[rows]).cpu().numpy() for rows in (starts, ends))
     for owner in np.unique(owners[owners >= 0]):
+        # Columns of like spread are likely in one unit, and the narrower then matter less.
+        plain = (owners == owner) & (np.arange(len(owners)) < encoding.size)
+        scale[plain] = np.maximum(scale[plain].min(initial=np.inf), scale[plain] / _LIKE_SPREAD)
         sizes = np.linalg.norm(((last - first) * scale)[:, owners == owner], axis=1)
         usual = np.median(sizes[sizes >= 0.1 * sizes.max()])
         scale[owners == owner] /= usual or 1

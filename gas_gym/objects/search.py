@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from gas_gym.objects.successors import MOST_DOUBT, IN_PLACE, NEARLY, Successors
+from gas_gym.objects.successors import MOST_DOUBT, IN_PLACE, Successors
 from gas_gym.planning.routes import NO_WAY
 from gas_gym.utils.types import Floats, Mask
 
@@ -57,7 +57,7 @@ def search(
     while node.parent:
         changes.append(np.where(moved[node.template], node.state, np.nan))
         node = node.parent
-    if successors.unmet(torch.from_numpy(end.state)[None], wanted).max() > NEARLY:
+    if (successors.unmet(torch.from_numpy(end.state)[None], wanted) > successors.nearly).any():
         problem = NO_WAY
     return Route(np.array(changes[::-1], np.float32).reshape(-1, len(state)), end.cost, problem)
 

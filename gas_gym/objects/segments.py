@@ -30,8 +30,8 @@ class Segments:
 
     starts: Indices
     ends: Indices
-    moved: Mask
-    """Which objects."""
+    sizes: Floats
+    """How far each object goes, in its usual moves: 0 for one that takes no part."""
     are_errands: bool
     """Whether each is a whole episode, so that any row on its way would do as its end."""
 
@@ -40,11 +40,15 @@ class Segments:
         """`units` is ψ of every row, in horizons."""
         if not owners.max() and are_errands(events, episode_ends):
             firsts = np.append(0, episode_ends[:-1])
-            return cls(firsts, episode_ends - 1, np.ones((len(firsts), 1), bool), True)
+            return cls(firsts, episode_ends - 1, np.ones((len(firsts), 1), np.float32), True)
         starts, ends, finished = stretches(events, episode_ends)
         sizes = by_object(units[ends] - units[starts], owners)
         moved = sizes > np.minimum(NUDGE, sizes.max(axis=1, keepdims=True) / 2)
-        return cls(starts, ends, moved & finished[:, None], False)
+        return cls(starts, ends, sizes * (moved & finished[:, None]), False)
+
+    @property
+    def moved(self) -> Mask:
+        return self.sizes > 0
 
     @property
     def is_event(self) -> Mask:

@@ -15,7 +15,7 @@ from gas_gym.networks.inference import compile_tdr
 from gas_gym.objects.planning import EventRoutes
 from gas_gym.objects.search import Route, search
 from gas_gym.objects.segments import NUDGE, by_object
-from gas_gym.objects.successors import MOST_DOUBT, IN_PLACE, NEARLY, Successors
+from gas_gym.objects.successors import MOST_DOUBT, IN_PLACE, Successors
 from gas_gym.planning import tours
 from gas_gym.planning.costs import Spots
 from gas_gym.planning.goals import Goals
@@ -53,7 +53,7 @@ class EventRouter(Router):
         self.successors, self.owners = successors, successors.owners
         self.axes, self.poses = successors.tdr.owners.numpy(), successors.poses.numpy()
         self.is_body = (self.owners < 0) & (successors.tdr.column_scales(body=True) > 0)
-        self.moved = successors.moved.numpy() > 0
+        self.moved, self.nearly = successors.moved.numpy() > 0, successors.nearly.numpy()
 
     def near_data(self, states: Floats) -> Mask:
         """Any arrangement will do, if each object is where it might be."""
@@ -111,8 +111,8 @@ class EventRouter(Router):
             return np.zeros((len(states), len(self.moved)), np.float32)
         points, moves = np.split(failures[:, :-1], 2, axis=1)
         kinds = ((by_object(moves, self.axes) > 0)[:, None] == self.moved).all(axis=2)
-        here = by_object(self.tdr.embed(states)[:, None] - points, self.axes).max(axis=2)
-        again = (here < NEARLY * self.horizon) @ kinds
+        here = by_object(self.tdr.embed(states)[:, None] - points, self.axes)
+        again = (here < self.nearly * self.horizon).all(axis=2) @ kinds
         return np.minimum(_SAME_ATTEMPT * again + _SAME_KIND * (kinds.sum(axis=0) - 1).clip(0), MOST_DOUBT / 2)
 
     def steps(self, state: Floats, changes: Floats) -> float:
@@ -239,7 +239,7 @@ class _Episode:
         remaining = left[size > 0].max()
         if remaining < memory.fewest_steps[env] - _PROGRESS:
             memory.fewest_steps[env], memory.waited[env] = remaining, 0
-        if remaining < IN_PLACE or (remaining < NEARLY and memory.waited[env] >= _SETTLING):
+        if remaining < IN_PLACE or ((left < router.nearly).all() and memory.waited[env] >= _SETTLING):
             self._begin(self.route[2:])
             return len(self.route) > 1
         if memory.waited[env] < router.successors.patience:

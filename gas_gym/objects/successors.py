@@ -15,16 +15,16 @@ from gas_gym.networks.chunks import X
 from gas_gym.networks.tdr import LinearTDR
 from gas_gym.torch_layers.mlp import StackedMLP
 
-# In an object's usual moves: it is in place this near, and left until the end this near.
-IN_PLACE, NEARLY = 0.07, 0.25
+# In an object's usual moves: it is in place when this near.
+IN_PLACE = 0.07
 # In events: what one costs on top of itself, if the judge is sure that it never happens.
 MOST_DOUBT = 10.0
 # The judge's log odds at which doubt begins, and at which it is complete.
-_PLAUSIBLE, _UNHEARD_OF = X("PL", -3.0), X("PL", -3.0) - 2.5
+_PLAUSIBLE, _UNHEARD_OF = X("PL", -3.0), X("PL", -3.0) - X("PW", 2.5)
 _JUDGE_WIDTH = 128
 
 ARRAYS = (
-    *("before", "after", "durations", "poses", "low", "high", "patience", "errands", "twins"),
+    *("before", "after", "durations", "poses", "low", "high", "patience", "nearly", "errands", "twins"),
     *("keeps", "takes", "adds", "moved", "pace", "switches", "presses", "checks", "idle"),
 )
 
@@ -43,6 +43,8 @@ class Successors(nn.Module):
     high: Tensor
     patience: Tensor
     """The steps for which the objects may come no nearer before an attempt has failed."""
+    nearly: Tensor
+    """For each object, a gap that is well below what the data moves it by."""
     errands: Tensor
     twins: Tensor
     """Maps a state to the offsets between objects of one form, such as two cubes."""
@@ -107,7 +109,7 @@ class Successors(nn.Module):
     def eased(self, states: Tensor, goals: Tensor) -> Tensor:
         """Return goals that leave what is nearly in place as it is, until all else is done."""
         gaps = self.unmet(states, goals)
-        stays = (gaps <= NEARLY) & (gaps > NEARLY).any(dim=1, keepdim=True)
+        stays = (gaps <= self.nearly) & (gaps > self.nearly).any(dim=1, keepdim=True)
         return torch.where((stays.float() @ self.by_column.T > 0) & ~goals.isnan(), states, goals)
 
     def events_left(self, gaps: Tensor, is_whole: Tensor) -> Tensor:

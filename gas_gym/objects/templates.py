@@ -12,7 +12,7 @@ from gas_gym.data.sampling import Trajectories, evenly
 from gas_gym.networks.chunks import X
 from gas_gym.networks.tdr import LinearTDR
 from gas_gym.objects.events import Events
-from gas_gym.objects.segments import EventTargets, by_object
+from gas_gym.objects.segments import NUDGE, EventTargets, by_object
 from gas_gym.torch_utils import seeded
 from gas_gym.utils.types import Floats, Indices, Mask
 
@@ -34,6 +34,7 @@ class Sample(NamedTuple):
     durations: Floats
     poses: Floats
     patience: Floats
+    nearly: Floats
     errands: Floats
 
     @classmethod
@@ -48,8 +49,12 @@ class Sample(NamedTuple):
         durations = ends - (rows if segments.are_errands else segments.starts[own])
         middles = evenly(torch.from_numpy((events.stops + events.departures) // 2), _POSES)
         patience = 1.25 * np.quantile((segments.ends - segments.starts)[segments.is_event], 0.9)
+        nearly = [
+            max(NUDGE, np.quantile(sizes[moved], 0.1) / 2) if moved.any() and not segments.are_errands else NUDGE
+            for sizes, moved in zip(segments.sizes.T, segments.moved.T, strict=True)
+        ]
         poses = data.states[middles].cpu().numpy()
-        return cls(before, after, np.float32(durations), poses, np.float32(patience), np.float32(segments.are_errands))
+        return cls(before, after, np.float32(durations), poses, np.float32(patience), np.float32(nearly), np.float32(segments.are_errands))
 
     def joined(self, other: "Sample") -> "Sample":
         parts = (np.concatenate(pair) for pair in zip(self[:3], other[:3], strict=True))

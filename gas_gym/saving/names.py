@@ -9,7 +9,7 @@ _KEPT = (
     *("progress", "networks", "target", "adam", "exp_avg", "exp_avg_sq"),
     *("projection", "owners", "per_step", "relative", "offset", "width", "contact", "reach"),
     *("noises", "outcome", "q", "successors"),
-    *("before", "after", "durations", "poses", "low", "high", "patience", "errands", "twins"),
+    *("before", "after", "durations", "poses", "low", "high", "patience", "nearly", "errands", "twins"),
     *("keeps", "takes", "adds", "moved", "pace", "switches", "presses", "checks", "idle"),
 )
 _SAVED = _RENAMED | {name: name for name in _KEPT}
