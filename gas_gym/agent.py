@@ -316,7 +316,13 @@ class GASAgent:
         if policy._is_time_to_check() and not planner._router.near_data(states).all():
             policy._warn_once("The observation is far from all of the data")
         actions, history = policy._act(
-            observation, states, steering.directions, deterministic, steering.embedded, history, episode_start
+            observation,
+            states,
+            steering.directions,
+            deterministic,
+            steering.embedded,
+            history,
+            episode_start,
         )
         batched = layout.is_batch(batched, episode_start)
         state = (*steering.memory, *history) if history else steering.memory

@@ -6,10 +6,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import torch
 
-from gas_gym.networks.chunks import ChunkActor
-from gas_gym.objects.steering import EventRouter
-from gas_gym.objects.successors import Successors
-from gas_gym.planning.steering import steer
 from gas_gym.config import GASConfig
 from gas_gym.data.arrays import is_image
 from gas_gym.data.dataset import Dataset
@@ -18,10 +14,14 @@ from gas_gym.graph.goal_index import Coverage, GoalIndex
 from gas_gym.graph.graph import NodeGraph
 from gas_gym.modes import mode_of
 from gas_gym.networks.actor import Actor, PixelActor
+from gas_gym.networks.chunks import ChunkActor
 from gas_gym.networks.inference import compile_tdr
 from gas_gym.networks.tdr import TDR
+from gas_gym.objects.steering import EventRouter
+from gas_gym.objects.successors import Successors
 from gas_gym.planning.planner import Planner
 from gas_gym.planning.router import Router
+from gas_gym.planning.steering import steer
 from gas_gym.preprocessing.actions import ActionScale
 from gas_gym.preprocessing.encoding import Encoding
 from gas_gym.preprocessing.images import PixelLayout, make_layout

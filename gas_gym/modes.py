@@ -11,17 +11,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gas_gym.networks.tdr import LinearTDR
-from gas_gym.objects.segments import EventTargets
 from gas_gym.config import GASConfig, fill
 from gas_gym.data.sampling import Trajectories
 from gas_gym.graph.build import Join, build_graph, join_nearby, join_observed
 from gas_gym.graph.efficiency import derive_te_threshold, subgoal_rows, temporal_efficiency
 from gas_gym.graph.graph import NodeGraph
 from gas_gym.graph.subgoal_sampling import HorizonSubgoals, Subgoals
-from gas_gym.networks.tdr import TDR
+from gas_gym.networks.tdr import TDR, LinearTDR
 from gas_gym.objects.events import Events
 from gas_gym.objects.planning import EventRoutes, build_event_graph
+from gas_gym.objects.segments import EventTargets
 from gas_gym.objects.subgoal_sampling import EventSubgoals
 from gas_gym.planning.routes import NearbyRoutes, ObservedRoutes, Routes
 from gas_gym.preprocessing.encoding import Encoding

@@ -13,14 +13,14 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 
-from gas_gym.networks.chunks import ChunkActor
-from gas_gym.networks.playback import ChunkPlayer
 from gas_gym._kernels.jit import hurried
 from gas_gym.config import GASConfig
 from gas_gym.data.arrays import is_image
 from gas_gym.errors import GASValueError, GASWarning
 from gas_gym.model import Model
+from gas_gym.networks.chunks import ChunkActor
 from gas_gym.networks.inference import CompiledActor, EagerActor, Embedded, compile_actor
+from gas_gym.networks.playback import ChunkPlayer
 from gas_gym.preprocessing.actions import ActionScale
 from gas_gym.preprocessing.encoding import Encoding
 from gas_gym.preprocessing.images import ImageLayout, make_layout
@@ -143,7 +143,9 @@ class GASPolicy(BasePolicy):
         ):
             self._warn_once("The direction is not a unit vector")
         memory = tuple(state or ()) if isinstance(self.actor, ChunkActor) else ()
-        actions, memory = self._act(observation, states, directions[0], deterministic, None, memory, episode_start)
+        actions, memory = self._act(
+            observation, states, directions[0], deterministic, None, memory, episode_start
+        )
         return (actions if batched or directions[1] else actions[0]), memory or state
 
     def _direction(self, observation: Any) -> Any:
@@ -197,7 +199,10 @@ class GASPolicy(BasePolicy):
         stamp = self._model.updates, weights[0].data_ptr(), [each._version for each in weights]
         if self._compiled is None or self._compiled[0] != stamp:
             actor = self.actor
-            self._compiled = stamp, ChunkPlayer(actor) if isinstance(actor, ChunkActor) else compile_actor(actor)
+            self._compiled = (
+                stamp,
+                ChunkPlayer(actor) if isinstance(actor, ChunkActor) else compile_actor(actor),
+            )
         return self._compiled[1]
 
     def forward(self, observation: PyTorchObs, deterministic: bool = False) -> torch.Tensor:

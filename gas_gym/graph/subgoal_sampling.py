@@ -25,7 +25,9 @@ class Subgoals(Protocol):
 
 
 class Targets(Subgoals, Protocol):
-    def draw_targets(self, rows: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor, Tensor]:
+    def draw_targets(
+        self, rows: Tensor, generator: torch.Generator
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """Return each subgoal's row, the axes of ψ that count, and whether to stay there."""
 
 
@@ -44,7 +46,9 @@ class HorizonSubgoals:
     def speeds(self, rows: Tensor) -> Tensor:
         return (self.gaps[rows] / (self.rows[rows] - rows)).clamp(1e-3, 1.2)
 
-    def draw_targets(self, rows: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor, Tensor]:
+    def draw_targets(
+        self, rows: Tensor, generator: torch.Generator
+    ) -> tuple[Tensor, Tensor, Tensor]:
         sooner = rows + geometric(self.discount, rows.shape, generator)
         always = torch.ones_like(rows, dtype=torch.bool)
         return torch.minimum(self.rows[rows], sooner), always[..., None], ~always

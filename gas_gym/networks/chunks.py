@@ -1,9 +1,7 @@
 """The actor that draws short runs of actions by flow matching, and keeps the best of a few."""
 
-import os
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from gas_gym.config import GASConfig
 from gas_gym.networks.actor import Actor
@@ -11,13 +9,10 @@ from gas_gym.networks.tdr import TDR
 from gas_gym.preprocessing.statistics import InputStatistics
 from gas_gym.torch_layers.extractors import PLAIN, Architecture
 
-def X(name, default):
-    return type(default)(os.environ.get(name, default))
-
-EULER_STEPS = X("EULER", 5)
+EULER_STEPS = 5
 _NOISES = 512
 # In horizons: the actor reads a move both as it is and magnified up to this size.
-_FINE = X("FINE", 0.03)
+_FINE = 0.03
 
 
 class ChunkActor(Actor):
@@ -33,6 +28,8 @@ class ChunkActor(Actor):
     """Maps the inputs to how far the body is from holding each object."""
     reach: Tensor
     """How far the inputs, and then ψ, usually move during a chunk."""
+    temperature: Tensor
+    """The share of the flow's noise that each value of an action is drawn with."""
     noises: Tensor
 
     def __init__(
@@ -48,7 +45,8 @@ class ChunkActor(Actor):
         assert config.horizon
         self.tdr, self.pulls_back, self.horizon = tdr, config.pull_back, config.horizon
         self.chunk, self.samples, self.arrival = config.chunk, config.samples, config.arrival
-        self.architecture, self.spread = architecture, 1.0
+        self.played = -(-self.chunk // 4)
+        """How many of a chunk's actions are taken. The rest only keep them on one course."""
         inputs, size = len(tdr.shift), config.chunk * action_size
         self.state_features = inputs + tdr.contacts
         self.feature_size = self.state_features + 3 * tdr.size + inputs * config.pull_back
@@ -62,10 +60,14 @@ class ChunkActor(Actor):
 
         self.network = mlp("pi", 1, given + size + EULER_STEPS, config.policy_width, size)
         width = config.critic_width
-        self.critics = nn.ModuleDict({
-            "outcome": mlp("qf", 1, self.state_features + inputs + 1 + size, width, inputs + tdr.size),
-            "value": mlp("qf", 1, self.feature_size, width, 1),
-        })
+        self.critics = nn.ModuleDict(
+            {
+                "outcome": mlp(
+                    "qf", 1, self.state_features + inputs + 1 + size, width, inputs + tdr.size
+                ),
+                "value": mlp("qf", 1, self.feature_size, width, 1),
+            }
+        )
         for name, tensor in {
             "shift": torch.zeros(inputs),
             "scale": torch.ones(inputs),
@@ -75,6 +77,7 @@ class ChunkActor(Actor):
             "width": torch.ones(config.chunk, action_size),
             "contact": torch.zeros(inputs + 1, tdr.contacts),
             "reach": torch.ones(inputs + tdr.size),
+            "temperature": torch.ones(action_size),
             "noises": torch.empty(_NOISES, size),
         }.items():
             self.register_buffer(name, tensor)
@@ -93,7 +96,9 @@ class ChunkActor(Actor):
     def _momentum(self, inputs: Tensor, before: Tensor) -> Tensor:
         """Return the last step's change, and whether there is any: positions alone hide speeds."""
         change = (inputs - before) * self.per_step
-        return torch.cat([_squashed(change), change.ne(0).any(dim=-1, keepdim=True).float()], dim=-1)
+        return torch.cat(
+            [_squashed(change), change.ne(0).any(dim=-1, keepdim=True).float()], dim=-1
+        )
 
     def aimed(self, inputs: Tensor, moves: Tensor) -> Tensor:
         """Return what the value network sees of encoded states, and of the moves wanted in ψ."""
@@ -123,37 +128,37 @@ class ChunkActor(Actor):
     def noise_for(self, inputs: Tensor) -> Tensor:
         """Return noise that the state decides. It must vary, or a pause could last for ever."""
         start = (((inputs - self.shift) * self.scale).sum(dim=-1) * 200).floor().long()
-        return self.noises[(start[:, None] + torch.arange(self.samples, device=inputs.device)) % _NOISES]
+        return self.noises[
+            (start[:, None] + torch.arange(self.samples, device=inputs.device)) % _NOISES
+        ]
 
     def chunks(
         self, states: Tensor, before: Tensor, directions: Tensor, noise: Tensor | None = None
     ) -> Tensor:
         """Return (batch, chunk, action size). `before` is a step earlier, or `states` if unknown."""
         inputs, before, moves = *map(self.tdr.encoding, (states, before)), self._moves(directions)
-        drawn = (self.noise_for(inputs) if noise is None else noise).flatten(0, 1) * X("TEMP", 1.0)
+        noise = self.noise_for(inputs) if noise is None else noise
+        drawn = noise.flatten(0, 1) * self.temperature.repeat(self.chunk)
         given, inputs, before, moves = (
             each[:, None].expand(-1, self.samples, -1).flatten(0, 1)
             for each in (self.given(inputs, before, moves), inputs, before, moves)
         )
         for step in range(EULER_STEPS):
-            clean = self.network(self.flow_inputs(given, drawn, torch.full_like(drawn[:, 0], step)))[0]
+            clean = self.network(
+                self.flow_inputs(given, drawn, torch.full_like(drawn[:, 0], step))
+            )[0]
             drawn = drawn + (clean - drawn) / (EULER_STEPS - step)
         each = drawn.unflatten(0, (-1, self.samples))
         if self.samples > 1:
-            change = self.critics["outcome"](self.outcome_inputs(inputs, before, drawn))[0] * self.reach
+            change = (
+                self.critics["outcome"](self.outcome_inputs(inputs, before, drawn))[0] * self.reach
+            )
             size = inputs.shape[-1]
             left = moves - change[:, size:] * moves.ne(0)
-            costs = self.critics["value"](self.aimed(inputs + change[:, :size], left)).reshape(-1, self.samples)
-            how = X("PICK", "model")
-            if how == "medoid":
-                costs = torch.cdist(each, each).sum(-1)
-            if how == "first":
-                costs = costs * 0
-            if how == "mix":
-                d = torch.cdist(each, each).sum(-1)
-                costs = costs + 9 * (d > d.median(dim=1, keepdim=True).values)
-            best = each.gather(1, costs.argmin(dim=1)[:, None, None].expand(-1, 1, each.shape[-1]))
-            each = each.mean(dim=1) if how == "mean" else best
+            costs = self.critics["value"](self.aimed(inputs + change[:, :size], left)).reshape(
+                -1, self.samples
+            )
+            each = each.gather(1, costs.argmin(dim=1)[:, None, None].expand(-1, 1, each.shape[-1]))
         return self._centre(states) + self.width * each.reshape(-1, *self.width.shape)
 
     def _moves(self, directions: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from gas_gym.errors import GASValueError
-from gas_gym.networks.chunks import ChunkActor, X
+from gas_gym.networks.chunks import ChunkActor
 from gas_gym.utils.types import Floats
 
 # A direction that turns this far in a step is for another subgoal.
@@ -17,11 +17,11 @@ _JUMP = 25
 
 
 class ChunkPlayer:
-    """Plays half of each chunk. Its memory is the actions left, the last state and direction."""
+    """Plays the start of each chunk. Its memory is the actions left, the last state and direction."""
 
     def __init__(self, actor: ChunkActor) -> None:
         self.actor = deepcopy(actor).cpu()
-        self.played = X("PLAY", played_steps(actor.chunk))
+        self.played = actor.played
 
     @torch.inference_mode()
     def act(
@@ -38,22 +38,26 @@ class ChunkPlayer:
         left = np.full((count, self.played, actor.width.shape[1]), np.nan, np.float32)
         before = states
         if [np.shape(each) for each in memory] == [left.shape, states.shape, directions.shape]:
-            inputs = actor.tdr.encoding(torch.from_numpy(np.vstack([states, memory[1]], dtype=np.float32)))
-            steps = ((inputs[:count] - inputs[count:]) * actor.per_step).square().mean(dim=1).numpy()
+            inputs = actor.tdr.encoding(
+                torch.from_numpy(np.vstack([states, memory[1]], dtype=np.float32))
+            )
+            steps = (
+                ((inputs[:count] - inputs[count:]) * actor.per_step).square().mean(dim=1).numpy()
+            )
             goes_on = (steps <= _JUMP) & ~_as_starts(starts, count)
             kept = goes_on & (np.linalg.norm(directions - memory[2], axis=1) < _TURN)
-            before = np.where(goes_on[:, None] & bool(X("MOM", 1)), memory[1], states)
+            before = np.where(goes_on[:, None], memory[1], states)
             left[kept, :-1] = memory[0][kept, 1:]
         if len(due := np.flatnonzero(np.isnan(left[:, 0, 0]))):
             given = [states[due], before[due], directions[due]]
             if random is not None:
-                given.append(random.standard_normal((len(due), actor.samples, actor.width.numel()), np.float32))
+                given.append(
+                    random.standard_normal(
+                        (len(due), actor.samples, actor.width.numel()), np.float32
+                    )
+                )
             left[due] = actor.chunks(*map(torch.from_numpy, given))[:, : self.played].numpy()
         return left[:, 0], (left, states, directions)
-
-
-def played_steps(chunk: int) -> int:
-    return -(-chunk // 2)
 
 
 def _as_starts(starts: Any, count: int) -> np.ndarray:

@@ -53,11 +53,19 @@ def _driven(data: Trajectories, inputs: InputStatistics, among: Mask) -> Mask:
     rows, driven = evenly(data.rows, 10_000), np.zeros(len(among), bool)
     if not data.actions.is_floating_point():
         return driven
-    actions, steps = data.actions[rows].cpu().numpy(), (data.states[rows + 1] - data.states[rows]).cpu().numpy()
+    actions, steps = (
+        data.actions[rows].cpu().numpy(),
+        (data.states[rows + 1] - data.states[rows]).cpu().numpy(),
+    )
     levels = ((data.states[rows] - inputs.mean) * inputs.standardise).cpu().numpy()
     for column in np.flatnonzero(among):
-        terms, step = np.column_stack([actions, levels[:, column], np.ones(len(rows))]), steps[:, column]
-        driven[column] = np.var(step - terms @ np.linalg.lstsq(terms, step)[0]) < (1 - _DRIVEN) * step.var()
+        terms, step = (
+            np.column_stack([actions, levels[:, column], np.ones(len(rows))]),
+            steps[:, column],
+        )
+        driven[column] = (
+            np.var(step - terms @ np.linalg.lstsq(terms, step)[0]) < (1 - _DRIVEN) * step.var()
+        )
     return driven
 
 
@@ -148,7 +156,8 @@ class Events:
             body > (0 if chunks and is_continuum and not is_switch else _AFFORDABLE_BODY_INPUTS)
             and events >= max(_FEWEST_EVENTS, len(data.states) / _LONGEST_MEAN_EVENT)
             # A gripper that is open or shut also rests, but the data is not about that.
-            and len(np.unique(self.positions[self.departures_or_ends(data)].round(), axis=0)) >= _FEWEST_ARRANGEMENTS
+            and len(np.unique(self.positions[self.departures_or_ends(data)].round(), axis=0))
+            >= _FEWEST_ARRANGEMENTS
             and (named.all() or (chunks and named.any()))
         )
 

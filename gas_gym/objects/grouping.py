@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from gas_gym.data.sampling import Trajectories, evenly
 from gas_gym.graph.graph import components
@@ -45,11 +44,15 @@ def find_axes(
 ) -> Axes:
     """`columns` measures the state as it is, and `inputs` as `encoding` gives it."""
     owners = _owners(events, data, columns, encoding, in_goals)
-    owners = np.where(owners >= 0, owners, np.where(body_of(data, columns), -1, -2))[encoding.sources]
+    owners = np.where(owners >= 0, owners, np.where(body_of(data, columns), -1, -2))[
+        encoding.sources
+    ]
     spread = inputs.spread.cpu().numpy()
     owners[spread == 0] = -2
     # An angle's cosine and sine must keep one scale.
-    shares = np.bincount(encoding.sources, spread**2) / np.bincount(encoding.sources, spread > 0).clip(1)
+    shares = np.bincount(encoding.sources, spread**2) / np.bincount(
+        encoding.sources, spread > 0
+    ).clip(1)
     scale = 1 / np.sqrt(shares[encoding.sources]).clip(1e-30)
     chosen = np.isin(np.arange(encoding.size), encoding.sources[owners >= 0])
     starts, ends, _ = stretches(Events.of(chosen, data, columns), data.episode_ends)
@@ -85,9 +88,14 @@ def are_errands(events: Events, episode_ends: Indices) -> bool:
     """Return whether each episode takes all of the objects to one end, as a demonstration does."""
     starts, ends, _ = stretches(events, episode_ends)
     positions, firsts = events.positions, np.append(0, episode_ends[:-1])
-    walked = np.add.reduceat(np.abs(positions[ends] - positions[starts]).sum(axis=1), np.searchsorted(starts, firsts))
+    walked = np.add.reduceat(
+        np.abs(positions[ends] - positions[starts]).sum(axis=1), np.searchsorted(starts, firsts)
+    )
     gained = np.abs(positions[episode_ends - 1] - positions[firsts]).sum(axis=1)
-    return bool(np.median(gained / walked.clip(1e-9)) > 0.5 and _moved(positions, firsts, episode_ends - 1).mean() > 0.85)
+    return bool(
+        np.median(gained / walked.clip(1e-9)) > 0.5
+        and _moved(positions, firsts, episode_ends - 1).mean() > 0.85
+    )
 
 
 def _moved(positions: Floats, starts: Indices, ends: Indices) -> Mask:
@@ -112,9 +120,13 @@ def _owners(
     both = moved.T @ moved
     two_valued = inputs.two_valued.cpu().numpy()[columns]
     # Switches must always flip together, as a one-hot pair does. A mere companion must not tie two objects.
-    fewer, more = (pick.outer(both.diagonal(), both.diagonal()) for pick in (np.minimum, np.maximum))
+    fewer, more = (
+        pick.outer(both.diagonal(), both.diagonal()) for pick in (np.minimum, np.maximum)
+    )
     is_core = events.objects[columns]
-    needed = np.where(two_valued, more, _TOGETHER * np.where(is_core & is_core[:, None], fewer, more))
+    needed = np.where(
+        two_valued, more, _TOGETHER * np.where(is_core & is_core[:, None], fewer, more)
+    )
     alike = (both >= needed) & (fewer > 0)
     alike &= two_valued == two_valued[:, None]
     alike |= are_errands(events, data.episode_ends)

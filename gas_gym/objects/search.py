@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from gas_gym.objects.successors import MOST_DOUBT, IN_PLACE, Successors
+from gas_gym.objects.successors import IN_PLACE, MOST_DOUBT, Successors
 from gas_gym.planning.routes import NO_WAY
 from gas_gym.utils.types import Floats, Mask
 
@@ -51,7 +51,9 @@ def search(
     wanted = torch.from_numpy(goal)[None]
     eased = successors.eased(torch.from_numpy(state)[None], wanted)[0].numpy()
     end, doubted = _best_first(successors, state, eased, penalties, is_open)
-    problem = f"{NO_WAY}, but for an event that it never shows in such a setting" if doubted else None
+    problem = (
+        f"{NO_WAY}, but for an event that it never shows in such a setting" if doubted else None
+    )
     moved: Mask = (successors.moved @ successors.by_column.T).numpy() > 0
     changes, node = [], end
     while node.parent:

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from gas_gym.data.sampling import Trajectories, geometric, uniform
-from gas_gym.networks.chunks import X
 from gas_gym.objects.events import Events
 from gas_gym.objects.grouping import are_errands, stretches
 from gas_gym.torch_utils import on_device
@@ -15,13 +14,15 @@ from gas_gym.utils.types import Floats, Indices, Mask
 
 # In an object's usual moves: a smaller change is a nudge.
 NUDGE = 0.15
-_POSE_SHARE = X("POSE", 0.15)
+_POSE_SHARE = 0.15
 _POSE_DISCOUNT = 0.93
 
 
 def by_object(moves: Floats, owners: Indices) -> Floats:
     """Return how far each object goes in moves of ψ."""
-    return np.sqrt(np.square(moves) @ (owners[:, None] == np.arange(owners.max() + 1)).astype(np.float32))
+    return np.sqrt(
+        np.square(moves) @ (owners[:, None] == np.arange(owners.max() + 1)).astype(np.float32)
+    )
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,9 @@ class Segments:
     """Whether each is a whole episode, so that any row on its way would do as its end."""
 
     @classmethod
-    def of(cls, events: Events, units: Floats, owners: Indices, episode_ends: Indices) -> "Segments":
+    def of(
+        cls, events: Events, units: Floats, owners: Indices, episode_ends: Indices
+    ) -> "Segments":
         """`units` is ψ of every row, in horizons."""
         if not owners.max() and are_errands(events, episode_ends):
             firsts = np.append(0, episode_ends[:-1])
@@ -59,7 +62,12 @@ class EventTargets:
     """For most rows, where their event leaves its objects. For some, a pose of the body."""
 
     def __init__(
-        self, data: Trajectories, embeddings: Floats, owners: Indices, events: Events, horizon: float
+        self,
+        data: Trajectories,
+        embeddings: Floats,
+        owners: Indices,
+        events: Events,
+        horizon: float,
     ) -> None:
         def tensor(array: np.ndarray) -> Tensor:
             return on_device(array, data.states.device)
@@ -74,14 +82,18 @@ class EventTargets:
         # The planner asks for the next event a little before this one is over.
         left = by_object(embeddings[segments.ends[own]] - embeddings, owners).max(axis=1) / horizon
         has_next = np.append((segments.ends[:-1] == segments.starts[1:]) & is_event[1:], False)
-        self.may_go_on = tensor((left < 2 * NUDGE) & has_next[own] & (segments.ends[own] - rows < 8))
+        self.may_go_on = tensor(
+            (left < 2 * NUDGE) & has_next[own] & (segments.ends[own] - rows < 8)
+        )
         rest = (np.searchsorted(events.stops, rows, "right") - 1).clip(0)
         resting = (events.stops[rest] <= rows) & (rows < events.departures[rest])
         self.departures = tensor(np.where(resting, events.departures[rest], rows))
         # Long before an event, the body is busy with something that came to nothing.
         durations = (segments.ends - segments.starts)[is_event]
         brisk = segments.are_errands | (segments.ends[own] - rows <= np.quantile(durations, 0.9))
-        self._speeds = tensor(np.where(is_event[own] & brisk, 1, 0.5 * (is_event[own] | resting)).astype(np.float32))
+        self._speeds = tensor(
+            np.where(is_event[own] & brisk, 1, 0.5 * (is_event[own] | resting)).astype(np.float32)
+        )
         steps = by_object(np.diff(embeddings, axis=0), owners).max(axis=1)
         motions = np.append(np.flatnonzero(steps > 0.1 * steps.mean()) + 1, len(rows))
         self.next_motions = tensor(motions[np.searchsorted(motions, rows, "right")])
@@ -96,15 +108,19 @@ class EventTargets:
         if not self.segments.are_errands:
             return ends, own
         first = torch.minimum(self.next_motions[rows], ends)
-        share = (uniform(rows.shape, generator) * X("END", 1.33)).clamp_max(1)
+        share = (uniform(rows.shape, generator) * 1.33).clamp_max(1)
         return first + (share * (ends - first)).round().long(), own
 
-    def draw_targets(self, rows: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor, Tensor]:
+    def draw_targets(
+        self, rows: Tensor, generator: torch.Generator
+    ) -> tuple[Tensor, Tensor, Tensor]:
         targets, own = self.draw_events(rows, generator)
         departures = self.departures[rows]
         chosen = (departures > rows) & (uniform(rows.shape, generator) < _POSE_SHARE)
         poses = chosen | ~self.is_event[own]
-        later = torch.minimum(rows + geometric(_POSE_DISCOUNT, rows.shape, generator) - 1, departures)
+        later = torch.minimum(
+            rows + geometric(_POSE_DISCOUNT, rows.shape, generator) - 1, departures
+        )
         axes = torch.where(poses[..., None], self.body, self.axes[own])
         return torch.where(poses, later, targets), axes, poses
 

@@ -10,12 +10,11 @@ import torch
 from gas_gym.config import GASConfig
 from gas_gym.graph.goal_index import Coverage, GoalIndex
 from gas_gym.graph.graph import NodeGraph
-from gas_gym.networks.chunks import X
 from gas_gym.networks.inference import compile_tdr
 from gas_gym.objects.planning import EventRoutes
 from gas_gym.objects.search import Route, search
 from gas_gym.objects.segments import NUDGE, by_object
-from gas_gym.objects.successors import MOST_DOUBT, IN_PLACE, Successors
+from gas_gym.objects.successors import IN_PLACE, MOST_DOUBT, Successors
 from gas_gym.planning import tours
 from gas_gym.planning.costs import Spots
 from gas_gym.planning.goals import Goals
@@ -30,7 +29,7 @@ _PROGRESS = 0.02
 # An event is also over once its objects have been nearly in place for this many steps.
 _SETTLING = 8
 # After a failure the body backs off for this many steps.
-_BACKING_OFF = X("BACK", 12)
+_BACKING_OFF = 12
 # In events: what a failure adds to the same attempt, and each further one to all of its kind.
 _SAME_ATTEMPT, _SAME_KIND = 0.5, 2.5
 _MOST_FAILURES = 64
@@ -49,7 +48,9 @@ class EventRouter(Router):
         goal_index: GoalIndex | None,
         config: GASConfig,
     ) -> None:
-        super().__init__(compile_tdr(successors.tdr), graph, coverage, goal_index, config, EventRoutes)
+        super().__init__(
+            compile_tdr(successors.tdr), graph, coverage, goal_index, config, EventRoutes
+        )
         self.successors, self.owners = successors, successors.owners
         self.axes, self.poses = successors.tdr.owners.numpy(), successors.poses.numpy()
         self.is_body = (self.owners < 0) & (successors.tdr.column_scales(body=True) > 0)
@@ -80,7 +81,9 @@ class EventRouter(Router):
         failures = np.concatenate([self.kept.reshape(-1, failures.shape[1]), failures])
         # Where the body is has no bearing on what is avoided.
         start = np.where(self.owners >= 0, state, self.poses[0])
-        route = search(self.successors, start, goal, partial(self._penalties, failures), self._is_open)
+        route = search(
+            self.successors, start, goal, partial(self._penalties, failures), self._is_open
+        )
         if not self.near_data(end := _applied(start, goal)[None])[0]:
             return route._replace(problem="the goal is far from all of the data")
         if route.problem and self.edge_costs.zones:
@@ -101,7 +104,10 @@ class EventRouter(Router):
         start, end = self._spots(before[None]), self._spots(after[None])
         return not any(
             zone.holds(end)[0]
-            or (not zone.holds(start)[0] and len(zone.crossings(start, end, self.graph, self.horizon)[0]))
+            or (
+                not zone.holds(start)[0]
+                and len(zone.crossings(start, end, self.graph, self.horizon)[0])
+            )
             for zone in self.edge_costs.zones
         )
 
@@ -113,15 +119,21 @@ class EventRouter(Router):
         kinds = ((by_object(moves, self.axes) > 0)[:, None] == self.moved).all(axis=2)
         here = by_object(self.tdr.embed(states)[:, None] - points, self.axes)
         again = (here < self.nearly * self.horizon).all(axis=2) @ kinds
-        return np.minimum(_SAME_ATTEMPT * again + _SAME_KIND * (kinds.sum(axis=0) - 1).clip(0), MOST_DOUBT / 2)
+        return np.minimum(
+            _SAME_ATTEMPT * again + _SAME_KIND * (kinds.sum(axis=0) - 1).clip(0), MOST_DOUBT / 2
+        )
 
     def steps(self, state: Floats, changes: Floats) -> float:
         if not len(changes):
             return 0.0
         states = _all_applied(state, changes)
         moved = ~np.isnan(changes) @ self.successors.by_column.numpy() > 0
-        pace = self.successors.pace.numpy()[(moved[:, None] == self.moved).all(axis=2).argmax(axis=1)]
-        return float(np.sum(pace[:, 0] + pace[:, 1] * self.gaps(states[:-1], states[1:]).max(axis=1)))
+        pace = self.successors.pace.numpy()[
+            (moved[:, None] == self.moved).all(axis=2).argmax(axis=1)
+        ]
+        return float(
+            np.sum(pace[:, 0] + pace[:, 1] * self.gaps(states[:-1], states[1:]).max(axis=1))
+        )
 
     def last_aim(self, goal: Floats) -> Floats:
         """Once the objects are in place, the body goes to its pose, if the goal gives one."""
@@ -130,14 +142,18 @@ class EventRouter(Router):
         # An errand can end anywhere, so it is worth pressing on to the goal itself.
         return np.where((self.owners >= 0) & bool(self.successors.errands), goal, np.nan)
 
-    def steer(self, states: Floats, goals: Goals, before: PlannerState | None, starts: Any) -> Steering:
+    def steer(
+        self, states: Floats, goals: Goals, before: PlannerState | None, starts: Any
+    ) -> Steering:
         embedded = self.embedded(states)
         # One step can flip several switches.
         longest = 2 * self.horizon * np.sqrt(self.moved.sum(axis=1).max().clip(1))
         memory = PlannerState.carried_to(embedded.points, goals.rows, before, starts, longest)
         wanted = self.as_states(goals.several.rows if goals.several else goals.rows, goals.partial)
         episodes = [
-            _Episode(self, memory, env, state, wanted if goals.several else wanted[env : env + 1], goals)
+            _Episode(
+                self, memory, env, state, wanted if goals.several else wanted[env : env + 1], goals
+            )
             for env, state in enumerate(states)
         ]
         aims = _applied(states, np.array([episode.aim() for episode in episodes], np.float32))
@@ -165,9 +181,21 @@ class _Episode:
     """One env's part of a step. Its `route` is the state in which the event began, then changes."""
 
     def __init__(
-        self, router: EventRouter, memory: PlannerState, env: int, state: Floats, wanted: Floats, goals: Goals
+        self,
+        router: EventRouter,
+        memory: PlannerState,
+        env: int,
+        state: Floats,
+        wanted: Floats,
+        goals: Goals,
     ) -> None:
-        self.router, self.memory, self.env, self.state, self.wanted = router, memory, env, state, wanted
+        self.router, self.memory, self.env, self.state, self.wanted = (
+            router,
+            memory,
+            env,
+            state,
+            wanted,
+        )
         route, stalls = memory.route[env].reshape(-1, len(state)), memory.stalls[env]
         self.route, self.failures = route[~np.isnan(route).all(axis=1)], stalls[stalls[:, -1] > 0]
         self.tour, self.within = memory.tour[env].copy(), goals.several and goals.several.within
@@ -239,19 +267,27 @@ class _Episode:
         remaining = left[size > 0].max()
         if remaining < memory.fewest_steps[env] - _PROGRESS:
             memory.fewest_steps[env], memory.waited[env] = remaining, 0
-        if remaining < IN_PLACE or ((left < router.nearly).all() and memory.waited[env] >= _SETTLING):
+        if remaining < IN_PLACE or (
+            (left < router.nearly).all() and memory.waited[env] >= _SETTLING
+        ):
             self._begin(self.route[2:])
             return len(self.route) > 1
         if memory.waited[env] < router.successors.patience:
             return True
-        move = np.diff(router.tdr.embed(np.array([began, target])), axis=0)[0] * (size > 0)[router.axes] * (router.axes >= 0)
+        move = (
+            np.diff(router.tdr.embed(np.array([began, target])), axis=0)[0]
+            * (size > 0)[router.axes]
+            * (router.axes >= 0)
+        )
         failure = np.concatenate([memory.points[env], move, [1]], dtype=np.float32)
         self.failures = np.vstack([self.failures[1 - _MOST_FAILURES :], failure])
         memory.waited[env], memory.detours[env] = 0, len(self.failures) % len(router.poses)
         return False
 
     def _is_open(self) -> bool:
-        states = _all_applied(np.where(self.router.owners >= 0, self.route[0], self.router.poses[0]), self.route[1:])
+        states = _all_applied(
+            np.where(self.router.owners >= 0, self.route[0], self.router.poses[0]), self.route[1:]
+        )
         return self.router._is_open(*states[:2])
 
 
@@ -276,7 +312,9 @@ class EventSteering(Steering):
 
     def steps(self, env: int) -> float:
         episode = self._episodes[env]
-        return episode.router.steps(episode.state, np.vstack([each.changes for each in self._routes(env)]))
+        return episode.router.steps(
+            episode.state, np.vstack([each.changes for each in self._routes(env)])
+        )
 
     def goal_problem(self, env: int) -> str | None:
         return next((each.problem for each in self._routes(env) if each.problem), None)

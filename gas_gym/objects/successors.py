@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gas_gym.networks.chunks import X
 from gas_gym.networks.tdr import LinearTDR
 from gas_gym.torch_layers.mlp import StackedMLP
 
@@ -20,11 +19,22 @@ IN_PLACE = 0.07
 # In events: what one costs on top of itself, if the judge is sure that it never happens.
 MOST_DOUBT = 10.0
 # The judge's log odds at which doubt begins, and at which it is complete.
-_PLAUSIBLE, _UNHEARD_OF = X("PL", -3.0), X("PL", -3.0) - X("PW", 2.5)
+_PLAUSIBLE, _UNHEARD_OF = -3.0, -5.5
 _JUDGE_WIDTH = 128
 
 ARRAYS = (
-    *("before", "after", "durations", "poses", "low", "high", "patience", "nearly", "errands", "twins"),
+    *(
+        "before",
+        "after",
+        "durations",
+        "poses",
+        "low",
+        "high",
+        "patience",
+        "nearly",
+        "errands",
+        "twins",
+    ),
     *("keeps", "takes", "adds", "moved", "pace", "switches", "presses", "checks", "idle"),
 )
 
@@ -65,7 +75,11 @@ class Successors(nn.Module):
     """The sets of events that together flip nothing."""
 
     def __init__(
-        self, tdr: LinearTDR, horizon: float, arrays: Mapping[str, Tensor], generator: torch.Generator
+        self,
+        tdr: LinearTDR,
+        horizon: float,
+        arrays: Mapping[str, Tensor],
+        generator: torch.Generator,
     ) -> None:
         super().__init__()
         self.tdr, self.horizon = tdr, horizon
@@ -75,7 +89,10 @@ class Successors(nn.Module):
         """How many of ψ's axes are the objects'. They come first."""
         self.owners = tdr.column_owners()
         objects = np.arange(self.owners.max() + 1)
-        for name, owners in (("by_axis", tdr.owners[: self.axes].cpu().numpy()), ("by_column", self.owners)):
+        for name, owners in (
+            ("by_axis", tdr.owners[: self.axes].cpu().numpy()),
+            ("by_column", self.owners),
+        ):
             members = torch.from_numpy(np.float32(owners[:, None] == objects))
             self.register_buffer(name, members, persistent=False)
         sizes = [4 * self.axes + 4 * self.twins.shape[1], _JUDGE_WIDTH, _JUDGE_WIDTH, 1]
@@ -93,9 +110,19 @@ class Successors(nn.Module):
 
     def log_odds(self, before: Tensor, after: Tensor, start: Tensor, end: Tensor) -> Tensor:
         """Judge events, given as states and as their `units`."""
-        sizes, offsets = (end - start).abs(), torch.cat([before @ self.twins, after @ self.twins], 1)
+        sizes, offsets = (
+            (end - start).abs(),
+            torch.cat([before @ self.twins, after @ self.twins], 1),
+        )
         nearness = (offsets.abs() * 20).log1p()
-        parts = 2 * start, 2 * end, 2 * sizes, (sizes * 5).log1p(), nearness, offsets.sign() * nearness
+        parts = (
+            2 * start,
+            2 * end,
+            2 * sizes,
+            (sizes * 5).log1p(),
+            nearness,
+            offsets.sign() * nearness,
+        )
         return self.network(torch.cat(parts, dim=1))[0, :, 0]
 
     def wanted(self, states: Tensor, goals: Tensor) -> Tensor:
@@ -121,7 +148,9 @@ class Successors(nn.Module):
         unmet = (gaps > IN_PLACE).float() * self.moved.amax(dim=0)
         flips = unmet * self.switches
         presses = (flips @ self.presses) % 2
-        fewest = (presses.sum(1, keepdim=True) + self.idle.sum(1) - 2 * presses @ self.idle.T).amin(1)
+        fewest = (presses.sum(1, keepdim=True) + self.idle.sum(1) - 2 * presses @ self.idle.T).amin(
+            1
+        )
         is_solved = is_whole & (((flips @ self.checks) % 2).sum(dim=1) == 0)
         at_once = (self.moved * self.switches).sum(dim=1).amax().clamp_min(1)
         rough = (flips.sum(dim=1) / at_once).ceil()
@@ -136,8 +165,12 @@ class Successors(nn.Module):
         After a successor's columns stand its cost, the events left, and how far it is from the goal.
         """
         count, wanted = len(self.keeps), self.wanted(states, goals)
-        after = (self.keeps * states[:, None] + self.takes * wanted[:, None] + self.adds).flatten(0, 1)
-        before, goals = (each[:, None].expand(-1, count, -1).flatten(0, 1) for each in (states, goals))
+        after = (self.keeps * states[:, None] + self.takes * wanted[:, None] + self.adds).flatten(
+            0, 1
+        )
+        before, goals = (
+            each[:, None].expand(-1, count, -1).flatten(0, 1) for each in (states, goals)
+        )
         start, end = self.units(before), self.units(after)
         doubt = (self.log_odds(before, after, start, end) - _PLAUSIBLE) / (_UNHEARD_OF - _PLAUSIBLE)
         gaps = self.unmet(after, goals)

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from gas_gym._kernels.neighbours import leader_labels
 from gas_gym.data.sampling import Trajectories, evenly
-from gas_gym.networks.chunks import X
 from gas_gym.networks.tdr import LinearTDR
 from gas_gym.objects.events import Events
 from gas_gym.objects.segments import NUDGE, EventTargets, by_object
@@ -21,8 +20,8 @@ _POSES = 16
 # A kind with under this share of each of its objects' events is an accident, such as a bump.
 _RARE = 0.1
 # In an object's usual moves: how far apart the places lie at which a plan may leave it.
-_PLACES_APART = X("APART", 0.35)
-_MOST_PLACES = X("PLACES", 64)
+_PLACES_APART = 0.35
+_MOST_PLACES = 64
 _MOST_IDLE_EVENTS = 8
 
 
@@ -38,7 +37,9 @@ class Sample(NamedTuple):
     errands: Floats
 
     @classmethod
-    def of(cls, data: Trajectories, targets: EventTargets, events: Events, owners: Indices) -> "Sample":
+    def of(
+        cls, data: Trajectories, targets: EventTargets, events: Events, owners: Indices
+    ) -> "Sample":
         segments, rows = targets.segments, data.rows[targets.is_event[targets.own[data.rows]]]
         generator = seeded(0, device=rows.device)
         rows = evenly(rows, SAMPLED_EVENTS)
@@ -50,15 +51,27 @@ class Sample(NamedTuple):
         middles = evenly(torch.from_numpy((events.stops + events.departures) // 2), _POSES)
         patience = 1.25 * np.quantile((segments.ends - segments.starts)[segments.is_event], 0.9)
         nearly = [
-            max(NUDGE, np.quantile(sizes[moved], 0.1) / 2) if moved.any() and not segments.are_errands else NUDGE
+            max(NUDGE, np.quantile(sizes[moved], 0.1) / 2)
+            if moved.any() and not segments.are_errands
+            else NUDGE
             for sizes, moved in zip(segments.sizes.T, segments.moved.T, strict=True)
         ]
         poses = data.states[middles].cpu().numpy()
-        return cls(before, after, np.float32(durations), poses, np.float32(patience), np.float32(nearly), np.float32(segments.are_errands))
+        return cls(
+            before,
+            after,
+            np.float32(durations),
+            poses,
+            np.float32(patience),
+            np.float32(nearly),
+            np.float32(segments.are_errands),
+        )
 
     def joined(self, other: "Sample") -> "Sample":
         parts = (np.concatenate(pair) for pair in zip(self[:3], other[:3], strict=True))
-        return Sample(*(part[:: 1 + len(part) // (4 * SAMPLED_EVENTS)] for part in parts), *self[3:])
+        return Sample(
+            *(part[:: 1 + len(part) // (4 * SAMPLED_EVENTS)] for part in parts), *self[3:]
+        )
 
 
 def as_states(values: Floats, poses: Floats, owners: Indices) -> Floats:
@@ -71,9 +84,14 @@ def as_states(values: Floats, poses: Floats, owners: Indices) -> Floats:
 def derive_arrays(sample: Sample, tdr: LinearTDR, horizon: float) -> dict[str, Tensor]:
     """Return the arrays of `Successors`."""
     owners, axes = tdr.column_owners(), tdr.owners.cpu().numpy()
-    before, after = (as_states(each, sample.poses, owners) for each in (sample.before, sample.after))
+    before, after = (
+        as_states(each, sample.poses, owners) for each in (sample.before, sample.after)
+    )
     start, end = (tdr.embed(each) / horizon for each in (before, after))
-    sizes, switches = by_object(end - start, axes), ~np.isin(np.arange(axes.max() + 1), axes[: tdr.contacts])
+    sizes, switches = (
+        by_object(end - start, axes),
+        ~np.isin(np.arange(axes.max() + 1), axes[: tdr.contacts]),
+    )
     kinds, labels, counts = np.unique(sizes > 0, axis=0, return_inverse=True, return_counts=True)
     common = (kinds & (counts[:, None] >= _RARE * (counts @ kinds))).any(axis=1)
     low, high = np.minimum(before, after).min(axis=0), np.maximum(before, after).max(axis=0)
@@ -87,7 +105,11 @@ def derive_arrays(sample: Sample, tdr: LinearTDR, horizon: float) -> dict[str, T
         flipped = columns & switches[owners]
         placed, keeps = columns & ~flipped, 1 - columns - 1.0 * flipped
         terms = np.column_stack([np.ones(len(rows)), sizes[rows].max(axis=1)])
-        pace = np.linalg.lstsq(terms, sample.durations[rows])[0] if sample.errands else (np.median(sample.durations[rows]), 0)
+        pace = (
+            np.linalg.lstsq(terms, sample.durations[rows])[0]
+            if sample.errands
+            else (np.median(sample.durations[rows]), 0)
+        )
         templates.append((keeps, placed, flipped * (low + high), kinds[kind], pace))
         if placed.any():
             places = end[rows][:, (kinds[kind] & ~switches)[axes] & (axes >= 0)]
@@ -95,7 +117,9 @@ def derive_arrays(sample: Sample, tdr: LinearTDR, horizon: float) -> dict[str, T
                 adds = np.where(placed, after[row], flipped * (low + high))
                 templates.append((keeps, nothing, adds, kinds[kind], pace))
     low[angles], high[angles] = -1e30, 1e30
-    arrays = dict(zip(("keeps", "takes", "adds", "moved", "pace"), zip(*templates, strict=True), strict=True))
+    arrays = dict(
+        zip(("keeps", "takes", "adds", "moved", "pace"), zip(*templates, strict=True), strict=True)
+    )
     arrays |= sample._asdict() | {"low": low, "high": high, "switches": switches}
     arrays |= {"twins": _twins(owners, switches, (after - before).std(axis=0))}
     arrays |= _parity(np.unique(kinds[common] & switches, axis=0))
@@ -108,7 +132,12 @@ def _typical(places: Floats, most: int) -> Indices:
     counts = np.bincount(labels)
     common = np.argsort(-counts, kind="stable")[: np.sum(counts >= counts.mean() / 2)]
     groups = [np.flatnonzero(labels == group) for group in common]
-    rows = np.array([own[np.square(places[own] - np.median(places[own], axis=0)).sum(axis=1).argmin()] for own in groups])
+    rows = np.array(
+        [
+            own[np.square(places[own] - np.median(places[own], axis=0)).sum(axis=1).argmin()]
+            for own in groups
+        ]
+    )
     chosen, gaps = [], np.full(len(rows), np.inf)
     for _ in range(min(most, len(rows))):
         chosen.append(rows[gaps.argmax()])
@@ -126,7 +155,9 @@ def _twins(owners: Indices, switches: Mask, spreads: Floats) -> Floats:
     """One cube can stand on another, or in its way, wherever the two are."""
     offsets, ones = [np.zeros(len(owners))], np.eye(len(owners))
     for first, second in twin_columns(owners, switches):
-        offsets += list((ones[first] - ones[second]) / (spreads[first] + spreads[second]).clip(1e-9)[:, None])
+        offsets += list(
+            (ones[first] - ones[second]) / (spreads[first] + spreads[second]).clip(1e-9)[:, None]
+        )
     return np.array(offsets).T
 
 

@@ -106,7 +106,9 @@ class PlannerState(NamedTuple):
         stalls = np.where(same[:, None, None], before.stalls, np.nan)
         stalls = stalls[:, ~np.isnan(stalls[..., -1]).all(axis=0)]
         route = np.where(same[:, None, None], before.route, np.nan)
-        return blank._replace(stalls=stalls, tour=np.where(same[:, None], before.tour, 0), route=route)
+        return blank._replace(
+            stalls=stalls, tour=np.where(same[:, None], before.tour, 0), route=route
+        )
 
     def penalties(self, env: int | slice) -> Floats:
         """Return the stalls that have made edges dearer."""

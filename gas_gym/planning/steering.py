@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from gas_gym.errors import GASValueError
 from gas_gym.networks.inference import Embedded
 from gas_gym.planning import tours
 from gas_gym.planning.goals import Goals, GoalSet

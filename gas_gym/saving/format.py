@@ -11,12 +11,12 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from gas_gym.networks.tdr import LinearTDR
-from gas_gym.objects.successors import ARRAYS, Successors
 from gas_gym.config import GASConfig
 from gas_gym.graph.goal_index import Coverage, GoalIndex
 from gas_gym.graph.graph import NodeGraph
 from gas_gym.model import Check, Column, Forecast, Model
+from gas_gym.networks.tdr import LinearTDR
+from gas_gym.objects.successors import ARRAYS, Successors
 from gas_gym.preprocessing.actions import MAX_CHOICES, ActionScale
 from gas_gym.preprocessing.encoding import Encoding
 from gas_gym.preprocessing.images import ImageLayout, make_layout

@@ -8,8 +8,19 @@ _KEPT = (
     *("stacks", "dense", "weight", "bias", "mean", "gain", "slow_shift", "slow_weights"),
     *("progress", "networks", "target", "adam", "exp_avg", "exp_avg_sq"),
     *("projection", "owners", "per_step", "relative", "offset", "width", "contact", "reach"),
-    *("noises", "outcome", "q", "successors"),
-    *("before", "after", "durations", "poses", "low", "high", "patience", "nearly", "errands", "twins"),
+    *("noises", "outcome", "temperature", "successors"),
+    *(
+        "before",
+        "after",
+        "durations",
+        "poses",
+        "low",
+        "high",
+        "patience",
+        "nearly",
+        "errands",
+        "twins",
+    ),
     *("keeps", "takes", "adds", "moved", "pace", "switches", "presses", "checks", "idle"),
 )
 _SAVED = _RENAMED | {name: name for name in _KEPT}

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from gas_gym.errors import GASValueError
 from gas_gym._kernels.neighbours import leader_labels, nearest
 from gas_gym.config import GASConfig, fill
 from gas_gym.data.sampling import Trajectories, evenly
+from gas_gym.errors import GASValueError
 from gas_gym.modes import Mode
 from gas_gym.utils.types import Floats
 
@@ -92,7 +92,9 @@ def for_chunks(config: GASConfig, data: Trajectories, possible: bool) -> GASConf
         objective="bc",
         policy_width=256,
         critic_width=128,
-        policy_steps=max(1, round(round(60 * np.sqrt(len(data.rows) * data.shares), -2) * config.effort)),
+        policy_steps=max(
+            1, round(round(60 * np.sqrt(len(data.rows) * data.shares), -2) * config.effort)
+        ),
     )
 
 

@@ -23,7 +23,9 @@ def settled(data: TrainingData, *, may_rebuild: bool) -> Model:
     if not data.mode.routes.recovers:
         return simulator.forecast(model)
     # Recovery would hide a bad route, so the choice is made without it.
-    first = best = simulator.forecast(learned_to_hold(data) if (model.config.chunk or 1) == 1 else model, recovers=False)
+    first = best = simulator.forecast(
+        learned_to_hold(data) if (model.config.chunk or 1) == 1 else model, recovers=False
+    )
     others = _other_graphs(data, first) if may_rebuild else iter(())
     while _rate(best) < 1 - _GAIN and (other := next(others, None)):
         other = simulator.forecast(other, recovers=False)

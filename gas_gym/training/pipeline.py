@@ -30,7 +30,16 @@ _OWN_SETTINGS = {
     "graph": {"horizon", "te_threshold", "edges", "hand_over", "goal_tolerance"},
     "policy": _TRAINING
     | {"horizon", "precision", "policy_steps", "policy_width", "policy_discount", "objective"}
-    | {"alpha", "critic_width", "q_scale", "iql_expectile", "pull_back", "briskness", "chunk", "samples"},
+    | {
+        "alpha",
+        "critic_width",
+        "q_scale",
+        "iql_expectile",
+        "pull_back",
+        "briskness",
+        "chunk",
+        "samples",
+    },
 }
 
 
@@ -136,7 +145,10 @@ def reset_stage(model: Model, stage: str, settings: Mapping[str, Any]) -> None:
         again = _OWN_SETTINGS[stage] - {"horizon"} | settings.keys()
         stale = {stage}
         config = model.config.replace(**{name: getattr(requested, name) for name in again})
-    model.requested, model.config = requested, config.replace(pull_back=False) if config.search else config
+    model.requested, model.config = (
+        requested,
+        config.replace(pull_back=False) if config.search else config,
+    )
     model.finished = [name for name in model.finished if name not in stale]
     model.health = [check for check in model.health if check.stage not in {*stale, "forecast"}]
     model.forecast = None

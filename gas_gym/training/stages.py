@@ -9,15 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from gas_gym.networks.chunks import ChunkActor
-from gas_gym.networks.tdr import LinearTDR
-from gas_gym.objects.grouping import find_axes
-from gas_gym.objects.segments import EventTargets
-from gas_gym.objects.successors import Successors
-from gas_gym.objects.templates import Sample, derive_arrays
-from gas_gym.preprocessing.actions import BoxActions
-from gas_gym.training.trainers.chunks import ChunkTrainer, fit_scales
-from gas_gym.training.trainers.judge import JudgeTrainer
 from gas_gym.config import GASConfig, fill
 from gas_gym.data.dataset import Dataset
 from gas_gym.errors import GASValueError
@@ -30,7 +21,14 @@ from gas_gym.graph.goal_index import (
 )
 from gas_gym.graph.graph import NodeGraph
 from gas_gym.graph.margins import with_margins
+from gas_gym.networks.chunks import ChunkActor
+from gas_gym.networks.tdr import LinearTDR
 from gas_gym.objects.events import Events
+from gas_gym.objects.grouping import find_axes
+from gas_gym.objects.segments import EventTargets
+from gas_gym.objects.successors import Successors
+from gas_gym.objects.templates import Sample, derive_arrays
+from gas_gym.preprocessing.actions import BoxActions
 from gas_gym.preprocessing.glitches import mended
 from gas_gym.preprocessing.statistics import InputStatistics
 from gas_gym.saving.format import Progress
@@ -41,6 +39,8 @@ from gas_gym.training.data import TrainingData
 from gas_gym.training.dynamics.columns import Survey, describe_columns, survey
 from gas_gym.training.images import training_data
 from gas_gym.training.trainers.base import Trainer
+from gas_gym.training.trainers.chunks import ChunkTrainer, fit_scales
+from gas_gym.training.trainers.judge import JudgeTrainer
 from gas_gym.training.trainers.policy import PolicyTrainer
 from gas_gym.training.trainers.tdr import TDRTrainer
 from gas_gym.utils.progress import progress
@@ -113,11 +113,16 @@ def _read_columns(data: TrainingData) -> tuple[GASConfig, Survey]:
         chunks = may_search and isinstance(model.actions, BoxActions)
         suits = _events(data, found).outweigh_body(*arguments, chunks=chunks)
         config = config.replace(inputs="objects" if suits else "slow")
-    if config.search and (problem := _why_no_search(data) or (config.inputs != "objects" and "it needs inputs='objects'")):
+    if config.search and (
+        problem := _why_no_search(data)
+        or (config.inputs != "objects" and "it needs inputs='objects'")
+    ):
         raise GASValueError(f"search=True is not possible here: {problem}. Leave it unset.")
     config = config.replace(search=may_search and config.inputs == "objects")
     # A learned ψ takes objects column by column, and a user's extractor takes the state as it is.
-    if (config.inputs == "objects" and not config.search) or model.policy_kwargs.features_extractor_class:
+    if (
+        config.inputs == "objects" and not config.search
+    ) or model.policy_kwargs.features_extractor_class:
         found = found.unencoded()
     return config, found
 
@@ -138,9 +143,14 @@ def _linear_tdr(data: TrainingData, found: Survey) -> tuple[GASConfig, LinearTDR
     assert config.horizon is not None
     size = len(axes.owners)
     # A direction must say how far to go, and the actor reads it as it is.
-    config = config.replace(arrival=config.arrival or config.horizon, latent_size=size + 1, pull_back=False)
+    config = config.replace(
+        arrival=config.arrival or config.horizon, latent_size=size + 1, pull_back=False
+    )
     tdr = LinearTDR(encoding, size, axes.contacts).to(data.device)
-    tdr.set_axes(statistics[1], *map(torch.from_numpy, (axes.projection * np.float32(config.horizon or 1), axes.owners)))
+    tdr.set_axes(
+        statistics[1],
+        *map(torch.from_numpy, (axes.projection * np.float32(config.horizon or 1), axes.owners)),
+    )
     return config, tdr.cpu()
 
 
@@ -192,9 +202,13 @@ def _successors(data: TrainingData) -> Successors:
     assert isinstance(tdr, LinearTDR) and isinstance(targets, EventTargets) and model.config.horizon
     sample = Sample.of(data.trajectories, targets, data.events, tdr.column_owners())
     if (earlier := model.successors) is not None:
-        sample = Sample(*(getattr(earlier, name).cpu().numpy() for name in Sample._fields)).joined(sample)
+        sample = Sample(*(getattr(earlier, name).cpu().numpy() for name in Sample._fields)).joined(
+            sample
+        )
     arrays = derive_arrays(sample, tdr, model.config.horizon)
-    successors = Successors(tdr, model.config.horizon, arrays, seeded(model.seed, 7)).to(data.device)
+    successors = Successors(tdr, model.config.horizon, arrays, seeded(model.seed, 7)).to(
+        data.device
+    )
     for _ in JudgeTrainer(successors, model.config, model.seed).run():
         pass
     return successors.requires_grad_(False)
@@ -243,7 +257,9 @@ def learn_policy(data: TrainingData, runner: CallbackRunner, resumed: Progress |
     if config.alpha is None:
         config = calibration.with_alpha(config, _action_noise(data, config), data.trajectories)
     trainer = _policy_trainer(data, data.group.broadcast(config))
-    data.group.broadcast_tensors([each for name, each in trainer.actor.named_buffers() if "." not in name])
+    data.group.broadcast_tensors(
+        [each for name, each in trainer.actor.named_buffers() if "." not in name]
+    )
     model.config, model.actor = trainer.config, trainer.actor
     return runner.train("policy", trainer, resumed)
 
@@ -268,6 +284,10 @@ def _policy_trainer(data: TrainingData, config: GASConfig) -> PolicyTrainer | Ch
     actor = data.model.new_actor(config, seeded(data.model.seed, 3))
     actor.scale_inputs(data.statistics(data.tdr.encoding), data.sample())
     if isinstance(actor, ChunkActor):
-        fit_scales(actor.to(data.device), data.trajectories, torch.from_numpy(data.embeddings).to(data.device))
+        fit_scales(
+            actor.to(data.device),
+            data.trajectories,
+            torch.from_numpy(data.embeddings).to(data.device),
+        )
         return ChunkTrainer(*data.policy_arguments(actor, config))
     return data.policy_trainer(actor, config)

@@ -86,7 +86,9 @@ class Simulator:
         playing, memory, step, chunk = np.arange(len(starts)), None, 0, tuple[np.ndarray, ...]()
         while len(playing):
             steering = planner._steer(states, every._replace(rows=every.rows[playing]), memory)
-            actions, chunk = policy._act(None, states, steering.directions, True, steering.embedded, chunk)
+            actions, chunk = policy._act(
+                None, states, steering.directions, True, steering.embedded, chunk
+            )
             states, step = self._step(states, model.actions.normalise(actions), playing), step + 1
             arrived = np.linalg.norm(self.achieved(states) - wanted[playing], axis=1) <= near
             lost = self.known.nearest(data.places(states), self.stray)[0] < 0
@@ -95,7 +97,11 @@ class Simulator:
             for index in np.flatnonzero(~going & ~arrived):
                 cause = "left the data" if lost[index] else "ran out of time"
                 failures["found no route" if first.goal_problem(playing[index]) else cause] += 1
-            playing, states, chunk = playing[going], states[going], tuple(rows[going] for rows in chunk)
+            playing, states, chunk = (
+                playing[going],
+                states[going],
+                tuple(rows[going] for rows in chunk),
+            )
             memory = PlannerState(*(rows[going] for rows in steering.memory)) if recovers else None
         forecast = Forecast(len(paces), dict(failures.most_common()))
         if forecast.success_rate >= LOW:

@@ -27,6 +27,7 @@ class Trainer(ABC):
     """Tells this trainer's random numbers from the others'."""
     fixed = True
     """Whether an update stays on the device. One that reads frames from the host does not."""
+    rate_factor, weight_decay = 1.0, 0.0
 
     def __init__(
         self,
@@ -48,8 +49,12 @@ class Trainer(ABC):
         self._online_parameters: list[Tensor] = list(online.parameters())
         self._follow = get_ema_multi_avg_fn(1 - config.target_rate)
         self.rate = torch.tensor(config.learning_rate, device=device)
-        self.optimizer = torch.optim.Adam(
-            self.parameters, self.rate, fused=True, capturable=device.type == "cuda"
+        self.optimizer = (torch.optim.AdamW if self.weight_decay else torch.optim.Adam)(
+            self.parameters,
+            self.rate,
+            weight_decay=self.weight_decay,
+            fused=True,
+            capturable=device.type == "cuda",
         )
         # Adam would make these at its first step, too late for a checkpoint or a CUDA graph.
         for each in self.parameters:
@@ -110,7 +115,7 @@ class Trainer(ABC):
     def _learning_rate(self) -> float:
         left = 1 - self.done / self.steps
         decay = min(1.0, 2 * left) if self.config.decay_learning_rate else 1.0
-        return self.config.learning_rate * decay
+        return self.config.learning_rate * self.rate_factor * decay
 
     def check_finite(self) -> None:
         """Raise if training has diverged."""

@@ -1,6 +1,5 @@
 """Stage 3 with chunks: flow matching for the actor, and n-step targets for its critic."""
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -8,19 +7,20 @@ from torch.nn import functional
 from gas_gym.config import GASConfig
 from gas_gym.data.sampling import Trajectories, evenly, uniform, weighted
 from gas_gym.graph.subgoal_sampling import Targets
-from gas_gym.networks.chunks import EULER_STEPS, ChunkActor, X
+from gas_gym.networks.chunks import EULER_STEPS, ChunkActor
 from gas_gym.preprocessing.actions import ActionScale
 from gas_gym.training.trainers.base import Trainer
 
 # In usual steps: how far a training state is moved off the data.
-_JITTER = X("JITTER", 0.3)
+_JITTER = 0.45
 # The share of the rows that get no last step, as when a caller drops `state`.
-_FORGETFUL = X("FORGET", 0.3)
+_FORGETFUL = 0.3
 
 
 class ChunkTrainer(Trainer):
     name = "policy"
     stream = 2
+    rate_factor, weight_decay = 2.0, 0.01
 
     def __init__(
         self,
@@ -37,14 +37,19 @@ class ChunkTrainer(Trainer):
         self.discount = config.policy_discount
         networks = nn.ModuleDict({"actor": actor.network, "critics": actor.critics})
         super().__init__(
-            networks, actor.critics["value"], config, steps=config.policy_steps, seed=seed, device=device
+            networks,
+            actor.critics["value"],
+            config,
+            steps=config.policy_steps,
+            seed=seed,
+            device=device,
         )
-        for group in self.optimizer.param_groups:
-            group["weight_decay"], group["decoupled_weight_decay"] = X("WD", 0.01), True
         speeds = torch.cat([subgoals.speeds(rows) for rows in data.rows.split(65536)])
         self.cumulative_weights = speeds.double().pow_(config.briskness).cumsum_(dim=0)
         rows = evenly(data.rows, 50_000)
-        self.jitter = _JITTER * (data.states[rows + 1] - data.states[rows]).abs().quantile(0.75, dim=0) if X("JQ", 0) else _JITTER * (data.states[rows + 1] - data.states[rows]).abs().mean(dim=0) * 1.5
+        # Noisy actions have already shown what to do beside the path.
+        steps = (data.states[rows + 1] - data.states[rows]).abs().mean(dim=0)
+        self.jitter = _JITTER * actor.temperature.mean() * steps
         self.jitter[list(actor.tdr.encoding.categories)] = 0
         self.hold = holding_action(actor, data, rows)
 
@@ -63,11 +68,19 @@ class ChunkTrainer(Trainer):
         tensors = self._for_actor(*drawn, generator)
         if self.actor.samples > 1:
             # The critic is the smaller task, and gets half of the batch.
-            tensors += self._for_critic(*(each[: shape[0] * -(-shape[1] // 2)] for each in drawn[:-1]))
+            tensors += self._for_critic(
+                *(each[: shape[0] * -(-shape[1] // 2)] for each in drawn[:-1])
+            )
         return [each.unflatten(0, (shape[0], -1)) for each in tensors]
 
     def _for_actor(
-        self, rows: Tensor, earlier: Tensor, targets: Tensor, axes: Tensor, stays: Tensor, generator: torch.Generator
+        self,
+        rows: Tensor,
+        earlier: Tensor,
+        targets: Tensor,
+        axes: Tensor,
+        stays: Tensor,
+        generator: torch.Generator,
     ) -> list[Tensor]:
         def normal(size: int) -> Tensor:
             return torch.randn((len(rows), size), generator=generator, device=self.device)
@@ -77,7 +90,9 @@ class ChunkTrainer(Trainer):
         jitter = normal(len(self.jitter)) * self.jitter
         states = data.states[rows] + jitter
         moves = (points[targets] - points[rows]) * axes
-        given = actor.given(*map(actor.tdr.encoding, (states, data.states[earlier] + jitter)), moves)
+        given = actor.given(
+            *map(actor.tdr.encoding, (states, data.states[earlier] + jitter)), moves
+        )
         ahead = chunk_rows(data, rows, actor.chunk)
         # The data moves on from a pose, but one that is the goal must be kept.
         held = (data.states[targets] @ actor.relative + self.hold)[:, None]
@@ -88,10 +103,14 @@ class ChunkTrainer(Trainer):
         noisy = normal(clean.shape[1]).lerp(clean, times)
         return [actor.flow_inputs(given, noisy, steps), clean, 1 / (1 - times)]
 
-    def _for_critic(self, rows: Tensor, earlier: Tensor, targets: Tensor, axes: Tensor) -> list[Tensor]:
+    def _for_critic(
+        self, rows: Tensor, earlier: Tensor, targets: Tensor, axes: Tensor
+    ) -> list[Tensor]:
         actor, data, points = self.actor, self.data, self.subgoals.embeddings
         later = data.later(rows, actor.chunk)
-        before, here, there = (actor.tdr.encoding(data.states[each]) for each in (earlier, rows, later))
+        before, here, there = (
+            actor.tdr.encoding(data.states[each]) for each in (earlier, rows, later)
+        )
         taken = actor.scaled(data.actions[chunk_rows(data, rows, actor.chunk)], data.states[rows])
         change = torch.cat([there - here, points[later] - points[rows]], dim=-1)
         kept = self.discount ** (torch.minimum(later, targets) - rows)
@@ -106,10 +125,15 @@ class ChunkTrainer(Trainer):
 
     def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
         (inputs, clean, weights), actor, dtype = batch[:3], self.actor, self.hidden_dtype
-        losses = {"actor_loss": (weights * (actor.network(inputs, dtype)[0] - clean).square()).mean()}
+        losses = {
+            "actor_loss": (weights * (actor.network(inputs, dtype)[0] - clean).square()).mean()
+        }
         if actor.samples > 1:
             taken, change, here, there, cost, kept = batch[3:]
-            outcome, value = actor.critics["outcome"](taken, dtype)[0], actor.critics["value"](here, dtype)
+            outcome, value = (
+                actor.critics["outcome"](taken, dtype)[0],
+                actor.critics["value"](here, dtype),
+            )
             with torch.no_grad():
                 cost = cost + kept * self.target(there, dtype)[0, :, 0]
             losses["outcome_loss"] = functional.smooth_l1_loss(outcome, change, beta=0.05)
@@ -128,16 +152,30 @@ def fit_scales(actor: ChunkActor, data: Trajectories, points: Tensor) -> None:
     """Measure what the actor's chunks are relative to, and how large they and their effects are."""
     rows = evenly(data.rows, 50_000)
     states, later = data.states[rows], data.later(rows, actor.chunk)
-    if X("REL", 1):
-        actor.relative.copy_(followed_columns(states, data.states[rows + 1] - states, data.actions[rows]))
+    actor.relative.copy_(
+        followed_columns(states, data.states[rows + 1] - states, data.actions[rows])
+    )
     chunks = data.actions[chunk_rows(data, rows, actor.chunk)] - (states @ actor.relative)[:, None]
+    actor.temperature.copy_(smoothness(data.actions[chunk_rows(data, rows, 3)]))
     actor.offset.copy_(chunks.mean(dim=0))
     actor.width.copy_(chunks.std(dim=0, correction=0).clamp_min(1e-4))
     encode = actor.tdr.encoding
-    change = torch.cat([encode(data.states[later]) - encode(states), points[later] - points[rows]], 1)
+    change = torch.cat(
+        [encode(data.states[later]) - encode(states), points[later] - points[rows]], 1
+    )
     actor.reach.copy_(change.square().mean(dim=0).sqrt())
-    if actor.tdr.contacts and X("CONTACT", 1):
+    if actor.tdr.contacts:
         actor.contact.copy_(contacts(actor, data, points, rows))
+
+
+def smoothness(actions: Tensor) -> Tensor:
+    """Tell a person's choices from noise, given (rows, 3 steps, action size).
+
+    Over two steps, a smooth action changes four times as much as over one, in the square. White
+    noise changes no more. Choices are worth drawing from, and noise is not worth repeating.
+    """
+    one, two = (actions[:, 1:] - actions[:, :1]).square().mean(dim=0)
+    return ((two / one.clamp_min(1e-12) - 1) / 2).clamp(0.25, 1)
 
 
 def followed_columns(states: Tensor, steps: Tensor, actions: Tensor) -> Tensor:
@@ -145,8 +183,12 @@ def followed_columns(states: Tensor, steps: Tensor, actions: Tensor) -> Tensor:
 
     Returns (columns, actions): what one unit of its column is worth in each such action.
     """
-    level, step, action = (each.double() - each.double().mean(dim=0) for each in (states, steps, actions))
-    ll, ls, ss = ((a * b).mean(dim=0)[:, None] for a, b in ((level, level), (level, step), (step, step)))
+    level, step, action = (
+        each.double() - each.double().mean(dim=0) for each in (states, steps, actions)
+    )
+    ll, ls, ss = (
+        (a * b).mean(dim=0)[:, None] for a, b in ((level, level), (level, step), (step, step))
+    )
     la, sa = level.T @ action / len(action), step.T @ action / len(action)
     determinant = (ll * ss - ls * ls).clamp_min(1e-60)
     of_level, of_step = (la * ss - sa * ls) / determinant, (sa * ll - la * ls) / determinant
@@ -160,7 +202,9 @@ def followed_columns(states: Tensor, steps: Tensor, actions: Tensor) -> Tensor:
 def _ridge(inputs: Tensor, outputs: Tensor) -> Tensor:
     """Return the weights of a linear fit, with its intercept as the last row."""
     inputs = functional.pad(inputs, (0, 1), value=1).double()
-    square = inputs.T @ inputs / len(inputs) + 1e-4 * torch.eye(inputs.shape[1], device=inputs.device)
+    square = inputs.T @ inputs / len(inputs) + 1e-4 * torch.eye(
+        inputs.shape[1], device=inputs.device
+    )
     return torch.linalg.solve(square, inputs.T @ outputs.double() / len(inputs)).float()
 
 
@@ -181,7 +225,11 @@ def contacts(actor: ChunkActor, data: Trajectories, points: Tensor, rows: Tensor
         moving = scaled[speeds[:, axis] > speeds[:, axis].mean()]
         if len(moving) > 10 * len(body):
             weights = _ridge(moving[:, body], moving[:, sources[axis]])
-            found[body, axis], found[-1, axis], found[sources[axis], axis] = weights[:-1], weights[-1], -1
+            found[body, axis], found[-1, axis], found[sources[axis], axis] = (
+                weights[:-1],
+                weights[-1],
+                -1,
+            )
             gaps = moving @ found[:-1, axis] + found[-1, axis]
             found[:, axis] /= gaps.std().clamp_min(0.05)
     return found

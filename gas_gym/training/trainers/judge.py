@@ -7,35 +7,37 @@ from torch.nn import functional
 
 from gas_gym.config import GASConfig
 from gas_gym.data.sampling import uniform, weighted
-from gas_gym.networks.chunks import X
 from gas_gym.objects.successors import Successors
 from gas_gym.objects.templates import as_states, twin_columns
 from gas_gym.training.trainers.base import Trainer
 
-_UPDATES = X("JSTEPS", 2500)
+_UPDATES = 2500
 # Of a column's range. Without it, the judge would learn the recorded arrangements by heart.
 _SWAPPED = 0.1
-_JITTER = X("JJ", 0.015)
+_JITTER = 0.015
 
 
 class JudgeTrainer(Trainer):
     name = "events"
     stream = 7
+    weight_decay = 0.02
 
     def __init__(self, successors: Successors, config: GASConfig, seed: int) -> None:
         steps = max(1, min(round(_UPDATES * config.effort**0.5), config.tdr_steps or _UPDATES))
         config = config.replace(batch_size=256, learning_rate=3e-3, decay_learning_rate=True)
         device = successors.keeps.device
-        super().__init__(successors.network, nn.Module(), config, steps=steps, seed=seed, device=device)
-        for group in self.optimizer.param_groups:
-            group["weight_decay"], group["decoupled_weight_decay"] = X("JWD", 0.02), True
+        super().__init__(
+            successors.network, nn.Module(), config, steps=steps, seed=seed, device=device
+        )
         self.successors, owners = successors, successors.owners
         poses = successors.poses.cpu().numpy()
         self.before, self.after = (
             torch.from_numpy(as_states(each.cpu().numpy(), poses, owners)).to(device)
             for each in (successors.before, successors.after)
         )
-        self.moved = successors.gaps(successors.units(self.before), successors.units(self.after)) > 0
+        self.moved = (
+            successors.gaps(successors.units(self.before), successors.units(self.after)) > 0
+        )
         _, labels, counts = self.moved.unique(dim=0, return_inverse=True, return_counts=True)
         # A rare kind of event must still be proposed often enough to be judged.
         self.cumulative_weights = counts[labels].double().rsqrt().cumsum(dim=0)
@@ -71,13 +73,19 @@ class JudgeTrainer(Trainer):
     def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
         rows, alike, models, sources, swaps, noise = batch
         successors = self.successors
-        before = torch.where(self.flips, self.before.gather(0, alike[:, self.owners]), self.before[rows])
+        before = torch.where(
+            self.flips, self.before.gather(0, alike[:, self.owners]), self.before[rows]
+        )
         before, noise = (before + noise[:, 0]).repeat(2, 1), noise[:, 1].repeat(2, 1)
         elsewhere = self.after.gather(0, sources[:, self.owners])
-        proposed = torch.where(swaps < 0, elsewhere, self.before[rows].gather(1, swaps.clamp_min(0)))
+        proposed = torch.where(
+            swaps < 0, elsewhere, self.before[rows].gather(1, swaps.clamp_min(0))
+        )
         placed = torch.cat([self.after[rows], proposed]) + noise
         moved = self.moved[torch.cat([rows, models])].float() @ successors.by_column.T > 0
         after = torch.where(self.flips, successors.low + successors.high - before, placed)
         after = torch.where(moved, after, before)
-        real, fake = successors.log_odds(before, after, *map(successors.units, (before, after))).chunk(2)
+        real, fake = successors.log_odds(
+            before, after, *map(successors.units, (before, after))
+        ).chunk(2)
         return {"judge_loss": (functional.softplus(-real) + functional.softplus(fake)).mean()}
