@@ -7,6 +7,7 @@ As a program, it reads an observation from each line of JSON, and writes the act
     echo '{"observation": [0, 0], "desired_goal": [52, 36]}' | python act_from_export.py exported
 """
 
+import heapq
 import json
 import sys
 from pathlib import Path
@@ -89,13 +90,69 @@ class Routes:
         return line[stop] + share * along
 
 
+class Search:
+    """Among objects: a best-first search over the events that `events.onnx` proposes."""
+
+    def __init__(self, network, settings):
+        self.network, self.settings = network, settings
+        self.grain, self.body = np.float32(settings["grain"]), np.array(settings["body"])
+
+    def successors(self, states, start, goal):
+        """For each state, rows of: a successor, its ψ, its cost, the events left, its gap."""
+        feed = {"state": states, "start": [start] * len(states), "goal": [goal] * len(states)}
+        return self.network.run(None, {name: np.float32(rows) for name, rows in feed.items()})[0]
+
+    def move(self, state, goal):
+        """Return the move in ψ of the first event. `goal` has NaN where it leaves a column free."""
+        size, here = len(state), self.successors([state], state, goal)[0, 0]
+        first = self.first_event(here, goal)
+        if first is None:  # The objects are in place, so the body goes to its pose if it has one.
+            posed = not np.isnan(goal[self.body]).all()
+            chosen = self.body if posed else (self.grain > 0) & self.settings["errands"]
+            last = np.where(chosen & ~np.isnan(goal), goal, state)
+            first = self.successors([last], state, goal)[0, 0]
+        return (first - here)[size:-3]
+
+    def first_event(self, here, goal):
+        size, seen, count = len(goal), set(), 0
+        # Each node is its rank, the events left, a tie-break, its number, cost, row and first row.
+        frontier, best = [(0, here[-2], 0, 0, 0, here, None)], (np.inf, None)
+        while frontier and len(seen) < 1000:
+            batch = []
+            while frontier and len(batch) <= len(seen) // 24:
+                _, left, *_, cost, row, first = node = heapq.heappop(frontier)
+                if (key := np.floor(row[:size] * self.grain).tobytes()) in seen:
+                    continue
+                if not left and not batch:
+                    return first
+                if not left:
+                    heapq.heappush(frontier, node)
+                    break
+                seen.add(key)
+                batch.append((row[:size], cost, first))
+                best = min(best, (cost + 30 * left, first), key=lambda each: each[0])
+            found = self.successors([each[0] for each in batch], here[:size], goal) if batch else []
+            for (_, cost, first), rows in zip(batch, found, strict=True):
+                for row in rows[1:]:
+                    (price, left, gap), count = row[-3:].tolist(), count + 1
+                    rank = cost + price + 2 * left, left, round(gap, 1), count
+                    origin = row if first is None else first
+                    heapq.heappush(frontier, (*rank, cost + price, row, origin))
+        return best[1]
+
+
+def lookup(observation, name):
+    """Return the entry of this name. "a/b" is `observation["a"]["b"]`."""
+    for key in [name] if name in observation else name.split("/"):
+        observation = observation[key]
+    return observation
+
+
 def run(network, observation, batch=(1,)):
-    """Feed a network the entries that it names. "a/b" is `observation["a"]["b"]`."""
+    """Feed a network the entries that it names."""
     feed = {}
     for wanted in network.get_inputs():
-        value = observation
-        for key in [wanted.name] if wanted.name in observation else wanted.name.split("/"):
-            value = value[key]
+        value = lookup(observation, wanted.name)
         dtype = np.uint8 if wanted.type == "tensor(uint8)" else np.float32
         feed[wanted.name] = np.array(value, dtype).reshape(*batch, *wanted.shape[len(batch) :])
     return network.run(None, feed)[0]
@@ -109,7 +166,10 @@ class ExportedAgent:
         self.graph = igraph.Graph.Read_GraphML(str(Path(folder, "graph.graphml")))
         self.settings = json.loads(self.graph["settings"])
         self.psi, self.actor = network("psi"), network("actor")
-        self.matcher = network("goal") if self.settings["partial_goals"] else None
+        searches = self.settings["edges"] == "search"
+        self.search = Search(network("events"), self.settings) if searches else None
+        self.matcher = network("goal") if self.settings["partial_goals"] and not searches else None
+        self.chunker = network("chunk") if self.settings.get("chunks") else None
         self.goal = self.routes = None
 
     def as_dict(self, state):
@@ -122,20 +182,46 @@ class ExportedAgent:
                 return run(self.matcher, {"goal": goal}, batch=())
         return run(self.psi, self.as_dict(goal))
 
-    def act(self, observation, goal=None):
-        """Return the action for one observation. The goal is `goal`, or else its own."""
+    def entries(self, state):
+        return [lookup(self.as_dict(state), each.name) for each in self.psi.get_inputs()]
+
+    def flat(self, state):
+        """Return a state, or a partial goal, as the row that the search takes."""
+        origin, columns = np.array(self.settings["origin"]), self.settings["goal_columns"]
+        row = np.full(len(origin), np.nan)
+        if columns and not isinstance(state, dict) and np.size(state) == len(columns):
+            row[columns] = state
+        else:
+            row[:] = np.concatenate([np.ravel(entry) for entry in self.entries(state)])
+        return np.float32(row - origin)
+
+    def direction(self, observation, goal):
         if goal is None:
             goal = observation.get(self.settings["goal_key"], observation.get("desired_goal"))
-        if (identity := json.dumps(goal, default=lambda array: array.tolist())) != self.goal:
-            self.goal, self.routes = identity, Routes(self.graph, self.targets(goal))
-        observation = self.as_dict(observation)
-        here = run(self.psi, observation)[0]
-        move = self.routes.aim(here) - here
+        if self.search:
+            move = self.search.move(self.flat(self.as_dict(observation)), self.flat(goal))
+        else:
+            if (identity := json.dumps(goal, default=lambda array: array.tolist())) != self.goal:
+                self.goal, self.routes = identity, Routes(self.graph, self.targets(goal))
+            here = run(self.psi, self.as_dict(observation))[0]
+            move = self.routes.aim(here) - here
         if self.settings["arrival"]:
             move = np.append(move, self.settings["arrival"])
         move = move if move.any() else np.ones_like(move)
-        direction = self.actor.get_inputs()[-1].name
-        return run(self.actor, observation | {direction: move / np.linalg.norm(move)})[0]
+        return move / np.linalg.norm(move)
+
+    def feed(self, network, *values):
+        names = [each.name for each in network.get_inputs()]
+        return run(network, dict(zip(names, values, strict=True)))[0]
+
+    def act(self, observation, goal=None):
+        """Return the action for one observation. The goal is `goal`, or else its own."""
+        return self.feed(self.actor, *self.entries(observation), self.direction(observation, goal))
+
+    def chunk(self, observation, last, goal=None):
+        """Return the next few actions. `last` is a step earlier: at first, `observation` itself."""
+        entries = *self.entries(observation), *self.entries(last)
+        return self.feed(self.chunker, *entries, self.direction(observation, goal))
 
 
 if __name__ == "__main__":

@@ -92,7 +92,7 @@ class GASConfig:
     hand_over: int = 0
     """Aim at the goal for good once the path has this many nodes or fewer, goal included."""
     search: bool | None = None
-    """Among objects, whether to search over events. If not, routes keep to recorded arrangements."""
+    """Among objects, whether to search over events, or to keep to recorded arrangements."""
     goal_tolerance: float | None = None
     """How near a state must be to meet a partial goal, in the goal's units."""
 
@@ -132,6 +132,10 @@ class GASConfig:
             raise GASValueError(
                 "image_encoder='impala' is the paper's method, and needs inputs='raw' and "
                 "pull_back=False. Start from a paper/visual-... preset, which sets them."
+            )
+        if (self.chunk or 1) > 1 and self.objective == "ddpg+bc":
+            raise GASValueError(
+                "objective='ddpg+bc' is for the actor of one step. Leave chunk or objective unset."
             )
         if self.crop_chance and self.image_encoder != "impala":
             raise GASValueError(

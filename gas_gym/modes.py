@@ -185,9 +185,11 @@ class SearchMode(ObjectsMode):
         return data.trajectories
 
     def subgoals(self, data: Data, config: GASConfig) -> EventTargets:
-        assert config.horizon is not None and isinstance(data.tdr, LinearTDR)
+        assert isinstance(data.tdr, LinearTDR)
         owners, events = data.tdr.owners.cpu().numpy(), data.events.required()
-        return EventTargets(data.trajectories, data.embeddings, owners, events, config.horizon)
+        return EventTargets(
+            data.trajectories, data.embeddings, owners, events, float(data.tdr.unit)
+        )
 
 
 def mode_of(config: GASConfig) -> Mode:

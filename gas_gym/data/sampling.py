@@ -82,6 +82,10 @@ def uniform(shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
     return torch.rand(shape, generator=generator, device=generator.device)
 
 
+def normal(shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
+    return torch.randn(shape, generator=generator, device=generator.device)
+
+
 def choose(pool: Tensor, shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
     """Draw from `pool` with replacement."""
     return pool[torch.randint(len(pool), shape, generator=generator, device=generator.device)]

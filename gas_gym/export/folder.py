@@ -7,9 +7,10 @@ import numpy as np
 from gas_gym.errors import GASValueError
 from gas_gym.export.graphml import as_graphml
 from gas_gym.export.matching import Match
-from gas_gym.export.networks import Act, Psi
+from gas_gym.export.networks import Act, Chunk, Events, Psi
 from gas_gym.export.tracing import as_onnx
 from gas_gym.model import Model
+from gas_gym.networks.chunks import ChunkActor
 from gas_gym.preprocessing.spaces import default_direction_key
 from gas_gym.utils.extras import need_extra
 from gas_gym.utils.files import PathLike, as_path, atomic_write, check_writable
@@ -21,7 +22,9 @@ def export(model: Model, folder: PathLike) -> list[Path]:
         raise GASValueError("Exporting needs a graph and a policy. Call learn() first.")
     need_extra("export", "Exporting", "onnx", "onnxscript")
     folder = as_path(folder)
-    names = ["graph.graphml", "psi.onnx", "actor.onnx", *["goal.onnx"] * bool(model.goal_index)]
+    chunks, matches = isinstance(model.actor, ChunkActor), model.goal_index and not model.successors
+    extras = {"chunk.onnx": chunks, "events.onnx": model.successors, "goal.onnx": matches}
+    names = ["graph.graphml", "psi.onnx", "actor.onnx", *filter(extras.get, extras)]
     paths = [folder / name for name in names]
     for path in paths:
         check_writable(path)
@@ -37,7 +40,18 @@ def export(model: Model, folder: PathLike) -> list[Path]:
         as_onnx(Psi(model), state, "embedding"),
         as_onnx(Act(model), state | {default_direction_key(state): direction}, "action"),
     ]
-    if model.goal_index:
+    if chunks:
+        prefix = "_" * max(map(len, state)) if any(key.startswith("last_") for key in state) else ""
+        both = state | {f"{prefix}last_{key}": value for key, value in state.items()}
+        contents.append(
+            as_onnx(Chunk(model), both | {default_direction_key(both): direction}, "actions")
+        )
+    if model.successors:
+        rows = dict.fromkeys(
+            ["state", "start", "goal"], np.zeros((2, model.layout.size), np.float32)
+        )
+        contents.append(as_onnx(Events(model.successors), rows, "successors"))
+    elif model.goal_index:
         match = Match(model)
         goal = model.goal_index.goals[0] if match.image is None else state[match.image][0]
         goal = goal if match.origin is None else goal + match.origin

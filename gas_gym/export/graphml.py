@@ -3,12 +3,14 @@
 import json
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from gas_gym._kernels.neighbours import main_axes
 from gas_gym.model import Model
 from gas_gym.modes import mode_of
+from gas_gym.objects.successors import IN_PLACE
 
 
 def as_graphml(model: Model) -> bytes:
@@ -31,12 +33,29 @@ def as_graphml(model: Model) -> bytes:
             "edges": mode_of(config).name,
             "hand_over": config.hand_over,
             "arrival": config.arrival,
+            "chunks": (config.chunk or 1) > 1,
             "goal_key": layout.goal_key,
             "partial_goals": model.goal_index is not None,
         }
+        | _search_settings(model)
     )
     # igraph writes only to a real file.
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "graph.graphml")
         graph.write_graphml(str(path))
         return path.read_bytes()
+
+
+def _search_settings(model: Model) -> dict[str, Any]:
+    """Return what it takes to search with `events.onnx`. Each list has a value for each column."""
+    if (successors := model.successors) is None:
+        return {}
+    origin = model.layout.unflatten(np.zeros(model.layout.size, np.float32))
+    entries = origin.values() if isinstance(origin, dict) else [origin]
+    return {
+        "origin": np.concatenate([entry.ravel() for entry in entries]).tolist(),
+        "grain": (successors.tdr.column_scales() / IN_PLACE).tolist(),
+        "body": successors.is_body.tolist(),
+        "errands": bool(successors.errands),
+        "goal_columns": model.goal_index and model.goal_index.columns.tolist(),
+    }

@@ -10,7 +10,9 @@ from torch.export import default_decompositions
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from gas_gym.model import Model
-from gas_gym.networks.tdr import TDR
+from gas_gym.networks.chunks import ChunkActor
+from gas_gym.networks.tdr import TDR, LinearTDR
+from gas_gym.objects.successors import Successors
 from gas_gym.torch_layers.mlp import StackedMLP
 
 
@@ -41,7 +43,8 @@ def portable(tdr: TDR | None) -> TDR:
     """Return a copy of ψ that can be traced, pull-back included."""
     assert tdr is not None
     copy = deepcopy(tdr).cpu()
-    copy.add_module("network", _Traceable(copy.network, len(copy.shift), copy.size))
+    if not isinstance(copy, LinearTDR):
+        copy.add_module("network", _Traceable(copy.network, len(copy.shift), copy.size))
     return copy
 
 
@@ -72,3 +75,29 @@ class Act(Psi):
     def forward(self, *inputs: Tensor) -> Tensor:
         states = self.layout.actor_rows(self.rows(inputs[:-1]))
         return self.actions.restore_tensor(self.actor(states, inputs[-1]))
+
+
+class Chunk(Act):
+    """From a state's entries, those of a step earlier, and a direction, to the next few actions."""
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        actor, count = self.actor, len(inputs) // 2
+        assert isinstance(actor, ChunkActor)
+        chunks = actor.chunks(self.rows(inputs[:count]), self.rows(inputs[count:-1]), inputs[-1])
+        steps = chunks[:, : actor.played].unbind(dim=1)
+        return torch.stack([self.actions.restore_tensor(step) for step in steps], dim=1)
+
+
+class Events(nn.Module):
+    """From flat states, with their search's start and goal, to their successors and ψ of those."""
+
+    def __init__(self, successors: Successors) -> None:
+        super().__init__()
+        self.successors = deepcopy(successors).cpu()
+
+    def forward(self, states: Tensor, starts: Tensor, goals: Tensor) -> Tensor:
+        found = self.successors(states, self.successors.eased(starts, goals))
+        points = self.successors.tdr(found[..., :-3].flatten(0, 1))[0]
+        return torch.cat(
+            [found[..., :-3], points.unflatten(0, found.shape[:2]), found[..., -3:]], dim=2
+        )

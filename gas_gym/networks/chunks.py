@@ -8,16 +8,19 @@ from gas_gym.networks.actor import Actor
 from gas_gym.networks.tdr import TDR
 from gas_gym.preprocessing.statistics import InputStatistics
 from gas_gym.torch_layers.extractors import PLAIN, Architecture
+from gas_gym.torch_layers.mlp import StackedMLP
 
 EULER_STEPS = 5
 _NOISES = 512
-# In horizons: the actor reads a move both as it is and magnified up to this size.
+# Of a usual move: the actor reads a move both as it is and magnified up to this size.
 _FINE = 0.03
 
 
 class ChunkActor(Actor):
     """Gives `chunk` actions in [-1, 1]. The network predicts the clean chunk from a noisy one."""
 
+    unit: Tensor
+    """The length in ψ of a usual move to a subgoal."""
     per_step: Tensor
     relative: Tensor
     """With `offset`, maps a state to the chunk that is the actor's zero."""
@@ -42,8 +45,7 @@ class ChunkActor(Actor):
     ) -> None:
         nn.Module.__init__(self)
         assert config.policy_width and config.critic_width and config.chunk and config.samples
-        assert config.horizon
-        self.tdr, self.pulls_back, self.horizon = tdr, config.pull_back, config.horizon
+        self.tdr, self.pulls_back = tdr, config.pull_back
         self.chunk, self.samples, self.arrival = config.chunk, config.samples, config.arrival
         self.played = -(-self.chunk // 4)
         """How many of a chunk's actions are taken. The rest only keep them on one course."""
@@ -52,23 +54,22 @@ class ChunkActor(Actor):
         self.feature_size = self.state_features + 3 * tdr.size + inputs * config.pull_back
         given = self.feature_size + inputs + 1
 
-        def mlp(name: str, members: int, first: int, width: int, last: int) -> nn.Module:
+        def mlp(name: str, first: int, width: int, last: int) -> StackedMLP:
             sizes = [first, *[width] * config.depth, last]
             return architecture.mlp(
-                name, members, sizes, generator, layer_norm=True, last_scale=0.1, spread=0.5
+                name, 1, sizes, generator, layer_norm=True, last_scale=0.1, spread=0.5
             )
 
-        self.network = mlp("pi", 1, given + size + EULER_STEPS, config.policy_width, size)
+        self.network = mlp("pi", given + size + EULER_STEPS, config.policy_width, size)
         width = config.critic_width
-        self.critics = nn.ModuleDict(
-            {
-                "outcome": mlp(
-                    "qf", 1, self.state_features + inputs + 1 + size, width, inputs + tdr.size
-                ),
-                "value": mlp("qf", 1, self.feature_size, width, 1),
-            }
-        )
+        # The critic values a chunk by where it leads. Valuing it directly learns the data by heart.
+        self.critics = nn.ModuleDict()
+        if self.samples > 1:
+            first = self.state_features + inputs + 1 + size
+            self.critics["outcome"] = mlp("qf", first, width, inputs + tdr.size)
+            self.critics["value"] = mlp("qf", self.feature_size, width, 1)
         for name, tensor in {
+            "unit": torch.ones(()),
             "shift": torch.zeros(inputs),
             "scale": torch.ones(inputs),
             "per_step": torch.ones(inputs),
@@ -102,7 +103,7 @@ class ChunkActor(Actor):
 
     def aimed(self, inputs: Tensor, moves: Tensor) -> Tensor:
         """Return what the value network sees of encoded states, and of the moves wanted in ψ."""
-        moves = moves / self.horizon
+        moves = moves / self.unit
         parts = [self._described(inputs), 3 * moves, 3 * moves.abs(), _squashed(moves / _FINE)]
         if self.pulls_back:
             parts.append(3 * self.tdr.pull_back(inputs, moves))
@@ -135,7 +136,7 @@ class ChunkActor(Actor):
     def chunks(
         self, states: Tensor, before: Tensor, directions: Tensor, noise: Tensor | None = None
     ) -> Tensor:
-        """Return (batch, chunk, action size). `before` is a step earlier, or `states` if unknown."""
+        """Return (batch, chunk, action size). `before` is a step earlier, or else `states`."""
         inputs, before, moves = *map(self.tdr.encoding, (states, before)), self._moves(directions)
         noise = self.noise_for(inputs) if noise is None else noise
         drawn = noise.flatten(0, 1) * self.temperature.repeat(self.chunk)
@@ -164,7 +165,7 @@ class ChunkActor(Actor):
     def _moves(self, directions: Tensor) -> Tensor:
         """Undo `to_direction`."""
         if not self.arrival:
-            return directions * self.horizon
+            return directions * self.unit
         return directions[:, :-1] * self.arrival / directions[:, -1:].clamp_min(1e-2)
 
     def forward(self, states: Tensor, directions: Tensor) -> Tensor:

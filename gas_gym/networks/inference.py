@@ -142,7 +142,7 @@ class EagerTDR:
 
 
 class EagerActor:
-    """Stands in for `CompiledActor` where the actor has a features extractor."""
+    """Stands in for `CompiledActor` where ψ is linear, or the actor has a features extractor."""
 
     def __init__(self, actor: Actor) -> None:
         self._actor = actor
@@ -159,7 +159,8 @@ def compile_tdr(tdr: TDR) -> CompiledTDR | EagerTDR:
 
 
 def compile_actor(actor: Actor) -> CompiledActor | EagerActor:
-    return EagerActor(actor) if isinstance(actor.network, ExtractorMLP) else CompiledActor(actor)
+    is_eager = isinstance(actor.tdr, LinearTDR) or isinstance(actor.network, ExtractorMLP)
+    return EagerActor(actor) if is_eager else CompiledActor(actor)
 
 
 @njit(cache=True, fastmath=_LOOSE, error_model="numpy", plain=plain_gelu)

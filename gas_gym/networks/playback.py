@@ -17,7 +17,7 @@ _JUMP = 25
 
 
 class ChunkPlayer:
-    """Plays the start of each chunk. Its memory is the actions left, the last state and direction."""
+    """Plays the start of each chunk. It remembers the actions left, the state and the direction."""
 
     def __init__(self, actor: ChunkActor) -> None:
         self.actor = deepcopy(actor).cpu()

@@ -103,9 +103,11 @@ class TDR(nn.Module):
 
 
 class LinearTDR(TDR):
-    """Among objects ψ is no network: each axis is an input, and an object's usual move is `H`."""
+    """Among objects ψ is no network: each axis is one input, scaled."""
 
     projection: Tensor
+    unit: Tensor
+    """The steps that an event usually takes, which is also the length of an object's usual move."""
     owners: Tensor
     """Each axis's object, or -1 for the body."""
 
@@ -115,23 +117,17 @@ class LinearTDR(TDR):
         self.size, self.contacts, self.spread = size, contacts, 1.0
         for name in ("shift", "scale", "step"):
             self.register_buffer(name, torch.ones(inputs))
+        self.register_buffer("unit", torch.ones(()))
         self.register_buffer("projection", torch.zeros(inputs, size))
         self.register_buffer("owners", torch.zeros(size, dtype=torch.int64))
-
-    def set_axes(self, statistics: InputStatistics, projection: Tensor, owners: Tensor) -> None:
-        self.projection.copy_(projection)
-        self.owners.copy_(owners)
-        self.shift.copy_(statistics.mean)
-        self.scale.copy_(projection[:, owners >= 0].sum(dim=1))
-        self.step.copy_(statistics.step)
 
     def column_owners(self) -> Indices:
         """Return the object that each column of the state belongs to, or -1."""
         return self._by_column(self.owners.cpu().numpy(), -1)
 
     def column_scales(self, *, body: bool = False) -> Floats:
-        """Return how far in ψ a unit of each column goes."""
-        scales = self.projection.sum(dim=0) * (body | (self.owners >= 0))
+        """Return how many usual moves a unit of each column is."""
+        scales = self.projection.sum(dim=0) / self.unit * (body | (self.owners >= 0))
         return self._by_column(scales.cpu().numpy(), 0)
 
     def _by_column(self, values: np.ndarray, blank: int) -> np.ndarray:

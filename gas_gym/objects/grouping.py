@@ -1,11 +1,11 @@
 """Which columns make up each object, and a ψ that says where the objects and the body are."""
 
-from typing import NamedTuple
-
 import numpy as np
+import torch
 
 from gas_gym.data.sampling import Trajectories, evenly
 from gas_gym.graph.graph import components
+from gas_gym.networks.tdr import LinearTDR
 from gas_gym.objects.events import Events, body_of, often_still
 from gas_gym.preprocessing.encoding import Encoding
 from gas_gym.preprocessing.statistics import InputStatistics
@@ -17,31 +17,20 @@ _TOGETHER = 0.8
 _STIRRED = 0.05
 # A column goes with the objects if this share of its motion happens while they move.
 _IN_STEP = 0.8
+# A column counts this many times less, at most, for being narrower than another of its object.
 _LIKE_SPREAD = 3
-# In horizons: the usual distance between two of the body's poses.
+# In an object's usual moves: the usual distance between two of the body's poses.
 _BODY_SIZE = 0.2
 
 
-class Axes(NamedTuple):
-    """ψ as a linear map of the encoded inputs. An object's usual move is 1 long."""
-
-    projection: Floats
-    owners: Indices
-    """Each axis's object, or -1 for the body. Objects that can lie anywhere come first."""
-    contacts: int
-    """How many axes those have."""
-    steps: int
-    """The usual time from one rest to the next."""
-
-
-def find_axes(
+def linear_tdr(
     events: Events,
     data: Trajectories,
     columns: InputStatistics,
     inputs: InputStatistics,
     encoding: Encoding,
     in_goals: Mask,
-) -> Axes:
+) -> LinearTDR:
     """`columns` measures the state as it is, and `inputs` as `encoding` gives it."""
     owners = _owners(events, data, columns, encoding, in_goals)
     owners = np.where(owners >= 0, owners, np.where(body_of(data, columns), -1, -2))[
@@ -67,13 +56,20 @@ def find_axes(
         scale[owners == owner] /= usual or 1
     scale[owners == -1] *= _BODY_SIZE / np.sqrt(2 * max(1, np.sum(owners == -1)))
     varied = owners[~columns.two_valued.cpu().numpy()[encoding.sources]]
+    # Objects that can lie anywhere come first, then switches, then the body.
     ranks = np.where(owners < 0, 2, ~np.isin(owners, varied))
     kept = np.flatnonzero(owners > -2)
     kept = kept[np.argsort(ranks[kept], kind="stable")]
-    projection = np.diag(scale)[:, kept].astype(np.float32)
     owners = owners[kept]
     owners[owners >= 0] = np.unique(owners[owners >= 0], return_inverse=True)[1]
-    return Axes(projection, owners, int(np.sum(ranks[kept] == 0)), steps)
+    tdr = LinearTDR(encoding, len(kept), int(np.sum(ranks[kept] == 0))).to(data.states.device)
+    tdr.owners.copy_(torch.from_numpy(owners))
+    tdr.projection.copy_(torch.from_numpy(steps * np.diag(scale)[:, kept]))
+    tdr.scale.copy_(tdr.projection[:, tdr.owners >= 0].sum(dim=1))
+    tdr.shift.copy_(inputs.mean)
+    tdr.step.copy_(inputs.step)
+    tdr.unit.fill_(steps)
+    return tdr
 
 
 def stretches(events: Events, episode_ends: Indices) -> tuple[Indices, Indices, Mask]:
@@ -119,7 +115,7 @@ def _owners(
     moved = _moved(positions, *cuts[:2]).astype(float)
     both = moved.T @ moved
     two_valued = inputs.two_valued.cpu().numpy()[columns]
-    # Switches must always flip together, as a one-hot pair does. A mere companion must not tie two objects.
+    # Switches must always flip together, as a one-hot pair does. A companion joins one object only.
     fewer, more = (
         pick.outer(both.diagonal(), both.diagonal()) for pick in (np.minimum, np.maximum)
     )

@@ -72,7 +72,7 @@ def _best_first(
     is_open: Callable[[Floats, Floats], bool],
 ) -> tuple[_Node, bool]:
     frontier, seen, doubts = [_Node((0, np.inf, 0, 0), 0.0, state, 0, None)], set[bytes](), [False]
-    best, grain = None, (successors.tdr.column_scales() / (successors.horizon * IN_PLACE))
+    best, grain = None, successors.tdr.column_scales() / IN_PLACE
     while frontier and len(seen) < MOST_EXPANDED:
         batch = list[_Node]()
         # The longer the search has run, the more it expands at once.

@@ -14,6 +14,9 @@ from gas_gym.utils.types import Floats, Indices, Mask
 
 # In an object's usual moves: a smaller change is a nudge.
 NUDGE = 0.15
+# Of an errand's rows, those that head for some row before its end.
+_ON_THE_WAY = 0.75
+# Of the rows at rest, those that head for a pose of the body.
 _POSE_SHARE = 0.15
 _POSE_DISCOUNT = 0.93
 
@@ -27,7 +30,7 @@ def by_object(moves: Floats, owners: Indices) -> Floats:
 
 @dataclass(frozen=True)
 class Segments:
-    """Runs of rows that cover the data. Each leads up to one event and ends with it, or has none."""
+    """Runs of rows that cover the data. Each ends with one event, or has none."""
 
     starts: Indices
     ends: Indices
@@ -40,7 +43,7 @@ class Segments:
     def of(
         cls, events: Events, units: Floats, owners: Indices, episode_ends: Indices
     ) -> "Segments":
-        """`units` is ψ of every row, in horizons."""
+        """`units` is ψ of every row, in the objects' usual moves."""
         if not owners.max() and are_errands(events, episode_ends):
             firsts = np.append(0, episode_ends[:-1])
             return cls(firsts, episode_ends - 1, np.ones((len(firsts), 1), np.float32), True)
@@ -67,12 +70,12 @@ class EventTargets:
         embeddings: Floats,
         owners: Indices,
         events: Events,
-        horizon: float,
+        unit: float,
     ) -> None:
         def tensor(array: np.ndarray) -> Tensor:
             return on_device(array, data.states.device)
 
-        segments = Segments.of(events, embeddings / horizon, owners, data.episode_ends)
+        segments = Segments.of(events, embeddings / unit, owners, data.episode_ends)
         rows, is_event = np.arange(len(embeddings)), segments.is_event
         own = np.searchsorted(segments.starts, rows, "right") - 1
         self.segments, self.embeddings, self.own = segments, tensor(embeddings), tensor(own)
@@ -80,7 +83,7 @@ class EventTargets:
         self.is_event = tensor(is_event)
         self.axes, self.body = tensor(segments.moved[:, owners] & (owners >= 0)), tensor(owners < 0)
         # The planner asks for the next event a little before this one is over.
-        left = by_object(embeddings[segments.ends[own]] - embeddings, owners).max(axis=1) / horizon
+        left = by_object(embeddings[segments.ends[own]] - embeddings, owners).max(axis=1) / unit
         has_next = np.append((segments.ends[:-1] == segments.starts[1:]) & is_event[1:], False)
         self.may_go_on = tensor(
             (left < 2 * NUDGE) & has_next[own] & (segments.ends[own] - rows < 8)
@@ -108,7 +111,7 @@ class EventTargets:
         if not self.segments.are_errands:
             return ends, own
         first = torch.minimum(self.next_motions[rows], ends)
-        share = (uniform(rows.shape, generator) * 1.33).clamp_max(1)
+        share = (uniform(rows.shape, generator) / _ON_THE_WAY).clamp_max(1)
         return first + (share * (ends - first)).round().long(), own
 
     def draw_targets(

@@ -13,7 +13,7 @@ from gas_gym.graph.graph import NodeGraph
 from gas_gym.networks.inference import compile_tdr
 from gas_gym.objects.planning import EventRoutes
 from gas_gym.objects.search import Route, search
-from gas_gym.objects.segments import NUDGE, by_object
+from gas_gym.objects.segments import by_object
 from gas_gym.objects.successors import IN_PLACE, MOST_DOUBT, Successors
 from gas_gym.planning import tours
 from gas_gym.planning.costs import Spots
@@ -33,8 +33,6 @@ _BACKING_OFF = 12
 # In events: what a failure adds to the same attempt, and each further one to all of its kind.
 _SAME_ATTEMPT, _SAME_KIND = 0.5, 2.5
 _MOST_FAILURES = 64
-# Of a column's range: how far outside it a state may lie.
-_MARGIN = 0.25
 
 
 class EventRouter(Router):
@@ -51,16 +49,18 @@ class EventRouter(Router):
         super().__init__(
             compile_tdr(successors.tdr), graph, coverage, goal_index, config, EventRoutes
         )
-        self.successors, self.owners = successors, successors.owners
+        self.successors, self.owners, self.unit = (
+            successors,
+            successors.owners,
+            float(successors.tdr.unit),
+        )
         self.axes, self.poses = successors.tdr.owners.numpy(), successors.poses.numpy()
-        self.is_body = (self.owners < 0) & (successors.tdr.column_scales(body=True) > 0)
+        self.is_body = successors.is_body
         self.moved, self.nearly = successors.moved.numpy() > 0, successors.nearly.numpy()
 
     def near_data(self, states: Floats) -> Mask:
-        """Any arrangement will do, if each object is where it might be."""
-        low, high = self.successors.low.numpy(), self.successors.high.numpy()
-        outside = np.maximum(low - states, states - high) > _MARGIN * (high - low)
-        return ~outside[:, self.owners >= 0].any(axis=1) & self.tdr.encoding.knows(states)
+        covered = self.successors.covers(torch.tensor(states)).numpy()
+        return covered & self.tdr.encoding.knows(states)
 
     def as_states(self, goals: Floats, is_partial: bool) -> Floats:
         """Return goals with NaN in the columns that they leave free."""
@@ -75,30 +75,30 @@ class EventRouter(Router):
     def gaps(self, first: Floats, second: Floats) -> Floats:
         """Return how far each object lies from its place in the other state, in its usual moves."""
         points = self.tdr.embed(np.concatenate([first, second]))
-        return by_object(points[len(first) :] - points[: len(first)], self.axes) / self.horizon
+        return by_object(points[len(first) :] - points[: len(first)], self.axes) / self.unit
 
     def route(self, state: Floats, goal: Floats, failures: Floats) -> Route:
         failures = np.concatenate([self.kept.reshape(-1, failures.shape[1]), failures])
-        # Where the body is has no bearing on what is avoided.
-        start = np.where(self.owners >= 0, state, self.poses[0])
         route = search(
-            self.successors, start, goal, partial(self._penalties, failures), self._is_open
+            self.successors, state, goal, partial(self._penalties, failures), self.is_open
         )
-        if not self.near_data(end := _applied(start, goal)[None])[0]:
+        if not self.near_data(end := _applied(state, goal)[None])[0]:
             return route._replace(problem="the goal is far from all of the data")
         if route.problem and self.edge_costs.zones:
-            if self.edge_costs.avoids(self._spots(np.where(self.owners >= 0, end, start)))[0]:
+            if self.edge_costs.avoids(self._spots(end))[0]:
                 return route._replace(problem="the goal is among the avoided states")
             return route._replace(problem=f"{route.problem}, outside what is avoided")
         return route
 
     def _spots(self, states: Floats) -> Spots:
+        """What is avoided is an arrangement, so the body is given one pose throughout."""
+        states = np.where(self.owners >= 0, states, self.poses[0])
         return Spots(states, self.tdr.embed(states))
 
     def examples(self, states: Floats) -> Floats:
-        return self.tdr.embed(np.where(self.owners >= 0, states, self.poses[0]))
+        return self._spots(states).points
 
-    def _is_open(self, before: Floats, after: Floats) -> bool:
+    def is_open(self, before: Floats, after: Floats) -> bool:
         if not self.edge_costs.zones:
             return True
         start, end = self._spots(before[None]), self._spots(after[None])
@@ -112,22 +112,25 @@ class EventRouter(Router):
         )
 
     def _penalties(self, failures: Floats, states: Floats) -> Floats:
-        """A row of `failures` is a point, the move that was tried from it, and 1."""
+        """A row of `failures` is a point, the axes that an event was to move from it, and 1."""
         if not len(failures):
             return np.zeros((len(states), len(self.moved)), np.float32)
         points, moves = np.split(failures[:, :-1], 2, axis=1)
         kinds = ((by_object(moves, self.axes) > 0)[:, None] == self.moved).all(axis=2)
         here = by_object(self.tdr.embed(states)[:, None] - points, self.axes)
-        again = (here < self.nearly * self.horizon).all(axis=2) @ kinds
+        again = (here < self.nearly * self.unit).all(axis=2) @ kinds
         return np.minimum(
             _SAME_ATTEMPT * again + _SAME_KIND * (kinds.sum(axis=0) - 1).clip(0), MOST_DOUBT / 2
         )
+
+    def objects_of(self, changes: Floats) -> Mask:
+        return ~np.isnan(changes) @ self.successors.by_column.numpy() > 0
 
     def steps(self, state: Floats, changes: Floats) -> float:
         if not len(changes):
             return 0.0
         states = _all_applied(state, changes)
-        moved = ~np.isnan(changes) @ self.successors.by_column.numpy() > 0
+        moved = self.objects_of(changes)
         pace = self.successors.pace.numpy()[
             (moved[:, None] == self.moved).all(axis=2).argmax(axis=1)
         ]
@@ -147,7 +150,7 @@ class EventRouter(Router):
     ) -> Steering:
         embedded = self.embedded(states)
         # One step can flip several switches.
-        longest = 2 * self.horizon * np.sqrt(self.moved.sum(axis=1).max().clip(1))
+        longest = 2 * self.unit * np.sqrt(self.moved.sum(axis=1).max().clip(1))
         memory = PlannerState.carried_to(embedded.points, goals.rows, before, starts, longest)
         wanted = self.as_states(goals.several.rows if goals.several else goals.rows, goals.partial)
         episodes = [
@@ -162,19 +165,10 @@ class EventRouter(Router):
             route=with_rows([episode.route for episode in episodes]),
             tour=np.array([episode.tour for episode in episodes]),
         )
-        moves = (self.tdr.embed(aims) - embedded.points) * self._axes_of(aims != states)
-        directions = directions_to(moves, np.zeros_like(moves), self.config.arrival or 0.0)
+        directions = directions_to(
+            self.tdr.embed(aims), embedded.points, self.config.arrival or 0.0
+        )
         return EventSteering(directions, memory, embedded, episodes, aims)
-
-    def _axes_of(self, changed: Mask) -> Mask:
-        """Rounding must not make a move of what stays."""
-        return changed @ self._sources > 0
-
-    @cached_property
-    def _sources(self) -> Mask:
-        tdr = self.successors.tdr
-        columns = tdr.encoding.sources[tdr.projection.argmax(dim=0).numpy()]
-        return self.owners[:, None] == self.owners[columns]
 
 
 class _Episode:
@@ -232,17 +226,14 @@ class _Episode:
         memory.waited[env] += 1
         if self.within and len(left := self.goals_left):
             gaps = router.gaps(self.state[None], _applied(self.state, self.goal)[None])
-            if np.linalg.norm(gaps) * router.horizon <= self.within:
+            if np.linalg.norm(gaps) * router.unit <= self.within:
                 self.tour[-len(left)], self.route = -1 - left[0], self.route[:0]
-        if memory.detours[env] >= 0:
-            if memory.waited[env] < _BACKING_OFF:
-                return np.where(router.is_body, router.poses[memory.detours[env]], np.nan)
-            memory.detours[env] = -1
-        elif len(self.route) and self._goes_on():
-            return self.route[1] if len(self.route) > 1 else router.last_aim(self.goal)
-        if memory.detours[env] >= 0:
+        if memory.detours[env] < 0 and len(self.route):
+            self._follow()
+        if memory.detours[env] >= 0 and memory.waited[env] < _BACKING_OFF:
             return np.where(router.is_body, router.poses[memory.detours[env]], np.nan)
-        self._begin(self.fresh.changes)
+        if memory.detours[env] >= 0 or not len(self.route):
+            self._begin(self.fresh.changes)
         return self.route[1] if len(self.route) > 1 else router.last_aim(self.goal)
 
     @cached_property
@@ -251,44 +242,31 @@ class _Episode:
 
     def _begin(self, changes: Floats) -> None:
         self.route = np.vstack([self.state, changes])
-        self.memory.waited[self.env], self.memory.fewest_steps[self.env] = 0, np.inf
+        memory, env = self.memory, self.env
+        memory.waited[env], memory.fewest_steps[env], memory.detours[env] = 0, np.inf, -1
 
-    def _goes_on(self) -> bool:
-        """Return False if the route must be searched again."""
+    def _follow(self) -> None:
+        """Go on to the next event, back off after a failure, or drop a route that is stale."""
         router, memory, env, began = self.router, self.memory, self.env, self.route[0]
-        target = _applied(began, self.route[1]) if len(self.route) > 1 else began
-        size, left = router.gaps(np.array([began, self.state]), np.array([target, target]))
-        if left[size == 0].max(initial=0) > (2 * NUDGE if size.any() else IN_PLACE):
-            return False
-        if not size.any():
-            return len(self.route) == 1
-        if router.edge_costs.zones and not self._is_open():
-            return False
-        remaining = left[size > 0].max()
-        if remaining < memory.fewest_steps[env] - _PROGRESS:
+        change = self.route[1] if len(self.route) > 1 else np.full_like(began, np.nan)
+        moved, target = router.objects_of(change), _applied(began, change)
+        left = router.gaps(self.state[None], target[None])[0]
+        disturbed = (left > (router.nearly if moved.any() else IN_PLACE))[~moved].any()
+        if disturbed or not router.is_open(began, target):
+            self.route = self.route[:0]
+        if disturbed or not (moved.any() and len(self.route)):
+            return
+        if (remaining := left[moved].max()) < memory.fewest_steps[env] - _PROGRESS:
             memory.fewest_steps[env], memory.waited[env] = remaining, 0
-        if remaining < IN_PLACE or (
-            (left < router.nearly).all() and memory.waited[env] >= _SETTLING
-        ):
+        has_settled = (left < router.nearly).all() and memory.waited[env] >= _SETTLING
+        if remaining < IN_PLACE or has_settled:
             self._begin(self.route[2:])
-            return len(self.route) > 1
-        if memory.waited[env] < router.successors.patience:
-            return True
-        move = (
-            np.diff(router.tdr.embed(np.array([began, target])), axis=0)[0]
-            * (size > 0)[router.axes]
-            * (router.axes >= 0)
-        )
-        failure = np.concatenate([memory.points[env], move, [1]], dtype=np.float32)
-        self.failures = np.vstack([self.failures[1 - _MOST_FAILURES :], failure])
-        memory.waited[env], memory.detours[env] = 0, len(self.failures) % len(router.poses)
-        return False
-
-    def _is_open(self) -> bool:
-        states = _all_applied(
-            np.where(self.router.owners >= 0, self.route[0], self.router.poses[0]), self.route[1:]
-        )
-        return self.router._is_open(*states[:2])
+            self.route = self.route if len(self.route) > 1 else self.route[:0]
+        elif memory.waited[env] >= router.successors.patience:
+            tried = np.append(moved, False)[router.axes]
+            failure = np.concatenate([memory.points[env], tried, [1]], dtype=np.float32)
+            self.failures = np.vstack([self.failures[1 - _MOST_FAILURES :], failure])
+            memory.waited[env], memory.detours[env] = 0, len(self.failures) % len(router.poses)
 
 
 @dataclass

@@ -21,6 +21,8 @@ MOST_DOUBT = 10.0
 # The judge's log odds at which doubt begins, and at which it is complete.
 _PLAUSIBLE, _UNHEARD_OF = -3.0, -5.5
 _JUDGE_WIDTH = 128
+# Of a column's range: how far outside it a state may lie.
+_MARGIN = 0.25
 
 ARRAYS = (
     *(
@@ -73,21 +75,24 @@ class Successors(nn.Module):
     checks: Tensor
     idle: Tensor
     """The sets of events that together flip nothing."""
+    by_axis: Tensor
+    """Whether each axis of ψ is each object's."""
+    by_column: Tensor
 
     def __init__(
         self,
         tdr: LinearTDR,
-        horizon: float,
         arrays: Mapping[str, Tensor],
         generator: torch.Generator,
     ) -> None:
         super().__init__()
-        self.tdr, self.horizon = tdr, horizon
+        self.tdr = tdr
         for name in ARRAYS:
             self.register_buffer(name, arrays[name])
         self.axes = int((tdr.owners >= 0).sum())
         """How many of ψ's axes are the objects'. They come first."""
         self.owners = tdr.column_owners()
+        self.is_body = (self.owners < 0) & (tdr.column_scales(body=True) > 0)
         objects = np.arange(self.owners.max() + 1)
         for name, owners in (
             ("by_axis", tdr.owners[: self.axes].cpu().numpy()),
@@ -98,11 +103,8 @@ class Successors(nn.Module):
         sizes = [4 * self.axes + 4 * self.twins.shape[1], _JUDGE_WIDTH, _JUDGE_WIDTH, 1]
         self.network = StackedMLP(1, sizes, generator, layer_norm=False, last_scale=0.01)
 
-    by_axis: Tensor
-    by_column: Tensor
-
     def units(self, states: Tensor) -> Tensor:
-        return self.tdr(states)[0, :, : self.axes] / self.horizon
+        return self.tdr(states)[0, :, : self.axes] / self.tdr.unit
 
     def gaps(self, first: Tensor, second: Tensor) -> Tensor:
         """Return how far each object lies from its place in `second`, given the `units` of both."""
@@ -124,6 +126,11 @@ class Successors(nn.Module):
             offsets.sign() * nearness,
         )
         return self.network(torch.cat(parts, dim=1))[0, :, 0]
+
+    def covers(self, states: Tensor) -> Tensor:
+        """Return whether each object is where it might be. Any arrangement of them will then do."""
+        outside = torch.maximum(self.low - states, states - self.high)
+        return (outside > _MARGIN * (self.high - self.low)).float() @ self.by_column.sum(dim=1) == 0
 
     def wanted(self, states: Tensor, goals: Tensor) -> Tensor:
         """Return the states with their objects as the goals have them. NaN leaves a column free."""
@@ -160,9 +167,9 @@ class Successors(nn.Module):
         return ((goals.isnan().float() @ self.by_column) * self.switches).sum(dim=1) == 0
 
     def forward(self, states: Tensor, goals: Tensor) -> Tensor:
-        """Return (batch, 1 + templates, columns + 3): each state itself, then its successors.
+        """Return (batch, templates, columns + 3). The first template gives the state itself.
 
-        After a successor's columns stand its cost, the events left, and how far it is from the goal.
+        A successor's columns are followed by its cost, the events left, and its gap to the goal.
         """
         count, wanted = len(self.keeps), self.wanted(states, goals)
         after = (self.keeps * states[:, None] + self.takes * wanted[:, None] + self.adds).flatten(

@@ -12,6 +12,7 @@ from gas_gym.data.sampling import Trajectories, evenly
 from gas_gym.networks.tdr import LinearTDR
 from gas_gym.objects.events import Events
 from gas_gym.objects.segments import NUDGE, EventTargets, by_object
+from gas_gym.objects.successors import Successors
 from gas_gym.torch_utils import seeded
 from gas_gym.utils.types import Floats, Indices, Mask
 
@@ -67,6 +68,10 @@ class Sample(NamedTuple):
             np.float32(segments.are_errands),
         )
 
+    @classmethod
+    def kept_in(cls, successors: Successors) -> "Sample":
+        return cls(*(getattr(successors, name).cpu().numpy() for name in cls._fields))
+
     def joined(self, other: "Sample") -> "Sample":
         parts = (np.concatenate(pair) for pair in zip(self[:3], other[:3], strict=True))
         return Sample(
@@ -81,13 +86,13 @@ def as_states(values: Floats, poses: Floats, owners: Indices) -> Floats:
     return states
 
 
-def derive_arrays(sample: Sample, tdr: LinearTDR, horizon: float) -> dict[str, Tensor]:
+def derive_arrays(sample: Sample, tdr: LinearTDR) -> dict[str, Tensor]:
     """Return the arrays of `Successors`."""
     owners, axes = tdr.column_owners(), tdr.owners.cpu().numpy()
     before, after = (
         as_states(each, sample.poses, owners) for each in (sample.before, sample.after)
     )
-    start, end = (tdr.embed(each) / horizon for each in (before, after))
+    start, end = (tdr.embed(each) / float(tdr.unit) for each in (before, after))
     sizes, switches = (
         by_object(end - start, axes),
         ~np.isin(np.arange(axes.max() + 1), axes[: tdr.contacts]),

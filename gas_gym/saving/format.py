@@ -240,15 +240,15 @@ def _model(manifest: Mapping[str, Any], reader: _Reader, policy_kwargs: PolicyKw
     if "graph" in model.finished:
         _read_graph(model, model.tdr.size, reader)
         if isinstance(model.tdr, LinearTDR):
-            model.successors = _successors(model.tdr, config, reader)
+            model.successors = _successors(model.tdr, reader)
     return model
 
 
-def _successors(tdr: LinearTDR, config: GASConfig, reader: _Reader) -> Successors:
-    assert config.horizon and -1 <= tdr.owners.min() <= tdr.owners.max() < tdr.size
+def _successors(tdr: LinearTDR, reader: _Reader) -> Successors:
+    assert tdr.unit > 0 and -1 <= tdr.owners.min() <= tdr.owners.max() < tdr.size
     arrays = {name: torch.from_numpy(reader.take(f"successors.{name}")) for name in ARRAYS}
     with torch.device("meta"):
-        successors = Successors(tdr, config.horizon, arrays, torch.Generator())
+        successors = Successors(tdr, arrays, torch.Generator())
     reader.fill(successors, "successors")
     # Arrays whose shapes do not fit each other fail here.
     pose = successors.poses[:1]

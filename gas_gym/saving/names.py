@@ -7,7 +7,17 @@ _KEPT = (
     *("weights", "biases", "norm_gains", "norm_shifts"),
     *("stacks", "dense", "weight", "bias", "mean", "gain", "slow_shift", "slow_weights"),
     *("progress", "networks", "target", "adam", "exp_avg", "exp_avg_sq"),
-    *("projection", "owners", "per_step", "relative", "offset", "width", "contact", "reach"),
+    *(
+        "projection",
+        "unit",
+        "owners",
+        "per_step",
+        "relative",
+        "offset",
+        "width",
+        "contact",
+        "reach",
+    ),
     *("noises", "outcome", "temperature", "successors"),
     *(
         "before",

@@ -77,7 +77,9 @@ def with_horizon(config: GASConfig, data: Trajectories, embeddings: Floats) -> G
 
 def for_chunks(config: GASConfig, data: Trajectories, possible: bool) -> GASConfig:
     """Handling objects takes chunks. Elsewhere the paper's actor does as well, and is quicker."""
-    config = fill(config, chunk=8 if possible and config.search else 1)
+    config = fill(
+        config, chunk=8 if possible and config.search and config.objective != "ddpg+bc" else 1
+    )
     if config.chunk == 1:
         return config
     if not possible:
@@ -85,7 +87,6 @@ def for_chunks(config: GASConfig, data: Trajectories, possible: bool) -> GASConf
             "A chunk above 1 needs actions in a Box, and a state with no images or features "
             "extractor. Leave chunk unset."
         )
-    assert config.horizon is not None
     return fill(
         config,
         samples=16,

@@ -51,7 +51,10 @@ def extended(
     # The graph's parts may have been joined, and its routes changed.
     stale = "connected", "familiar", "forecast"
     checks = [check for check in model.health if check.name not in stale]
+    if runner is not None:
+        result.successors = data.model.successors
     result.health = [*checks, _familiarity(result, sample)]
+    result.successors = data.model.successors
     return result
 
 
@@ -78,6 +81,8 @@ def _gaps(model: Model, states: Floats, radius: float) -> Floats:
 
 def _familiar(model: Model, states: Floats) -> Mask:
     assert model.coverage is not None
+    if (successors := model.successors) is not None:
+        return successors.covers(torch.tensor(states, device=successors.low.device)).cpu().numpy()
     return np.isfinite(_gaps(model, states, model.coverage.reach))
 
 

@@ -14,9 +14,13 @@ from gas_gym.data.sampling import uniform
 from gas_gym.errors import GASValueError
 from gas_gym.graph.graph import NodeGraph
 from gas_gym.networks.actor import Actor
+from gas_gym.networks.chunks import ChunkActor
 from gas_gym.networks.tdr import TDR, to_direction
+from gas_gym.objects.successors import Successors
+from gas_gym.torch_utils import on_device, seeded
 from gas_gym.training.callbacks import CallbackRunner
 from gas_gym.training.data import TrainingData
+from gas_gym.training.trainers.chunks import ChunkTrainer
 from gas_gym.training.trainers.policy import PolicyTrainer
 from gas_gym.training.trainers.tdr import TDRTrainer
 from gas_gym.utils.types import Floats
@@ -42,17 +46,23 @@ def fine_tune(data: TrainingData, runner: CallbackRunner) -> None:
         )
     # One copy, so that the new actor's ψ is the new ψ.
     new_tdr, new_actor = model.tdr, model.actor = deepcopy((tdr, actor))
-    brief = data.mode.tdr_training(config).replace(tdr_steps=_updates(config.tdr_steps))
     old = torch.tensor(seen, device=data.device)
-    for name, weight in new_tdr.named_parameters():
-        weight.requires_grad_(".custom." not in name)  # Some of a user's may be meant to stay.
-    runner.train("tdr", _HeldTDR(tdr, old, new_tdr, data.tdr_trajectories, brief, model.seed), None)
-    new_tdr.requires_grad_(False)
+    if data.mode.learns_psi:
+        brief = data.mode.tdr_training(config).replace(tdr_steps=_updates(config.tdr_steps))
+        for name, weight in new_tdr.named_parameters():
+            weight.requires_grad_(".custom." not in name)  # Some of a user's may be meant to stay.
+        held = _HeldTDR(tdr, old, new_tdr, data.tdr_trajectories, brief, model.seed)
+        runner.train("tdr", held, None)
+        new_tdr.requires_grad_(False)
     if actor is not None and new_actor is not None:
         brief = config.replace(policy_steps=_updates(config.policy_steps))
-        states, moves = (torch.tensor(each, device=old.device) for each in _moves(graph, tdr, seen))
+        if model.successors is None:
+            states, moves = (on_device(each, old.device) for each in _moves(graph, tdr, seen))
+        else:
+            states, moves = old, _events(model.successors, old)
+        kind = _HeldChunks if isinstance(actor, ChunkActor) else _HeldPolicy
         arguments = data.policy_arguments(new_actor, brief)
-        runner.train("policy", _HeldPolicy(actor, states, moves, *arguments), None)
+        runner.train("policy", kind(actor, states, moves, *arguments), None)
 
 
 def _updates(learned: int | None) -> int:
@@ -69,6 +79,17 @@ def _moves(graph: NodeGraph, tdr: TDR, seen: Floats) -> tuple[Floats, Floats]:
         going = np.flatnonzero((count > 0) & (random.random(len(nodes)) < chance))
         nodes[going] = graph.edges[first[going] + random.integers(count[going]), 1]
     return seen.repeat(_MOVES_PER_STATE, axis=0), graph.nodes[nodes] - points
+
+
+def _events(successors: Successors, states: Tensor) -> Tensor:
+    """Return a move for each state: one of the likeliest events, towards some other state."""
+    generator, moves = seeded(0, device=states.device), []
+    for block in states.split(256):
+        found = successors(block, block.flip(0))[:, 1:]
+        picks = (found[..., -3] + uniform(found.shape[:2], generator)).argmin(dim=1)
+        after = found[torch.arange(len(block)), picks, :-3]
+        moves.append((successors.tdr(after) - successors.tdr(block))[0])
+    return torch.cat(moves)
 
 
 def _draw(among: Tensor, shape: tuple[int, int], generator: torch.Generator) -> Tensor:
@@ -116,3 +137,34 @@ class _HeldPolicy(PolicyTrainer):
         outputs = self.actor.network(self.old_features[held], self.hidden_dtype)[0]
         drift = (outputs - self.old_outputs[held]).square().sum(dim=-1).mean()
         return super().compute_losses(*usual) | {"hold_loss": _ACTOR_HOLD * self.alpha * drift}
+
+
+class _HeldChunks(ChunkTrainer):
+    @torch.no_grad()
+    def __init__(self, actor: Any, states: Tensor, moves: Tensor, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        new, generator = self.actor, seeded(self.seed, device=self.device)
+        pairs = zip(states.split(256), to_direction(moves, actor.arrival).split(256), strict=True)
+        chunks = torch.cat([actor.chunks(block, block, directions) for block, directions in pairs])
+        inputs, chunks = new.tdr.encoding(states), new.scaled(chunks, states)
+        noisy = self.noised(new.given(inputs, inputs, moves), chunks, generator)[0]
+        self.held = [(new.network, noisy, actor.network(noisy))]
+        seen = {
+            "outcome": new.outcome_inputs(inputs, inputs, chunks),
+            "value": new.aimed(inputs, moves),
+        }
+        for name, critic in actor.critics.items():
+            self.held.append((new.critics[name], seen[name], critic(seen[name])))
+
+    def sample(self, shape: tuple[int, int], generator: torch.Generator) -> tuple[Tensor, ...]:
+        return *super().sample(shape, generator), _draw(self.held[0][1], shape, generator)
+
+    def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
+        *usual, rows = batch
+        drifts = [
+            (network(inputs[rows], self.hidden_dtype) - outputs[:, rows]).square().mean()
+            for network, inputs, outputs in self.held
+        ]
+        return super().compute_losses(*usual) | {
+            "hold_loss": _ACTOR_HOLD * torch.stack(drifts).sum()
+        }

@@ -24,7 +24,7 @@ from gas_gym.graph.margins import with_margins
 from gas_gym.networks.chunks import ChunkActor
 from gas_gym.networks.tdr import LinearTDR
 from gas_gym.objects.events import Events
-from gas_gym.objects.grouping import find_axes
+from gas_gym.objects.grouping import linear_tdr
 from gas_gym.objects.segments import EventTargets
 from gas_gym.objects.successors import Successors
 from gas_gym.objects.templates import Sample, derive_arrays
@@ -32,14 +32,15 @@ from gas_gym.preprocessing.actions import BoxActions
 from gas_gym.preprocessing.glitches import mended
 from gas_gym.preprocessing.statistics import InputStatistics
 from gas_gym.saving.format import Progress
-from gas_gym.torch_utils import seeded
+from gas_gym.torch_utils import on_device, seeded
 from gas_gym.training import calibration
 from gas_gym.training.callbacks import CallbackRunner
 from gas_gym.training.data import TrainingData
 from gas_gym.training.dynamics.columns import Survey, describe_columns, survey
 from gas_gym.training.images import training_data
 from gas_gym.training.trainers.base import Trainer
-from gas_gym.training.trainers.chunks import ChunkTrainer, fit_scales
+from gas_gym.training.trainers.chunk_scales import fit_scales
+from gas_gym.training.trainers.chunks import ChunkTrainer
 from gas_gym.training.trainers.judge import JudgeTrainer
 from gas_gym.training.trainers.policy import PolicyTrainer
 from gas_gym.training.trainers.tdr import TDRTrainer
@@ -138,20 +139,11 @@ def _why_no_search(data: TrainingData) -> str | None:
 def _linear_tdr(data: TrainingData, found: Survey) -> tuple[GASConfig, LinearTDR]:
     events, encoding = data.events.required(), found.encoding.to(data.device)
     statistics = data.statistics(found.plain), data.statistics(encoding)
-    axes = find_axes(events, data.trajectories, *statistics, encoding, data.in_goals)
-    config = fill(data.model.config, horizon=min(axes.steps, 1024))
-    assert config.horizon is not None
-    size = len(axes.owners)
+    tdr = linear_tdr(events, data.trajectories, *statistics, encoding, data.in_goals)
+    config = fill(data.model.config, horizon=min(float(tdr.unit), 1024))
     # A direction must say how far to go, and the actor reads it as it is.
-    config = config.replace(
-        arrival=config.arrival or config.horizon, latent_size=size + 1, pull_back=False
-    )
-    tdr = LinearTDR(encoding, size, axes.contacts).to(data.device)
-    tdr.set_axes(
-        statistics[1],
-        *map(torch.from_numpy, (axes.projection * np.float32(config.horizon or 1), axes.owners)),
-    )
-    return config, tdr.cpu()
+    fixed = {"latent_size": tdr.size + 1, "pull_back": False, "tdr_steps": None}
+    return config.replace(arrival=config.arrival or config.horizon, **fixed), tdr.cpu()
 
 
 def _events(data: TrainingData, found: Survey) -> Events:
@@ -199,17 +191,12 @@ def add_graph(data: TrainingData) -> None:
 def _successors(data: TrainingData) -> Successors:
     """Learn what events change and when they can happen, from the data's and any earlier ones."""
     model, tdr, targets = data.model, data.tdr, data.mode.subgoals(data, data.model.config)
-    assert isinstance(tdr, LinearTDR) and isinstance(targets, EventTargets) and model.config.horizon
+    assert isinstance(tdr, LinearTDR) and isinstance(targets, EventTargets)
     sample = Sample.of(data.trajectories, targets, data.events, tdr.column_owners())
-    if (earlier := model.successors) is not None:
-        sample = Sample(*(getattr(earlier, name).cpu().numpy() for name in Sample._fields)).joined(
-            sample
-        )
-    arrays = derive_arrays(sample, tdr, model.config.horizon)
-    successors = Successors(tdr, model.config.horizon, arrays, seeded(model.seed, 7)).to(
-        data.device
-    )
-    for _ in JudgeTrainer(successors, model.config, model.seed).run():
+    if model.successors is not None:
+        sample = Sample.kept_in(model.successors).joined(sample)
+    successors = Successors(tdr, derive_arrays(sample, tdr), seeded(model.seed, 7)).to(data.device)
+    for _ in JudgeTrainer(successors, model.requested, model.seed).run():
         pass
     return successors.requires_grad_(False)
 
@@ -250,7 +237,7 @@ def _index_goals(data: TrainingData, graph: NodeGraph) -> GoalIndex | None:
 def learn_policy(data: TrainingData, runner: CallbackRunner, resumed: Progress | None) -> bool:
     model = data.model
     config = calibration.with_horizon(model.config, data.trajectories, data.embeddings)
-    config = calibration.for_chunks(config, data.trajectories, _takes_chunks(data, config))
+    config = calibration.for_chunks(config, data.trajectories, _takes_chunks(data))
     config = calibration.for_policy(config, data.trajectories, data.mode)
     if config.objective == "bc" or config.q_scale == "value":
         config = fill(config, alpha=1.0)
@@ -264,7 +251,7 @@ def learn_policy(data: TrainingData, runner: CallbackRunner, resumed: Progress |
     return runner.train("policy", trainer, resumed)
 
 
-def _takes_chunks(data: TrainingData, config: GASConfig) -> bool:
+def _takes_chunks(data: TrainingData) -> bool:
     model = data.model
     plain = not (model.layout.images or model.policy_kwargs.features_extractor_class)
     return plain and isinstance(model.actions, BoxActions)
@@ -284,10 +271,8 @@ def _policy_trainer(data: TrainingData, config: GASConfig) -> PolicyTrainer | Ch
     actor = data.model.new_actor(config, seeded(data.model.seed, 3))
     actor.scale_inputs(data.statistics(data.tdr.encoding), data.sample())
     if isinstance(actor, ChunkActor):
-        fit_scales(
-            actor.to(data.device),
-            data.trajectories,
-            torch.from_numpy(data.embeddings).to(data.device),
-        )
+        assert config.horizon is not None
+        points = on_device(data.embeddings, data.device)
+        fit_scales(actor.to(data.device), data.trajectories, points, config.horizon)
         return ChunkTrainer(*data.policy_arguments(actor, config))
     return data.policy_trainer(actor, config)

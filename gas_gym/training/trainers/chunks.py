@@ -5,11 +5,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gas_gym.config import GASConfig
-from gas_gym.data.sampling import Trajectories, evenly, uniform, weighted
+from gas_gym.data.sampling import Trajectories, evenly, normal, uniform, weighted
 from gas_gym.graph.subgoal_sampling import Targets
 from gas_gym.networks.chunks import EULER_STEPS, ChunkActor
 from gas_gym.preprocessing.actions import ActionScale
 from gas_gym.training.trainers.base import Trainer
+from gas_gym.training.trainers.chunk_scales import chunk_rows, holding_action
 
 # In usual steps: how far a training state is moved off the data.
 _JITTER = 0.45
@@ -38,7 +39,7 @@ class ChunkTrainer(Trainer):
         networks = nn.ModuleDict({"actor": actor.network, "critics": actor.critics})
         super().__init__(
             networks,
-            actor.critics["value"],
+            actor.critics["value"] if actor.samples > 1 else nn.Module(),
             config,
             steps=config.policy_steps,
             seed=seed,
@@ -82,12 +83,9 @@ class ChunkTrainer(Trainer):
         stays: Tensor,
         generator: torch.Generator,
     ) -> list[Tensor]:
-        def normal(size: int) -> Tensor:
-            return torch.randn((len(rows), size), generator=generator, device=self.device)
-
         actor, data, points = self.actor, self.data, self.subgoals.embeddings
         # Absolute actions stay as they were, so from a shifted state they lead back onto the data.
-        jitter = normal(len(self.jitter)) * self.jitter
+        jitter = normal((len(rows), len(self.jitter)), generator) * self.jitter
         states = data.states[rows] + jitter
         moves = (points[targets] - points[rows]) * axes
         given = actor.given(
@@ -98,10 +96,14 @@ class ChunkTrainer(Trainer):
         held = (data.states[targets] @ actor.relative + self.hold)[:, None]
         is_held = stays[:, None] & (ahead >= targets[:, None])
         clean = actor.scaled(torch.where(is_held[..., None], held, data.actions[ahead]), states)
-        steps = (uniform(rows.shape, generator) * EULER_STEPS).long()
+        return self.noised(given, clean, generator)
+
+    def noised(self, given: Tensor, clean: Tensor, generator: torch.Generator) -> list[Tensor]:
+        """Return the flow's inputs at a random step of it, their targets, and their weights."""
+        steps = (uniform((len(clean),), generator) * EULER_STEPS).long()
         times = steps[:, None] / EULER_STEPS
-        noisy = normal(clean.shape[1]).lerp(clean, times)
-        return [actor.flow_inputs(given, noisy, steps), clean, 1 / (1 - times)]
+        noisy = normal(clean.shape, generator).lerp(clean, times)
+        return [self.actor.flow_inputs(given, noisy, steps), clean, 1 / (1 - times)]
 
     def _for_critic(
         self, rows: Tensor, earlier: Tensor, targets: Tensor, axes: Tensor
@@ -139,97 +141,3 @@ class ChunkTrainer(Trainer):
             losses["outcome_loss"] = functional.smooth_l1_loss(outcome, change, beta=0.05)
             losses["value_loss"] = functional.mse_loss(value[0, :, 0], cost)
         return losses
-
-
-def chunk_rows(data: Trajectories, rows: Tensor, size: int) -> Tensor:
-    """Return the rows of each chunk. An episode's last action fills any that it cuts short."""
-    ahead = rows[:, None] + torch.arange(size, device=rows.device)
-    return torch.minimum(ahead, data.last_rows[rows, None] - 1)
-
-
-@torch.no_grad()
-def fit_scales(actor: ChunkActor, data: Trajectories, points: Tensor) -> None:
-    """Measure what the actor's chunks are relative to, and how large they and their effects are."""
-    rows = evenly(data.rows, 50_000)
-    states, later = data.states[rows], data.later(rows, actor.chunk)
-    actor.relative.copy_(
-        followed_columns(states, data.states[rows + 1] - states, data.actions[rows])
-    )
-    chunks = data.actions[chunk_rows(data, rows, actor.chunk)] - (states @ actor.relative)[:, None]
-    actor.temperature.copy_(smoothness(data.actions[chunk_rows(data, rows, 3)]))
-    actor.offset.copy_(chunks.mean(dim=0))
-    actor.width.copy_(chunks.std(dim=0, correction=0).clamp_min(1e-4))
-    encode = actor.tdr.encoding
-    change = torch.cat(
-        [encode(data.states[later]) - encode(states), points[later] - points[rows]], 1
-    )
-    actor.reach.copy_(change.square().mean(dim=0).sqrt())
-    if actor.tdr.contacts:
-        actor.contact.copy_(contacts(actor, data, points, rows))
-
-
-def smoothness(actions: Tensor) -> Tensor:
-    """Tell a person's choices from noise, given (rows, 3 steps, action size).
-
-    Over two steps, a smooth action changes four times as much as over one, in the square. White
-    noise changes no more. Choices are worth drawing from, and noise is not worth repeating.
-    """
-    one, two = (actions[:, 1:] - actions[:, :1]).square().mean(dim=0)
-    return ((two / one.clamp_min(1e-12) - 1) / 2).clamp(0.25, 1)
-
-
-def followed_columns(states: Tensor, steps: Tensor, actions: Tensor) -> Tensor:
-    """Find absolute actions: each is a place for one column, which then moves towards it.
-
-    Returns (columns, actions): what one unit of its column is worth in each such action.
-    """
-    level, step, action = (
-        each.double() - each.double().mean(dim=0) for each in (states, steps, actions)
-    )
-    ll, ls, ss = (
-        (a * b).mean(dim=0)[:, None] for a, b in ((level, level), (level, step), (step, step))
-    )
-    la, sa = level.T @ action / len(action), step.T @ action / len(action)
-    determinant = (ll * ss - ls * ls).clamp_min(1e-60)
-    of_level, of_step = (la * ss - sa * ls) / determinant, (sa * ll - la * ls) / determinant
-    variance = action.square().mean(dim=0).clamp_min(1e-30)
-    by_level = (2 * of_level * la - of_level.square() * ll) / variance
-    fit = (of_level * la + of_step * sa) / variance
-    fit = torch.where((by_level > 0.5) & (of_level * of_step > 0) & (fit > 0.9), fit, 0)
-    return (of_level * ((fit == fit.amax(dim=0)) & (fit > 0))).float()
-
-
-def _ridge(inputs: Tensor, outputs: Tensor) -> Tensor:
-    """Return the weights of a linear fit, with its intercept as the last row."""
-    inputs = functional.pad(inputs, (0, 1), value=1).double()
-    square = inputs.T @ inputs / len(inputs) + 1e-4 * torch.eye(
-        inputs.shape[1], device=inputs.device
-    )
-    return torch.linalg.solve(square, inputs.T @ outputs.double() / len(inputs)).float()
-
-
-def holding_action(actor: ChunkActor, data: Trajectories, rows: Tensor) -> Tensor:
-    """Return the relative action at which, by a linear fit, nothing moves."""
-    here, there = (actor.tdr.encoding(data.states[each]) for each in (rows, rows + 1))
-    actions = data.actions[rows] - data.states[rows] @ actor.relative
-    return _ridge((there - here) * actor.per_step, actions)[-1]
-
-
-def contacts(actor: ChunkActor, data: Trajectories, points: Tensor, rows: Tensor) -> Tensor:
-    """While an object moves, the body holds it, so the body's pose then says where it is."""
-    tdr, found = actor.tdr, torch.zeros_like(actor.contact)
-    scaled = (tdr.encoding(data.states[rows]) - actor.shift) * actor.scale
-    sources, speeds = tdr.projection.abs().argmax(dim=0), (points[rows + 1] - points[rows]).abs()
-    body = sources[tdr.owners < 0]
-    for axis in range(tdr.contacts):
-        moving = scaled[speeds[:, axis] > speeds[:, axis].mean()]
-        if len(moving) > 10 * len(body):
-            weights = _ridge(moving[:, body], moving[:, sources[axis]])
-            found[body, axis], found[-1, axis], found[sources[axis], axis] = (
-                weights[:-1],
-                weights[-1],
-                -1,
-            )
-            gaps = moving @ found[:-1, axis] + found[-1, axis]
-            found[:, axis] /= gaps.std().clamp_min(0.05)
-    return found

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gas_gym.config import GASConfig
-from gas_gym.data.sampling import uniform, weighted
+from gas_gym.data.sampling import normal, uniform, weighted
 from gas_gym.objects.successors import Successors
 from gas_gym.objects.templates import as_states, twin_columns
 from gas_gym.training.trainers.base import Trainer
@@ -23,8 +23,9 @@ class JudgeTrainer(Trainer):
     weight_decay = 0.02
 
     def __init__(self, successors: Successors, config: GASConfig, seed: int) -> None:
-        steps = max(1, min(round(_UPDATES * config.effort**0.5), config.tdr_steps or _UPDATES))
-        config = config.replace(batch_size=256, learning_rate=3e-3, decay_learning_rate=True)
+        # A run whose policy is cut short by hand is a trial.
+        steps = max(1, min(round(_UPDATES * config.effort**0.5), config.policy_steps or _UPDATES))
+        config = GASConfig(learning_rate=3e-3)
         device = successors.keeps.device
         super().__init__(
             successors.network, nn.Module(), config, steps=steps, seed=seed, device=device
@@ -58,10 +59,10 @@ class JudgeTrainer(Trainer):
         count, objects = len(self.before), self.moved.shape[1]
         rows = (uniform(shape, generator) * count).long()
         models = weighted(self.cumulative_weights, shape, generator)
-        # A goal may want each object anywhere, while a recorded event leaves them as they go together.
+        # A goal may want each object anywhere. A recorded event leaves them as they go together.
         anywhere = (uniform((*shape, objects), generator) * count).long()
         sources = torch.where(uniform((*shape, 1), generator) < 0.5, anywhere, models[..., None])
-        noise = torch.randn((*shape, 2, len(self.jitter)), generator=generator, device=self.device)
+        noise = normal((*shape, 2, len(self.jitter)), generator)
         # Each switch is set as in some other event of the kind. What the event needs stays true.
         places = (uniform((*shape, objects), generator) * self.kind_sizes[rows, None]).long()
         alike = self.by_kind[self.kind_starts[rows, None] + places]
