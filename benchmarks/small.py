@@ -20,6 +20,7 @@ from benchmarks import (
     comparisons,
     datasets,
     live,
+    manipulation,
     measure,
     pixels,
     ppo,
@@ -95,7 +96,17 @@ def run_small(row: tables.Row, seed: int, work: Path) -> Result:
         *(_changed(each, "minimise", seconds=lambda _: 0.02) for each in (baselines, pixels)),
         *(
             _changed(each, "evaluate", **evaluating)
-            for each in (ablations, comparisons, generality, live, measure, pixels, ppo, tables)
+            for each in (
+                ablations,
+                comparisons,
+                generality,
+                live,
+                manipulation,
+                measure,
+                pixels,
+                ppo,
+                tables,
+            )
         ),
     ]
     # The agents are barely trained, and fail their health checks.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
-from benchmarks import datasets, live, pixels
+from benchmarks import datasets, live, manipulation, pixels
 from benchmarks.ablations import ON_THE_ANT, ON_THE_POINT, ablation
 from benchmarks.comparisons import baseline, known_task, reference, truncated
 from benchmarks.exported import exported
@@ -26,7 +26,7 @@ from benchmarks.measure import (
 )
 from benchmarks.ppo import ppo
 from benchmarks.worlds import GridMaze
-from gas_gym import GASAgent, evaluate
+from gas_gym import GASAgent, evaluate, make_env
 
 
 class Row(NamedTuple):
@@ -86,13 +86,15 @@ def _kitchen(seed: int) -> Result:
     Shares vary less than all-or-nothing outcomes, so Wilson's interval is on the wide side.
     """
     agent, result = trained("kitchen-partial", datasets.ogbench("kitchen-partial"), seed)
-    evaluation = evaluate(agent, "kitchen-partial", 50, seed)
+    evaluation = evaluate(agent, make_env("kitchen-partial"), 20, seed)
     shares = [episode.score or 0.0 for episode in evaluation.episodes]
     by_count = [shares.count(count / 4) for count in range(5)]
     return result | score(evaluation) | {"successes": sum(shares), "by_subtasks_done": by_count}
 
 
 _ONLY_SEED_3 = (3,)
+_REPORTED = 10, 11, 12
+_PLAY = "cube-single", "cube-double", "puzzle-3x3", "puzzle-4x4", "puzzle-4x5", "scene"
 _COMPARED = "antmaze-giant-stitch", "antmaze-large-navigate", "antmaze-large-explore"
 _SEEN_ANT = "visual-antmaze-medium-stitch"
 _POINT_MAZE = "pointmaze-medium-navigate"
@@ -127,8 +129,6 @@ TABLES = {
         _ogbench("antmaze-medium-navigate", _ONLY_SEED_3),
         _ogbench("antmaze-large-explore", _ONLY_SEED_3),
         _ogbench("antmaze-medium-explore", _ONLY_SEED_3),
-        _ogbench("scene-play"),
-        _ogbench("cube-single-play"),
         _ogbench("pointmaze-teleport-stitch"),
     ],
     "pixels": [
@@ -137,7 +137,20 @@ TABLES = {
         Row(f"{_SEEN_ANT}-gcbc", partial(pixels.visual_gcbc, _SEEN_ANT)),
         Row("visual-scene-play", partial(pixels.end_to_end, "visual-scene-play")),
     ],
-    "kitchen": [Row("kitchen-partial", _kitchen, (0, 1, 2))],
+    "manipulation": [
+        Row(name, run, _REPORTED)
+        for name, run in {
+            "push-t": manipulation.push_t,
+            "push-t-midway": partial(manipulation.push_t, midway=True),
+            "push-t-midway-no-graph": partial(manipulation.push_t, midway=True, graph=False),
+            "door": manipulation.door,
+            "door-cloning": partial(manipulation.door, cloning=True),
+            "fetch-push": partial(manipulation.fetch, "FetchPush-v4"),
+            "fetch-pick-and-place": partial(manipulation.fetch, "FetchPickAndPlace-v4"),
+            **{f"{name}-play": partial(manipulation.play, f"{name}-play") for name in _PLAY},
+        }.items()
+    ],
+    "kitchen": [Row("kitchen-partial", _kitchen, (*_REPORTED, 13, 14))],
     "baselines": [
         Row(
             "check-gcbc-fetch-reach",

@@ -250,7 +250,7 @@ class _Episode:
         router, memory, env, began = self.router, self.memory, self.env, self.route[0]
         change = self.route[1] if len(self.route) > 1 else np.full_like(began, np.nan)
         moved, target = router.objects_of(change), _applied(began, change)
-        left = router.gaps(self.state[None], target[None])[0]
+        size, left = router.gaps(np.array([began, self.state]), np.array([target, target]))
         disturbed = (left > (router.nearly if moved.any() else IN_PLACE))[~moved].any()
         if disturbed or not router.is_open(began, target):
             self.route = self.route[:0]
@@ -258,7 +258,8 @@ class _Episode:
             return
         if (remaining := left[moved].max()) < memory.fewest_steps[env] - _PROGRESS:
             memory.fewest_steps[env], memory.waited[env] = remaining, 0
-        has_settled = (left < router.nearly).all() and memory.waited[env] >= _SETTLING
+        is_near = (left < router.nearly).all() and remaining < size.max() / 2
+        has_settled = is_near and memory.waited[env] >= _SETTLING
         if remaining < IN_PLACE or has_settled:
             self._begin(self.route[2:])
             self.route = self.route if len(self.route) > 1 else self.route[:0]

@@ -7,6 +7,7 @@ from gas_gym.config import GASConfig, fill
 from gas_gym.data.sampling import Trajectories, evenly
 from gas_gym.errors import GASValueError
 from gas_gym.modes import Mode
+from gas_gym.networks.tdr import TDR
 from gas_gym.utils.types import Floats
 
 _HORIZONS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
@@ -75,11 +76,10 @@ def with_horizon(config: GASConfig, data: Trajectories, embeddings: Floats) -> G
     return config.replace(horizon=horizon)
 
 
-def for_chunks(config: GASConfig, data: Trajectories, possible: bool) -> GASConfig:
+def for_chunks(config: GASConfig, data: Trajectories, tdr: TDR, *, possible: bool) -> GASConfig:
     """Handling objects takes chunks. Elsewhere the paper's actor does as well, and is quicker."""
-    config = fill(
-        config, chunk=8 if possible and config.search and config.objective != "ddpg+bc" else 1
-    )
+    wanted = possible and config.search and config.objective != "ddpg+bc"
+    config = fill(config, chunk=8 if wanted else 1)
     if config.chunk == 1:
         return config
     if not possible:
@@ -87,15 +87,11 @@ def for_chunks(config: GASConfig, data: Trajectories, possible: bool) -> GASConf
             "A chunk above 1 needs actions in a Box, and a state with no images or features "
             "extractor. Leave chunk unset."
         )
+    # Switches need no precision: there is nothing to carry to a place.
+    updates = (330 if tdr.contacts else 165) * np.cbrt(len(data.rows) * data.shares)
+    steps = max(1, round(round(updates, -2) * config.effort))
     return fill(
-        config,
-        samples=16,
-        objective="bc",
-        policy_width=256,
-        critic_width=128,
-        policy_steps=max(
-            1, round(round(60 * np.sqrt(len(data.rows) * data.shares), -2) * config.effort)
-        ),
+        config, samples=16, objective="bc", policy_width=256, critic_width=128, policy_steps=steps
     )
 
 

@@ -237,7 +237,9 @@ def _index_goals(data: TrainingData, graph: NodeGraph) -> GoalIndex | None:
 def learn_policy(data: TrainingData, runner: CallbackRunner, resumed: Progress | None) -> bool:
     model = data.model
     config = calibration.with_horizon(model.config, data.trajectories, data.embeddings)
-    config = calibration.for_chunks(config, data.trajectories, _takes_chunks(data))
+    config = calibration.for_chunks(
+        config, data.trajectories, data.tdr, possible=_takes_chunks(data)
+    )
     config = calibration.for_policy(config, data.trajectories, data.mode)
     if config.objective == "bc" or config.q_scale == "value":
         config = fill(config, alpha=1.0)

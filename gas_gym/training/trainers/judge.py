@@ -12,8 +12,9 @@ from gas_gym.objects.templates import as_states, twin_columns
 from gas_gym.training.trainers.base import Trainer
 
 _UPDATES = 2500
+# Of the proposals: those that take a twin's place, and those in which an object stays.
+_SWAPPED, _IDLE = 0.1, 0.25
 # Of a column's range. Without it, the judge would learn the recorded arrangements by heart.
-_SWAPPED = 0.1
 _JITTER = 0.015
 
 
@@ -62,6 +63,11 @@ class JudgeTrainer(Trainer):
         # A goal may want each object anywhere. A recorded event leaves them as they go together.
         anywhere = (uniform((*shape, objects), generator) * count).long()
         sources = torch.where(uniform((*shape, 1), generator) < 0.5, anywhere, models[..., None])
+        # An event of several objects must not pass for one in which some of them barely move.
+        is_joint = self.moved[models].sum(dim=-1, keepdim=True) > 1
+        sources = torch.where(
+            is_joint & (uniform(sources.shape, generator) < _IDLE), rows[..., None], sources
+        )
         noise = normal((*shape, 2, len(self.jitter)), generator)
         # Each switch is set as in some other event of the kind. What the event needs stays true.
         places = (uniform((*shape, objects), generator) * self.kind_sizes[rows, None]).long()
