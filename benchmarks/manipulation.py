@@ -84,13 +84,13 @@ def push_t(seed: int, *, midway: bool = False, graph: bool = True) -> Result:
 
 
 def _clocked(agent: Any, env: Any, episodes: int, seed: int) -> Result:
-    """Evaluate in one env, and time each `predict`: its median, 99th percentile and longest."""
+    """Evaluate in one env, and take the processor time of `predict`: median, 99th percentile, longest."""
     seconds = []
 
     def predict(*arguments: Any, **options: Any) -> Any:
-        start = time.perf_counter()
+        start = time.thread_time()
         answer = agent.predict(*arguments, **options)
-        seconds.append(time.perf_counter() - start)
+        seconds.append(time.thread_time() - start)
         return answer
 
     result = score(evaluate(SimpleNamespace(predict=predict), env, episodes, seed))

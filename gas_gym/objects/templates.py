@@ -22,7 +22,8 @@ _POSES = 16
 _RARE = 0.1
 # In an object's usual moves: how far apart the places lie at which a plan may leave it.
 _PLACES_APART = 0.35
-_MOST_PLACES = 64
+# For play, and for errands.
+_MOST_PLACES = 10, 64
 _MOST_IDLE_EVENTS = 8
 
 
@@ -98,6 +99,7 @@ def derive_arrays(sample: Sample, tdr: LinearTDR) -> dict[str, Tensor]:
         ~np.isin(np.arange(axes.max() + 1), axes[: tdr.contacts]),
     )
     kinds, labels, counts = np.unique(sizes > 0, axis=0, return_inverse=True, return_counts=True)
+    labels = labels.ravel()
     common = (kinds & (counts[:, None] >= _RARE * (counts @ kinds))).any(axis=1)
     low, high = np.minimum(before, after).min(axis=0), np.maximum(before, after).max(axis=0)
     angles = list(tdr.encoding.angles)
@@ -105,8 +107,9 @@ def derive_arrays(sample: Sample, tdr: LinearTDR) -> dict[str, Tensor]:
     # The first template changes nothing.
     nothing = np.zeros(len(owners))
     templates = [(nothing + 1, nothing, nothing, np.zeros(len(switches)), np.zeros(2))]
+    usual = common[labels]
     for kind in np.flatnonzero(common):
-        rows, columns = np.flatnonzero(labels.ravel() == kind), kinds[kind][owners] & (owners >= 0)
+        rows, columns = np.flatnonzero(labels == kind), kinds[kind][owners] & (owners >= 0)
         flipped = columns & switches[owners]
         placed, keeps = columns & ~flipped, 1 - columns - 1.0 * flipped
         terms = np.column_stack([np.ones(len(rows)), sizes[rows].max(axis=1)])
@@ -118,25 +121,34 @@ def derive_arrays(sample: Sample, tdr: LinearTDR) -> dict[str, Tensor]:
         templates.append((keeps, placed, flipped * (low + high), kinds[kind], pace))
         if placed.any():
             places = end[rows][:, (kinds[kind] & ~switches)[axes] & (axes >= 0)]
-            for row in rows[_typical(places, _MOST_PLACES if sample.errands else 10)]:
+            groups = _common_places(places)
+            if np.sum(kinds[kind] & ~switches) > 1:
+                # Objects that go together do so in a few ways. Otherwise, one has been knocked.
+                usual[np.delete(rows, np.concatenate(groups))] = False
+            for row in rows[_far_apart(places, groups, _MOST_PLACES[bool(sample.errands)])]:
                 adds = np.where(placed, after[row], flipped * (low + high))
                 templates.append((keeps, nothing, adds, kinds[kind], pace))
     low[angles], high[angles] = -1e30, 1e30
     arrays = dict(
         zip(("keeps", "takes", "adds", "moved", "pace"), zip(*templates, strict=True), strict=True)
     )
-    arrays |= sample._asdict() | {"low": low, "high": high, "switches": switches}
+    arrays |= Sample(*(part[usual] for part in sample[:3]), *sample[3:])._asdict()
+    arrays |= {"low": low, "high": high, "switches": switches}
     arrays |= {"twins": _twins(owners, switches, (after - before).std(axis=0))}
     arrays |= _parity(np.unique(kinds[common] & switches, axis=0))
     return {name: torch.tensor(np.array(array, np.float32)) for name, array in arrays.items()}
 
 
-def _typical(places: Floats, most: int) -> Indices:
-    """Return the middle one of each group of places that is no rarity, as far apart as can be."""
+def _common_places(places: Floats) -> list[Indices]:
+    """Group the places, and return each group that is no rarity, the largest first."""
     labels = leader_labels(np.ascontiguousarray(places), _PLACES_APART, len(places))
     counts = np.bincount(labels)
     common = np.argsort(-counts, kind="stable")[: np.sum(counts >= counts.mean() / 2)]
-    groups = [np.flatnonzero(labels == group) for group in common]
+    return [np.flatnonzero(labels == group) for group in common]
+
+
+def _far_apart(places: Floats, groups: list[Indices], most: int) -> Indices:
+    """Return the middle one of each of some groups, which lie as far apart as can be."""
     rows = np.array(
         [
             own[np.square(places[own] - np.median(places[own], axis=0)).sum(axis=1).argmin()]

@@ -12,8 +12,9 @@ from gas_gym.objects.templates import as_states, twin_columns
 from gas_gym.training.trainers.base import Trainer
 
 _UPDATES = 2500
-# Of the proposals: those that take a twin's place, and those in which an object stays.
-_SWAPPED, _IDLE = 0.1, 0.25
+# Of the proposals: those that take a twin's place, those in which an object stays, and those that
+# copy a recorded event with the switches set at random.
+_SWAPPED, _IDLE, _COPIED = 0.1, 0.25, 0.25
 # Of a column's range. Without it, the judge would learn the recorded arrangements by heart.
 _JITTER = 0.015
 
@@ -52,38 +53,45 @@ class JudgeTrainer(Trainer):
         for swap, (first, second) in zip(swaps, pairs, strict=False):
             swap[first], swap[second] = second, first
         self.swaps, self.swapped_share = torch.from_numpy(swaps).to(device), _SWAPPED * bool(pairs)
+        self.copied_share = _COPIED * bool(self.flips.any())
         low, high = self.before.aminmax(dim=0)
         self.jitter = (high - low) * ~self.flips * _JITTER
         self.jitter[list(successors.tdr.encoding.categories)] = 0
 
     def sample(self, shape: tuple[int, int], generator: torch.Generator) -> tuple[Tensor, ...]:
-        count, objects = len(self.before), self.moved.shape[1]
-        rows = (uniform(shape, generator) * count).long()
-        models = weighted(self.cumulative_weights, shape, generator)
-        # A goal may want each object anywhere. A recorded event leaves them as they go together.
-        anywhere = (uniform((*shape, objects), generator) * count).long()
-        sources = torch.where(uniform((*shape, 1), generator) < 0.5, anywhere, models[..., None])
-        # An event of several objects must not pass for one in which some of them barely move.
-        is_joint = self.moved[models].sum(dim=-1, keepdim=True) > 1
-        sources = torch.where(
-            is_joint & (uniform(sources.shape, generator) < _IDLE), rows[..., None], sources
-        )
-        noise = normal((*shape, 2, len(self.jitter)), generator)
+        """Draw recorded events, each followed by a proposed one from the same arrangement."""
+
+        def draw(counts: Tensor | int, size: int) -> Tensor:
+            return (uniform((*shape, size), generator) * counts).long()
+
+        def some(share: float, size: int = 1) -> Tensor:
+            return uniform((*shape, size), generator) < share
+
+        count, objects = self.moved.shape
+        rows, anywhere = draw(count, 1), draw(count, objects)
         # Each switch is set as in some other event of the kind. What the event needs stays true.
-        places = (uniform((*shape, objects), generator) * self.kind_sizes[rows, None]).long()
-        alike = self.by_kind[self.kind_starts[rows, None] + places]
-        # Chance alone would seldom propose one object's place for its twin.
-        swaps = self.swaps[(uniform(shape, generator) * len(self.swaps)).long()]
-        swaps = torch.where(uniform((*shape, 1), generator) < self.swapped_share, swaps, -1)
-        return rows, alike, models, sources, swaps, noise * self.jitter
+        alike = self.by_kind[self.kind_starts[rows] + draw(self.kind_sizes[rows], objects)]
+        models = weighted(self.cumulative_weights, (*shape, 1), generator)
+        # A goal may want each object anywhere. A recorded event leaves them as they go together.
+        sources = torch.where(some(0.5), anywhere, models)
+        # An event of several objects must not pass for one in which some of them barely move.
+        is_joint = self.moved.sum(dim=1)[models] > 1
+        sources = torch.where(is_joint & some(_IDLE, objects), rows, sources)
+        # Chance alone would seldom propose a twin's place, or a rare event behind a lock.
+        swaps = torch.where(
+            some(self.swapped_share), self.swaps[draw(len(self.swaps), 1)[..., 0]], -1
+        )
+        copied = some(self.copied_share)
+        models, sources = torch.where(copied, rows, models), torch.where(copied, rows, sources)
+        switches = torch.cat([alike, torch.where(copied, anywhere, alike)], dim=1)
+        noise = normal((*shape, 2, len(self.jitter)), generator) * self.jitter
+        return rows[..., 0], switches, models[..., 0], sources, swaps, noise
 
     def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
-        rows, alike, models, sources, swaps, noise = batch
-        successors = self.successors
-        before = torch.where(
-            self.flips, self.before.gather(0, alike[:, self.owners]), self.before[rows]
-        )
-        before, noise = (before + noise[:, 0]).repeat(2, 1), noise[:, 1].repeat(2, 1)
+        rows, switches, models, sources, swaps, noise = batch
+        successors, (shift, noise) = self.successors, noise.repeat(2, 1, 1).unbind(dim=1)
+        before = self.before.gather(0, switches[:, self.owners])
+        before = torch.where(self.flips, before, self.before[rows].repeat(2, 1) + shift)
         elsewhere = self.after.gather(0, sources[:, self.owners])
         proposed = torch.where(
             swaps < 0, elsewhere, self.before[rows].gather(1, swaps.clamp_min(0))
