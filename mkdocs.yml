@@ -11,6 +11,7 @@ nav:
       - envs.md
       - columns.md
       - planning.md
+      - manipulation.md
       - images.md
       - pictures.md
       - export.md

@@ -84,7 +84,7 @@ def push_t(seed: int, *, midway: bool = False, graph: bool = True) -> Result:
 
 
 def _clocked(agent: Any, env: Any, episodes: int, seed: int) -> Result:
-    """Evaluate in one env, and take the processor time of `predict`: median, 99th percentile, longest."""
+    """Evaluate in one env, and keep the median, 99th percentile and longest of `predict`'s time."""
     seconds = []
 
     def predict(*arguments: Any, **options: Any) -> Any:

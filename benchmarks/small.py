@@ -88,6 +88,7 @@ def run_small(row: tables.Row, seed: int, work: Path) -> Result:
         _changed(datasets, "collect", steps=lambda _: 200),
         mock.patch.object(generality, "ROWS", 2200),
         mock.patch.object(generality, "_step_errors", lambda *_: ()),
+        mock.patch.object(manipulation, "_CLONING_SECONDS", 0.02),
         mock.patch.object(forecast, "EPISODES", 2),
         _changed(TimeLimit, "__init__", max_episode_steps=lambda _: 20),
         _changed(GASAgent, "__init__", config=_config),

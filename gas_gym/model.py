@@ -17,7 +17,8 @@ from gas_gym.networks.actor import Actor, PixelActor
 from gas_gym.networks.chunks import ChunkActor
 from gas_gym.networks.inference import compile_tdr
 from gas_gym.networks.tdr import TDR
-from gas_gym.objects.steering import EventRouter
+from gas_gym.objects.router import EventRouter
+from gas_gym.objects.steering import steer_events
 from gas_gym.objects.successors import Successors
 from gas_gym.planning.planner import Planner
 from gas_gym.planning.router import Router
@@ -174,6 +175,6 @@ class Model:
         parts = self.graph, self.coverage, self.goal_index, self.config
         if self.successors is not None:
             router = EventRouter(deepcopy(self.successors).cpu(), *parts)
-            return Planner(self.layout, router, EventRouter.steer)
+            return Planner(self.layout, router, steer_events)
         tdr, routes = compile_tdr(deepcopy(self.tdr).cpu()), mode_of(self.config).routes
         return Planner(self.layout, Router(tdr, *parts, routes), steer)

@@ -19,7 +19,20 @@ ROWS = {f"{table}/{row.name}": row for table, rows in TABLES.items() for row in 
 for table in ("flawed", "broken"):
     for row in TABLES[table][1:]:
         del ROWS[f"{table}/{row.name}"]
+# These run the code of cube-single-play and push-t-midway, and differ only in their data.
+for name in (
+    "cube-double-play",
+    "puzzle-3x3-play",
+    "puzzle-4x4-play",
+    "puzzle-4x5-play",
+    "scene-play",
+    "push-t",
+):
+    del ROWS[f"manipulation/{name}"]
+HUMAN_DATA = Path(__file__).parents[2] / "shared" / "real"
 EXTRAS = {
+    "push-t": "gym_pusht",
+    "manipulation/door": "gymnasium_robotics",
     "export/": "onnxscript",
     "kitchen": "gymnasium_robotics",
     "fetch": "gymnasium_robotics",
@@ -35,7 +48,10 @@ def work(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", ROWS)
-def test_every_row_runs_and_measures_what_its_kept_result_holds(name, work):
+def test_every_row_runs_and_measures_what_its_kept_result_holds(name, work, monkeypatch):
+    if name.startswith(("manipulation/push-t", "manipulation/door")) and not HUMAN_DATA.exists():
+        pytest.skip("needs the human demonstrations")
+    monkeypatch.setenv("GAS_HUMAN_DATA", str(HUMAN_DATA))
     for word, module in EXTRAS.items():
         if word in name:
             pytest.importorskip(module)

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from tests.small import UNTRAINED, execute, turn_down
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+PUSH_T = Path(__file__).parents[2] / "shared" / "real" / "pusht_human.zarr.zip"
 
 pytestmark = pytest.mark.parametrize(
     "path", sorted(EXAMPLES.glob("*.ipynb")), ids=lambda path: path.stem
@@ -22,6 +23,11 @@ def code_cells(path):
 
 @pytest.mark.filterwarnings(UNTRAINED)
 def test_it_runs_and_draws_each_picture_that_it_shows(path, tmp_path, monkeypatch):
+    if "push_t" in path.name:
+        pytest.importorskip("gym_pusht")
+        if not PUSH_T.exists():
+            pytest.skip("needs the human demonstrations")
+        monkeypatch.setenv("PUSHT_DATA", str(PUSH_T))
     turn_down(monkeypatch)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(EXAMPLES)

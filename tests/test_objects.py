@@ -1,5 +1,6 @@
 """Data in which a body moves objects that otherwise lie still."""
 
+import warnings
 from itertools import compress
 
 import gymnasium
@@ -7,7 +8,15 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from gas_gym import GASAgent, GASError, GASWarning, collect, evaluate, load_dataset
+from gas_gym import (
+    GASAgent,
+    GASError,
+    GASPlannerWrapper,
+    GASWarning,
+    collect,
+    evaluate,
+    load_dataset,
+)
 from tests.rooms import INSTANT, QUICK, UNHEALTHY
 
 PADS = np.array([(-6.0, -4), (6, -4), (0, 6)])
@@ -25,8 +34,8 @@ class Switches(gymnasium.Env):
     state = spaces.Box(-np.inf, np.inf, (10,), np.float64)
     observation_space = spaces.Dict(observation=state, desired_goal=state)
 
-    def __init__(self, task=False):
-        self.task = task
+    def __init__(self, task=False, pose=(0, 0), misses=0):
+        self.task, self.pose, self.misses = task, np.array(pose, float), misses
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -38,15 +47,26 @@ class Switches(gymnasium.Env):
         before, self.hand = self.hand, self.hand + 0.5 * np.clip(action, -1, 1)
         was, now = (np.linalg.norm(PADS - at, axis=1) < 1.5 for at in (before, self.hand))
         flips = now & ~was & (True, True, self.switches[0] == 1)
+        if flips.any() and self.misses:
+            flips, self.misses = 0 * flips, self.misses - 1
         self.switches = np.abs(self.switches - flips)
         self.dial += flips.any() * self.np_random.normal(0, 0.05)
         success = self.switches.tolist() == [0, 0, 1]
         return self.observe(), 0.0, success and self.task, False, {"success": success}
 
     def observe(self):
-        body = [*self.hand, *np.sin(self.hand / 5), *self.hand @ [[1, 1], [1, -1]]]
-        goal = np.array([0, 0, 0, 0, 0, 0, 0, 0, 1, 0.5])
-        return {"observation": np.array([*body, *self.switches, self.dial]), "desired_goal": goal}
+        return {
+            "observation": np.array([*joints(self.hand), *self.switches, self.dial]),
+            "desired_goal": np.array([*joints(self.pose), 0, 0, 1, 0.5]),
+        }
+
+
+def joints(hand):
+    return [*hand, *np.sin(hand / 5), *hand @ [[1, 1], [1, -1]]]
+
+
+def task(steps=150, **options):
+    return gymnasium.wrappers.TimeLimit(Switches(task=True, **options), steps)
 
 
 def two_flips(seed):
@@ -69,7 +89,7 @@ def play():
 @pytest.fixture(scope="module")
 def handler(play, tmp_path_factory):
     path = tmp_path_factory.mktemp("objects") / "switches.gas"
-    GASAgent(play, QUICK.replace(tdr_steps=1000, policy_steps=2000), seed=0).learn().save(path)
+    GASAgent(play, QUICK.replace(policy_steps=1200, samples=4), seed=0).learn().save(path)
     return GASAgent.load(path)
 
 
@@ -90,26 +110,108 @@ def test_the_plan_unlocks_flips_and_locks(handler):
 
 
 def test_it_stitches_more_events_than_any_episode_has(handler):
-    env = gymnasium.wrappers.TimeLimit(Switches(task=True), 150)
-    assert evaluate(handler, env, 10).success_rate >= 0.9
+    assert handler.config.chunk == 8 and evaluate(handler, task(), 10).success_rate >= 0.9
+
+
+def test_a_missed_flip_is_tried_again(handler):
+    assert evaluate(handler, lambda: task(400, misses=2), 5).success_rate == 1
+
+
+def test_the_body_goes_to_its_pose_once_the_objects_are_in_place_and_stays(handler):
+    env, state, gaps = Switches(task=True, pose=(-2, -1)), None, []
+    seen, _ = env.reset(seed=0)
+    for _ in range(160):
+        action, state = handler.predict(seen, state, deterministic=True)
+        seen, *_, info = env.step(action)
+        gaps.append(np.linalg.norm(env.hand - env.pose))
+    assert info["success"] and max(gaps[-30:]) < 1
+
+
+def test_the_rest_of_a_chunk_lives_in_the_state(handler, play):
+    first, second = play[0]["observations"][:2]
+    nearby, goal = second + 0.01, play[0]["observations"][-1]
+
+    def act(observation, state=None, start=None, deterministic=True):
+        return handler.predict(observation, state, start, deterministic, goal=goal)
+
+    action, state = act(first)
+    assert (act(first)[0] == action).all() and (act(first, None, None, False)[0] != action).any()
+    assert (act(second, state)[0] == act(nearby, state)[0]).all()
+    assert (act(second)[0] != act(nearby)[0]).any()
+    assert (act(second, state, np.array([True]))[0] == act(second)[0]).all()
+    # A reset that nobody signals.
+    far = np.array([*joints(np.array([5.0, 5.0])), *first[6:]])
+    assert (act(far, state)[0] == act(far)[0]).all()
+    both = act(np.array([second, second]), tuple(np.repeat(rows, 2, 0) for rows in state), [0, 1])[
+        0
+    ]
+    np.testing.assert_allclose(both, [act(second, state)[0], act(second)[0]], atol=1e-5)
+
+
+def test_the_policy_acts_alike_through_the_wrapper(handler):
+    env, steered = task(), GASPlannerWrapper(task(), handler.planner)
+    seen, (wrapped, info), own, other = env.reset(seed=1)[0], steered.reset(seed=1), None, None
+    assert info["reachable"] and info["subgoal"][SWITCHES].tolist() == [1, 0, 0]
+    steps, done = [info["steps_left"]], False
+    while not done:
+        action, own = handler.predict(seen, own, deterministic=True)
+        same, other = handler.policy.predict(wrapped, other, deterministic=True)
+        assert (action == same).all()
+        seen, (wrapped, _, done, late, info) = env.step(action)[0], steered.step(action)
+        steps.append(info["steps_left"])
+        assert not late
+    assert steps[0] == pytest.approx(len(steps), rel=0.5) and steps[-1] == 0
 
 
 def test_more_data_adds_a_missing_event(handler, play, tmp_path):
     handler.save(tmp_path / "a.gas")
     unlocks = [each["observations"][:, SWITCHES[-1]].std() > 0 for each in play]
     without = [each for each, wanted in zip(play, unlocks, strict=True) if not wanted]
-    with pytest.warns(GASWarning, match="connected"):
-        agent = GASAgent.load(tmp_path / "a.gas", dataset=without).build_graph()
+    agent = GASAgent.load(tmp_path / "a.gas", dataset=without).build_graph()
     observation, _ = Switches(task=True).reset(seed=0)
     assert not agent.planner.plan(observation).reachable
-    plan = agent.extend(list(compress(play, unlocks))).planner.plan(observation)
+    plan = agent.extend(list(compress(play, unlocks)), fine_tune=True).planner.plan(observation)
     assert plan.waypoints[:, SWITCHES].tolist() == [[0, 0, 0], [1, 0, 0], [1, 0, 1], [0, 0, 1]]
+    assert evaluate(agent, task(), 5).success_rate >= 0.8
 
 
-def test_the_exported_example_aims_at_the_same_rests(handler, tmp_path):
-    from tests.test_export import assert_same_aims  # It skips without the export extra.
+def test_the_exported_example_searches_and_plays_chunks_alike(handler, tmp_path):
+    from tests.test_export import example  # It skips without the export extra.
 
-    assert_same_aims(handler, gymnasium.wrappers.TimeLimit(Switches(task=True), 150), tmp_path)
+    exported, env = example.ExportedAgent(handler.export(tmp_path)[0].parent), task()
+    seen, errors, done = env.reset(seed=0)[0], [], False
+    last = seen
+    while not done:
+        expected = handler.predict(seen, deterministic=True)[0]
+        errors.append(np.abs(exported.act(seen) - expected).max())
+        for action in exported.chunk(seen, last):
+            last, (seen, _, done, late, _) = seen, env.step(action)
+            assert not late
+            if done:
+                break
+    # Rounding may tip which noise a state gets.
+    assert np.quantile(errors, 0.9) < 1e-4
+
+
+def test_without_the_search_routes_keep_to_recorded_arrangements(play, tmp_path):
+    from tests.test_export import assert_same_aims
+
+    config = QUICK.replace(search=False, tdr_steps=600, policy_steps=30)
+    with warnings.catch_warnings(action="ignore", category=GASWarning):
+        agent = GASAgent(play, config, seed=0).learn()
+    plan = agent.planner.plan(task().reset(seed=0)[0])
+    assert plan.waypoints[:, SWITCHES].tolist() == [[0, 0, 0], [1, 0, 0], [1, 0, 1], [0, 0, 1]]
+    assert_same_aims(agent, task(30), tmp_path)
+
+
+@pytest.mark.filterwarnings(UNHEALTHY)
+def test_discrete_actions_get_the_search_and_the_actor_of_one_step(play):
+    choices = [each | {"actions": (each["actions"] > 0) @ [1, 2]} for each in play[:100]]
+    agent = GASAgent(choices, INSTANT, seed=0).learn()
+    assert agent.config.search and agent.config.chunk == 1
+    assert agent.predict(task().reset(seed=0)[0])[0] in range(4)
+    with pytest.raises(GASError, match="needs actions in a Box"):
+        agent.learn_policy(chunk=8)
 
 
 @pytest.mark.filterwarnings(UNHEALTHY)

@@ -100,11 +100,11 @@ class Guide:
         # A tour's later legs are routed only when asked for.
         with planner._lock.held:
             steering = planner._steer(states, goals, self.memory)
-            self._steering, steps, problem = steering, steering.steps(0), steering.goal_problem(0)
+            self._steering, steps, reachable = steering, steering.steps(0), steering.reachable(0)
         steered = deepcopy(layout.entries(observation))
         return steered | {self.direction_key: steering.directions[0].copy()}, {
             "subgoal": layout.unflatten(steering.subgoal(0)),
             "steps_left": steps,
-            "reachable": problem is None,
+            "reachable": reachable,
             "off_graph": not planner._near_data(states[0]),
         }

@@ -95,7 +95,8 @@ class Events(nn.Module):
         super().__init__()
         self.successors = deepcopy(successors).cpu()
 
-    def forward(self, states: Tensor, starts: Tensor, goals: Tensor) -> Tensor:
+    def forward(self, *inputs: Tensor) -> Tensor:
+        states, starts, goals = inputs
         found = self.successors(states, self.successors.eased(starts, goals))
         points = self.successors.tdr(found[..., :-3].flatten(0, 1))[0]
         return torch.cat(

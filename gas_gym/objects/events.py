@@ -25,6 +25,7 @@ _NUDGE = 0.15
 # An input drifts if events change it by under this share of what drawing it afresh would.
 _DRIFT = 0.5
 _AFFORDABLE_BODY_INPUTS = 4
+_MOST_SETTINGS = 32
 _FEWEST_EVENTS = 20
 _FEWEST_ARRANGEMENTS = 6
 _LONGEST_MEAN_EVENT = 400
@@ -45,7 +46,11 @@ def often_still(data: Trajectories, inputs: InputStatistics) -> Mask:
 
 def _stays_put(data: Trajectories, inputs: InputStatistics) -> Mask:
     lasts = 1 - np.square(_changes(data, inputs, 2 * _REST)).mean(axis=0) / 2
-    return lasts > np.where(inputs.two_valued.cpu().numpy(), 0.2, 0.4)
+    # A short demonstration may end as soon as the object has moved.
+    firsts, ends = np.append(0, data.episode_ends[:-1]), data.episode_ends - 1
+    gained = (data.states[ends] - data.states[firsts]).abs() * inputs.standardise
+    ends_elsewhere = np.quantile(gained.cpu().numpy(), 0.1, axis=0) > 1
+    return ends_elsewhere | (lasts > np.where(inputs.two_valued.cpu().numpy(), 0.2, 0.4))
 
 
 def _driven(data: Trajectories, inputs: InputStatistics, among: Mask) -> Mask:
@@ -147,26 +152,18 @@ class Events:
         self, data: Trajectories, inputs: InputStatistics, goal_columns: Mask, *, chunks: bool
     ) -> bool:
         """Return whether the data is about its objects, and they and the body too much to map."""
-        body, rests = body_of(data, inputs).sum(), self.positions[self.stops]
-        is_continuum = len(np.unique((10 * rests).round(), axis=0)) > len(rests) / 2
-        is_switch = inputs.two_valued.cpu().numpy()[self.objects].all()
-        named = (goal_columns & self.objects).any(axis=1)
-        events = len(self.origins) + self._unfinished(data)
+        # Things that slide have more places than a graph can hold, even beside a small body.
+        slides = chunks and any(len(np.unique(each)) > _MOST_SETTINGS for each in self.positions.T)
+        named, ends = (goal_columns & self.objects).any(axis=1), data.episode_ends - 1
+        events = len(self.origins) + np.sum(~np.isin(ends, self.departures))
+        arrangements = np.unique(self.positions[np.append(self.stops, ends)].round(), axis=0)
         return bool(
-            body > (0 if chunks and is_continuum and not is_switch else _AFFORDABLE_BODY_INPUTS)
+            body_of(data, inputs).sum() > (0 if slides else _AFFORDABLE_BODY_INPUTS)
             and events >= max(_FEWEST_EVENTS, len(data.states) / _LONGEST_MEAN_EVENT)
             # A gripper that is open or shut also rests, but the data is not about that.
-            and len(np.unique(self.positions[self.departures_or_ends(data)].round(), axis=0))
-            >= _FEWEST_ARRANGEMENTS
+            and len(arrangements) >= (2 if slides and named.any() else _FEWEST_ARRANGEMENTS)
             and (named.all() or (chunks and named.any()))
         )
-
-    def departures_or_ends(self, data: Trajectories) -> Indices:
-        return np.append(self.stops, data.episode_ends - 1)
-
-    def _unfinished(self, data: Trajectories) -> int:
-        """Return how many episodes end while the objects are moving."""
-        return int(np.sum(~np.isin(data.episode_ends - 1, self.departures)))
 
     def required(self) -> "Events":
         if not len(self.origins):

@@ -1,6 +1,7 @@
 """Best-first search over events, from the present arrangement. The graph grows as it goes."""
 
 import heapq
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -11,9 +12,11 @@ from gas_gym.objects.successors import IN_PLACE, MOST_DOUBT, Successors
 from gas_gym.planning.routes import NO_WAY
 from gas_gym.utils.types import Floats, Mask
 
-MOST_EXPANDED = 1000
+_MOST_EXPANDED = 1000
 # The estimate of the events left counts this many times, which keeps the search narrow.
 _GREED = 2
+# In events: what it costs to leave one undone, if no route is found.
+_GIVING_UP = 3 * MOST_DOUBT
 
 
 class Route(NamedTuple):
@@ -26,8 +29,14 @@ class Route(NamedTuple):
 
 
 class _Node(NamedTuple):
-    rank: tuple[float, float, float, int]
+    """Nodes are expanded in the order of their first four fields."""
+
+    rank: float
+    events_left: float
+    gap: float
+    number: int
     cost: float
+    doubted: bool
     state: Floats
     template: int
     parent: "_Node | None"
@@ -50,9 +59,9 @@ def search(
     """
     wanted = torch.from_numpy(goal)[None]
     eased = successors.eased(torch.from_numpy(state)[None], wanted)[0].numpy()
-    end, doubted = _best_first(successors, state, eased, penalties, is_open)
+    end = _best_first(successors, state, eased, penalties, is_open)
     problem = (
-        f"{NO_WAY}, but for an event that it never shows in such a setting" if doubted else None
+        f"{NO_WAY}, but for an event that it never shows in such a setting" if end.doubted else None
     )
     moved: Mask = (successors.moved @ successors.by_column.T).numpy() > 0
     changes, node = [], end
@@ -70,10 +79,15 @@ def _best_first(
     goal: Floats,
     penalties: Callable[[Floats], Floats],
     is_open: Callable[[Floats, Floats], bool],
-) -> tuple[_Node, bool]:
-    frontier, seen, doubts = [_Node((0, np.inf, 0, 0), 0.0, state, 0, None)], set[bytes](), [False]
-    best, grain = None, successors.tdr.column_scales() / IN_PLACE
-    while frontier and len(seen) < MOST_EXPANDED:
+) -> _Node:
+    def expand(states: Floats) -> Floats:
+        goals = goal[None].repeat(len(states), axis=0)
+        return successors(torch.from_numpy(states), torch.from_numpy(goals)).numpy()
+
+    best = _Node(0, expand(state[None])[0, 0, -2].item(), 0, 0, 0, False, state, 0, None)
+    frontier, seen, numbers = [best], set[bytes](), itertools.count(1)
+    grain = successors.tdr.column_scales() / IN_PLACE
+    while frontier and len(seen) < _MOST_EXPANDED:
         batch = list[_Node]()
         # The longer the search has run, the more it expands at once.
         while frontier and len(batch) <= len(seen) // 24:
@@ -81,30 +95,27 @@ def _best_first(
             key = np.floor(node.state * grain).tobytes()
             if key in seen or (node.parent and not is_open(node.parent.state, node.state)):
                 continue
-            if node.rank[1] == 0:
+            if not node.events_left:
                 if not batch:
-                    return node, doubts[node.rank[3]]
+                    return node
                 heapq.heappush(frontier, node)
                 break
             seen.add(key)
             batch.append(node)
         if not batch:
             break
+        best = min(best, *batch, key=lambda each: each.cost + _GIVING_UP * each.events_left)
         states = np.array([node.state for node in batch])
-        given = states, goal[None].repeat(len(batch), axis=0)
-        found = successors(*map(torch.from_numpy, given)).numpy()
-        for node, rows, extras in zip(batch, found, penalties(states).tolist(), strict=True):
-            figures = rows[:, -3:].tolist()
-            if node.parent is None:
-                node = best = node._replace(rank=(0, *figures[0][1:], 0))
-                if not node.rank[1]:
-                    return node, False
-            assert best is not None
-            best = min(best, node, key=lambda each: each.cost + 3 * MOST_DOUBT * each.rank[1])
-            for template, (price, left, distance) in list(enumerate(figures))[1:]:
-                cost = node.cost + price + extras[template]
-                rank = cost + _GREED * left, left, round(distance, 1), len(doubts)
-                doubts.append(doubts[node.rank[3]] or price > MOST_DOUBT)
-                heapq.heappush(frontier, _Node(rank, cost, rows[template, :-3], template, node))
-    assert best is not None
-    return best, doubts[best.rank[3]]
+        for node, rows, extras in zip(
+            batch, expand(states), penalties(states).tolist(), strict=True
+        ):
+            for template, (price, left, gap) in enumerate(rows[1:, -3:].tolist(), start=1):
+                cost, doubted = (
+                    node.cost + price + extras[template],
+                    node.doubted or price > MOST_DOUBT,
+                )
+                order = cost + _GREED * left, left, round(gap, 1), next(numbers)
+                heapq.heappush(
+                    frontier, _Node(*order, cost, doubted, rows[template, :-3], template, node)
+                )
+    return best

@@ -58,7 +58,7 @@ class Segments:
 
     @property
     def is_event(self) -> Mask:
-        return self.moved.any(axis=1)
+        return self.sizes.sum(axis=1) > 0
 
 
 class EventTargets:

@@ -20,6 +20,7 @@ IN_PLACE = 0.07
 MOST_DOUBT = 10.0
 # The judge's log odds at which doubt begins, and at which it is complete.
 _PLAUSIBLE, _UNHEARD_OF = -3.0, -5.5
+_PARKING = 0.3
 _JUDGE_WIDTH = 128
 # Of a column's range: how far outside it a state may lie.
 _MARGIN = 0.25
@@ -159,7 +160,7 @@ class Successors(nn.Module):
             1
         )
         is_solved = is_whole & (((flips @ self.checks) % 2).sum(dim=1) == 0)
-        at_once = (self.moved * self.switches).sum(dim=1).amax().clamp_min(1)
+        at_once = (self.moved * self.switches).sum(dim=1).amax(dim=0).clamp_min(1)
         rough = (flips.sum(dim=1) / at_once).ceil()
         return (unmet - flips).sum(dim=1) + torch.where(is_solved, fewest, rough)
 
@@ -179,8 +180,12 @@ class Successors(nn.Module):
             each[:, None].expand(-1, count, -1).flatten(0, 1) for each in (states, goals)
         )
         start, end = self.units(before), self.units(after)
-        doubt = (self.log_odds(before, after, start, end) - _PLAUSIBLE) / (_UNHEARD_OF - _PLAUSIBLE)
+        odds = self.log_odds(before, after, start, end).unflatten(0, (-1, count))
+        doubt = ((odds - _PLAUSIBLE) / (_UNHEARD_OF - _PLAUSIBLE)).clamp(0, 1)
+        # Of the places at which to leave an object for a while, the likeliest is the safest.
+        parks = ((self.keeps == 0) & (self.takes == 0)).any(dim=1)
+        costs = 1 + MOST_DOUBT * doubt + _PARKING * parks * (-odds).sigmoid()
         gaps = self.unmet(after, goals)
         left = self.events_left(gaps, self.is_whole(goals))
-        figures = 1 + MOST_DOUBT * doubt.clamp(0, 1), left, gaps.sum(dim=1)
+        figures = costs.flatten(), left, gaps.sum(dim=1)
         return torch.cat([after, torch.stack(figures, dim=1)], dim=1).unflatten(0, (-1, count))

@@ -1,7 +1,7 @@
 """From recorded events to what each kind of event changes."""
 
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,8 +16,9 @@ from gas_gym.objects.successors import Successors
 from gas_gym.torch_utils import seeded
 from gas_gym.utils.types import Floats, Indices, Mask
 
-SAMPLED_EVENTS = 16_384
+_SAMPLED_EVENTS = 16_384
 _POSES = 16
+_PER_EVENT = "before", "after", "durations"
 # A kind with under this share of each of its objects' events is an accident, such as a bump.
 _RARE = 0.1
 # In an object's usual moves: how far apart the places lie at which a plan may leave it.
@@ -42,42 +43,46 @@ class Sample(NamedTuple):
     def of(
         cls, data: Trajectories, targets: EventTargets, events: Events, owners: Indices
     ) -> "Sample":
-        segments, rows = targets.segments, data.rows[targets.is_event[targets.own[data.rows]]]
-        generator = seeded(0, device=rows.device)
-        rows = evenly(rows, SAMPLED_EVENTS)
-        ends, own = (each.cpu().numpy() for each in targets.draw_events(rows, generator))
-        rows, columns = rows.cpu().numpy(), np.flatnonzero(owners >= 0)
+        segments, columns = targets.segments, np.flatnonzero(owners >= 0)
+        drawn = evenly(data.rows[targets.is_event[targets.own[data.rows]]], _SAMPLED_EVENTS)
+        rows, ends, own = (
+            each.cpu().numpy()
+            for each in (drawn, *targets.draw_events(drawn, seeded(0, device=drawn.device)))
+        )
         before, after = (data.states[each][:, columns].cpu().numpy() for each in (rows, ends))
         after = np.where(segments.moved[own][:, owners[columns]], after, before)
         durations = ends - (rows if segments.are_errands else segments.starts[own])
         middles = evenly(torch.from_numpy((events.stops + events.departures) // 2), _POSES)
         patience = 1.25 * np.quantile((segments.ends - segments.starts)[segments.is_event], 0.9)
-        nearly = [
-            max(NUDGE, np.quantile(sizes[moved], 0.1) / 2)
-            if moved.any() and not segments.are_errands
-            else NUDGE
-            for sizes, moved in zip(segments.sizes.T, segments.moved.T, strict=True)
-        ]
-        poses = data.states[middles].cpu().numpy()
-        return cls(
+        nearly = np.full(segments.sizes.shape[1], NUDGE)
+        for owner, sizes in enumerate(segments.sizes.T):
+            if sizes.any() and not segments.are_errands:
+                nearly[owner] = max(NUDGE, np.quantile(sizes[sizes > 0], 0.1) / 2)
+        parts = (
             before,
             after,
-            np.float32(durations),
-            poses,
-            np.float32(patience),
-            np.float32(nearly),
-            np.float32(segments.are_errands),
+            durations,
+            data.states[middles].cpu(),
+            patience,
+            nearly,
+            segments.are_errands,
         )
+        return cls._make(np.asarray(part, np.float32) for part in parts)
 
     @classmethod
     def kept_in(cls, successors: Successors) -> "Sample":
         return cls(*(getattr(successors, name).cpu().numpy() for name in cls._fields))
 
     def joined(self, other: "Sample") -> "Sample":
-        parts = (np.concatenate(pair) for pair in zip(self[:3], other[:3], strict=True))
-        return Sample(
-            *(part[:: 1 + len(part) // (4 * SAMPLED_EVENTS)] for part in parts), *self[3:]
-        )
+        """Add another's events, thinning them all once there are very many."""
+        both = {
+            name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in _PER_EVENT
+        }
+        whole = self._replace(**both)
+        return whole.take(slice(None, None, 1 + len(whole.before) // (4 * _SAMPLED_EVENTS)))
+
+    def take(self, events: Mask | slice) -> "Sample":
+        return self._replace(**{name: getattr(self, name)[events] for name in _PER_EVENT})
 
 
 def as_states(values: Floats, poses: Floats, owners: Indices) -> Floats:
@@ -94,30 +99,28 @@ def derive_arrays(sample: Sample, tdr: LinearTDR) -> dict[str, Tensor]:
         as_states(each, sample.poses, owners) for each in (sample.before, sample.after)
     )
     start, end = (tdr.embed(each) / float(tdr.unit) for each in (before, after))
-    sizes, switches = (
-        by_object(end - start, axes),
-        ~np.isin(np.arange(axes.max() + 1), axes[: tdr.contacts]),
-    )
+    sizes = by_object(end - start, axes)
+    switches = ~np.isin(np.arange(axes.max() + 1), axes[: tdr.contacts])
     kinds, labels, counts = np.unique(sizes > 0, axis=0, return_inverse=True, return_counts=True)
     labels = labels.ravel()
-    common = (kinds & (counts[:, None] >= _RARE * (counts @ kinds))).any(axis=1)
+    common = (kinds & (counts[:, None] >= _RARE * (counts @ kinds))).sum(axis=1) > 0
     low, high = np.minimum(before, after).min(axis=0), np.maximum(before, after).max(axis=0)
     angles = list(tdr.encoding.angles)
 
     # The first template changes nothing.
     nothing = np.zeros(len(owners))
-    templates = [(nothing + 1, nothing, nothing, np.zeros(len(switches)), np.zeros(2))]
+    templates: list[tuple[Any, ...]] = [
+        (nothing + 1, nothing, nothing, np.zeros(len(switches)), np.zeros(2))
+    ]
     usual = common[labels]
     for kind in np.flatnonzero(common):
         rows, columns = np.flatnonzero(labels == kind), kinds[kind][owners] & (owners >= 0)
         flipped = columns & switches[owners]
         placed, keeps = columns & ~flipped, 1 - columns - 1.0 * flipped
-        terms = np.column_stack([np.ones(len(rows)), sizes[rows].max(axis=1)])
-        pace = (
-            np.linalg.lstsq(terms, sample.durations[rows])[0]
-            if sample.errands
-            else (np.median(sample.durations[rows]), 0)
-        )
+        pace = np.array([np.median(sample.durations[rows]), 0])
+        if sample.errands:
+            terms = np.column_stack([np.ones(len(rows)), sizes[rows].max(axis=1)])
+            pace = np.linalg.lstsq(terms, sample.durations[rows])[0]
         templates.append((keeps, placed, flipped * (low + high), kinds[kind], pace))
         if placed.any():
             places = end[rows][:, (kinds[kind] & ~switches)[axes] & (axes >= 0)]
@@ -128,11 +131,12 @@ def derive_arrays(sample: Sample, tdr: LinearTDR) -> dict[str, Tensor]:
             for row in rows[_far_apart(places, groups, _MOST_PLACES[bool(sample.errands)])]:
                 adds = np.where(placed, after[row], flipped * (low + high))
                 templates.append((keeps, nothing, adds, kinds[kind], pace))
+    # An angle may be given in any turn.
     low[angles], high[angles] = -1e30, 1e30
-    arrays = dict(
+    arrays: dict[str, Any] = dict(
         zip(("keeps", "takes", "adds", "moved", "pace"), zip(*templates, strict=True), strict=True)
     )
-    arrays |= Sample(*(part[usual] for part in sample[:3]), *sample[3:])._asdict()
+    arrays |= sample.take(usual)._asdict()
     arrays |= {"low": low, "high": high, "switches": switches}
     arrays |= {"twins": _twins(owners, switches, (after - before).std(axis=0))}
     arrays |= _parity(np.unique(kinds[common] & switches, axis=0))
@@ -175,13 +179,14 @@ def _twins(owners: Indices, switches: Mask, spreads: Floats) -> Floats:
         offsets += list(
             (ones[first] - ones[second]) / (spreads[first] + spreads[second]).clip(1e-9)[:, None]
         )
-    return np.array(offsets).T
+    return np.array(offsets, np.float32).T
 
 
 def _parity(flips: Mask) -> dict[str, np.ndarray]:
     """Solve for any wanted flips at once, by Gauss-Jordan elimination modulo 2."""
     events, size = flips.shape
-    table, pivots = np.hstack([flips, np.eye(events, dtype=bool)]), list[int]()
+    table = np.hstack([flips, np.eye(events, dtype=bool)])
+    pivots: list[int] = []
     for column in range(size):
         rank = len(pivots)
         if table[rank:, column].any():

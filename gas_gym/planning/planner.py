@@ -34,7 +34,8 @@ class Plan:
     Attributes:
         waypoints: Real observations from the data along the route, in order: an array with a row
             for each, or a dict of such arrays. Empty if no route connects the goal, or if the
-            goal is near enough to head straight for.
+            goal is near enough to head straight for. Among objects, they are the arrangements
+            that the route passes, which the data need not hold.
         steps: The steps that the agent should need, or infinity if no route connects the goal.
         reachable: Whether the data connects the observation to the goal.
         problem: Why not, or None.

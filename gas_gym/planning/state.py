@@ -42,7 +42,7 @@ class PlannerState(NamedTuple):
     detours: Indices
     """The node of a side-step that is under way, or -1."""
     loose: Mask
-    """Whether the goal's place will do for now, in any pose."""
+    """Whether the goal's place will do in any pose. Among objects, whether the route is a guess."""
     stalls: Floats
     """For each stall, its point, its heading and the level of its penalty. Unused rows are NaN."""
     tour: Indices

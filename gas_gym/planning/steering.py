@@ -39,6 +39,9 @@ class Steering(ABC):
     def goal_problem(self, env: int) -> str | None:
         """Return why an env's goal cannot be reached, or None."""
 
+    def reachable(self, env: int) -> bool:
+        return self.goal_problem(env) is None
+
     @abstractmethod
     def waypoints(self, env: int) -> Floats:
         """Return the states that an env will pass, even to a goal that it may not reach."""

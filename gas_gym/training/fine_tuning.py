@@ -148,7 +148,7 @@ class _HeldChunks(ChunkTrainer):
         chunks = torch.cat([actor.chunks(block, block, directions) for block, directions in pairs])
         inputs, chunks = new.tdr.encoding(states), new.scaled(chunks, states)
         noisy = self.noised(new.given(inputs, inputs, moves), chunks, generator)[0]
-        self.held = [(new.network, noisy, actor.network(noisy))]
+        self.held: list[tuple[Any, Tensor, Tensor]] = [(new.network, noisy, actor.network(noisy))]
         seen = {
             "outcome": new.outcome_inputs(inputs, inputs, chunks),
             "value": new.aimed(inputs, moves),

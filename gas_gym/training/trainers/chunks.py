@@ -88,9 +88,8 @@ class ChunkTrainer(Trainer):
         jitter = normal((len(rows), len(self.jitter)), generator) * self.jitter
         states = data.states[rows] + jitter
         moves = (points[targets] - points[rows]) * axes
-        given = actor.given(
-            *map(actor.tdr.encoding, (states, data.states[earlier] + jitter)), moves
-        )
+        inputs, before = map(actor.tdr.encoding, (states, data.states[earlier] + jitter))
+        given = actor.given(inputs, before, moves)
         ahead = chunk_rows(data, rows, actor.chunk)
         # The data moves on from a pose, but one that is the goal must be kept.
         held = (data.states[targets] @ actor.relative + self.hold)[:, None]
