@@ -23,7 +23,7 @@ from gas_gym.objects.successors import Successors
 from gas_gym.planning.planner import Planner
 from gas_gym.planning.router import Router
 from gas_gym.planning.steering import steer
-from gas_gym.preprocessing.actions import ActionScale
+from gas_gym.preprocessing.actions import ActionScale, BoxActions
 from gas_gym.preprocessing.encoding import Encoding
 from gas_gym.preprocessing.images import PixelLayout, make_layout
 from gas_gym.preprocessing.observations import StateLayout, origin_of
@@ -132,6 +132,11 @@ class Model:
     forecast: Forecast | None = None
     rehearsed: bool = False
     """Whether the actor has learned inside the dynamics to hold unstable goals."""
+
+    @property
+    def takes_chunks(self) -> bool:
+        plain = not (self.layout.images or self.policy_kwargs.features_extractor_class)
+        return plain and isinstance(self.actions, BoxActions)
 
     def new_tdr(self, encoding: Encoding, generator: torch.Generator) -> TDR:
         architecture = self.layout.architectures(self.config, self.policy_kwargs)[0]

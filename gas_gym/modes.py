@@ -148,7 +148,7 @@ class ObjectsMode(Mode):
 
     def build_graph(self, data: Data, config: GASConfig) -> tuple[NodeGraph, GASConfig]:
         assert config.horizon is not None
-        stops, ends = data.events.required().stops, data.events.episode_ends
+        stops, ends = data.events.required(finished=self.learns_psi).stops, data.events.episode_ends
         rests = data.embeddings[stops], data.states[stops]
         return build_event_graph(*rests, ends, config.horizon), config
 
@@ -186,10 +186,25 @@ class SearchMode(ObjectsMode):
 
     def subgoals(self, data: Data, config: GASConfig) -> EventTargets:
         assert isinstance(data.tdr, LinearTDR)
-        owners, events = data.tdr.owners.cpu().numpy(), data.events.required()
+        owners, events = data.tdr.owners.cpu().numpy(), data.events.required(finished=False)
         return EventTargets(
             data.trajectories, data.embeddings, owners, events, float(data.tdr.unit)
         )
+
+    def steering(
+        self,
+        data: Data,
+        config: GASConfig,
+        rows: Tensor,
+        act: Callable[[Tensor], Tensor],
+        taken: Tensor,
+    ) -> float:
+        targets = self.subgoals(data, config)
+        if not targets.segments.are_errands:
+            return super().steering(data, config, rows, act, taken)
+        # Errands may all have one end, and the actor then has no need of its direction.
+        errors = act(targets.draw_moves(rows, seeded(0, device=rows.device))) - taken
+        return float(1 - errors.square().mean() / taken.var(dim=0).mean().clamp_min(1e-9))
 
 
 def mode_of(config: GASConfig) -> Mode:

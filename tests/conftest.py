@@ -48,3 +48,18 @@ def run(monkeypatch, capsys):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA GPU")
+
+
+def pytest_collection_modifyitems(items):
+    """Start the longest files first, so that no worker is left with one at the end."""
+    longest = (
+        "test_forecast",
+        "test_benchmarks",
+        "test_torchrun",
+        "test_objects",
+        "test_export",
+        "test_manual",
+        "test_ogbench",
+        "test_cli",
+    )
+    items.sort(key=lambda item: item.path.stem not in longest)

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -14,21 +15,13 @@ from benchmarks.small import run_small
 from benchmarks.tables import TABLES
 
 RESULTS = Path(__file__).parents[1] / "benchmarks" / "results"
+# These run the code of some other row, and differ from it only in their data.
+ALIKE = re.compile(
+    r"flawed/(?!wild-reading)|broken/(?!blind-edges)|baselines/antmaze-large|pointmaze/.*navigate"
+    r"|hard-tasks/antmaze-(?!giant-stitch|medium-explore)|manipulation/(cube-d|puzzle|scene|push-t$)"
+)
 ROWS = {f"{table}/{row.name}": row for table, rows in TABLES.items() for row in rows}
-# These run the code of the generality table, and differ only in their data.
-for table in ("flawed", "broken"):
-    for row in TABLES[table][1:]:
-        del ROWS[f"{table}/{row.name}"]
-# These run the code of cube-single-play and push-t-midway, and differ only in their data.
-for name in (
-    "cube-double-play",
-    "puzzle-3x3-play",
-    "puzzle-4x4-play",
-    "puzzle-4x5-play",
-    "scene-play",
-    "push-t",
-):
-    del ROWS[f"manipulation/{name}"]
+ROWS = {name: row for name, row in ROWS.items() if not ALIKE.match(name)}
 HUMAN_DATA = Path(__file__).parents[2] / "shared" / "real"
 EXTRAS = {
     "push-t": "gym_pusht",

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gas_gym import GASAgent, GASConfig, GASError, load_dataset
+from gas_gym import GASAgent, GASConfig, GASError, GASWarning, load_dataset
 from tests.rooms import INSTANT, QUICK, UNHEALTHY
 
 pytestmark = pytest.mark.filterwarnings(UNHEALTHY)
@@ -19,7 +19,7 @@ def step(state, target):
 def demonstration(random):
     """Go round a post at (0, 4), on either side, and shove the tray some way."""
     side, state = random.choice([-3, 3]), np.array([*random.normal(0, 0.1, 2), 10])
-    ys = np.arange(0.5, random.uniform(11, 14), 0.4)
+    ys = np.arange(0.5, random.uniform(11, 14), random.uniform(0.35, 0.45))
     targets = np.column_stack([side * np.sin(np.pi * np.minimum(ys / 8, 1)) ** 2, ys])
     states = [state := step(state, target) for target in targets]
     return {"observations": np.array(states[:-1]), "actions": targets[1:]}
@@ -28,7 +28,7 @@ def demonstration(random):
 @pytest.fixture(scope="module")
 def shover():
     data = [demonstration(np.random.default_rng(seed)) for seed in range(25)]
-    config = QUICK.replace(policy_steps=700, samples=1)
+    config = QUICK.replace(policy_steps=700, samples=1, effort=0.1)
     return GASAgent(load_dataset(data, achieved_goal=[2]), config, seed=0).learn()
 
 
@@ -48,6 +48,7 @@ def test_from_25_demonstrations_it_takes_either_side_and_never_their_mean(shover
     assert np.abs(passes).min() > 1.5 and passes.min() < 0 < passes.max()
 
 
+@pytest.mark.filterwarnings("ignore:The observation is far")
 def test_a_state_off_the_data_is_led_back_onto_it(shover):
     assert all(track(shover, start)[-1, 2] >= 13 for start in [(3.7, 4), (-1.6, 7.5), (0.6, 8.5)])
 
@@ -64,3 +65,9 @@ def test_settings_that_do_not_go_together_are_refused(scraps):
         GASConfig(chunk=8, objective="ddpg+bc")
     with pytest.raises(GASError, match="needs inputs='objects'"):
         GASAgent(scraps, INSTANT.replace(search=True)).learn()
+
+
+def test_among_objects_a_forecast_is_made_on_request_with_a_warning(shover):
+    assert shover.summary()["forecast"] is None
+    with pytest.warns(GASWarning, match="contact only roughly"):
+        assert shover.forecast().episodes == 200

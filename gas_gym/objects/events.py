@@ -165,8 +165,9 @@ class Events:
             and (named.all() or (chunks and named.any()))
         )
 
-    def required(self) -> "Events":
-        if not len(self.origins):
+    def required(self, *, finished: bool = True) -> "Events":
+        """Raise if there is no event. One that its episode cuts short will do unless `finished`."""
+        if not len(self.origins if finished else self.stops):
             raise GASValueError(
                 "inputs='objects' needs inputs that lie still for at least "
                 f"{_REST} steps between moves, and the data has none. Leave inputs unset."

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from gas_gym.data.sampling import Trajectories, geometric, uniform
+from gas_gym.errors import GASValueError
 from gas_gym.objects.events import Events
 from gas_gym.objects.grouping import are_errands, stretches
 from gas_gym.torch_utils import on_device
@@ -91,6 +92,11 @@ class EventTargets:
         rest = (np.searchsorted(events.stops, rows, "right") - 1).clip(0)
         resting = (events.stops[rest] <= rows) & (rows < events.departures[rest])
         self.departures = tensor(np.where(resting, events.departures[rest], rows))
+        if not is_event.any():
+            raise GASValueError(
+                "No object in the data is moved from one rest to another, so there is no event to "
+                "learn. Record longer episodes, or use inputs='slow'."
+            )
         # Long before an event, the body is busy with something that came to nothing.
         durations = (segments.ends - segments.starts)[is_event]
         brisk = segments.are_errands | (segments.ends[own] - rows <= np.quantile(durations, 0.9))

@@ -5,7 +5,6 @@ import numpy as np
 from gas_gym._kernels.neighbours import leader_labels, nearest
 from gas_gym.config import GASConfig, fill
 from gas_gym.data.sampling import Trajectories, evenly
-from gas_gym.errors import GASValueError
 from gas_gym.modes import Mode
 from gas_gym.networks.tdr import TDR
 from gas_gym.utils.types import Floats
@@ -82,11 +81,6 @@ def for_chunks(config: GASConfig, data: Trajectories, tdr: TDR, *, possible: boo
     config = fill(config, chunk=8 if wanted else 1)
     if config.chunk == 1:
         return config
-    if not possible:
-        raise GASValueError(
-            "A chunk above 1 needs actions in a Box, and a state with no images or features "
-            "extractor. Leave chunk unset."
-        )
     # Switches need no precision: there is nothing to carry to a place.
     updates = (330 if tdr.contacts else 165) * np.cbrt(len(data.rows) * data.shares)
     steps = max(1, round(round(updates, -2) * config.effort))

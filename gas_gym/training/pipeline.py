@@ -1,13 +1,14 @@
 """Running stages in turn, and redoing one: which settings may change, and what goes stale."""
 
 import dataclasses
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 from gas_gym.data.dataset import Dataset
-from gas_gym.errors import GASValueError
+from gas_gym.errors import GASValueError, GASWarning
 from gas_gym.model import STAGES, Model
 from gas_gym.modes import mode_of
 from gas_gym.preprocessing.images import make_layout
@@ -106,14 +107,21 @@ def run_stage(
 
 def forecast_anew(model: Model, dataset: Dataset | None, device: torch.device) -> None:
     """Make the forecast of an agent that was learned without one, or raise."""
-    if model.layout.images or not mode_of(model.config).has_forecast:
-        raise GASValueError("There is no forecast for images or objects. Use evaluate, in the env.")
+    if model.layout.images:
+        raise GASValueError("There is no forecast for images. Use evaluate, in the env.")
     if len(model.finished) < len(STAGES):
         raise GASValueError("A forecast needs the graph and the policy. Call learn() first.")
     if dataset is None:
         raise GASValueError(
             "This agent was saved with no forecast, and making one needs its data. Use "
             "GASAgent.load(path, dataset=...)."
+        )
+    if not mode_of(model.config).has_forecast:
+        warnings.warn(
+            "The model of the data knows contact only roughly, so a forecast among objects may be "
+            "far off. Use evaluate, in the env.",
+            GASWarning,
+            stacklevel=3,
         )
     updates = model.config.dynamics_steps or None
     model.config = for_dynamics(model.config.replace(dynamics_steps=updates))
@@ -123,6 +131,11 @@ def forecast_anew(model: Model, dataset: Dataset | None, device: torch.device) -
 def reset_stage(model: Model, stage: str, settings: Mapping[str, Any]) -> None:
     """Drop what redoing `stage` makes stale, and apply the changed `settings`."""
     requested = model.requested.replace(**settings)
+    if (requested.chunk or 1) > 1 and not model.takes_chunks:
+        raise GASValueError(
+            "A chunk above 1 needs actions in a Box, and a state with no images or features "
+            "extractor. Leave chunk unset."
+        )
     if stage == "tdr":
         stale, config = set(STAGES), requested
         model.tdr, model.seen, model.columns = None, None, []

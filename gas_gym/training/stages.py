@@ -28,7 +28,6 @@ from gas_gym.objects.grouping import linear_tdr
 from gas_gym.objects.segments import EventTargets
 from gas_gym.objects.successors import Successors
 from gas_gym.objects.templates import Sample, derive_arrays
-from gas_gym.preprocessing.actions import BoxActions
 from gas_gym.preprocessing.glitches import mended
 from gas_gym.preprocessing.statistics import InputStatistics
 from gas_gym.saving.format import Progress
@@ -111,7 +110,7 @@ def _read_columns(data: TrainingData) -> tuple[GASConfig, Survey]:
     may_search = config.search is not False and not _why_no_search(data)
     if config.inputs is None:
         arguments = data.trajectories, data.statistics(found.plain), data.goal_columns()
-        chunks = may_search and isinstance(model.actions, BoxActions)
+        chunks = may_search and model.takes_chunks
         suits = _events(data, found).outweigh_body(*arguments, chunks=chunks)
         config = config.replace(inputs="objects" if suits else "slow")
     if config.search and (
@@ -137,7 +136,7 @@ def _why_no_search(data: TrainingData) -> str | None:
 
 
 def _linear_tdr(data: TrainingData, found: Survey) -> tuple[GASConfig, LinearTDR]:
-    events, encoding = data.events.required(), found.encoding.to(data.device)
+    events, encoding = data.events.required(finished=False), found.encoding.to(data.device)
     statistics = data.statistics(found.plain), data.statistics(encoding)
     tdr = linear_tdr(events, data.trajectories, *statistics, encoding, data.in_goals)
     config = fill(data.model.config, horizon=min(float(tdr.unit), 1024))
@@ -238,7 +237,7 @@ def learn_policy(data: TrainingData, runner: CallbackRunner, resumed: Progress |
     model = data.model
     config = calibration.with_horizon(model.config, data.trajectories, data.embeddings)
     config = calibration.for_chunks(
-        config, data.trajectories, data.tdr, possible=_takes_chunks(data)
+        config, data.trajectories, data.tdr, possible=model.takes_chunks
     )
     config = calibration.for_policy(config, data.trajectories, data.mode)
     if config.objective == "bc" or config.q_scale == "value":
@@ -251,12 +250,6 @@ def learn_policy(data: TrainingData, runner: CallbackRunner, resumed: Progress |
     )
     model.config, model.actor = trainer.config, trainer.actor
     return runner.train("policy", trainer, resumed)
-
-
-def _takes_chunks(data: TrainingData) -> bool:
-    model = data.model
-    plain = not (model.layout.images or model.policy_kwargs.features_extractor_class)
-    return plain and isinstance(model.actions, BoxActions)
 
 
 def _action_noise(data: TrainingData, config: GASConfig) -> float:

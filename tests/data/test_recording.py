@@ -81,7 +81,9 @@ def test_point_steps_are_those_of_the_real_env(name, out):
     assert (teleports > 0) == ("teleport" in name)
 
 
-@pytest.mark.parametrize("name", ["antmaze-large-stitch", "scene-play", "cube-single-play"])
+@pytest.mark.parametrize(
+    "name", ["antmaze-large-stitch", "scene-play", "cube-single-play", "puzzle-3x3-play"]
+)
 def test_replaying_the_actions_in_the_real_env_gives_the_observations(name, out, monkeypatch):
     shorten(monkeypatch, name, 200)
     resets = []
@@ -111,6 +113,8 @@ def test_replaying_the_actions_in_the_real_env_gives_the_observations(name, out,
         assert np.ptp(observations[-1][:, [28, 32]], axis=0).any(), "no button was pressed"
     if name == "cube-single-play":
         assert observations[-1][:, 21].max() > 1, "the cube was never lifted"
+    if name == "puzzle-3x3-play":
+        assert len(np.unique(observations[-1][:, 19::4], axis=0)) > 3, "too few presses"
 
 
 @pytest.mark.parametrize("body", ["point", "ant"])
