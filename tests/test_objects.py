@@ -236,3 +236,18 @@ def test_objects_are_refused_where_nothing_rests():
     data = collect(gymnasium.make("Pendulum-v1"), steps=600)
     with pytest.raises(GASError, match="Leave inputs unset"):
         GASAgent(data, INSTANT.replace(inputs="objects")).learn()
+
+
+def stop_and_go(random):
+    """A robot that keeps turning, and drives half of the time."""
+    speeds, turns = random.integers(2, size=10).repeat(15), random.uniform(-1, 1, 30).repeat(5)
+    headings = 0.1 * turns.cumsum() + random.uniform(-2, 2)
+    places = (speeds * np.exp(1j * headings)).cumsum()
+    states = np.column_stack([places.real, places.imag, headings])[:-1]
+    return {"observations": states, "actions": np.column_stack([speeds, turns])[1:]}
+
+
+@pytest.mark.filterwarnings(UNHEALTHY)
+def test_a_robot_that_turns_on_the_spot_is_no_object():
+    data = [stop_and_go(np.random.default_rng(seed)) for seed in range(40)]
+    assert GASAgent(data, INSTANT, seed=0).learn_tdr().config.inputs == "slow"

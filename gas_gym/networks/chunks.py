@@ -62,7 +62,7 @@ class ChunkActor(Actor):
 
         self.network = mlp("pi", given + size + EULER_STEPS, config.policy_width, size)
         width = config.critic_width
-        # The critic values a chunk by where it leads. Valuing it directly learns the data by heart.
+        # The critic values a chunk by where it leads, which does better than valuing it directly.
         self.critics = nn.ModuleDict()
         if self.samples > 1:
             first = self.state_features + inputs + 1 + size
@@ -97,9 +97,8 @@ class ChunkActor(Actor):
     def _momentum(self, inputs: Tensor, before: Tensor) -> Tensor:
         """Return the last step's change, and whether there is any: positions alone hide speeds."""
         change = (inputs - before) * self.per_step
-        return torch.cat(
-            [_squashed(change), change.ne(0).any(dim=-1, keepdim=True).float()], dim=-1
-        )
+        is_known = change.ne(0).any(dim=-1, keepdim=True)
+        return torch.cat([_squashed(change), is_known.float()], dim=-1)
 
     def aimed(self, inputs: Tensor, moves: Tensor) -> Tensor:
         """Return what the value network sees of encoded states, and of the moves wanted in ψ."""
@@ -129,9 +128,8 @@ class ChunkActor(Actor):
     def noise_for(self, inputs: Tensor) -> Tensor:
         """Return noise that the state decides. It must vary, or a pause could last for ever."""
         start = (((inputs - self.shift) * self.scale).sum(dim=-1) * 200).floor().long()
-        return self.noises[
-            (start[:, None] + torch.arange(self.samples, device=inputs.device)) % _NOISES
-        ]
+        offsets = torch.arange(self.samples, device=inputs.device)
+        return self.noises[(start[:, None] + offsets) % _NOISES]
 
     def chunks(
         self, states: Tensor, before: Tensor, directions: Tensor, noise: Tensor | None = None
@@ -145,28 +143,26 @@ class ChunkActor(Actor):
             for each in (self.given(inputs, before, moves), inputs, before, moves)
         )
         for step in range(EULER_STEPS):
-            clean = self.network(
-                self.flow_inputs(given, drawn, torch.full_like(drawn[:, 0], step))
-            )[0]
+            steps = torch.full_like(drawn[:, 0], step)
+            clean = self.network(self.flow_inputs(given, drawn, steps))[0]
             drawn = drawn + (clean - drawn) / (EULER_STEPS - step)
-        each = drawn.unflatten(0, (-1, self.samples))
         if self.samples > 1:
-            change = (
-                self.critics["outcome"](self.outcome_inputs(inputs, before, drawn))[0] * self.reach
-            )
-            size = inputs.shape[-1]
-            left = moves - change[:, size:] * moves.ne(0)
-            costs = self.critics["value"](self.aimed(inputs + change[:, :size], left)).reshape(
-                -1, self.samples
-            )
-            each = each.gather(1, costs.argmin(dim=1)[:, None, None].expand(-1, 1, each.shape[-1]))
-        return self._centre(states) + self.width * each.reshape(-1, *self.width.shape)
+            best = self._costs(inputs, before, moves, drawn).reshape(-1, self.samples).argmin(dim=1)
+            picks = best[:, None, None].expand(-1, 1, drawn.shape[-1])
+            drawn = drawn.unflatten(0, (-1, self.samples)).gather(1, picks)
+        return self._centre(states) + self.width * drawn.reshape(-1, *self.width.shape)
+
+    def _costs(self, inputs: Tensor, before: Tensor, moves: Tensor, chunks: Tensor) -> Tensor:
+        """Return the discounted time that would be left after each chunk."""
+        outcome = self.critics["outcome"](self.outcome_inputs(inputs, before, chunks))[0]
+        change, made = (outcome * self.reach).split([inputs.shape[-1], moves.shape[-1]], dim=-1)
+        return self.critics["value"](self.aimed(inputs + change, moves - made * moves.ne(0)))
 
     def _moves(self, directions: Tensor) -> Tensor:
         """Undo `to_direction`."""
         if not self.arrival:
             return directions * self.unit
-        return directions[:, :-1] * self.arrival / directions[:, -1:].clamp_min(1e-2)
+        return directions[:, :-1] * self.arrival / directions[:, -1:].clamp_min(1e-4)
 
     def forward(self, states: Tensor, directions: Tensor) -> Tensor:
         """Return the first action of a new chunk."""

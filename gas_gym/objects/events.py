@@ -31,6 +31,7 @@ _FEWEST_ARRANGEMENTS = 6
 _LONGEST_MEAN_EVENT = 400
 # The actions drive an input directly if they explain this share of its steps.
 _DRIVEN = 0.9
+_FIRST_STEPS = 3
 
 
 def _changes(data: Trajectories, inputs: InputStatistics, lag: int) -> Floats:
@@ -44,34 +45,46 @@ def often_still(data: Trajectories, inputs: InputStatistics) -> Mask:
     return (np.abs(change) < 0.02 * np.sqrt(np.square(change).mean(axis=0))).mean(axis=0) > 0.25
 
 
+def _wait_to_be_moved(data: Trajectories, inputs: InputStatistics) -> Mask:
+    """Return which inputs lie still as an episode begins, and often end it elsewhere.
+
+    A short demonstration may end as soon as its object has moved, or hold it nearly throughout.
+    """
+    firsts = torch.from_numpy(np.append(0, data.episode_ends[:-1])).to(data.states.device)
+    early, whole = (
+        ((data.states[rows] - data.states[firsts]).abs() * inputs.standardise).cpu().numpy()
+        for rows in (data.later(firsts, _FIRST_STEPS), data.last_rows[firsts])
+    )
+    usual = np.sqrt(np.square(_changes(data, inputs, _FIRST_STEPS)).mean(axis=0))
+    waits = (early < 0.02 * usual).mean(axis=0) > 0.8
+    # A robot that waits for its driver is another matter.
+    is_busy = np.median(early.sum(axis=1)) > 0.25 * usual.sum()
+    return waits & (np.quantile(whole, 0.75, axis=0) > 0.5) & is_busy
+
+
 def _stays_put(data: Trajectories, inputs: InputStatistics) -> Mask:
     lasts = 1 - np.square(_changes(data, inputs, 2 * _REST)).mean(axis=0) / 2
-    # A short demonstration may end as soon as the object has moved.
-    firsts, ends = np.append(0, data.episode_ends[:-1]), data.episode_ends - 1
-    gained = (data.states[ends] - data.states[firsts]).abs() * inputs.standardise
-    ends_elsewhere = np.quantile(gained.cpu().numpy(), 0.1, axis=0) > 1
-    return ends_elsewhere | (lasts > np.where(inputs.two_valued.cpu().numpy(), 0.2, 0.4))
+    return lasts > np.where(inputs.two_valued.cpu().numpy(), 0.2, 0.4)
 
 
-def _driven(data: Trajectories, inputs: InputStatistics, among: Mask) -> Mask:
-    """Return which inputs are still only when told to be, like a car's heading on a straight."""
-    rows, driven = evenly(data.rows, 10_000), np.zeros(len(among), bool)
+def _explained(data: Trajectories, inputs: InputStatistics, among: Mask) -> Floats:
+    """Return the share of each input's steps that the actions explain, then that of their speed."""
+    rows, columns = evenly(data.rows, 10_000), np.flatnonzero(among)
     if not data.actions.is_floating_point():
-        return driven
-    actions, steps = (
-        data.actions[rows].cpu().numpy(),
-        (data.states[rows + 1] - data.states[rows]).cpu().numpy(),
+        return np.zeros(len(columns) + 1, np.float32)
+    here, there = (
+        ((data.states[each] - inputs.mean) * inputs.standardise).cpu().numpy()
+        for each in (rows, rows + 1)
     )
-    levels = ((data.states[rows] - inputs.mean) * inputs.standardise).cpu().numpy()
-    for column in np.flatnonzero(among):
-        terms, step = (
-            np.column_stack([actions, levels[:, column], np.ones(len(rows))]),
-            steps[:, column],
-        )
-        driven[column] = (
-            np.var(step - terms @ np.linalg.lstsq(terms, step)[0]) < (1 - _DRIVEN) * step.var()
-        )
-    return driven
+    actions, steps = data.actions[rows].cpu().numpy(), there - here
+    fits = [(steps[:, column], here[:, column]) for column in columns]
+    fits.append((np.linalg.norm(steps[:, columns], axis=1), np.abs(actions)))
+    shares = []
+    for step, more in fits:
+        terms = np.column_stack([actions, more, np.ones(len(rows))])
+        errors = step - terms @ np.linalg.lstsq(terms, step)[0]
+        shares.append(1 - errors.var() / max(step.var(), 1e-30))
+    return np.array(shares, np.float32)
 
 
 def body_of(data: Trajectories, inputs: InputStatistics) -> Mask:
@@ -100,7 +113,10 @@ class Events:
     def find(cls, data: Trajectories, inputs: InputStatistics, goal_columns: Mask) -> "Events":
         """Find the objects and their rests. What a partial goal holds is never a by-product."""
         candidates = often_still(data, inputs) & _stays_put(data, inputs)
-        candidates &= ~_driven(data, inputs, candidates)
+        # A contact sensor waits too, so this is asked only of a goal's columns, or as a last resort.
+        asked = goal_columns.any(axis=0) | ~candidates.any()
+        candidates |= asked & _wait_to_be_moved(data, inputs)
+        candidates[candidates] = _explained(data, inputs, candidates)[:-1] <= _DRIVEN
         objects, wanted = candidates.copy(), goal_columns[:, candidates].any(axis=0)
         objects[candidates] = wanted | ~cls.of(candidates, data, inputs)._by_products()
         return replace(cls.of(objects, data, inputs), candidates=candidates)
@@ -155,10 +171,14 @@ class Events:
         # Things that slide have more places than a graph can hold, even beside a small body.
         slides = chunks and any(len(np.unique(each)) > _MOST_SETTINGS for each in self.positions.T)
         named, ends = (goal_columns & self.objects).any(axis=1), data.episode_ends - 1
+        body = body_of(data, inputs) & ~self.candidates
+        # A robot also lies still while it waits or turns on the spot, or along a wall in one axis.
+        slides = slides and _explained(data, inputs, self.candidates)[-1] <= _DRIVEN
+        slides = slides and not (goal_columns & body).any()
         events = len(self.origins) + np.sum(~np.isin(ends, self.departures))
         arrangements = np.unique(self.positions[np.append(self.stops, ends)].round(), axis=0)
         return bool(
-            body_of(data, inputs).sum() > (0 if slides else _AFFORDABLE_BODY_INPUTS)
+            body.sum() > (0 if slides else _AFFORDABLE_BODY_INPUTS)
             and events >= max(_FEWEST_EVENTS, len(data.states) / _LONGEST_MEAN_EVENT)
             # A gripper that is open or shut also rests, but the data is not about that.
             and len(arrangements) >= (2 if slides and named.any() else _FEWEST_ARRANGEMENTS)

@@ -33,16 +33,12 @@ def linear_tdr(
 ) -> LinearTDR:
     """`columns` measures the state as it is, and `inputs` as `encoding` gives it."""
     owners = _owners(events, data, columns, encoding, in_goals)
-    owners = np.where(owners >= 0, owners, np.where(body_of(data, columns), -1, -2))[
-        encoding.sources
-    ]
-    spread = inputs.spread.cpu().numpy()
-    owners[spread == 0] = -2
+    # Inputs that are neither an object's nor the body's get no axis.
+    others, spread = np.where(body_of(data, columns), -1, -2), inputs.spread.cpu().numpy()
+    owners = np.where(spread > 0, np.where(owners >= 0, owners, others)[encoding.sources], -2)
     # An angle's cosine and sine must keep one scale.
-    shares = np.bincount(encoding.sources, spread**2) / np.bincount(
-        encoding.sources, spread > 0
-    ).clip(1)
-    scale = 1 / np.sqrt(shares[encoding.sources]).clip(1e-30)
+    totals, counts = (np.bincount(encoding.sources, each) for each in (spread**2, spread > 0))
+    scale = 1 / np.sqrt(totals / counts.clip(1))[encoding.sources].clip(1e-30)
     chosen = np.isin(np.arange(encoding.size), encoding.sources[owners >= 0])
     starts, ends, _ = stretches(Events.of(chosen, data, columns), data.episode_ends)
     steps = max(1, round(float(np.median(ends - starts))))

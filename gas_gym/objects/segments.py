@@ -24,9 +24,8 @@ _POSE_DISCOUNT = 0.93
 
 def by_object(moves: Floats, owners: Indices) -> Floats:
     """Return how far each object goes in moves of ψ."""
-    return np.sqrt(
-        np.square(moves) @ (owners[:, None] == np.arange(owners.max() + 1)).astype(np.float32)
-    )
+    members = owners[:, None] == np.arange(owners.max() + 1)
+    return np.sqrt(np.square(moves) @ members.astype(np.float32))
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from gas_gym._kernels.jit import njit
 from gas_gym._kernels.lookup import ANYWHERE, Lookup, sweep
 from gas_gym.errors import GASValueError
 from gas_gym.graph.graph import NodeGraph
+from gas_gym.preprocessing.spaces import starts_none
 from gas_gym.utils.types import Floats, Indices, Mask
 
 # In horizons: how long the route may fail to shorten, and how long the side-step then lasts.
@@ -79,7 +80,7 @@ class PlannerState(NamedTuple):
         ):
             if set(map(len, before)) != {count}:
                 raise GASValueError("state's arrays must each have a row for every env.")
-            same = _starts_none(starts, count)
+            same = starts_none(starts, count)
             if _goes_on(
                 same, points, goals, before.points, before.goals, max(horizon, _LONGEST_STEP)
             ):
@@ -160,18 +161,6 @@ def with_rows(lists: list[Floats]) -> Floats:
     for own, rows in zip(stacked, lists, strict=True):
         own[: len(rows)] = rows
     return stacked
-
-
-def _starts_none(starts: Any, count: int) -> Mask:
-    """Return which envs are not starting an episode."""
-    same = np.empty(count, bool)
-    try:
-        same[:] = True if starts is None else np.logical_not(starts)
-    except ValueError as error:
-        raise GASValueError(
-            f"episode_start has shape {np.shape(starts)} for {count} observations. Give one each."
-        ) from error
-    return same
 
 
 @njit(cache=True)

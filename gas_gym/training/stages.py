@@ -23,8 +23,6 @@ from gas_gym.graph.graph import NodeGraph
 from gas_gym.graph.margins import with_margins
 from gas_gym.networks.chunks import ChunkActor
 from gas_gym.networks.tdr import LinearTDR
-from gas_gym.objects.events import Events
-from gas_gym.objects.grouping import linear_tdr
 from gas_gym.objects.segments import EventTargets
 from gas_gym.objects.successors import Successors
 from gas_gym.objects.templates import Sample, derive_arrays
@@ -35,7 +33,8 @@ from gas_gym.torch_utils import on_device, seeded
 from gas_gym.training import calibration
 from gas_gym.training.callbacks import CallbackRunner
 from gas_gym.training.data import TrainingData
-from gas_gym.training.dynamics.columns import Survey, describe_columns, survey
+from gas_gym.training.dynamics.columns import describe_columns
+from gas_gym.training.dynamics.inputs import find_events, objects_tdr, read_columns
 from gas_gym.training.images import training_data
 from gas_gym.training.trainers.base import Trainer
 from gas_gym.training.trainers.chunk_scales import fit_scales
@@ -77,12 +76,12 @@ def _tdr_trainer(data: TrainingData, resumed: Progress | None) -> TDRTrainer | N
             "If they came from an env that reuses its array, copy each one as you record it."
         )
     if not (resumed and model.tdr):  # A checkpoint holds all that this decides.
-        model.config, found = group.on_rank_zero(lambda: _read_columns(data))
+        model.config, found = group.on_rank_zero(lambda: read_columns(data))
         encoding = found.encoding.to(data.device)
         if model.config.inputs == "objects":
-            data.events = _events(data, found)
+            data.events = find_events(data, found)
         if not data.mode.learns_psi:
-            model.config, model.tdr = group.on_rank_zero(lambda: _linear_tdr(data, found))
+            model.config, model.tdr = group.on_rank_zero(lambda: objects_tdr(data, found))
             model.tdr.to(data.device)
             del data.events  # They are found again with the columns that ψ has.
             model.columns = describe_columns(data, found.findings)
@@ -98,55 +97,6 @@ def _tdr_trainer(data: TrainingData, resumed: Progress | None) -> TDRTrainer | N
     assert model.tdr is not None
     config = data.mode.tdr_training(model.config)
     return TDRTrainer(model.tdr, data.tdr_trajectories, config, model.seed)
-
-
-def _read_columns(data: TrainingData) -> tuple[GASConfig, Survey]:
-    """Return the settings with `inputs` chosen, and what the networks get for each column."""
-    model = data.model
-    found = survey(data, guess=model.config.inputs in (None, "slow", "objects"))
-    config = model.config
-    if not data.statistics(found.plain).step.any():
-        raise GASValueError("Every column that moves is in ignore=. Leave some to learn from.")
-    may_search = config.search is not False and not _why_no_search(data)
-    if config.inputs is None:
-        arguments = data.trajectories, data.statistics(found.plain), data.goal_columns()
-        chunks = may_search and model.takes_chunks
-        suits = _events(data, found).outweigh_body(*arguments, chunks=chunks)
-        config = config.replace(inputs="objects" if suits else "slow")
-    if config.search and (
-        problem := _why_no_search(data)
-        or (config.inputs != "objects" and "it needs inputs='objects'")
-    ):
-        raise GASValueError(f"search=True is not possible here: {problem}. Leave it unset.")
-    config = config.replace(search=may_search and config.inputs == "objects")
-    # A learned ψ takes objects column by column, and a user's extractor takes the state as it is.
-    if (
-        config.inputs == "objects" and not config.search
-    ) or model.policy_kwargs.features_extractor_class:
-        found = found.unencoded()
-    return config, found
-
-
-def _why_no_search(data: TrainingData) -> str | None:
-    if data.model.layout.images or data.model.policy_kwargs.features_extractor_class:
-        return "the search reads the state's own columns, not images or an extractor's features"
-    if not data.goal_columns().any(axis=1).all():
-        return "a partial goal must be made of the state's own columns"
-    return None
-
-
-def _linear_tdr(data: TrainingData, found: Survey) -> tuple[GASConfig, LinearTDR]:
-    events, encoding = data.events.required(finished=False), found.encoding.to(data.device)
-    statistics = data.statistics(found.plain), data.statistics(encoding)
-    tdr = linear_tdr(events, data.trajectories, *statistics, encoding, data.in_goals)
-    config = fill(data.model.config, horizon=min(float(tdr.unit), 1024))
-    # A direction must say how far to go, and the actor reads it as it is.
-    fixed = {"latent_size": tdr.size + 1, "pull_back": False, "tdr_steps": None}
-    return config.replace(arrival=config.arrival or config.horizon, **fixed), tdr.cpu()
-
-
-def _events(data: TrainingData, found: Survey) -> Events:
-    return Events.find(data.trajectories, data.statistics(found.plain), data.goal_columns())
 
 
 def build_graph(data: TrainingData, runner: CallbackRunner, resumed: Progress | None) -> bool:

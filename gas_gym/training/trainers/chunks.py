@@ -126,15 +126,12 @@ class ChunkTrainer(Trainer):
 
     def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
         (inputs, clean, weights), actor, dtype = batch[:3], self.actor, self.hidden_dtype
-        losses = {
-            "actor_loss": (weights * (actor.network(inputs, dtype)[0] - clean).square()).mean()
-        }
+        errors = actor.network(inputs, dtype)[0] - clean
+        losses = {"actor_loss": (weights * errors.square()).mean()}
         if actor.samples > 1:
             taken, change, here, there, cost, kept = batch[3:]
-            outcome, value = (
-                actor.critics["outcome"](taken, dtype)[0],
-                actor.critics["value"](here, dtype),
-            )
+            outcome = actor.critics["outcome"](taken, dtype)[0]
+            value = actor.critics["value"](here, dtype)
             with torch.no_grad():
                 cost = cost + kept * self.target(there, dtype)[0, :, 0]
             losses["outcome_loss"] = functional.smooth_l1_loss(outcome, change, beta=0.05)
