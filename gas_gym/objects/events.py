@@ -113,7 +113,7 @@ class Events:
     def find(cls, data: Trajectories, inputs: InputStatistics, goal_columns: Mask) -> "Events":
         """Find the objects and their rests. What a partial goal holds is never a by-product."""
         candidates = often_still(data, inputs) & _stays_put(data, inputs)
-        # A contact sensor waits too, so this is asked only of a goal's columns, or as a last resort.
+        # A contact sensor waits too, so ask this only of a goal's columns, or as a last resort.
         asked = goal_columns.any(axis=0) | ~candidates.any()
         candidates |= asked & _wait_to_be_moved(data, inputs)
         candidates[candidates] = _explained(data, inputs, candidates)[:-1] <= _DRIVEN

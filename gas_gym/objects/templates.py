@@ -190,7 +190,7 @@ def _parity(flips: Mask) -> dict[str, np.ndarray]:
     for column in range(size):
         rank = len(pivots)
         if table[rank:, column].any():
-            row = rank + table[rank:, column].argmax()
+            row = rank + int(table[rank:, column].argmax())
             table[[rank, row]] = table[[row, rank]]
             table[table[:, column] & (np.arange(events) != rank)] ^= table[rank]
             pivots.append(column)
