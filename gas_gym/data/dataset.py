@@ -13,7 +13,7 @@ from gas_gym.data.arrays import ActionSpace, Observations
 from gas_gym.data.columns import Choice, Labels
 from gas_gym.data.formats.minari import write_minari
 from gas_gym.data.formats.npz import write_npz
-from gas_gym.data.rows import Rows
+from gas_gym.data.rows import COSTS, FAILURES, Rows
 from gas_gym.errors import GASValueError
 from gas_gym.utils.files import File
 
@@ -22,8 +22,8 @@ class Dataset:
     """Episodes laid end to end, one row per state. `load_dataset` and `collect` make one.
 
     Arrays that already have the right dtype are shared with the caller, not copied: treat them
-    as read-only. Two datasets are equal when their observations, actions, episodes and achieved
-    goals are; the other attributes depend on the source and do not count.
+    as read-only. Two datasets are equal when their observations, actions, episodes, achieved
+    goals and costs are; the other attributes depend on the source and do not count.
 
     Attributes:
         observations: float32 of shape (n_rows, ...), or a flat dict of such arrays with sorted
@@ -42,6 +42,9 @@ class Dataset:
         ignore: The sorted columns to leave out of learning. They count through the state's
             entries in key order, each flattened, without the images.
         angles: The sorted columns that are angles, counted in the same way.
+        costs: float32 (n_rows,), the cost of the step from each row, or None.
+        failures: bool (n_rows,), whether the step from each row ended in failure, or None if none
+            did. A mark on an episode's last row, which has no step, goes to the row before.
 
     Example:
         >>> Dataset(np.arange(6.0), np.ones(6), episode_ends=[3, 4, 6])
@@ -62,6 +65,8 @@ class Dataset:
         action_names: Sequence[str] | None = None,
         ignore: Choice = (),
         angles: Choice = (),
+        costs: Any = None,
+        failures: Any = None,
     ) -> None:
         if not isinstance(goal_key, str):
             raise GASValueError(f"goal_key must be a string, not {goal_key!r}.")
@@ -88,6 +93,9 @@ class Dataset:
         self.achieved_goals: np.ndarray | None = (
             None if achieved_goals is None else precision.settle([achieved_goals[rows]])[0]
         )
+        costs, failures = _marks(costs, failures, lengths)
+        self.costs: np.ndarray | None = None if costs is None else costs[rows]
+        self.failures: np.ndarray | None = None if failures is None else failures[rows]
         self.goal_key = goal_key
         self.action_space = action_space
         self.n_skipped = n_skipped + int((~usable).sum())
@@ -121,6 +129,8 @@ class Dataset:
         content |= {"actions": self.actions, "episode_ends": self.episode_ends}
         if self.achieved_goals is not None:
             content["achieved_goals"] = self.achieved_goals
+        if self.costs is not None:
+            content["costs"] = self.costs
         digest = hashlib.sha256()
         for name, array in content.items():
             digest.update(f"{name} {array.dtype} {array.shape}".encode())
@@ -144,6 +154,10 @@ class Dataset:
         ]
         if self.achieved_goals is not None:
             parts.append(f"achieved goals {self.achieved_goals.shape[1:]}")
+        if self.costs is not None:
+            parts.append("costs")
+        if self.failures is not None:
+            parts.append(f"{self.failures.sum():,} failures")
         if self.n_skipped:
             parts.append(f"{self.n_skipped:,} skipped")
         return f"Dataset({', '.join(parts)})"
@@ -174,6 +188,8 @@ class Dataset:
                 None if self.achieved_goals is None else _describe(self.achieved_goals)
             ),
             "goal_key": self.goal_key,
+            **({} if self.costs is None else {"costs": _describe(self.costs)}),
+            **({} if self.failures is None else {"n_failures": int(self.failures.sum())}),
             **{key: list(names) for key, names in labels.items() if names},
             "fingerprint": self.fingerprint,
         }
@@ -188,7 +204,10 @@ class Dataset:
 
     def _rows(self) -> Rows:
         data = self.observations, self.actions, self.episode_ends, self.achieved_goals
-        return Rows(*data, self.goal_key, self.action_space, self.n_skipped, self._labels())
+        both = {COSTS: self.costs, FAILURES: self.failures}
+        marks = {mark: values for mark, values in both.items() if values is not None}
+        about = self.goal_key, self.action_space, self.n_skipped, self._labels()
+        return Rows(*data, *about, marks=marks)
 
     def _labels(self, names: Sequence[str] | None = None) -> Labels:
         """Return the labels, with the marked columns under `names`, or under their default ones."""
@@ -218,6 +237,28 @@ def _episode_lengths(episode_ends: Any, n_rows: int) -> np.ndarray:
             "If its flags do not mark resets, load it with one_trajectory=True."
         )
     return lengths
+
+
+def _marks(costs: Any, failures: Any, lengths: np.ndarray) -> tuple[Any, Any]:
+    """Return the costs and the failures as new arrays, with none on a last row."""
+    lasts = lengths.cumsum() - 1
+
+    def read(values: Any, name: str) -> np.ndarray:
+        column = arrays.as_numbers(values, name)
+        if column.shape != (lasts[-1] + 1,):
+            raise GASValueError(f"'{name}' has shape {column.shape}. Give one number for each row.")
+        return arrays.as_float32(column).copy()
+
+    if costs is not None:
+        costs = read(costs, "costs")
+        costs[lasts] = 0
+        if len(bad := np.flatnonzero(~np.isfinite(costs))):
+            raise GASValueError(f"The cost of row {bad[0]} is {costs[bad[0]]}. Give finite costs.")
+    if failures is not None:
+        failures = np.nan_to_num(read(failures, "failures")) != 0
+        failures[lasts[lengths > 1] - 1] |= failures[lasts[lengths > 1]]
+        failures[lasts] = False
+    return costs, failures if failures is not None and failures.any() else None
 
 
 def _describe(array: np.ndarray) -> dict[str, Any]:

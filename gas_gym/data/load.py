@@ -10,10 +10,10 @@ from gas_gym.data.dataset import Dataset
 from gas_gym.data.goals import separate_goals
 from gas_gym.data.jumps import handle_jumps
 from gas_gym.data.kitchen import kitchen_positions
-from gas_gym.data.options import DEFAULT_MAX_BYTES, AchievedGoal, Options
-from gas_gym.data.rows import concatenate, settle_precision
+from gas_gym.data.options import DEFAULT_MAX_BYTES, AchievedGoal, Mark, Options
+from gas_gym.data.rows import COSTS, FAILURES, concatenate, settle_precision
 from gas_gym.data.sources.dispatch import read_source
-from gas_gym.data.tables import missing
+from gas_gym.data.tables import marks, missing
 from gas_gym.errors import GASValueError
 from gas_gym.utils.files import PathLike
 
@@ -27,6 +27,8 @@ def load_dataset(
     time: str | None = None,
     ignore: Choice | None = None,
     angles: Choice | None = None,
+    cost: Mark | None = None,
+    failure: Mark | None = None,
     goal_key: str | None = None,
     achieved_key: str | None = None,
     achieved_goal: AchievedGoal | None = None,
@@ -56,6 +58,10 @@ def load_dataset(
         ignore: Columns of the state to leave out of learning: indices, names, patterns or Dict
             keys. Unnamed columns are called "observation[0]" or "key[0]".
         angles: Columns of the state that are angles, given in the same way.
+        cost: Each step's cost: a key or a column's name ("-rewards" negates one), the index of a
+            column of the state, or a function of all the observations and all the actions.
+        failure: Which steps end in failure, such as a crash, given in the same way. By default
+            they are the terminations, if those lie in states that no episode goes on from.
         goal_key: The key of the goal in Dict observations, if not "desired_goal".
         achieved_key: The key that holds the goal each state meets, if not "achieved_goal".
         achieved_goal: The same for flat data: column indices or names, or a function from all
@@ -103,10 +109,12 @@ def load_dataset(
         trim_kitchen=trim_kitchen,
         dataset_dir=dataset_dir,
         max_bytes=max_bytes,
+        cost=cost,
+        failure=failure,
     )
     if isinstance(source, Dataset) and achieved_goal is None and options == Options():
-        marks = {"ignore": ignore, "angles": angles}
-        changes = {name: choice for name, choice in marks.items() if choice is not None}
+        given = {"ignore": ignore, "angles": angles}
+        changes = {name: choice for name, choice in given.items() if choice is not None}
         return source._replace(**changes) if changes else source
 
     parts = read_source(source, options)
@@ -116,7 +124,7 @@ def load_dataset(
     names_columns = achieved_key is not None or achieved_goal is not None
     if trim_kitchen and not names_columns and not isinstance(source, Dataset):
         parts = [kitchen_positions(rows) for rows in parts]
-    parts = [separate_goals(rows, options) for rows in parts]
+    parts = [marks.settled(separate_goals(rows, options), options) for rows in parts]
     if split_at_jumps or (split_at_jumps is None and not isinstance(source, Dataset)):
         parts = [handle_jumps(rows, split=bool(split_at_jumps)) for rows in parts]
     rows = concatenate(parts)
@@ -138,4 +146,6 @@ def load_dataset(
         action_names=labels.action_names,
         ignore=remaining(labels.ignore) if ignore is None else ignore,
         angles=remaining(labels.angles) if angles is None else angles,
+        costs=rows.marks.get(COSTS),
+        failures=rows.marks.get(FAILURES),
     )

@@ -13,8 +13,12 @@ from gas_gym.errors import GASValueError
 from gas_gym.utils.files import PathLike
 
 AchievedGoal = Sequence[int] | Sequence[str] | slice | Callable[[Any], Any]
+Mark = str | int | Callable[[Any, np.ndarray], Any]
 
-_TYPES = {
+_MARK = str | int | np.integer | Callable | None, "a key, a column or a function"
+_TYPES: dict[str, tuple[Any, str]] = {
+    "cost": _MARK,
+    "failure": _MARK,
     "episode": (str | None, "the name of a column"),
     "time": (str | None, "the name of a column"),
     "n_envs": (int | np.integer | None, "a whole number"),
@@ -54,6 +58,8 @@ class Options:
     max_bytes: int = DEFAULT_MAX_BYTES
     ignore: Choice | None = None
     angles: Choice | None = None
+    cost: Mark | None = None
+    failure: Mark | None = None
 
     def __post_init__(self) -> None:
         for name, (kind, description) in _TYPES.items():

@@ -13,6 +13,9 @@ from gas_gym.data.arrays import ActionSpace, Observations
 from gas_gym.data.columns import Labels
 from gas_gym.errors import GASValueError
 
+# The marks of a step, under the keys that a saved dataset gives them.
+COSTS, FAILURES, TERMINATIONS = "gas_gym_costs", "gas_gym_failures", "gas_gym_terminations"
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -30,6 +33,8 @@ class Rows:
     ends_added: bool = False
     # Each row's number in the source, where rows were sorted or left out.
     origins: np.ndarray | None = None
+    # Each has a value for each action.
+    marks: dict[str, np.ndarray] = field(default_factory=dict)
 
     def source_rows(self, rows: np.ndarray) -> np.ndarray:
         """Return the numbers by which the user knows these rows."""
@@ -145,6 +150,14 @@ def _join(parts: Sequence[Rows], observations: Observations) -> Rows:
                 f"The action spaces {action_spaces[0]} and {space} differ. "
                 "Choose with action_space=."
             )
+    if len({COSTS in part.marks for part in parts}) > 1:
+        raise GASValueError(
+            "Some parts of the data have costs and some have none. Pass cost= to give them to all."
+        )
+    marks = {
+        mark: np.concatenate([p.marks.get(mark, np.zeros(len(p.actions))) for p in parts])
+        for mark in {mark for part in parts for mark in part.marks}
+    }
     starts = np.cumsum([0] + [len(part.actions) for part in parts[:-1]])
     return Rows(
         observations=observations,
@@ -157,6 +170,7 @@ def _join(parts: Sequence[Rows], observations: Observations) -> Rows:
         action_space=action_spaces[0] if action_spaces else None,
         n_skipped=sum(part.n_skipped for part in parts),
         labels=columns.join([part.labels for part in parts]),
+        marks=marks,
     )
 
 

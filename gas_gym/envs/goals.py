@@ -79,3 +79,22 @@ def succeeded(info: Mapping[str, Any], terminated: bool, truncated: bool) -> boo
             stacklevel=1,
         )
     return bool(terminated)
+
+
+def failed(info: Mapping[str, Any], terminated: bool) -> bool:
+    """Return whether the env ended an episode at a step that it says is no success."""
+    flags = [info[key] for key in ("is_success", "success") if key in info]
+    return bool(terminated and flags and not np.all(flags[0]))
+
+
+def step_cost(key: str | None, reward: Any, info: Mapping[str, Any]) -> float:
+    """Return the entry of `info` that `key` names, or the reward. A leading minus negates it."""
+    if key is None:
+        return 0.0
+    name, known = str(key).removeprefix("-"), {"reward": reward, **info}
+    if name not in known or np.size(known[name]) != 1:
+        raise GASValueError(
+            f"cost= has {key!r}, but needs a key of one number in each step's info, or '-reward'. "
+            f"The info has the keys {list(info)}."
+        )
+    return float(np.ravel(known[name])[0]) * (1 if name == key else -1)

@@ -13,7 +13,8 @@ from gymnasium import spaces
 from gas_gym.data import arrays
 from gas_gym.data.dataset import Dataset
 from gas_gym.data.load import load_dataset
-from gas_gym.data.rows import ObservationPile
+from gas_gym.data.rows import COSTS, FAILURES, ObservationPile
+from gas_gym.envs.goals import failed, step_cost
 from gas_gym.envs.registry import make_registered
 from gas_gym.errors import GASValueError
 from gas_gym.utils.progress import progress
@@ -33,9 +34,12 @@ def collect(
     *,
     goal_key: str | None = None,
     achieved_key: str | None = None,
+    cost: str | None = None,
     progress_bar: bool = False,
 ) -> Dataset:
     """Record exactly `steps` transitions, resetting the env whenever an episode ends.
+
+    An episode that terminates while its `info` denies success is marked as a failure.
 
     Args:
         env: An env, or the id of one. An env that you pass stays open.
@@ -45,6 +49,7 @@ def collect(
         seed: Seeds the first reset and the random actions.
         goal_key: As in `load_dataset`.
         achieved_key: As in `load_dataset`.
+        cost: The key of each step's cost in `info`, or "-reward" for the negated reward.
         progress_bar: Show progress on standard error.
 
     Example:
@@ -57,7 +62,7 @@ def collect(
         raise GASValueError(f"seed must be None or a whole number of at least 0, not {seed!r}.")
     if isinstance(env, str):
         with closing(make_registered(env)) as made:
-            keys = {"goal_key": goal_key, "achieved_key": achieved_key}
+            keys = {"goal_key": goal_key, "achieved_key": achieved_key, "cost": cost}
             return collect(made, policy, steps, seed, **keys, progress_bar=progress_bar)
     if not isinstance(env, gymnasium.Env):
         raise GASValueError(f"collect takes one Gymnasium env or its id, not {env!r}.")
@@ -78,6 +83,7 @@ def collect(
     pending: list[Any] = []
     actions: list[np.ndarray] = []
     last_rows: list[int] = []
+    marks: list[tuple[float, bool]] = []
     is_first = True
     with (
         closing(ObservationPile()) as pile,
@@ -89,16 +95,18 @@ def collect(
                 pending.append(copy.deepcopy(observation))  # Envs reuse their buffers.
             action = _fit(act(observation, is_first), space)
             actions.append(action.copy())
-            observation, _, terminated, truncated, _ = env.step(
+            observation, reward, terminated, truncated, info = env.step(
                 action.item() if isinstance(space, spaces.Discrete) else action
             )
             pending.append(copy.deepcopy(observation))
+            marks.append((step_cost(cost, reward, info), failed(info, terminated)))
             if step == 0:  # Report unusable keys or observations before the long part.
                 as_dataset([{"observations": pending, "actions": actions}])
             is_first = bool(terminated or truncated or step == steps - 1)
             if is_first:
                 last_rows.append(len(actions))
                 actions.append(np.zeros_like(action))
+                marks.append((0.0, False))
             if is_first or len(pending) >= _MAX_PENDING:
                 pile.add(
                     arrays.as_observations(pending, "observations", goal_key or "desired_goal")
@@ -107,7 +115,9 @@ def collect(
             advance(1)
         observations = pile.joined()
     timeouts = np.isin(np.arange(len(actions)), last_rows)
-    return as_dataset({"observations": observations, "actions": actions, "timeouts": timeouts})
+    costs, failures = np.transpose(marks)
+    table = {"observations": observations, "actions": actions, "timeouts": timeouts}
+    return as_dataset(table | {FAILURES: failures, COSTS: costs if cost else None})
 
 
 def _check_spaces(env: gymnasium.Env, goal_key: str | None) -> None:

@@ -11,6 +11,7 @@ from gas_gym.data.formats.hdf5 import open_child, read_tree
 from gas_gym.data.formats.limits import Budget, parsing
 from gas_gym.data.options import Options
 from gas_gym.data.rows import Rows, read_each
+from gas_gym.data.tables import marks
 from gas_gym.data.tables.episodes import read_episode, read_table
 from gas_gym.data.tables.keys import ask_for_observation
 from gas_gym.data.tables.lazy import Lazy
@@ -40,6 +41,9 @@ def _read_d3rlpy(file: h5py.File, budget: Budget, options: Options) -> Rows:
             "observations": state or read_tree(file, name, budget),
             "actions": read_tree(file, f"actions_{index}", budget),
         }
+        for key in marks.keys(options):
+            if f"{key}_{index}" in file:
+                episode[key] = read_tree(file, f"{key}_{index}", budget)
         return read_episode(episode, options)
 
     return read_each(range(int(read_tree(file, "num_episodes", budget))), read)

@@ -9,6 +9,8 @@ import math
 import shutil
 import warnings
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +22,9 @@ from gas_gym.data import arrays, mapped
 from gas_gym.data.columns import Labels
 from gas_gym.data.formats.hdf5 import open_child, read_array, read_tree
 from gas_gym.data.formats.limits import Budget, check_entries, parsing, read_json
-from gas_gym.data.rows import Rows
+from gas_gym.data.options import Options
+from gas_gym.data.rows import TERMINATIONS, Rows
+from gas_gym.data.tables import marks
 from gas_gym.data.tables.keys import LABELS
 from gas_gym.errors import GASFileError, GASValueError
 
@@ -51,7 +55,7 @@ def is_minari(folder: Path) -> bool:
 
 
 def read_minari(
-    folder: Path, max_bytes: int, indices: Iterable[int] | None = None, goal_key: str | None = None
+    folder: Path, options: Options, indices: Iterable[int] | None = None
 ) -> Iterator[dict[str, Any]]:
     """Yield the episodes of a dataset's folder, or of the `data` folder inside it."""
     from minari.serialization import deserialize_space
@@ -72,14 +76,18 @@ def read_minari(
             shared["action_space"] = deserialize_space(metadata["action_space"])
             arrays.check_action_space(shared["action_space"])
 
-        budget = Budget(sum(path.stat().st_size for path in data.rglob("*")), max_bytes)
+        budget = Budget(sum(path.stat().st_size for path in data.rglob("*")), options.max_bytes)
         indices = range(metadata["total_episodes"]) if indices is None else indices
         storage = metadata["data_format"]
+        # What else to read of each episode, by its name in the table and its path in the store.
+        saved = [*own.get("marks", ()), *["achieved_goals"] * own.get("achieved_goals", False)]
+        extras = {key: key for key in marks.keys(options)} | {TERMINATIONS: "terminations"}
+        extras |= {key: f"infos/{key}" for key in saved}
+        goal_key = options.goal_key
         if storage == "hdf5":
-            has_goals = own.get("achieved_goals", False)
-            episodes = _hdf5_episodes(data, indices, budget, leaves, goal_key, goals=has_goals)
+            episodes = _hdf5_episodes(data, indices, budget, leaves, goal_key, extras)
         elif storage in ("arrow", "parquet"):
-            episodes = _arrow_episodes(data, indices, budget, storage, leaves, goal_key)
+            episodes = _arrow_episodes(data, indices, budget, storage, leaves, goal_key, extras)
         else:
             raise GASValueError(f"The Minari format {storage!r} is not hdf5, arrow or parquet.")
         for episode in episodes:
@@ -133,8 +141,7 @@ def _hdf5_episodes(
     budget: Budget,
     leaves: dict[str, spaces.Space],
     goal_key: str | None,
-    *,
-    goals: bool,
+    extras: dict[str, str],
 ) -> Iterator[dict[str, Any]]:
     def read(stored: h5py.Dataset, name: str, budget: Budget) -> np.ndarray:
         shape = _image_shape(leaves, name)
@@ -154,9 +161,10 @@ def _hdf5_episodes(
                 key: read_tree(group, key, budget, goal_key, read)
                 for key in ("observations", "actions")
             }
-            if goals:
-                infos = open_child(group, "infos")
-                episode["achieved_goals"] = read_tree(infos, "achieved_goals", budget)
+            for name, path in extras.items():
+                with suppress(KeyError):  # One that is needed is reported with those that exist.
+                    *parents, leaf = path.split("/")
+                    episode[name] = read_tree(reduce(open_child, parents, group), leaf, budget)
             yield episode
 
 
@@ -167,6 +175,7 @@ def _arrow_episodes(
     storage: str,
     leaves: dict[str, spaces.Space],
     goal_key: str | None,
+    extras: dict[str, str],
 ) -> Iterator[dict[str, Any]]:
     try:
         import pyarrow as pa
@@ -212,11 +221,11 @@ def _arrow_episodes(
             return column.flatten().to_numpy(zero_copy_only=False).reshape(len(column), *shape)
         return column.to_numpy(zero_copy_only=False)
 
-    names = ["observations", "actions"]
     for index in indices:
         folder = data / str(index)
         stored = pyarrow.dataset.dataset(folder, format=storage, ignore_prefixes=["metadata", "."])
-        n_rows = stored.count_rows()
+        n_rows, roots = stored.count_rows(), {path.split("/")[0] for path in extras.values()}
+        names = ["observations", "actions", *sorted(roots & set(stored.schema.names))]
         for name in names:
             spend(stored.schema.field(name).type, name, n_rows)
         table = stored.to_table(columns=names)
@@ -224,7 +233,9 @@ def _arrow_episodes(
         episode = {name: decode(table[name].combine_chunks(), name) for name in names}
         # Actions are padded to the length of the observations.
         steps = read_json(folder / "metadata.json")["total_steps"]
-        yield episode | {"actions": episode["actions"][:steps]}
+        for name in episode.keys() - {"observations", "infos"}:
+            episode[name] = episode[name][:steps]
+        yield episode | {TERMINATIONS: episode.pop("terminations", None)}
 
 
 def write_minari(dataset: Rows, dataset_id: str) -> None:
@@ -237,8 +248,11 @@ def write_minari(dataset: Rows, dataset_id: str) -> None:
         raise GASFileError(f"The Minari dataset {dataset_id} exists at {folder}. Use another id.")
     action_space = dataset.action_space or _range_of_actions(dataset)
     observations = _nest(dataset.observations)
-    own = {"goal_key": dataset.goal_key, "achieved_goals": dataset.achieved_goals is not None}
-    own["labels"] = vars(dataset.labels)
+    own: dict[str, Any] = {
+        "goal_key": dataset.goal_key,
+        "achieved_goals": dataset.achieved_goals is not None,
+    }
+    own |= {"labels": vars(dataset.labels), "marks": list(dataset.marks)}
     try:
         with warnings.catch_warnings():
             # Minari warns about each optional field that is not given: author, env and so on.
@@ -267,13 +281,15 @@ def _episode_buffers(dataset: Rows, space: arrays.ActionSpace) -> Iterator[Any]:
     goals = dataset.achieved_goals
     for start, end in zip([0, *dataset.episode_ends], dataset.episode_ends, strict=False):
         steps = end - start - 1
+        # An info tells of the step that led to its state.
+        infos = {mark: np.roll(values[start:end], 1) for mark, values in dataset.marks.items()}
         yield EpisodeBuffer(
             observations=_nest(dataset.observations, slice(start, end)),
             actions=actions[start : end - 1],
             rewards=[0.0] * steps,
             terminations=[False] * steps,
             truncations=[False] * (steps - 1) + [True],
-            infos={} if goals is None else {"achieved_goals": goals[start:end]},
+            infos=infos if goals is None else infos | {"achieved_goals": goals[start:end]},
         )
 
 

@@ -30,6 +30,7 @@ def write_npz(dataset: Rows, path: File) -> None:
     content |= {"actions": dataset.actions, "terminals": terminals, "goal_key": dataset.goal_key}
     if dataset.achieved_goals is not None:
         content["achieved_goals"] = dataset.achieved_goals
+    content |= dataset.marks
     space = dataset.action_space
     if isinstance(space, spaces.Box):
         content |= {"action_low": space.low, "action_high": space.high}

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from gas_gym.data.options import Options
-from gas_gym.data.rows import Rows
+from gas_gym.data.rows import TERMINATIONS, Rows
 from gas_gym.data.tables.episodes import read_table
 from gas_gym.data.tables.flags import RESETS
 from gas_gym.errors import GASValueError, GASWarning
@@ -40,6 +40,8 @@ def read_replay_buffer(buffer: Any, options: Options) -> Rows:
         "actions": _as_the_env_took(env_by_env(buffer.actions), space),
         "action_space": space,
         RESETS: resets,
+        "rewards": env_by_env(buffer.rewards),
+        TERMINATIONS: env_by_env(buffer.dones * (1 - buffer.timeouts)),
     }
     if not shares:
         table["next_observations"] = env_by_env(buffer.next_observations)

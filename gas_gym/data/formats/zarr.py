@@ -12,6 +12,7 @@ from gas_gym.data import arrays, mapped
 from gas_gym.data.formats.limits import Budget, bytes_in, parsing
 from gas_gym.data.options import Options
 from gas_gym.data.rows import Rows
+from gas_gym.data.tables import marks
 from gas_gym.data.tables.episodes import read_table
 from gas_gym.data.tables.flags import RESETS
 from gas_gym.data.tables.keys import ACTION_KEYS, ask_for_observation
@@ -30,7 +31,8 @@ def read_zarr(path: Path, options: Options) -> Rows:
     with parsing(path, "a zarr store"):
         root, keys = _contents(path)
         if options.observation is None:
-            others = [key for key in keys if key not in (options.action or ACTION_KEYS)]
+            taken = *(options.action or ACTION_KEYS), *marks.keys(options)
+            others = [key for key in keys if key not in taken]
             if len(others) != 1:
                 raise ask_for_observation(others)
             options = replace(options, observation=others)

@@ -20,8 +20,9 @@ from gas_gym.data.formats.sb3 import is_replay_buffer, read_replay_buffer
 from gas_gym.data.goals import warn_if_goal_key_is_a_typo
 from gas_gym.data.mapped import NoRoomError
 from gas_gym.data.options import Options
-from gas_gym.data.rows import Rows, naming, read_each
+from gas_gym.data.rows import TERMINATIONS, Rows, naming, read_each
 from gas_gym.data.sources.files import read_file, read_folder
+from gas_gym.data.tables import marks
 from gas_gym.data.tables.episodes import read_episode, read_table
 from gas_gym.data.tables.flags import holds_many_episodes
 from gas_gym.data.tables.lazy import Table
@@ -30,6 +31,7 @@ from gas_gym.errors import GASFileError, GASValueError, GASWarning
 
 # Unlike Path's, these say False of a name that is too long or otherwise unusable.
 _is_folder, _is_file = os.path.isdir, os.path.isfile
+_MINARI_KEYS = "observations", "actions", "rewards", "infos"
 
 
 def read_source(source: Any, options: Options) -> list[Rows]:
@@ -70,7 +72,11 @@ def _is_minari_episode(item: Any) -> bool:
 
 def _read_list(items: list[Any], options: Options) -> list[Rows]:
     if items and all(map(_is_minari_episode, items)):
-        episodes = [{"observations": item.observations, "actions": item.actions} for item in items]
+        episodes = [
+            {key: getattr(item, key, None) for key in _MINARI_KEYS}
+            | {TERMINATIONS: getattr(item, "terminations", None)}
+            for item in items
+        ]
         return [_read_minari_episodes(episodes, options)]
     if are_steps(items, options):
         return [read_table(stack(items), options, needs_ends=False)]
@@ -96,7 +102,7 @@ def _refuse_to_join(options: Options) -> None:
 
 def _read_minari(folder: Path, options: Options, indices: Iterable[int] | None = None) -> Rows:
     with naming(str(folder)):
-        episodes = read_minari(folder, options.max_bytes, indices, options.goal_key)
+        episodes = read_minari(folder, options, indices)
         return _read_minari_episodes(episodes, options)
 
 
@@ -128,6 +134,11 @@ def _read_dataset(dataset: Dataset, options: Options) -> Rows:
         raise GASValueError(
             "observation=, action=, episode=, time= and n_envs= say how to read a source, and a "
             "Dataset is already read. Pass them with the source, or leave columns out with ignore=."
+        )
+    if named := marks.keys(options):
+        raise GASValueError(
+            f"A Dataset has no key {named[0]!r}: it is already read. Pass cost= or failure= with "
+            "the source, or give a column's index or a function."
         )
     warn_if_goal_key_is_a_typo(dataset.observations, options.goal_key)
     goal_key = options.goal_key or dataset.goal_key

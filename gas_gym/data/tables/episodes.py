@@ -9,7 +9,7 @@ import numpy as np
 from gas_gym.data import arrays, columns, mapped, precision
 from gas_gym.data.options import Options
 from gas_gym.data.rows import Rows
-from gas_gym.data.tables import flags
+from gas_gym.data.tables import flags, marks
 from gas_gym.data.tables.batches import end_to_end, refuse_interleaved
 from gas_gym.data.tables.keys import map_rows, pick
 from gas_gym.data.tables.lazy import Table
@@ -43,13 +43,13 @@ def read_table(source: Table, options: Options, *, needs_ends: bool = True) -> R
 def read_episode(source: Table, options: Options) -> Rows:
     """Read one episode of T actions and T or T + 1 observations."""
     table = pick(source, options, is_episode=True)
-    rows = _as_rows(table, options)
+    rows = _as_rows(table, options, is_episode=True)
     if arrays.count_rows(rows.observations) == len(rows.actions) + 1:
         return _checked(_pad_actions(rows, np.array([len(rows.actions)])), table, options)
     return _checked(_split(rows, table, options), table, options)
 
 
-def _as_rows(table: Table, options: Options) -> Rows:
+def _as_rows(table: Table, options: Options, *, is_episode: bool = False) -> Rows:
     goal_key, goals = table["goal_key"], table.get("achieved_goals")
     state = arrays.as_observations(table["observations"], "observations", goal_key, finite=False)
     n_rows = arrays.count_rows(state)
@@ -65,6 +65,7 @@ def _as_rows(table: Table, options: Options) -> Rows:
         goal_key=goal_key,
         action_space=options.action_space or table.get("action_space"),
         labels=table["labels"],
+        marks=marks.of_steps(table, options, is_episode=is_episode),
     )
 
 
@@ -80,7 +81,9 @@ def _checked(rows: Rows, table: Table, options: Options) -> Rows:
 def _pad_actions(rows: Rows, ends: np.ndarray) -> Rows:
     """Give an action to each episode's final observation. `ends` count the actions so far."""
     actions = np.insert(rows.actions, ends, 0, axis=0)
-    return replace(rows, actions=actions, episode_ends=ends + np.arange(1, len(ends) + 1))
+    padded = {mark: np.insert(values, ends, 0) for mark, values in rows.marks.items()}
+    ends = ends + np.arange(1, len(ends) + 1)
+    return replace(rows, actions=actions, episode_ends=ends, marks=padded)
 
 
 def _as_ends(is_last: np.ndarray) -> np.ndarray:
@@ -89,8 +92,8 @@ def _as_ends(is_last: np.ndarray) -> np.ndarray:
 
 def _split(rows: Rows, table: Table, options: Options) -> Rows:
     n_rows, n_actions = arrays.count_rows(rows.observations), len(rows.actions)
-    marks = [table[key] for key in _END_KEYS - {"next_observations"} if key in table]
-    if n_rows > n_actions > 0 and marks and all(len(each) == n_actions for each in marks):
+    ending = [table[key] for key in _END_KEYS - {"next_observations"} if key in table]
+    if n_rows > n_actions > 0 and ending and all(len(each) == n_actions for each in ending):
         order, known = arrange(table, n_actions, options)
         ends = _as_ends(flags.flagged_ends(table, known, options))
         if order is None and n_rows == n_actions + len(ends):

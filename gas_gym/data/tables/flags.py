@@ -98,3 +98,15 @@ def _undoubled(flags: np.ndarray) -> np.ndarray:
     single = flags.copy()
     single[starts] = False
     return single
+
+
+def terminations(table: Table, *, is_episode: bool) -> np.ndarray:
+    """Return whether the env terminated at each step, or nothing if the flags cannot tell."""
+    ended, cut = (
+        [table[key].ravel() == 1 for key in keys if key in table]
+        for keys in ((*_TERMINALS, *_OTHER_TERMINALS), (*_TIMEOUTS[:2], *_OTHER_TIMEOUTS[:2]))
+    )
+    # On its own, such a flag marks every end.
+    if not ended or not (cut or is_episode) or len({each.size for each in ended + cut}) > 1:
+        return np.zeros(0, bool)
+    return ended[0] & ~cut[0] if cut else ended[0]

@@ -10,7 +10,7 @@ from gas_gym.data import arrays, columns
 from gas_gym.data.columns import Labels, Names
 from gas_gym.data.goals import warn_if_goal_key_is_a_typo
 from gas_gym.data.options import Options
-from gas_gym.data.tables import flags
+from gas_gym.data.tables import flags, marks
 from gas_gym.data.tables.lazy import Lazy, Table, has
 from gas_gym.errors import GASValueError
 
@@ -32,13 +32,12 @@ def pick(source: Table, options: Options, *, is_episode: bool = False) -> dict[s
     if action is None or (own is None and options.observation is None):
         raise _lacking(source, observations=not (own or options.observation), actions=not action)
 
-    marks = {"episode": options.episode, "time": options.time}
-    for option, name in marks.items():
+    for option, name in {"episode": options.episode, "time": options.time}.items():
         if name is not None:
             if not has(source, name):
                 raise _unknown(option, name, list(source))
             table[option] = _as_mark(source[name], name, option)
-    taken = {options.episode, options.time, flags.RESETS}
+    taken = {options.episode, options.time, flags.RESETS, *marks.keys(options)}
     chosen = _choose(source, action, "action", taken)
     table["actions"], action_names = _side_by_side(chosen)
     # An empty cell makes floats of whole numbers, which would hide that they are choices.
@@ -51,7 +50,7 @@ def pick(source: Table, options: Options, *, is_episode: bool = False) -> dict[s
     warn_if_goal_key_is_a_typo(states["observations"], options.goal_key)
     table |= {key: arrays.as_entries(state, key, goal_key) for key, state in states.items()}
     table |= {key: arrays.as_numbers(source[key], key) for key in _GOAL_KEYS if has(source, key)}
-    table |= flags.find(source, aliases=not is_episode)
+    table |= flags.find(source, aliases=not is_episode) | marks.find(source, options)
     table["labels"] = Labels(names, action_names if options.action else None)
     saved = source[LABELS] if LABELS in source and own and not options.action else None
     return table | {"labels": saved} if isinstance(saved, Labels) else table

@@ -7,8 +7,10 @@ import numpy as np
 
 from gas_gym.data import arrays, mapped
 from gas_gym.data.columns import Names
-from gas_gym.data.rows import Rows
+from gas_gym.data.rows import COSTS, Rows
 from gas_gym.errors import GASValueError
+
+_OF_STEPS = "actions", "cost"
 
 
 def refuse_missing(rows: Rows) -> None:
@@ -31,7 +33,7 @@ def split_at_missing(rows: Rows) -> Rows:
     ends[rows.episode_ends - 1] = True
     for name, _, _, is_bad in _faults(rows):
         ends |= is_bad
-        if name != "actions":
+        if name not in _OF_STEPS:
             kept &= ~is_bad
     if not kept.any():
         raise GASValueError("Every row has an empty cell or NaN. Leave out the columns that do.")
@@ -44,6 +46,7 @@ def split_at_missing(rows: Rows) -> Rows:
         achieved_goals=None if rows.achieved_goals is None else rows.achieved_goals[kept],
         origins=rows.source_rows(np.flatnonzero(kept)),
         ends_added=False,
+        marks={mark: values[kept] for mark, values in rows.marks.items()},
     )
 
 
@@ -52,11 +55,13 @@ def _faults(rows: Rows) -> Iterator[tuple[str, np.ndarray, Names | None, np.ndar
     content = arrays.entries(rows.observations) | {"actions": rows.actions}
     if rows.achieved_goals is not None:
         content["achieved_goals"] = rows.achieved_goals
+    if COSTS in rows.marks:
+        content["cost"] = rows.marks[COSTS]
     names = {"observations": rows.labels.column_names, "actions": rows.labels.action_names}
     for name, array in content.items():
         if array.dtype.kind == "f" and not arrays.is_finite(array):
             is_bad = arrays.bad_rows(array)
-            if name == "actions":
+            if name in _OF_STEPS:
                 is_bad[rows.episode_ends - 1] = False  # These are never taken.
             if is_bad.any():
                 yield name, array, names.get(name), is_bad
