@@ -12,7 +12,7 @@ from typing import Any
 from unittest import mock
 
 from gymnasium.wrappers import TimeLimit
-from stable_baselines3 import PPO
+from stable_baselines3 import PPO, SAC
 
 from benchmarks import (
     ablations,
@@ -26,6 +26,7 @@ from benchmarks import (
     ppo,
     tables,
 )
+from benchmarks.chance import table as chance
 from benchmarks.generality import table as generality
 from benchmarks.measure import Result
 from gas_gym import GASAgent, GASConfig, GASWarning, make_env
@@ -92,6 +93,8 @@ def run_small(row: tables.Row, seed: int, work: Path) -> Result:
         mock.patch.object(forecast, "EPISODES", 2),
         _changed(TimeLimit, "__init__", max_episode_steps=lambda _: 20),
         _changed(GASAgent, "__init__", config=_config),
+        _changed(GASAgent, "practice", steps=lambda _: 60),
+        _changed(SAC, "learn", total_timesteps=lambda _: 2),
         _changed(PPO, "__init__", n_steps=lambda _: 32, n_epochs=lambda _: 1),
         _changed(PPO, "learn", total_timesteps=lambda _: 1),
         *(_changed(each, "minimise", seconds=lambda _: 0.02) for each in (baselines, pixels)),
@@ -99,6 +102,7 @@ def run_small(row: tables.Row, seed: int, work: Path) -> Result:
             _changed(each, "evaluate", **evaluating)
             for each in (
                 ablations,
+                chance,
                 comparisons,
                 generality,
                 live,

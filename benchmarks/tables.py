@@ -9,6 +9,8 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from benchmarks import datasets, live, manipulation, pixels
 from benchmarks.ablations import ON_THE_ANT, ON_THE_POINT, ablation
+from benchmarks.chance import table as chance
+from benchmarks.chance.worlds import Cliff, WindyCliff
 from benchmarks.comparisons import baseline, known_task, reference, truncated
 from benchmarks.exported import exported
 from benchmarks.faults import FAULTS, fault
@@ -129,7 +131,6 @@ TABLES = {
         _ogbench("antmaze-medium-navigate", _ONLY_SEED_3),
         _ogbench("antmaze-large-explore", _ONLY_SEED_3),
         _ogbench("antmaze-medium-explore", _ONLY_SEED_3),
-        _ogbench("pointmaze-teleport-stitch"),
     ],
     "pixels": [
         _own("pixel-maze", datasets.pixel_maze, "PixelMaze-v0", tasks=5),
@@ -151,6 +152,23 @@ TABLES = {
         }.items()
     ],
     "kitchen": [Row("kitchen-partial", _kitchen, (*_REPORTED, 13, 14))],
+    "chance": [
+        *(
+            _ogbench(f"{body}maze-teleport-{kind}", _REPORTED)
+            for body in ("point", "ant")
+            for kind in ("stitch", "navigate")
+        ),
+        Row("cliff", partial(chance.cliff, Cliff), _REPORTED),
+        Row("windy-cliff", partial(chance.cliff, WindyCliff), _REPORTED),
+        Row("two-routes-by-time", partial(chance.two_routes, 0), _REPORTED),
+        Row("two-routes-by-cost", partial(chance.two_routes, 1), _REPORTED),
+    ],
+    "practice": [
+        Row("half-maze", chance.half_maze, _REPORTED),
+        Row("sac-with-her", chance.sac_with_her, _REPORTED),
+        Row("small-car", chance.small_car, _REPORTED),
+        Row("weak-ant", chance.weak_ant, _REPORTED),
+    ],
     "baselines": [
         Row(
             "check-gcbc-fetch-reach",

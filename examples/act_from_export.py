@@ -42,16 +42,54 @@ class Routes:
             joined[np.concatenate(graph.neighborhood(np.flatnonzero(joined), mode="in"))] = True
             joined &= gap <= horizon
             joined[gap.argmin()] = True
+        self.clearance = np.array(graph.vs["clearance"])
+        joined &= ~np.array(graph.vs["risky"], bool) | (gap <= gap.min() + horizon / 4)
+        joined &= self.clearance > 0
 
         edges, weights = graph.get_edgelist(), np.array(graph.es["weight"] if graph.es else [])
         edges += [edge[::-1] for edge in edges] + [(node, self.end) for node in range(self.end)]
-        guess = OFF_GRAPH + 100 * gap
-        if style == "events":  # trying a near event beats undoing one
+        guess = OFF_GRAPH * (1 + (self.clearance == 0)) + 100 * gap
+        if style == "events" and not self.settings["avoids"]:  # a near event beats undoing one
             guess = np.where(gap <= horizon, BACKWARDS + gap, guess)
-        weights = [*weights, *BACKWARDS + weights, *np.where(joined, gap, guess)]
-        whole = igraph.Graph(edges, directed=True)
-        self.costs = np.array(whole.distances(self.end, weights=weights, mode="in")[0])
-        self.paths = whole.get_shortest_paths(self.end, weights=weights, mode="in")
+        exits = np.where(joined, gap, guess)
+        whole, others = igraph.Graph(edges, directed=True), [*BACKWARDS + weights, *exits]
+
+        def costs():
+            return np.array(whole.distances(self.end, weights=[*weights, *others], mode="in")[0])
+
+        if graph.es and any(text != "[]" for text in graph.es["outcomes"]):
+            weights = self.expected(weights, exits, costs()[:-1], gap <= gap.min() + horizon / 2)
+        self.costs = costs()
+        self.paths = whole.get_shortest_paths(self.end, weights=[*weights, *others], mode="in")
+
+    def expected(self, weights, exits, values, at_goal):
+        """Return weights under which the shortest paths have the least expected cost."""
+        (sources, targets), horizon = (
+            np.array(self.graph.get_edgelist()).T,
+            self.settings["horizon"],
+        )
+        rows = [
+            (edge, *outcome)
+            for edge, text in enumerate(self.graph.es["outcomes"])
+            for outcome in json.loads(text)
+        ]
+        edges, landings, chances = map(np.array, zip(*rows, strict=True))
+        stalls, sound = landings == sources[edges], values < BACKWARDS
+        leaving = (1 - np.bincount(edges, chances * stalls, len(weights))).clip(min=1e-9)
+        ruin = min(20 * values[sound].max(initial=horizon), BACKWARDS / 10)
+        for _ in range(10_000):
+            # A landing of -1 - n is a failure at node n.
+            after = np.append(values.clip(max=ruin), ruin * ~at_goal[::-1])[landings]
+            extra = np.bincount(edges, chances * np.where(stalls, 4 * horizon, after), len(weights))
+            totals = weights + values[targets]
+            totals[edges] = np.minimum((weights + extra) / leaving, weights + ruin)[edges]
+            least = np.where(sound, exits, values)
+            usable = sound[sources] & sound[targets]
+            np.minimum.at(least, sources[usable], totals[usable])
+            if np.allclose(least, values, rtol=1e-8):
+                break
+            values = least
+        return np.maximum(totals - values[targets], 1e-3 * weights)
 
     def aim(self, here):
         """Return the point in ψ to head for."""
@@ -60,34 +98,45 @@ class Routes:
             distances(self.nodes, here),
             self.targets[distances(self.targets, here).argmin()],
         )
-        anchor = entry = away.argmin()
+        is_open = (self.clearance > 0) & (away <= horizon)
+        anchor = entry = (
+            np.where(is_open, away, np.inf).argmin() if is_open.any() else away.argmin()
+        )
+        # Any straight line within `free` is safe. With nothing in the way, both are the horizon.
+        free = min(horizon, self.clearance[anchor] - away[anchor])
+        reach = min(horizon, max(free, away[anchor] + horizon / 4))
         if style != "events":
             others = self.graph.successors(anchor) if style == "observed" else range(self.end)
-            choices = [anchor, *(node for node in others if away[node] <= horizon)]
+            choices = [anchor, *(node for node in others if away[node] <= free)]
             entry = min(choices, key=lambda node: away[node] + self.costs[node])
         path = self.paths[entry][:0:-1]
         line = np.array([*self.nodes[path], self.targets[self.nearest_target[path[-1]]]])
+        waits = self.settings["avoids"] and self.costs[anchor] >= OFF_GRAPH
+        line = line[:-1] if waits else line
         if style == "events":  # the objects' next rest, or the goal in place of its own node
-            return line[1 if len(line) > 3 else -1]
-        last_leg = style == "nearby" or len(self.paths[anchor]) == 2
-        if (last_leg and distances(goal, here) <= horizon) or len(line) <= self.settings[
-            "hand_over"
-        ]:
+            return line[1 if len(line) > 3 - 2 * waits else -1]
+        to_goal = distances(goal, here)
+        last_leg = len(self.paths[anchor]) == 2 and to_goal <= reach
+        hands_over = len(line) <= self.settings["hand_over"] and (
+            free == horizon or to_goal <= free
+        )
+        if (last_leg or hands_over or (style == "nearby" and to_goal <= free)) and not waits:
             return goal
 
-        # Take the last stop within the horizon, unless the path goes a long way round to it.
-        in_reach = distances(line, here) <= horizon
+        # Take the last stop in reach, unless the path goes a long way round to it.
+        in_reach = distances(line, here) <= reach
         walked = distances(line, np.vstack([here, line[:-1]])).cumsum()
         direct = walked <= (5 * horizon if style == "observed" else np.inf)
+        direct = in_reach.cumprod() > 0 if reach > free else direct
         stop = max(np.flatnonzero(in_reach & direct), default=0)
         onward = line[stop:][~in_reach[stop:]]
-        if style == "nearby" or not in_reach[stop] or not len(onward):
+        if (style == "nearby" and reach == horizon) or not in_reach[stop] or not len(onward):
             return line[stop]
-        # Then slide on towards the next stop, until exactly a horizon away.
+        # Then slide on towards the next stop, to the end of the reach, and aim a horizon that way.
         offset, along = (line[stop] - here).astype(float), (onward[0] - line[stop]).astype(float)
-        lead, slack = offset @ along, max(horizon**2 - offset @ offset, 0)
+        lead, slack = offset @ along, max(reach**2 - offset @ offset, 0)
         share = (np.sqrt(lead**2 + along @ along * slack) - lead) / (along @ along)
-        return line[stop] + share * along
+        return here + (offset + share * along) * horizon / reach
 
 
 class Search:

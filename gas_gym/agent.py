@@ -4,7 +4,9 @@ import dataclasses
 import secrets
 import warnings
 from collections.abc import Mapping
+from contextlib import ExitStack
 from copy import deepcopy
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
@@ -43,6 +45,8 @@ from gas_gym.training.callbacks import CallbackRunner, Callbacks, evaluation_env
 from gas_gym.training.distributed import SINGLE_PROCESS, ProcessGroup
 from gas_gym.training.extend import extended
 from gas_gym.training.pipeline import forecast_anew, run_stages
+from gas_gym.training.practice.envs import open_envs
+from gas_gym.training.practice.rounds import Practice
 from gas_gym.training.resume import open_checkpoint
 from gas_gym.utils.files import File, PathLike
 from gas_gym.utils.locks import Lock, locked
@@ -55,7 +59,7 @@ class GASAgent:
         dataset: Anything that `load_dataset` takes.
         config: The settings, or a preset's name. By default they are derived from the data.
         env: An env, a VecEnv or an id. It supplies the action space and serves callbacks.
-            Learning never takes a step in it.
+            Only `practice` takes steps in an env.
         seed: Fixes the result for a given version, machine and thread count.
         device: "auto" takes CUDA when there is one.
         policy_kwargs: As in SB3: `features_extractor_class`, `features_extractor_kwargs`,
@@ -144,8 +148,8 @@ class GASAgent:
 
     @property
     def num_timesteps(self) -> int:
-        """The number of updates so far, which is what SB3's callbacks and logs count in."""
-        return self._model.updates
+        """The updates so far, and any steps of practice. SB3's callbacks and logs count in it."""
+        return self._model.updates + self._model.practice_steps
 
     @property
     def health(self) -> list[Check]:
@@ -243,15 +247,61 @@ class GASAgent:
                 elsewhere. It takes about a third of the updates that learning did.
             progress_bar: Show fine-tuning's progress on standard error.
         """
-        planner, model = self.planner, dataclasses.replace(self._model)
+        planner, model = self.planner, dataclasses.replace(self._model, edits=())
         data = _read(dataset, self._env, model.config)
         runner = CallbackRunner(self, model, None, progress_bar, None, SINGLE_PROCESS)
         model = extended(model, data, self.device, runner if fine_tune else None)
-        planner._become(model.planner())
-        self._model, self._policy = model, None
+        self._replace_model(planner, model)
         if problem := model.health[-1].problem:
             warnings.warn(problem, GASWarning, stacklevel=2)
         return self
+
+    def practice(
+        self,
+        env: Any,
+        steps: int,
+        *,
+        callback: Callbacks = None,
+        progress_bar: bool = False,
+        checkpoint: PathLike | None = None,
+        resume: bool = False,
+    ) -> Self:
+        """Improve in an env: explore, learn the edges' outcomes, extend the graph and fine-tune.
+
+        Each version is tried on the same episodes, and the best is kept, which may be the one that
+        was given. The original data is used if the agent holds it. Exploring takes random actions.
+
+        Args:
+            env: An env, an id, a Gymnasium vector env or an SB3 VecEnv.
+            steps: The most steps to take, over all of the envs.
+            callback: SB3 callbacks, called after every step of the envs.
+            progress_bar: Show progress on standard error.
+            checkpoint: A file to write after each round. It also loads as the best agent so far.
+            resume: Carry on from `checkpoint`, or start afresh if it does not exist.
+        """
+        planner, model = self.planner, dataclasses.replace(self.policy._model, edits=())
+        if isinstance(steps, bool) or not isinstance(steps, Integral) or steps < 1:
+            raise GASValueError(f"steps must be a whole number of at least 1, not {steps!r}.")
+        if not (resume and checkpoint):
+            open_checkpoint(checkpoint, model, resume=resume, any_seed=False)
+        check_can_evaluate(evaluation_env(callback), model.layout)
+        self._env = self._env or evaluation_env(callback)
+        with ExitStack() as made:
+            envs = open_envs(env, model.layout, made)
+            self._check_env(envs.observation_space, envs.action_space)
+            runner = CallbackRunner(self, model, callback, progress_bar, checkpoint, SINGLE_PROCESS)
+            adopt = partial(self._replace_model, planner)
+            practice = Practice(runner, self._dataset, envs, int(steps), adopt)
+            if resume and checkpoint:
+                practice.resume(checkpoint)
+            practice.run()
+        return self
+
+    def _replace_model(self, planner: Planner, model: Model) -> Planner:
+        """Whoever holds the planner carries on with the new model's, and with the same edits."""
+        planner._become(model.planner())
+        self._model, self._policy = model, None
+        return planner
 
     def _run(
         self,
@@ -271,7 +321,8 @@ class GASAgent:
         # EvalCallback insists that its model has an env, though it only ever uses its own.
         self._env = self._env or evaluation_env(callback)
         runner = CallbackRunner(self, self._model, callback, progress_bar, checkpoint, self._group)
-        self._planner = self._policy = None
+        self._model.cost_weight = self._model.carrying(self._planner).cost_weight
+        self._planner, self._policy, self._model.edits = None, None, ()
         run_stages(names, settings, self._dataset, self.device, runner, unfinished)
         return self
 
@@ -287,9 +338,9 @@ class GASAgent:
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
         """Return `(action, state)` for one observation or a batch, as SB3's models do.
 
-        The goal is `goal`, else the observation's `desired_goal`. An observation from
-        `GASPlannerWrapper` brings its direction instead. `state` is the episode's memory: pass it
-        back, or drop it to have every step decided afresh.
+        The goal is `goal`, which may be a test on observations, else the observation's
+        `desired_goal`. An observation from `GASPlannerWrapper` brings its direction instead.
+        `state` is the episode's memory: pass it back, or drop it to have every step decided afresh.
         """
         policy = self.policy
         size = self._model.config.latent_size
@@ -330,18 +381,11 @@ class GASAgent:
 
     def save(self, path: File) -> None:
         """Write one file, atomically, or to a stream. It is enough to act, after any stage."""
-        save_model(path, self._model)
+        save_model(path, self._model.carrying(self._planner))
 
     def export(self, folder: PathLike) -> list[Path]:
         """Write ψ and the actor as ONNX, and the graph as GraphML. Returns the files' paths."""
-        if self._planner is not None and self._planner.edits:
-            warnings.warn(
-                "The export leaves out the planner's edits, so its routes may pass through what "
-                "is avoided. Undo them to export without this warning.",
-                GASWarning,
-                stacklevel=2,
-            )
-        return export(self._model, folder)
+        return export(self._model.carrying(self._planner), folder)
 
     @classmethod
     def load(

@@ -4,6 +4,8 @@ import json
 import re
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -119,15 +121,35 @@ def train(
     with joined(device, read) as (group, chosen):
         agent = gas_gym.GASAgent(read(), config, env=env, seed=seed, device=chosen)
         agent._join(group)
-        try:
+        with _resumable():
             agent.learn(progress_bar=True, checkpoint=checkpoint, resume=resume)
-        except KeyboardInterrupt:
-            typer.echo("Interrupted. Run the same command with --resume to carry on.", err=True)
-            raise typer.Exit(130) from None
     if group.is_rank_zero:
         agent.save(out)
         checkpoint.unlink(missing_ok=True)
         print(plain(f"Saved {out}: {agent.planner}, seed {agent.seed}"))
+
+
+@app.command()
+def practice(
+    file: AgentFile,
+    env: Annotated[str, typer.Option(help="An env id or an OGBench dataset's name.")],
+    steps: Annotated[int, typer.Option(min=1, help="The most steps to take in it.")],
+    out: Annotated[Path, typer.Option(help="The agent file to write.")],
+    data: Annotated[str | None, typer.Option(help="The data that it learned from.")] = None,
+    load: LoadOptions = None,
+    device: Device = "auto",
+    resume: Annotated[bool, typer.Option("--resume", help="Carry on from OUT.checkpoint.")] = False,
+) -> None:
+    """Improve an agent in its env. Checkpoints go to OUT.checkpoint until it is saved."""
+    _check_output(out, file, *filter(None, [data]))
+    checkpoint = out.with_name(f"{out.name}.checkpoint")
+    dataset = None if data is None else _load(data, _pairs(load))
+    agent = gas_gym.GASAgent.load(file, device=device, dataset=dataset)
+    with _resumable():
+        agent.practice(env, steps, progress_bar=True, checkpoint=checkpoint, resume=resume)
+    agent.save(out)
+    checkpoint.unlink(missing_ok=True)
+    print(plain(f"Saved {out}: {agent.planner}"))
 
 
 @app.command("eval")
@@ -225,6 +247,15 @@ def export(
     """Write an agent's networks as ONNX and its graph as GraphML."""
     for path in gas_gym.GASAgent.load(file, device="cpu").export(out):
         print(plain(f"Wrote {path}"))
+
+
+@contextmanager
+def _resumable() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        typer.echo("Interrupted. Run the same command with --resume to carry on.", err=True)
+        raise typer.Exit(130) from None
 
 
 def _check_output(out: Path, *inputs: str | Path) -> None:

@@ -20,6 +20,7 @@ from gas_gym.networks.tdr import TDR
 from gas_gym.objects.router import EventRouter
 from gas_gym.objects.steering import steer_events
 from gas_gym.objects.successors import Successors
+from gas_gym.planning.edits import Change, carried_over
 from gas_gym.planning.planner import Planner
 from gas_gym.planning.router import Router
 from gas_gym.planning.steering import steer
@@ -132,6 +133,10 @@ class Model:
     forecast: Forecast | None = None
     rehearsed: bool = False
     """Whether the actor has learned inside the dynamics to hold unstable goals."""
+    edits: tuple[Change, ...] = ()
+    """Those that a new planner starts with."""
+    cost_weight: float | None = None
+    practice_steps: int = 0
 
     @property
     def takes_chunks(self) -> bool:
@@ -180,6 +185,21 @@ class Model:
         parts = self.graph, self.coverage, self.goal_index, self.config
         if self.successors is not None:
             router = EventRouter(deepcopy(self.successors).cpu(), *parts)
-            return Planner(self.layout, router, steer_events)
-        tdr, routes = compile_tdr(deepcopy(self.tdr).cpu()), mode_of(self.config).routes
-        return Planner(self.layout, Router(tdr, *parts, routes), steer)
+            planner = Planner(self.layout, router, steer_events, self.seen)
+        else:
+            tdr, routes = compile_tdr(deepcopy(self.tdr).cpu()), mode_of(self.config).routes
+            planner = Planner(self.layout, Router(tdr, *parts, routes), steer, self.seen)
+        if self.cost_weight is not None and self.graph.rates is not None:
+            planner.cost_weight = self.cost_weight
+        if self.edits:
+            planner._add(*self.edits)
+        return planner
+
+    def carrying(self, planner: Planner | None) -> "Model":
+        """Return the model with the edits and the weight that a planner has now."""
+        if planner is None or self.graph is None:
+            return self
+        edits, weight = planner._changes, planner.cost_weight
+        if planner._graph is not self.graph:
+            edits = carried_over(edits, self.graph, planner._router.horizon)
+        return replace(self, edits=edits, cost_weight=None if self.graph.rates is None else weight)

@@ -26,7 +26,7 @@ from gas_gym.planning.routes import NearbyRoutes, ObservedRoutes, Routes
 from gas_gym.preprocessing.encoding import Encoding
 from gas_gym.preprocessing.statistics import InputStatistics
 from gas_gym.torch_utils import seeded
-from gas_gym.utils.types import Floats
+from gas_gym.utils.types import Floats, Indices
 
 _HEADING_STEPS = 4
 
@@ -44,6 +44,8 @@ class Data(Protocol):
     def tdr_trajectories(self) -> Trajectories: ...
     @property
     def events(self) -> Events: ...
+    @property
+    def mishaps(self) -> Indices: ...
     @property
     def tdr(self) -> TDR: ...
     def statistics(self, encoding: Encoding | None = None) -> InputStatistics: ...
@@ -89,7 +91,8 @@ class Mode:
         config = fill(config, te_threshold=derive_te_threshold(efficiency))
         assert config.te_threshold is not None
         kept = np.flatnonzero(efficiency >= config.te_threshold)
-        return build_graph(points, data.states, ends, kept, horizon, self.join), config
+        graph = build_graph(points, data.states, ends, kept, horizon, self.join, data.mishaps)
+        return graph, config
 
     def subgoals(self, data: Data, config: GASConfig) -> Subgoals:
         return HorizonSubgoals(data.trajectories, data.embeddings, config)

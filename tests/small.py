@@ -12,7 +12,7 @@ from gas_gym import GASAgent, GASConfig
 from gas_gym.training.dynamics import forecast, holding
 
 # An agent that is trained so little warns, as it should.
-UNTRAINED = "ignore:Health check|The goal is far from"
+UNTRAINED = "ignore:Health check|The goal is far from|Practice left"
 
 _NETWORKS = {"batch_size": 16, "tdr_width": 32, "policy_width": 32, "critic_width": 16}
 _UPDATES = {"tdr_steps": 20, "policy_steps": 10, "alpha": 1.0, "dynamics_steps": 5}
@@ -52,6 +52,7 @@ def turn_down(monkeypatch):
     change(GASAgent, "__init__", config=_small_config)
     change(GASAgent, "learn_tdr", settings=lambda given: given | {"tdr_steps": 20})
     change(GASAgent, "learn_policy", settings=lambda given: given | {"policy_steps": 10})
+    change(GASAgent, "practice", steps=_at_most(200))
     change(PPO, "__init__", n_steps=_at_most(64), n_epochs=_at_most(1))
     change(PPO, "learn", total_timesteps=_at_most(64))
 

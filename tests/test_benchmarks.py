@@ -19,6 +19,7 @@ RESULTS = Path(__file__).parents[1] / "benchmarks" / "results"
 ALIKE = re.compile(
     r"flawed/(?!wild-reading)|broken/(?!blind-edges)|baselines/antmaze-large|pointmaze/.*navigate"
     r"|hard-tasks/antmaze-(?!giant-stitch|medium-explore)|manipulation/(cube-d|puzzle|scene|push-t$)"
+    r"|chance/(antmaze|.*navigate|windy|.*by-time)"
 )
 ROWS = {f"{table}/{row.name}": row for table, rows in TABLES.items() for row in rows}
 ROWS = {name: row for name, row in ROWS.items() if not ALIKE.match(name)}

@@ -11,7 +11,7 @@ import pytest
 from gymnasium import spaces
 
 import gas_gym
-from gas_gym import Dataset, GASAgent, GASError, GASPlannerWrapper, GASWarning
+from gas_gym import Dataset, GASAgent, GASError, GASPlannerWrapper
 from gas_gym.export.graphml import as_graphml
 from tests.fixtures.kinds import KINDS
 from tests.rooms import INSTANT, UNHEALTHY, across, room
@@ -147,11 +147,7 @@ def test_what_cannot_be_exported_leaves_nothing(agent, scraps, tmp_path, monkeyp
     with pytest.raises(GASError, match="Call learn"):
         GASAgent(scraps).export(tmp_path)
     (tmp_path / "actor.onnx").mkdir()
-    with (
-        agent.planner.avoid([6, 10]),
-        pytest.warns(GASWarning, match="leaves out the planner's edits"),
-        pytest.raises(GASError, match="Cannot write"),
-    ):
+    with pytest.raises(GASError, match="Cannot write"):
         agent.export(tmp_path)
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     with pytest.raises(GASError, match=r"pip install 'gas_gym\[export\]'"):

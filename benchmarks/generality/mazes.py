@@ -9,14 +9,14 @@ from benchmarks.generality.world import World
 from benchmarks.worlds import Step
 
 
-def _cells(picture: str) -> np.ndarray:
+def cells_of(picture: str) -> np.ndarray:
     return np.array([list(row) for row in picture.split()])
 
 
 class Maze(World):
     """A point that moves up to 0.2 m along each axis, and slides along walls."""
 
-    cells = _cells("""
+    cells = cells_of("""
         #########
         #.....#.#
         #.###.#.#
@@ -53,7 +53,7 @@ class Spiral(Maze):
     """One corridor, one cell wide, that winds inwards."""
 
     limit = 400
-    cells = _cells("""
+    cells = cells_of("""
         ###########
         #.........#
         #########.#
@@ -71,7 +71,7 @@ class Spiral(Maze):
 class ThinWalls(Maze):
     """Walls of no thickness, between cells. Cell (i, j) is drawn at (2i + 1, 2j + 1)."""
 
-    drawing = _cells("""
+    drawing = cells_of("""
         ###########
         #.....#...#
         #####.#.#.#
@@ -161,7 +161,7 @@ class KeyAndDoor(World):
     """A grid whose door opens only to one who holds the key. The state is (row, column, key)."""
 
     action_space, moves, grain, radius = spaces.Discrete(4), np.arange(4), 1, 0.5
-    cells = _cells("""
+    cells = cells_of("""
         ###########
         #....#....#
         #.##.#.##.#

@@ -24,6 +24,7 @@ from gas_gym.utils.workers import Answers, Worker
 
 Env = gymnasium.Env[Any, Any]
 
+_LARGEST_INFO = 256
 _DEAD = "An evaluating process ended with status {status}. Use fewer workers if memory ran out."
 
 
@@ -34,20 +35,29 @@ class Reset(NamedTuple):
     seed: int
 
 
+class LastInfo:
+    """The order to report the last step's `info`."""
+
+
 class Outcome(NamedTuple):
     observation: Any
     ended: bool = False
     success: bool = False
     score: float | None = None
+    terminated: bool = False
+    info: dict[str, Any] | None = None
 
 
-def _carry_out(env: Env, order: Any) -> Outcome:
-    if isinstance(order, Reset):
-        options = {"task_id": order.task} if order.task else None
-        return Outcome(env.reset(seed=order.seed, options=options)[0])
-    observation, _, terminated, truncated, info = env.step(order)
-    success = succeeded(info, terminated, truncated)
-    return Outcome(observation, bool(terminated or truncated), success, subtask_score(info))
+def _plain(value: Any) -> Any:
+    """Return a value that another process, and JSON, can take."""
+    if isinstance(value, Mapping):
+        return {str(key): _plain(each) for key, each in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        is_small = value.size <= _LARGEST_INFO
+        return _plain(value.tolist()) if is_small else f"an array of shape {value.shape}"
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    return value if isinstance(value, str | int | float | None) else type(value).__name__
 
 
 class _Share:
@@ -61,6 +71,19 @@ class _Share:
         self.envs = envs
         self._numpys: dict[int, np.random.BitGenerator] = {}
         self._pythons: dict[int, tuple[Any, ...]] = {}
+        self._infos: dict[int, dict[str, Any]] = {}
+
+    def carry_out(self, slot: int, order: Any) -> Outcome:
+        env = self.envs[slot]
+        if isinstance(order, LastInfo):
+            return Outcome(None, info=_plain(self._infos[slot]))
+        if isinstance(order, Reset):
+            options = {"task_id": order.task} if order.task else None
+            return Outcome(env.reset(seed=order.seed, options=options)[0])
+        observation, _, terminated, truncated, info = env.step(order)
+        self._infos[slot], success = info, succeeded(info, terminated, truncated)
+        ended = bool(terminated or truncated)
+        return Outcome(observation, ended, success, subtask_score(info), bool(terminated))
 
     def run(self, orders: Mapping[int, Any]) -> dict[int, Outcome]:
         callers = random.getstate()
@@ -76,7 +99,7 @@ class _Share:
         else:
             random.setstate(self._pythons[slot])
         with global_random(self._numpys[slot]):
-            outcome = _carry_out(self.envs[slot], order)
+            outcome = self.carry_out(slot, order)
         self._pythons[slot] = random.getstate()
         return outcome
 
@@ -102,7 +125,7 @@ class EnvPool:
     def run(self, orders: Mapping[int, Any]) -> dict[int, Outcome]:
         """Carry out an order in each of some slots."""
         if self.size == 1:  # It may be the caller's own env, who may have seeded the generators.
-            return {0: _carry_out(self._own.envs[0], orders[0])}
+            return {0: self._own.carry_out(0, orders[0])}
         own, *others = (
             {slot: order for slot, order in orders.items() if slot % self._count == share}
             for share in range(self._count)

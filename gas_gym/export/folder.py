@@ -1,10 +1,11 @@
 """The files of an export."""
 
+import warnings
 from pathlib import Path
 
 import numpy as np
 
-from gas_gym.errors import GASValueError
+from gas_gym.errors import GASValueError, GASWarning
 from gas_gym.export.graphml import as_graphml
 from gas_gym.export.matching import Match
 from gas_gym.export.networks import Act, Chunk, Events, Psi
@@ -21,6 +22,13 @@ def export(model: Model, folder: PathLike) -> list[Path]:
     if model.actor is None or model.graph is None:
         raise GASValueError("Exporting needs a graph and a policy. Call learn() first.")
     need_extra("export", "Exporting", "onnx", "onnxscript")
+    if model.edits and model.successors:
+        warnings.warn(
+            "The exported search leaves out the planner's edits, so its routes may pass through "
+            "what is avoided. Undo them to export without this warning.",
+            GASWarning,
+            stacklevel=3,
+        )
     folder = as_path(folder)
     chunks, matches = isinstance(model.actor, ChunkActor), model.goal_index and not model.successors
     extras = {"chunk.onnx": chunks, "events.onnx": model.successors, "goal.onnx": matches}

@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,13 @@ def as_graphml(model: Model) -> bytes:
         states = (layout.unflatten(state) for state in model.graph.states)
         graph.vs["observation"] = [json.dumps(each, default=np.ndarray.tolist) for each in states]
     graph.vs["x"], graph.vs["y"] = (nodes @ main_axes(nodes, 2)).T.tolist()
+    costs = model.planner()._router.edge_costs
+    first, landings, chances = model.graph.gambles
+    outcomes = list(zip(landings.tolist(), chances.tolist(), strict=True))
+    graph.es["outcomes"] = [json.dumps(outcomes[start:end]) for start, end in pairwise(first)]
+    graph.es["weight"] = costs.weights[: graph.ecount()].tolist()
+    graph.vs["clearance"], graph.vs["risky"] = costs.clearance.tolist(), costs.risky.tolist()
+    graph.delete_edges(graph.es.select(weight=np.inf))
     graph["settings"] = json.dumps(
         {
             "horizon": config.horizon,
@@ -34,6 +42,7 @@ def as_graphml(model: Model) -> bytes:
             "hand_over": config.hand_over,
             "arrival": config.arrival,
             "chunks": (config.chunk or 1) > 1,
+            "avoids": bool(costs.zones),
             "goal_key": layout.goal_key,
             "partial_goals": model.goal_index is not None,
         }

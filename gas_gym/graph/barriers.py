@@ -31,10 +31,16 @@ def crosses_backwards(
     labels: Indices,
     episode_ends: Indices,
     horizon: float,
+    mishaps: Indices,
 ) -> Mask:
-    """Mark the edges that go the wrong way through a barrier beside either of their nodes."""
+    """Mark the edges that go the wrong way through a barrier beside either of their nodes.
+
+    Args:
+        mishaps: The last rows of falls and jumps. What led to them had no chance to come back.
+    """
     radius = 0.75 * horizon + 2 * _MARGIN
     passes = _passes(embeddings, labels, episode_ends, nodes, radius)
+    passes = passes[~np.isin(passes[:, 2], mishaps)]
     passes = passes[np.argsort(passes[:, 0], kind="stable")]
     bounds = np.searchsorted(passes[:, 0], np.arange(len(nodes) + 1))
     offsets = np.linspace(-horizon / 2, horizon / 2, _OFFSETS)

@@ -23,6 +23,7 @@ MAX_NODES = 200_000
 # What a route pays, in horizons, for each factor of e by which a move is unlikely.
 _SURPRISE = 1.5
 _PLENTY_OF_MOVES = 30
+_NO_ROWS = np.empty(0, np.int64)
 
 
 def cluster(points: Floats, horizon: float, rows: Indices | None = None) -> tuple[Floats, Indices]:
@@ -90,6 +91,8 @@ class Nodes(NamedTuple):
     traffic: Traffic
     pairs: Indices
     """The nodes within the horizon of each other, one way round."""
+    mishaps: Indices
+    """The rows at which a failure or a jump ends a trajectory."""
 
 
 Join = Callable[[Nodes, Floats, Indices, float], tuple[Indices, Floats]]
@@ -110,9 +113,10 @@ def join_observed(
     nodes: Nodes, embeddings: Floats, episode_ends: Indices, horizon: float
 ) -> tuple[Indices, Floats]:
     """The moves that the data shows. Routes prefer short, usual ones: the policy knows those."""
-    points, _, labels, traffic, pairs = nodes
+    points, _, labels, traffic, pairs, mishaps = nodes
     edges = observed_edges(np.concatenate([pairs, pairs[:, ::-1]]), traffic)
-    edges = edges[~crosses_backwards(edges, points, embeddings, labels, episode_ends, horizon)]
+    wrong = crosses_backwards(edges, points, embeddings, labels, episode_ends, horizon, mishaps)
+    edges = edges[~wrong]
     lengths, support = edge_lengths(points, edges), traffic.moves(*edges.T)
     price = _SURPRISE * horizon * _trust(support, traffic.moves(*edges.T[::-1]))
     chance = (support + 0.05) / (traffic.visits[edges[:, 0]] + 1)
@@ -126,12 +130,13 @@ def build_graph(
     kept: Indices,
     horizon: float,
     join: Join,
+    mishaps: Indices = _NO_ROWS,
 ) -> NodeGraph:
     """Cluster the `kept` rows into nodes, and join them."""
     points, members = cluster(embeddings, horizon, kept)
     labels = nearest_within(embeddings, points, horizon * 0.6)
     traffic = Traffic.count(labels, episode_ends, points, 2 * horizon)
-    nodes = Nodes(points, members, labels, traffic, pairs_within(points, horizon))
+    nodes = Nodes(points, members, labels, traffic, pairs_within(points, horizon), mishaps)
     edges, weights = join(nodes, embeddings, episode_ends, horizon)
     # Every hop must cost something, or a route could circle for free.
     weights = weights.clip(min=1e-3).astype(np.float32)

@@ -1,6 +1,6 @@
 """The graph over ψ, and shortest paths in it. This is the one module that uses igraph."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from gas_gym._kernels.distance import distances
 from gas_gym._kernels.lookup import Lookup
+from gas_gym.graph.outcomes import Gambles, Outcomes, find_edges
 from gas_gym.utils.extras import extension_of
 from gas_gym.utils.types import Floats, Indices, Mask
 
@@ -40,6 +41,46 @@ class NodeGraph:
     """How many times the data makes each edge's move."""
     pace: float = 1.0
     """The steps that the agent takes for each unit of a route's smoothed length."""
+    outcomes: Outcomes = field(default_factory=Outcomes)
+    rates: Floats | None = None
+    """The data's cost for each step along each edge, if it has costs."""
+    portals: Indices = field(default_factory=lambda: np.empty(0, np.int64))
+    """The nodes that lie beyond a jump. They are only aimed at, and their edges take one step."""
+
+    def with_edges(self, edges: Indices, weights: np.ndarray, support: Indices) -> "NodeGraph":
+        """Return the graph with more edges. One that it has keeps its weight, and gains support."""
+        keys = np.vstack([self.edges, edges]) @ [len(self.nodes), 1]
+        keys, firsts, kinds = np.unique(keys, return_index=True, return_inverse=True)
+        edges = np.stack(np.divmod(keys, len(self.nodes)), axis=1)
+        return replace(
+            self,
+            edges=edges,
+            weights=np.append(self.weights, weights)[firsts].astype(np.float32),
+            support=np.bincount(kinds, np.append(self.support, support)).astype(np.int64),
+            rates=None if self.rates is None else self.rates_of(edges),
+        )
+
+    def rates_of(self, edges: Indices) -> Floats:
+        """Return the cost of a step on each of some edges: for a new one, what is usual there."""
+        if self.rates is None or not len(self.edges):
+            return np.zeros(len(edges), np.float32)
+        sources, count = self.edges[:, 0], len(self.nodes)
+        totals = np.bincount(sources, self.rates, count) + 1e-3 * self.rates.mean()
+        usual = totals / (np.bincount(sources, minlength=count) + 1e-3)
+        found = find_edges(self.edges, edges)
+        return np.where(found >= 0, self.rates[found], usual[edges[:, 0]]).astype(np.float32)
+
+    @cached_property
+    def gambles(self) -> Gambles:
+        return self.outcomes.by_edge(self.edges)
+
+    @cached_property
+    def chances(self) -> NDArray[np.float64]:
+        """Each edge's chance of arriving at its target."""
+        first, landings, chances = self.gambles
+        owners = np.repeat(np.arange(len(self.edges)), np.diff(first))
+        lost = chances * (landings != self.edges[owners, 1])
+        return (1 - np.bincount(owners, lost, len(self.edges))).clip(min=0)
 
     @cached_property
     def lookup(self) -> Lookup:
@@ -62,7 +103,10 @@ class NodeGraph:
         graph = igraph.Graph(n=len(self.nodes), edges=self.edges.tolist(), directed=True)
         graph.vs["embedding"] = list(self.nodes.copy())
         graph.es["weight"] = self.weights.tolist()
-        graph.es["length"] = edge_lengths(self.nodes, self.edges).tolist()
+        graph.es["length"] = self.option_lengths[: len(self.edges)].tolist()
+        graph.es["chance"] = self.chances.tolist()
+        if self.rates is not None:
+            graph.es["cost"] = (self.rates * self.pace * graph.es["length"]).tolist()
         graph.es["support"] = self.support.tolist()
         return graph
 
@@ -75,12 +119,20 @@ class NodeGraph:
         """
         keys = [len(self.nodes), 1]
         one_way = ~np.isin(self.edges[:, ::-1] @ keys, self.edges @ keys)
+        one_way &= ~np.isin(self.edges[:, 0], self.portals)
         edges = np.concatenate([self.edges, self.edges[one_way, ::-1]])
         return edges, np.append(self.weights, DOUBT + self.weights[one_way].astype(np.float64))
 
     @cached_property
     def option_lengths(self) -> Floats:
-        return edge_lengths(self.nodes, self.options[0])
+        edges = self.options[0]
+        lengths = edge_lengths(self.nodes, edges)
+        lengths[np.isin(edges[:, 0], self.portals)] = 1
+        return lengths
+
+    @cached_property
+    def option_rates(self) -> Floats:
+        return self.rates_of(self.options[0])
 
     @cached_property
     def whole_columns(self) -> Mask:

@@ -7,6 +7,7 @@ import numpy as np
 from gas_gym._kernels.neighbours import pairs_within
 from gas_gym.graph.goal_index import MAX_INDEXED_GOALS, GoalIndex
 from gas_gym.graph.graph import NodeGraph, edge_lengths
+from gas_gym.graph.outcomes import find_edges
 from gas_gym.utils.types import Floats, Indices, Mask
 
 # A move seen this rarely beside its reverse is an accident of where the clusters end.
@@ -36,34 +37,27 @@ def merge(
         dearest = np.zeros(len(nodes), np.float32)
         np.maximum.at(dearest, old.edges[:, 0], old.weights)
         weights = np.maximum(weights, dearest[edges[:, 0]])
-        real = support >= _STRAY_SHARE * _support(old, edges[:, ::-1], len(nodes))
-        real |= _support(old, edges, len(nodes)) > 0
+        real = support >= _STRAY_SHARE * _support(old, edges[:, ::-1])
+        real |= _support(old, edges) > 0
         edges, weights, support = edges[real], weights[real], support[real]
     else:
         pairs = pairs_within(nodes, horizon)
         edges = np.vstack([edges, pairs, pairs[:, ::-1]])
         weights = edge_lengths(nodes, edges).clip(min=_LEAST_WEIGHT)
         support = np.pad(support, (0, 2 * len(pairs)))
-    keys = np.vstack([old.edges, edges]) @ [len(nodes), 1]
-    # An edge that was there already comes first, and so keeps its weight.
-    keys, firsts, kinds = np.unique(keys, return_index=True, return_inverse=True)
-    return NodeGraph(
-        nodes,
-        np.vstack([old.states, new.states[added]]),
-        np.stack(np.divmod(keys, len(nodes)), axis=1),
-        np.append(old.weights, weights)[firsts],
-        np.bincount(kinds, np.append(old.support, support)).astype(np.int64),
-        old.pace,
-    )
+    states = np.vstack([old.states, new.states[added]])
+    return replace(old, nodes=nodes, states=states).with_edges(edges, weights, support)
 
 
 def moved(graph: NodeGraph, shifts: Floats, horizon: float) -> NodeGraph:
     """Return the graph once ψ has changed, less the edges that this shows to be false."""
     nodes, edges = graph.nodes + shifts, graph.edges
     weights = _restretched(graph.weights, graph.nodes, edges, nodes, edges)
+    weights = np.where(np.isin(edges[:, 0], graph.portals), graph.weights, weights)
     kept = weights - graph.weights <= horizon
-    support = graph.support[kept]
-    return replace(graph, nodes=nodes, edges=edges[kept], weights=weights[kept], support=support)
+    rates = None if graph.rates is None else graph.rates[kept]
+    graph = replace(graph, nodes=nodes, edges=edges[kept], weights=weights[kept], rates=rates)
+    return replace(graph, support=graph.support[kept])
 
 
 def merge_goals(old: GoalIndex, new: GoalIndex, anchors: Indices) -> GoalIndex:
@@ -86,7 +80,5 @@ def _restretched(
     return (weights + change).clip(min=_LEAST_WEIGHT)
 
 
-def _support(graph: NodeGraph, edges: Indices, count: int) -> Indices:
-    keys, wanted = graph.edges @ [count, 1], edges @ [count, 1]
-    found = np.searchsorted(keys, wanted)
-    return np.append(graph.support, 0)[found] * (np.append(keys, -1)[found] == wanted)
+def _support(graph: NodeGraph, edges: Indices) -> Indices:
+    return np.append(graph.support, 0)[find_edges(graph.edges, edges)]

@@ -107,13 +107,16 @@ class EventRouter(Router):
 
     def _penalties(self, failures: Floats, states: Floats) -> Floats:
         """A row of `failures` is a point, the axes that an event was to move from it, and 1."""
+        prices = np.zeros((len(states), len(self.moved)), np.float32)
+        for zone, price in self.penalised:
+            prices += price * zone.holds(self._spots(states))[:, None]
         if not len(failures):
-            return np.zeros((len(states), len(self.moved)), np.float32)
+            return prices
         points, moves = np.split(failures[:, :-1], 2, axis=1)
         kinds = ((by_object(moves, self.axes) > 0)[:, None] == self.moved).all(axis=2)
         here = by_object(self.tdr.embed(states)[:, None] - points, self.axes)
         again = (here < self.nearly * self.unit).all(axis=2) @ kinds
-        return np.minimum(
+        return prices + np.minimum(
             _SAME_ATTEMPT * again + _SAME_KIND * (kinds.sum(axis=0) - 1).clip(0), MOST_DOUBT / 2
         )
 

@@ -172,6 +172,10 @@ class EventSteering(Steering):
         episode = self._episodes[env]
         return episode.router.steps(episode.state, self._changes(env)[0])
 
+    def cost(self, env: int) -> float:
+        rates = self._episodes[env].router.graph.rates
+        return self.steps(env) * float(rates.mean()) if rates is not None and len(rates) else 0.0
+
     def reachable(self, env: int) -> bool:
         return not (self.memory.loose[env] or any(leg.problem for leg in self._changes(env)[1]))
 

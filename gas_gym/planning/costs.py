@@ -1,4 +1,4 @@
-"""The graph as it stands now: what is avoided, and what stalls have made dearer."""
+"""The graph as it stands now: what is avoided, and what costs and stalls have made dearer."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gas_gym._kernels.lookup import Lookup
-from gas_gym.graph.graph import NodeGraph
+from gas_gym.graph.graph import DOUBT, NodeGraph
 from gas_gym.utils.types import Floats, Indices, Mask
 
 # In horizons: how far apart a move is checked, and how far away an obstacle still matters.
@@ -27,6 +27,10 @@ _HIGHEST_PENALTY = 3e4
 # A node beside an obstacle, and not in it.
 _TOUCHING = 1e-3
 _IN_THE_OPEN = 1e9
+# Near an edge that arrives less often than this, an aim keeps to its path.
+_SAFE = 0.9
+# However well a step is rewarded, it costs this share of its time.
+_LEAST_PRICE = 0.05
 
 
 class Spots(NamedTuple):
@@ -46,12 +50,15 @@ class Zone:
     test: Callable[[Floats], Mask] | None = None
     examples: Lookup | None = None
     radius: float = 0.0
+    among: Mask | None = None
+    """If set, only these of the examples count, where they are the nearest."""
 
     def holds(self, spots: Spots) -> Mask:
         if self.test is not None:
             return self.test(spots.states)
         assert self.examples is not None
-        return self.examples.nearest(spots.points, self.radius)[0] >= 0
+        found = self.examples.nearest(spots.points, self.radius)[0]
+        return found >= 0 if self.among is None else np.append(self.among, False)[found]
 
     def crossings(
         self, starts: Spots, ends: Spots, graph: NodeGraph, horizon: float
@@ -78,33 +85,71 @@ class Blockage(NamedTuple):
     closed: Mask
     """For each of the graph's `options`."""
     clearance: Floats
+    moves: Indices
+    """The closed options, as pairs of nodes."""
+    price: float | None = None
+    """If set, nothing is closed: each step there costs this many more."""
 
     @classmethod
-    def of(cls, zone: Zone, graph: NodeGraph, horizon: float) -> "Blockage":
+    def of(
+        cls, zone: Zone, graph: NodeGraph, horizon: float, price: float | None = None
+    ) -> "Blockage":
         nodes, count = Spots(graph.states, graph.nodes), len(graph.nodes)
         inside = zone.holds(nodes)
         keys, kinds = np.unique(np.sort(graph.options[0]) @ [count, 1], return_inverse=True)
         first, second = np.divmod(keys, count)
         closed, hits = inside[first] | inside[second], [graph.nodes[inside]]
-        unsure = np.flatnonzero(~(inside[first] & inside[second]))
+        jumps = np.isin(first, graph.portals) | np.isin(second, graph.portals)
+        unsure = np.flatnonzero(~(inside[first] & inside[second]) & ~jumps)
         for rows in np.split(unsure, range(_MOVES_AT_ONCE, len(unsure), _MOVES_AT_ONCE)):
             ends = nodes.take(first[rows]), nodes.take(second[rows])
             moves, points = zone.crossings(*ends, graph, horizon)
             closed[rows[moves]] = True
             hits.append(points)
-        if zone.examples is None:
+        if zone.examples is None or zone.among is not None:
             gaps = _gaps(graph.nodes, np.concatenate(hits), horizon) - _SPACING * horizon
         else:
             farthest = zone.radius + _RANGE * horizon
             gaps = zone.examples.nearest(graph.nodes, farthest)[1] - zone.radius
         clearance = np.where(inside, 0, gaps.clip(_TOUCHING, _IN_THE_OPEN)).astype(np.float32)
-        return cls(zone, closed[kinds], clearance)
+        return cls(zone, closed[kinds], clearance, graph.options[0][closed[kinds]], price)
+
+    @classmethod
+    def without_test(
+        cls,
+        moves: Indices,
+        clearance: Floats,
+        price: float | None,
+        graph: NodeGraph,
+        horizon: float,
+    ) -> "Blockage":
+        """Close again what a test once closed. A later node goes by the nearest earlier one."""
+        count, edges = len(clearance), graph.options[0]
+        zone = Zone(None, Lookup.over(graph.nodes[:count]), horizon, clearance == 0)
+        closed = np.isin(edges @ [len(graph.nodes), 1], moves @ [len(graph.nodes), 1])
+        if count < len(graph.nodes):
+            later = cls.of(zone, graph, horizon)
+            closed |= later.closed & (edges.max(axis=1) >= count)
+            clearance = np.append(clearance, later.clearance[count:])
+        return cls(zone, closed, clearance, edges[closed], price)
+
+    def on(self, graph: NodeGraph, horizon: float) -> "Blockage":
+        """Return what it does to a graph that has grown."""
+        if self.zone.among is None:
+            return self.of(self.zone, graph, horizon, self.price)
+        count = len(self.zone.among)
+        moves = self.moves[self.moves.max(axis=1) < count]
+        return self.without_test(moves, self.clearance[:count], self.price, graph, horizon)
 
 
 def _gaps(nodes: Floats, points: Floats, horizon: float) -> Floats:
     if not len(points):
         return np.full(len(nodes), np.inf, np.float32)
     return Lookup.over(points).nearest(nodes, _RANGE * horizon)[1]
+
+
+def _risky(graph: NodeGraph) -> Mask:
+    return np.isin(np.arange(len(graph.nodes)), graph.edges[graph.chances < _SAFE, 0])
 
 
 @dataclass(frozen=True)
@@ -119,10 +164,23 @@ class EdgeCosts:
 
     @classmethod
     def of(
-        cls, graph: NodeGraph, horizon: float, blockages: Sequence[Blockage] = ()
+        cls,
+        graph: NodeGraph,
+        horizon: float,
+        changes: Sequence[Blockage] = (),
+        cost_weight: float = 0.0,
     ) -> "EdgeCosts":
         edges, weights = graph.options
+        surcharges = [each.price * each.closed for each in changes if each.price is not None]
+        if cost_weight:
+            surcharges.append(cost_weight * graph.option_rates)
+        if surcharges:
+            factors = (1 + np.sum(surcharges, axis=0)).clip(min=_LEAST_PRICE)
+            own = weights % DOUBT
+            # No price may make a route look as if it did not exist.
+            weights = weights - own + (own * factors).clip(max=_HIGHEST_PENALTY)
         clearance = np.full(len(graph.nodes), _IN_THE_OPEN, np.float32)
+        blockages = [each for each in changes if each.price is None]
         if blockages:
             clearance = np.min([each.clearance for each in blockages], axis=0)
             closed = np.any([each.closed for each in blockages], axis=0)
@@ -133,7 +191,17 @@ class EdgeCosts:
                 weights + _ESCAPE * lengths,
                 np.where(closed, np.inf, weights + _WARINESS * nearness * lengths),
             )
+        # A short cut must not lead through what the route goes round.
+        for each in changes:
+            clearance = np.minimum(clearance, each.clearance.clip(min=_TOUCHING))
+        if len(graph.outcomes):
+            gaps = _gaps(graph.nodes, graph.nodes[_risky(graph)], horizon)
+            clearance = np.minimum(clearance, gaps.clip(min=_TOUCHING))
         return cls(graph, horizon, weights, clearance, tuple(each.zone for each in blockages))
+
+    @cached_property
+    def risky(self) -> Mask:
+        return _risky(self.graph)
 
     @cached_property
     def listed_weights(self) -> list[float]:

@@ -22,11 +22,13 @@ class GoalSet:
     partial: bool
     within: float | None = None
     """For a tour, how near a goal counts as reached, in steps. None if any one goal will do."""
+    exact: bool = False
+    """Whether the states met a test, so that the same place in another pose will not do."""
 
     @cached_property
     def digest(self) -> Floats:
         """A short row that stands for the set in an episode's memory."""
-        content = self.rows.tobytes() + repr((self.partial, self.within)).encode()
+        content = self.rows.tobytes() + repr((self.partial, self.within, self.exact)).encode()
         return np.frombuffer(hashlib.sha256(content).digest(), np.uint16)[None].astype(np.float32)
 
     def __repr__(self) -> str:

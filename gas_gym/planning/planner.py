@@ -14,7 +14,7 @@ from gas_gym._kernels.lookup import Lookup
 from gas_gym.errors import GASValueError
 from gas_gym.planning import tours
 from gas_gym.planning.costs import Blockage, Zone
-from gas_gym.planning.edits import Edit, run_test
+from gas_gym.planning.edits import Change, Edit, carried_over, run_test, well_inside
 from gas_gym.planning.goals import Goals, GoalSet, listed_rows, read_goals
 from gas_gym.planning.router import Router, check_size
 from gas_gym.planning.state import PlannerState
@@ -25,6 +25,8 @@ from gas_gym.utils.types import Floats
 
 if TYPE_CHECKING:
     import igraph
+
+OFF_THE_DATA = "the observation is far from all of the data"
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,10 @@ class Plan:
         reachable: Whether the data connects the observation to the goal.
         problem: Why not, or None.
         order: Of several goals, the indices of those that the route visits, in order.
+        chance: The probability of arriving, given the failures, slips and jumps in the data. It
+            knows of no time limit.
+        cost: What the data's costs add up to along the route: 0 if it has none, and infinity if
+            no route connects the goal.
     """
 
     waypoints: Any
@@ -47,6 +53,8 @@ class Plan:
     reachable: bool
     problem: str | None = None
     order: tuple[int, ...] = ()
+    chance: float = 1.0
+    cost: float = 0.0
 
     def __repr__(self) -> str:
         if not self.reachable:
@@ -54,13 +62,22 @@ class Plan:
         rows = self.waypoints
         count = len(next(iter(rows.values())) if isinstance(rows, dict) else rows)
         goals = f", to goal {' then '.join(map(str, self.order))}" if self.order else ""
-        return f"Plan({count} waypoints, about {self.steps:.0f} steps{goals})"
+        chance = f", chance {self.chance:.0%}" if self.chance < 0.995 else ""
+        cost = f", cost {self.cost:.3g}" if self.cost else ""
+        return f"Plan({count} waypoints, about {self.steps:.0f} steps{chance}{cost}{goals})"
 
 
 class Planner:
     """Plans over the graph. Get one from `GASAgent.planner`."""
 
-    def __init__(self, layout: StateLayout, router: Router, steer: Callable[..., Steering]) -> None:
+    def __init__(
+        self,
+        layout: StateLayout,
+        router: Router,
+        steer: Callable[..., Steering],
+        seen: Floats | None = None,
+    ) -> None:
+        self._seen = router.graph.states if seen is None else seen
         self._layout, self._router, self._rule = layout, router, steer
         self._graph, self._config = router.graph, router.config
         self._edits: list[Edit] = []
@@ -71,8 +88,8 @@ class Planner:
         """The directed graph, for reading: changing it does not change the plans.
 
         Vertices have `embedding` and `observation`. Edges have `length` in steps, the `weight`
-        that a route pays before any edit, and `support`, the number of times that the data makes
-        the move.
+        that a route pays before any edit, `support`, the number of times that the data makes
+        the move, the `chance` of arriving by it, and its `cost` if the data has costs.
         """
         graph = self._graph.to_igraph()
         graph.vs["observation"] = [self._layout.unflatten(state) for state in self._graph.states]
@@ -115,15 +132,35 @@ class Planner:
         steering = self._steer(states, goals, memory)
         problem = steering.goal_problem(0)
         if problem is None and not self._near_data(states[0]):
-            problem = "the observation is far from all of the data"
+            problem = OFF_THE_DATA
         if problem:
-            return Plan(self._layout.unflatten(self._graph.states[:0]), np.inf, False, problem)
+            none = self._layout.unflatten(self._graph.states[:0])
+            return Plan(none, np.inf, False, problem, chance=0.0, cost=np.inf)
         waypoints = self._layout.unflatten(steering.waypoints(0))
-        return Plan(waypoints, steering.steps(0), True, None, tuple(steering.order(0)))
+        order = () if callable(goal) else tuple(steering.order(0))
+        odds = {"chance": steering.chance(0), "cost": steering.cost(0)}
+        return Plan(waypoints, steering.steps(0), True, None, order, **odds)
 
     def nearest_of(self, goals: Any) -> GoalSet:
-        """Return a goal that any one of `goals` meets. The route leads to the cheapest."""
-        return GoalSet(*listed_rows(goals, self._layout, self._router.goal_index, "goal"))
+        """Return a goal that any one of `goals` meets. The route leads to the cheapest.
+
+        Args:
+            goals: A batch of goals, or a list of them. Or a test that is given one observation and
+                returns True if it will do. It is run here once, on recorded states.
+        """
+        if not callable(goals):
+            return GoalSet(*listed_rows(goals, self._layout, self._router.goal_index, "goal"))
+        graph = self._graph
+        passes = run_test(goals, self._layout, graph.states)
+        passes[graph.portals] = False
+        rows = graph.states[well_inside(passes, graph)]
+        rows = rows if len(rows) else self._seen[run_test(goals, self._layout, self._seen)]
+        if not len(rows):
+            raise GASValueError(
+                "No recorded state passes the goal's test. Check its units, loosen it, or give a "
+                "state as the goal."
+            )
+        return GoalSet(rows, False, exact=True)
 
     def tour(self, goals: Any, *, within: float | None = None) -> GoalSet:
         """Return a goal that visits all of `goals`, in a good order. It needs `predict`'s `state`.
@@ -149,6 +186,37 @@ class Planner:
                 given one observation and returns True if it must be avoided.
             radius: How far around each example to avoid, in steps. By default, half the horizon.
         """
+        return self._add(self._blockage(states, radius, None))
+
+    def penalize(
+        self, states: Callable[[Any], Any] | Any, weight: float, *, radius: float | None = None
+    ) -> Edit:
+        """The soft form of `avoid`: routes enter these states only where that saves enough.
+
+        Args:
+            states: As for `avoid`.
+            weight: How many steps each step among them counts for, on top of its own.
+            radius: As for `avoid`.
+        """
+        return self._add(self._blockage(states, radius, _weight("weight", weight)))
+
+    @property
+    def cost_weight(self) -> float:
+        """The steps that one unit of the data's cost is worth. At 0, routes are the quickest.
+
+        It starts where a usual step's cost counts as much as its time, and may be set at any time.
+        """
+        return self._router.cost_weight
+
+    @cost_weight.setter
+    def cost_weight(self, weight: float) -> None:
+        if _weight("cost_weight", weight) and self._graph.rates is None:
+            raise GASValueError("The agent knows no costs. Load its data with cost=, and learn.")
+        with self._lock.held:
+            self._router.cost_weight = float(weight)
+            self._router.edit(self._changes)
+
+    def _blockage(self, states: Any, radius: float | None, price: float | None) -> Blockage:
         router = self._router
         if callable(states):
             if radius is not None:
@@ -170,7 +238,7 @@ class Planner:
                     "units."
                 )
             zone = Zone(examples=Lookup.over(router.examples(rows)), radius=radius)
-        return self._add(Blockage.of(zone, self._graph, router.horizon))
+        return Blockage.of(zone, self._graph, router.horizon, price)
 
     def keep(self, state: Any) -> Edit:
         """Make every episode plan round what one has stalled at, until the edit is undone.
@@ -185,8 +253,12 @@ class Planner:
 
     @property
     def edits(self) -> tuple[Edit, ...]:
-        """The edits in force. `save` does not store them."""
+        """The edits in force, which `save` and `export` keep."""
         return tuple(self._edits)
+
+    @property
+    def _changes(self) -> tuple[Change, ...]:
+        return tuple(edit._change for edit in self._edits)
 
     def __repr__(self) -> str:
         nodes, edges = len(self._graph.nodes), len(self._graph.edges)
@@ -205,33 +277,31 @@ class Planner:
         vars(twin).update(deepcopy(vars(self), memo))
 
     @locked
-    def _add(self, change: Blockage | Floats) -> Edit:
-        self._edits.append(Edit(change, self._remove))
-        self._router.edit([edit._change for edit in self._edits])
+    def _add(self, *changes: Change) -> Edit:
+        self._edits += [Edit(change, self._remove) for change in changes]
+        self._router.edit(self._changes)
         return self._edits[-1]
 
     @locked
     def _remove(self, edit: Edit) -> None:
         if edit in self._edits:
             self._edits.remove(edit)
-            self._router.edit([each._change for each in self._edits])
+            self._router.edit(self._changes)
 
     @locked
     def _become(self, other: "Planner") -> None:
         """Take over another planner's ψ and graph, for all who hold this one. The edits stay."""
         router = other._router
-        changes = [
-            Blockage.of(edit._change.zone, router.graph, router.horizon)
-            if isinstance(edit._change, Blockage)
-            else edit._change
-            for edit in self._edits
-        ]
+        changes = carried_over(self._changes, router.graph, router.horizon)
+        if self._graph.rates is not None:
+            router.cost_weight = self.cost_weight
         router.edit(changes)
         for edit, change in zip(self._edits, changes, strict=True):
             edit._change = change
         self.__dict__ = vars(other) | {"_edits": self._edits, "_lock": self._lock}
 
     def _read_goals(self, observation: Any, goal: Any, count: int) -> Goals:
+        goal = self.nearest_of(goal) if callable(goal) else goal
         return read_goals(observation, goal, count, self._layout, self._router.goal_index)
 
     def _near_data(self, state: Floats) -> bool:
@@ -249,4 +319,10 @@ def _steps(name: str, value: Any, default: float) -> float:
         return default
     if not (isinstance(value, Real) and 0 < float(value) < math.inf):
         raise GASValueError(f"{name} must be a number of steps above 0, not {value!r}.")
+    return float(value)
+
+
+def _weight(name: str, value: Any) -> float:
+    if not (isinstance(value, Real) and 0 <= float(value) < math.inf):
+        raise GASValueError(f"{name} must be a number from 0 up, not {value!r}.")
     return float(value)

@@ -69,13 +69,19 @@ class Router:
         self.tdr, self.graph, self.coverage, self.goal_index = tdr, graph, coverage, goal_index
         self.config, self.horizon, self.kind = config, config.horizon, kind
         self._examples = Lookup.over(graph.states * coverage.scale)
+        spent = 0.0 if graph.rates is None else float(np.abs(graph.rates).sum())
+        self.cost_weight = len(graph.edges) / spent if spent else 0.0
         self.edit([])
 
     def edit(self, changes: Sequence[Blockage | Floats]) -> None:
         """Replace what is avoided and the stalls that are kept."""
         blockages = [change for change in changes if isinstance(change, Blockage)]
-        edge_costs = EdgeCosts.of(self.graph, self.horizon, blockages)
+        edge_costs = EdgeCosts.of(self.graph, self.horizon, blockages, self.cost_weight)
+        self.penalised = [(each.zone, each.price) for each in blockages if each.price is not None]
         self.avoidance = edge_costs.clearance
+        closed = [each.clearance for each in blockages if each.price is None]
+        self.closed_gaps = np.min([np.full(len(self.graph.nodes), np.inf), *closed], axis=0)
+        """How far each node is from what is avoided."""
         kept = [change for change in changes if not isinstance(change, Blockage)]
         self.kept = np.concatenate(kept) if kept else np.empty(0, np.float32)
         self.edge_costs = edge_costs.after(self.kept) if kept else edge_costs
@@ -118,7 +124,8 @@ class Router:
         names = (
             rows.view(f"V{4 * rows.shape[1]}")[:, 0].tolist() if count != 1 else [rows.tobytes()]
         )
-        loose = [False] * count if memory is None or goals.partial else memory.loose.tolist()
+        is_exact = goals.partial or (goals.several and goals.several.exact)
+        loose = [False] * count if memory is None or is_exact else memory.loose.tolist()
         penalties = [b""] * count
         if memory is not None and memory.stalls.size:
             for env in set(np.nonzero(memory.stalls[..., -1] > 0)[0].tolist()):

@@ -12,6 +12,7 @@ from gas_gym._kernels.distance import squared_distance
 from gas_gym._kernels.jit import njit
 from gas_gym._kernels.neighbours import nearest
 from gas_gym.graph.graph import DOUBT, NO_ROUTE, NodeGraph
+from gas_gym.planning.chances import arrival_chances, expected_weights
 from gas_gym.planning.costs import EdgeCosts, Spots
 from gas_gym.planning.subgoals import Choice, choose_subgoals
 from gas_gym.utils.types import Floats, Indices, Mask
@@ -64,14 +65,22 @@ class Routes(ABC):
         targets = np.array(goal.points, np.float32, order="C")
         closest, distances = nearest(graph.nodes, targets)
         joined = cls._joined(targets, graph, distances, horizon)
+        if len(graph.outcomes):
+            # Going straight to the goal would leave out the risk of the last edge.
+            joined &= ~edge_costs.risky | (distances <= distances.min() + horizon / 4)
         if waits:
             nodes = np.flatnonzero(joined)
             joined[nodes] = ~edge_costs.blocks(nodes, goal.take(closest[nodes]))
         exits = np.where(joined, distances, cls._leaving(distances.astype(np.float64), edge_costs))
         costs = graph.costs_to_goal(edge_costs.listed_weights, exits)
+        weights = edge_costs.weights
+        if len(graph.outcomes):
+            ends = _at_goal(distances, horizon)
+            weights = expected_weights(graph, weights, exits, costs, ends, horizon)
+            costs = graph.costs_to_goal(weights.tolist(), exits)
         following = (len(costs) + closest).astype(np.int32)
         lengths = distances * (joined | (not waits))
-        options = graph.options[0], edge_costs.weights, graph.option_lengths
+        options = graph.options[0], weights, graph.option_lengths
         _follow(following, lengths, exits, costs, np.argsort(costs), *options)
         return cls(graph, targets, horizon, costs, following, lengths, edge_costs.clearance, waits)
 
@@ -124,7 +133,29 @@ class Routes(ABC):
         path, nodes = _path(self.following, entry), self.graph.nodes
         stops, span = self._stops(path)
         line = np.concatenate([[point], nodes[stops], self.targets[path[-1:] - len(nodes)]])
-        return self._length(line, span)
+        if not len(self.graph.portals):
+            return self._length(line, span)
+        legs = np.split(line, 2 + np.flatnonzero(np.isin(stops, self.graph.portals)))
+        return sum(self._length(leg, span) for leg in legs)
+
+    def chance(self, entry: int) -> float:
+        """Return the probability of arriving by way of `entry`."""
+        is_sure = entry >= len(self.costs) or not len(self.graph.outcomes)
+        return 1.0 if is_sure else min(float(self._chances[entry]), 1.0)
+
+    @cached_property
+    def _chances(self) -> NDArray[np.float64]:
+        ends = _at_goal(nearest(self.graph.nodes, self.targets)[1], self.horizon)
+        return arrival_chances(self.graph, self.following, self.costs, ends)
+
+    def cost(self, point: Floats, entry: int) -> float:
+        """Return what the data's costs add up to on the way, if nothing goes amiss."""
+        graph, nodes = self.graph, _path(self.following, entry)[:-1]
+        if len(nodes) < 2:
+            nodes = graph.lookup.nearest(point[None])[0].repeat(2)
+        edges = np.column_stack([nodes[:-1], nodes[1:]])
+        lengths = -np.diff(self.lengths[nodes]) + 1e-6
+        return self.steps(point, entry) * float(np.average(graph.rates_of(edges), weights=lengths))
 
     def _length(self, line: Floats, span: float) -> float:
         return self.graph.pace * _smoothed(line, span)
@@ -205,6 +236,10 @@ class NearbyRoutes(Routes):
         regions = self.graph.regions(self.horizon)
         bridged = (regions[_path(self.following, vertex)[:-1]] != regions[vertex]).any()
         return f"{NO_WAY}, but for a bridge between separate parts" if bridged else None
+
+
+def _at_goal(distances: Floats, horizon: float) -> Mask:
+    return distances <= distances.min() + horizon / 2
 
 
 @njit(cache=True)

@@ -1,7 +1,9 @@
 """One step's decision for a batch of envs. The wrappers and `predict` both come through here."""
 
 import itertools
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,7 +14,7 @@ from gas_gym.networks.inference import Embedded
 from gas_gym.planning import tours
 from gas_gym.planning.goals import Goals, GoalSet
 from gas_gym.planning.router import Router, Target
-from gas_gym.planning.routes import Subgoal
+from gas_gym.planning.routes import Routes, Subgoal
 from gas_gym.planning.state import PlannerState
 from gas_gym.planning.subgoals import directions_to
 from gas_gym.utils.types import Floats, Indices
@@ -34,6 +36,14 @@ class Steering(ABC):
     @abstractmethod
     def steps(self, env: int) -> float:
         """Return the steps that an env should need, to the end of a tour."""
+
+    def chance(self, env: int) -> float:
+        """Return the probability of arriving, for a goal that is reachable."""
+        return 1.0
+
+    @abstractmethod
+    def cost(self, env: int) -> float:
+        """Return what the data's costs add up to on an env's route."""
 
     @abstractmethod
     def goal_problem(self, env: int) -> str | None:
@@ -106,13 +116,23 @@ class GraphSteering(Steering):
         return problem
 
     def waypoints(self, env: int) -> Floats:
-        nodes = self.targets[env].routes.path(int(self._vertices[env, 1]))[:-1]
+        nodes = [node for routes, _, entry in self._legs(env) for node in routes.path(entry)[:-1]]
+        return self._router.graph.states[nodes]
+
+    def chance(self, env: int) -> float:
+        return math.prod(routes.chance(entry) for routes, _, entry in self._legs(env))
+
+    def cost(self, env: int) -> float:
+        return sum(routes.cost(point, entry) for routes, point, entry in self._legs(env))
+
+    def _legs(self, env: int) -> Iterator[tuple[Routes, Floats, int]]:
+        """Yield the routes to each goal in turn, with the point and the vertex that begin them."""
+        yield self.targets[env].routes, self.memory.points[env], int(self._vertices[env, 1])
         if self.tour:
             left = self.tour.rows[tours.goals_left(self.memory, env)]
             legs = [each.routes for each in self._router.targets(Goals(left, self.tour.partial))]
             for done, routes in itertools.pairwise(legs):
-                nodes += routes.path(routes.subgoal(done.targets[0], 0, False).entry)[:-1]
-        return self._router.graph.states[nodes]
+                yield routes, done.targets[0], routes.subgoal(done.targets[0], 0, False).entry
 
     def _later_legs(self, env: int) -> tours.Legs:
         if self.tour is None:

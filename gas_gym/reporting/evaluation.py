@@ -2,8 +2,8 @@
 
 import dataclasses
 import warnings
-from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from copy import copy
 from dataclasses import dataclass
@@ -20,11 +20,14 @@ from gas_gym._kernels.jit import wait_for_compiler
 from gas_gym.envs.goals import GoalFunction, is_steered
 from gas_gym.envs.kitchen import with_flat_goals
 from gas_gym.envs.make import GoalEnv, count_tasks, make_env
-from gas_gym.envs.pool import EnvPool, Reset
+from gas_gym.envs.pool import EnvPool, LastInfo, Outcome, Reset
 from gas_gym.errors import GASValueError, GASWarning
+from gas_gym.planning.planner import Planner
 from gas_gym.preprocessing.spaces import default_direction_key
+from gas_gym.reporting.failures import cause_of, look_back
 from gas_gym.utils.intervals import wilson_interval
 from gas_gym.utils.progress import progress
+from gas_gym.utils.types import copied, stacked
 
 DEFAULT_MAX_STEPS = 2000
 # Envs made from an id run side by side, so that one pass of the networks serves them all.
@@ -48,6 +51,19 @@ class Episode:
     """Whether `evaluate` ended it, because the env did not."""
     score: float | None = None
     """The share of the subtasks that it did, in an env that has subtasks."""
+    cause: str | None = None
+    """Why it failed: "no route", "strayed", "stalled", "ended by the env", "missed the goal" or
+    "out of time"."""
+    info: dict[str, Any] | None = dataclasses.field(default=None, compare=False, repr=False)
+    """That of a failure's last step, as plain values."""
+    last_observation: Any = dataclasses.field(default=None, compare=False, repr=False)
+    """Where it failed."""
+    trajectory: dict[str, Any] | None = dataclasses.field(default=None, compare=False, repr=False)
+    """Its `observations` and `actions`, if they were kept. `load_dataset` takes a list of these."""
+
+    def _summary(self) -> dict[str, Any]:
+        arrays = "last_observation", "trajectory"
+        return {name: value for name, value in vars(self).items() if name not in arrays}
 
 
 @dataclass(frozen=True)
@@ -75,6 +91,12 @@ class Evaluation:
         return sum(scores) / len(scores) if scores else None
 
     @property
+    def causes(self) -> dict[str, float]:
+        """The share of all the episodes that each cause made fail, the commonest first."""
+        counts = Counter(episode.cause for episode in self.episodes if episode.cause)
+        return {cause: count / len(self.episodes) for cause, count in counts.most_common()}
+
+    @property
     def mean_length(self) -> float:
         return sum(episode.length for episode in self.episodes) / len(self.episodes)
 
@@ -92,7 +114,7 @@ class Evaluation:
             "env": self.env,
             **self._figures(),
             "tasks": [{"task": task} | own._figures() for task, own in self.tasks.items()],
-            "episodes": [dataclasses.asdict(episode) for episode in self.episodes],
+            "episodes": [episode._summary() for episode in self.episodes],
         }
 
     def _figures(self) -> dict[str, Any]:
@@ -100,6 +122,7 @@ class Evaluation:
             "success_rate": self.success_rate,
             "interval": list(self.interval),
             **({} if self.score is None else {"score": self.score}),
+            "causes": self.causes,
             "n_episodes": len(self.episodes),
             "mean_length": self.mean_length,
         }
@@ -107,10 +130,11 @@ class Evaluation:
     def __repr__(self) -> str:
         low, high = self.interval
         score = "" if self.score is None else f"score {self.score:.1%}, "
+        causes = "".join(f", {share:.0%} {cause}" for cause, share in self.causes.items())
         env = "" if self.env is None else f"{self.env!r}, "
         return (
             f"Evaluation({env}success {self.success_rate:.1%}, "
-            f"95% interval {low:.1%} to {high:.1%}, {score}{len(self.episodes)} episodes)"
+            f"95% interval {low:.1%} to {high:.1%}, {score}{len(self.episodes)} episodes{causes})"
         )
 
 
@@ -124,6 +148,7 @@ def evaluate(
     goal_key: str | None = None,
     goal_fn: GoalFunction | None = None,
     workers: int = 1,
+    keep_trajectories: bool = False,
     progress_bar: bool = False,
 ) -> Evaluation:
     """Run `episodes` episodes of each of the env's tasks, acting deterministically.
@@ -140,6 +165,7 @@ def evaluate(
         goal_fn: As for `make_env`.
         workers: How many processes step the envs, counting this one. The results are the same
             for any number. More than one needs an id or a function as `env`.
+        keep_trajectories: Give each episode its `trajectory`.
         progress_bar: Show progress on standard error.
     """
     limits = {"episodes": (episodes, 1), "seed": (seed, 0), "max_steps": (max_steps, 1)}
@@ -175,7 +201,9 @@ def evaluate(
         ]
         slots = 1 if given else min(_side_by_side(first), len(jobs))
         pool, cap = EnvPool(first, make, slots, workers, made), max_steps or step_limit(first)
-        result = Evaluation(_play(agent, pool, jobs, cap, progress_bar), _name(env, first))
+        plans = not is_steered(first, direction) and hasattr(agent, "_check_env")
+        begin = partial(_Game, agent.planner if plans else None, keep_trajectories)
+        result = Evaluation(_play(agent, pool, jobs, begin, cap, progress_bar), _name(env, first))
     if capped := sum(episode.capped for episode in result.episodes):
         warnings.warn(
             f"The env did not end {capped} of {len(jobs)} episodes, so they were stopped at the "
@@ -256,41 +284,71 @@ def step_limit(env: Any) -> int:
     return DEFAULT_MAX_STEPS
 
 
+class _Game:
+    """An episode that is under way."""
+
+    def __init__(self, planner: Planner | None, keeps: bool, reset: Reset, first: Any) -> None:
+        self.planner, self.reset, self.first = planner, reset, copied(first)
+        self.length, self.reached = 0, False
+        self.seen = deque([self.first], None if keeps else look_back(planner) + 1)
+        self.actions: list[Any] | None = [] if keeps else None
+
+    def note(self, action: Any, outcome: Outcome) -> None:
+        self.length, self.reached = self.length + 1, self.reached or outcome.success
+        self.seen.append(copied(outcome.observation))
+        if self.actions is not None:
+            self.actions.append(np.array(action))
+
+    def finished(self, outcome: Outcome, last_info: Callable[[], Any]) -> Episode:
+        facts = outcome.success, self.length, self.reached, not outcome.ended, outcome.score
+        episode, seen = Episode(self.reset.task, self.reset.seed, *facts), list(self.seen)
+        if self.actions is not None:
+            kept = {"observations": stacked(seen), "actions": np.array(self.actions)}
+            episode = dataclasses.replace(episode, trajectory=kept)
+        if outcome.success:
+            return episode
+        latest = seen[-1 - look_back(self.planner) :]
+        cause = cause_of(
+            self.planner, self.first, latest, terminated=outcome.terminated, reached=self.reached
+        )
+        return dataclasses.replace(
+            episode, cause=cause, info=last_info(), last_observation=seen[-1]
+        )
+
+
 def _play(
-    agent: Any, pool: EnvPool, jobs: list[Reset], cap: int, progress_bar: bool
+    agent: Any,
+    pool: EnvPool,
+    jobs: list[Reset],
+    begin: Callable[[Reset, Any], _Game],
+    cap: int,
+    progress_bar: bool,
 ) -> tuple[Episode, ...]:
     """Play each job in the first env to come free. Returns the episodes in the jobs' order."""
     waiting, done = deque(enumerate(jobs)), {}
-    playing: dict[int, tuple[int, Episode]] = {}
+    playing: dict[int, tuple[int, _Game]] = {}
     observations: list[Any] = [None] * pool.size
     state = None
+
+    def last_info(slot: int) -> Any:
+        return pool.run({slot: LastInfo()})[slot].info
+
     with progress("Evaluating", len(jobs), show=progress_bar) as advance:
         while waiting or playing:
-            resets, starts = {}, np.zeros(pool.size, bool)
-            for slot in range(pool.size):
-                if waiting and slot not in playing:
-                    job, resets[slot] = waiting.popleft()
-                    playing[slot] = job, Episode(*resets[slot], False, 0, False, False)
+            free = [slot for slot in range(pool.size) if slot not in playing][: len(waiting)]
+            new, starts = {slot: waiting.popleft() for slot in free}, np.zeros(pool.size, bool)
+            resets = {slot: reset for slot, (_, reset) in new.items()}
             for slot, outcome in pool.run(resets).items() if resets else ():
                 observations[slot], starts[slot] = outcome.observation, True
+                playing[slot] = new[slot][0], begin(resets[slot], outcome.observation)
             actions, state = agent.predict(
-                _stack(observations), state=state, episode_start=starts, deterministic=True
+                stacked(observations), state=state, episode_start=starts, deterministic=True
             )
             for slot, outcome in pool.run({slot: actions[slot] for slot in playing}).items():
-                observations[slot], ended, success, score = outcome
-                job, so_far = playing.pop(slot)
-                length, reached = so_far.length + 1, so_far.reached or success
-                capped = length >= cap and not ended
-                episode = Episode(so_far.task, so_far.seed, success, length, reached, capped, score)
-                if ended or capped:
-                    done[job] = episode
+                observations[slot], (job, game) = outcome.observation, playing[slot]
+                game.note(actions[slot], outcome)
+                if outcome.ended or game.length >= cap:
+                    done[job] = game.finished(outcome, partial(last_info, slot))
+                    del playing[slot]
                     advance(1)
-                else:
-                    playing[slot] = job, episode
     return tuple(done[job] for job in range(len(jobs)))
-
-
-def _stack(items: list[Any]) -> Any:
-    if isinstance(items[0], Mapping):
-        return {key: _stack([item[key] for item in items]) for key in items[0]}
-    return np.array(items)

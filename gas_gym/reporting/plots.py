@@ -3,7 +3,7 @@
 import io
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,8 @@ from gas_gym.data.frames import frame_of
 from gas_gym.envs.make import make_env
 from gas_gym.errors import GASValueError
 from gas_gym.planning.planner import Plan
-from gas_gym.reporting.evaluation import tasks_of
+from gas_gym.reporting.evaluation import Evaluation, tasks_of
+from gas_gym.reporting.failures import CAUSES, cause_of, look_back
 from gas_gym.reporting.maps import Coordinates, Map, unbatch
 from gas_gym.reporting.rollout import play, route_tried
 from gas_gym.utils.files import PathLike, atomic_write, check_writable
@@ -25,6 +26,7 @@ from gas_gym.utils.types import Floats
 _FORMATS = ("png", "pdf", "svg")
 _KEY = "● start    ★ goal    dots: planned waypoints    line: the episode"
 _STRIP_FRAMES = 10
+_MARKERS = "s^DXPv"
 
 
 class _Picture(Figure):
@@ -43,6 +45,8 @@ class _Route:
     """The positions of an episode. A bare plan has none, nor a start or a goal."""
     start: Any = None
     goal: Any = None
+    failure: tuple[str, Any] | None = None
+    """Its cause, and its last observation."""
 
 
 def plot(
@@ -51,6 +55,7 @@ def plot(
     out: PathLike | None = None,
     *,
     plan: Plan | Sequence[Plan] | None = None,
+    evaluation: Evaluation | None = None,
     coordinates: Coordinates = None,
     seed: int = 0,
 ) -> Figure:
@@ -62,6 +67,7 @@ def plot(
             show their walls.
         out: A .png, .pdf or .svg file to write.
         plan: One `Plan` or several, to draw in place of the env's tasks.
+        evaluation: What `evaluate` returned. Each failure is marked where it happened.
         coordinates: Two columns of the state, as numbers or as names like "observation[3]", or
             "psi" for the main axes of ψ. By default they are x and y in OGBench's mazes, the
             inputs of ψ if it has only two, and else "psi".
@@ -77,6 +83,8 @@ def plot(
     plans = list(plan) if isinstance(plan, Sequence) else [] if plan is None else [plan]
     if not all(isinstance(each, Plan) for each in plans):
         raise GASValueError("plan must be what agent.planner.plan returns, or a list of those.")
+    if not isinstance(evaluation, Evaluation | None):
+        raise GASValueError("evaluation must be what evaluate returns.")
     if out is not None:
         kind = Path(out).suffix.lower().removeprefix(".")
         if kind not in _FORMATS:
@@ -92,7 +100,10 @@ def plot(
         chart = Map(agent, coordinates, env)
         if env is not None and plan is None:
             routes = [_played(agent, env, task, seed, chart) for task in tasks_of(env)]
-        figure = _draw(chart, routes)
+        failures = [route.failure for route in routes if route.failure]
+        for episode in evaluation.episodes if evaluation else ():
+            failures += [(episode.cause, episode.last_observation)] if episode.cause else []
+        figure = _draw(chart, routes, failures)
     if out is not None:
         with atomic_write(out) as file:
             figure.savefig(file, format=kind, dpi=110)
@@ -118,10 +129,16 @@ def _played(agent: Any, env: Any, task: int | None, seed: int, chart: Map) -> _R
     label = (
         f"Task {task or 1}: {rest[-1].outcome}{'' if plan.reachable else ' (judged unreachable)'}"
     )
-    return _Route(label, route_tried(agent.planner, first), track, first.observation, first.goal)
+    route = _Route(label, route_tried(agent.planner, first), track, first.observation, first.goal)
+    if rest[-1].success:
+        return route
+    seen = [each.observation | {"desired_goal": each.goal} for each in (first, *rest)]
+    ending = {"terminated": rest[-1].terminated, "reached": any(each.success for each in rest)}
+    cause = cause_of(agent.planner, seen[0], seen[-1 - look_back(agent.planner) :], **ending)
+    return replace(route, failure=(cause, rest[-1].observation))
 
 
-def _draw(chart: Map, routes: list[_Route]) -> Figure:
+def _draw(chart: Map, routes: list[_Route], failures: list[tuple[str, Any]]) -> Figure:
     strips = [_strip(route) for route in routes]
     heights = [7.0, *(1.5 for strip in strips if strip)]
     figure = _Picture(figsize=(11, 1 + sum(heights)), layout="constrained")
@@ -131,8 +148,13 @@ def _draw(chart: Map, routes: list[_Route]) -> Figure:
         _draw_route(axes, chart, route, f"C{index}")
         if strip:
             _draw_strip(below.pop(0), strip, route.label, f"C{index}")
-    if routes:
-        key = None if routes[0].track is None else _KEY
+    for index, (cause, marker) in enumerate(zip(CAUSES, _MARKERS, strict=True)):
+        if len(places := chart.place([where for own, where in failures if own == cause])):
+            style: dict[str, Any] = {"markersize": 9, "markeredgecolor": "black", "zorder": 5}
+            label = f"{cause}: {len(places)}"
+            axes.plot(*places.T, marker, color=f"C{9 - index}", label=label, **style)
+    if routes or failures:
+        key = _KEY if routes and routes[0].track is not None else None
         figure.legend(loc="outside lower center", ncols=3, frameon=False, title=key)
     return figure
 

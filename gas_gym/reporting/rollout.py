@@ -20,6 +20,8 @@ class Moment(NamedTuple):
     subgoal: Any
     outcome: str | None
     """How the episode went, if this is its last moment."""
+    success: bool = False
+    terminated: bool = False
 
 
 def play(
@@ -44,11 +46,11 @@ def play(
     for step in range(1, limit + 1):
         action, state = agent.predict(observation, state, deterministic=True)
         observation, _, terminated, truncated, info = steered.step(action)
-        outcome = None
+        outcome, success = None, succeeded(info, terminated, truncated)
         if terminated or truncated or step == limit:
-            verb = "reached in" if succeeded(info, terminated, truncated) else "missed after"
+            verb = "reached in" if success else "missed after"
             outcome = f"{verb} {step} steps"
-        yield Moment(step, observation, goal, info["subgoal"], outcome)
+        yield Moment(step, observation, goal, info["subgoal"], outcome, success, terminated)
         if outcome:
             return
 

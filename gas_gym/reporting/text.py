@@ -20,7 +20,9 @@ def evaluation(summary: Mapping[str, Any]) -> str:
     )
     score = [f"Score: {summary['score']:.1%} of the subtasks"] if "score" in summary else []
     env = [f"Env: {plain(summary['env'])}"] if summary.get("env") else []
-    return "\n".join([*env, *lines, total, *score])
+    shares = [f"{share:.1%} {cause}" for cause, share in summary["causes"].items()]
+    causes = [f"Failures: {', '.join(shares)}"] if shares else []
+    return "\n".join([*env, *lines, *causes, total, *score])
 
 
 def contents(summary: Mapping[str, Any]) -> str:

@@ -8,12 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from gymnasium import spaces
-from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
 from gas_gym.config import GASConfig
-from gas_gym.graph.goal_index import Coverage, GoalIndex
-from gas_gym.graph.graph import NodeGraph
 from gas_gym.model import Check, Column, Forecast, Model
 from gas_gym.networks.tdr import LinearTDR
 from gas_gym.objects.successors import ARRAYS, Successors
@@ -22,11 +19,11 @@ from gas_gym.preprocessing.encoding import Encoding
 from gas_gym.preprocessing.images import ImageLayout, make_layout
 from gas_gym.preprocessing.observations import StateLayout
 from gas_gym.saving.container import Arrays, damaged, read_container, write_container
+from gas_gym.saving.graph import chance_arrays, read_edits, read_graph, saved_edit
 from gas_gym.saving.names import FIELDS, saved_name
-from gas_gym.torch_layers.cnns import UserModule
+from gas_gym.saving.reader import Reader, own_state
 from gas_gym.torch_layers.policy_kwargs import OtherNetworksError, PolicyKwargs
 from gas_gym.utils.files import File
-from gas_gym.utils.types import Indices
 
 _NONE_GIVEN = PolicyKwargs()
 
@@ -62,6 +59,9 @@ def save_model(path: File, model: Model, progress: Progress | None = None) -> No
     for name, fields in FIELDS.items():
         if part := getattr(model, name):
             arrays |= {f"{name}.{field}": np.asarray(getattr(part, field)) for field in fields}
+    if model.graph is not None:
+        arrays |= chance_arrays(model.graph)
+    edits = [saved_edit(change, f"edits.{n}", arrays) for n, change in enumerate(model.edits)]
     if model.seen is not None:
         arrays["seen.states"] = model.seen
     layout = model.layout
@@ -76,7 +76,7 @@ def save_model(path: File, model: Model, progress: Progress | None = None) -> No
         ("actor", model.actor),
     ):
         if network is not None:
-            tensors |= {saved_name(f"{name}.{path}"): t for path, t in _own_state(network).items()}
+            tensors |= {saved_name(f"{name}.{path}"): t for path, t in own_state(network).items()}
     if progress:
         tensors |= {f"progress.{name}": tensor for name, tensor in progress.tensors.items()}
     arrays |= {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
@@ -90,6 +90,9 @@ def save_model(path: File, model: Model, progress: Progress | None = None) -> No
         "goal_origin": None if layout.goal_origin is None else layout.goal_origin.tolist(),
         "columns": [dataclasses.asdict(column) for column in model.columns],
         "rehearsed": model.rehearsed,
+        "edits": edits,
+        "practice_steps": model.practice_steps,
+        "cost_weight": model.cost_weight,
         "contacts": model.tdr.contacts if model.tdr else 0,
         "forecast": model.forecast and dataclasses.asdict(model.forecast),
         "requested": dataclasses.asdict(model.requested),
@@ -113,7 +116,7 @@ def load_checkpoint(path: File, policy_kwargs: PolicyKwargs) -> tuple[Model, Pro
     """Read an agent file onto the CPU."""
     manifest, arrays = read_container(path)
     try:
-        reader = _Reader(arrays)
+        reader = Reader(arrays)
         # Formats 1 and 2 have none.
         policy_kwargs = policy_kwargs.for_saved(manifest.get("policy_kwargs", _NONE_GIVEN.saved()))
         model, progress = _model(manifest, reader, policy_kwargs), manifest["progress"]
@@ -137,60 +140,13 @@ def load_checkpoint(path: File, policy_kwargs: PolicyKwargs) -> tuple[Model, Pro
         raise damaged(path, f"{type(error).__name__}: {error}") from error
 
 
-def _own_state(network: nn.Module) -> dict[str, Tensor]:
-    """Return a network's tensors, less those of the ψ that an actor holds."""
-    return {path: t for path, t in network.state_dict().items() if not path.startswith("tdr.")}
-
-
 def _count(value: Any) -> int:
     if type(value) is not int or value < 0:
         raise ValueError(f"{value!r} is not a count")
     return value
 
 
-class _Reader:
-    """Hands out a file's arrays, each checked against what the manifest implies."""
-
-    def __init__(self, arrays: Arrays) -> None:
-        self.arrays = arrays
-
-    def names(self, part: str) -> list[str]:
-        return [name.partition(".")[2] for name in self.arrays if name.startswith(f"{part}.")]
-
-    def take(
-        self, name: str, shape: tuple[int | None, ...] | None = None, dtype: Any = np.float32
-    ) -> NDArray[Any]:
-        array = self.arrays[name]
-        fits = shape is None or (
-            array.ndim == len(shape)
-            and all(want in (None, have) for want, have in zip(shape, array.shape, strict=True))
-        )
-        if not (fits and (dtype is None or array.dtype == dtype) and np.isfinite(array).all()):
-            raise ValueError(f"{name} has the wrong shape or type, or is not finite")
-        return array
-
-    def indices(self, name: str, shape: tuple[int | None, ...], limit: int) -> Indices:
-        array = self.take(name, shape, np.int64)
-        if ((array < 0) | (array >= limit)).any():
-            raise ValueError(f"{name} holds an index that is out of range")
-        return array
-
-    def fill(self, network: nn.Module, name: str) -> None:
-        """Give real tensors to a network that was built without any."""
-        state, is_users = {}, any(isinstance(each, UserModule) for each in network.modules())
-        for path, tensor in _own_state(network).items():
-            saved, shape = saved_name(f"{name}.{path}"), tuple(tensor.shape)
-            if is_users and np.shape(self.arrays.get(saved, ())) != shape:
-                raise OtherNetworksError(
-                    f"The file has no tensor {saved} of shape {shape}, so its features extractor "
-                    "is another. Pass the class and the arguments that it was made with."
-                )
-            dtype = torch.empty(0, dtype=tensor.dtype).numpy().dtype
-            state[path] = torch.from_numpy(self.take(saved, shape, dtype))
-        network.load_state_dict(state, assign=True, strict=False)
-
-
-def _model(manifest: Mapping[str, Any], reader: _Reader, policy_kwargs: PolicyKwargs) -> Model:
+def _model(manifest: Mapping[str, Any], reader: Reader, policy_kwargs: PolicyKwargs) -> Model:
     shapes = {str(key): tuple(map(_count, shape)) for key, shape in manifest["state"]}
     images = tuple(map(str, manifest.get("images", ())))  # format 1 has none
     config = GASConfig(**manifest["config"])
@@ -205,6 +161,7 @@ def _model(manifest: Mapping[str, Any], reader: _Reader, policy_kwargs: PolicyKw
         _count(manifest["updates"]),
         [Check(**check) for check in manifest["health"]],
         policy_kwargs=policy_kwargs,
+        practice_steps=_count(manifest.get("practice_steps", 0)),
         rehearsed=bool(manifest.get("rehearsed")),
         columns=[Column(**column) for column in manifest.get("columns", ())],
     )
@@ -238,13 +195,14 @@ def _model(manifest: Mapping[str, Any], reader: _Reader, policy_kwargs: PolicyKw
         if not len(model.seen):
             raise ValueError("the sample of states is empty")
     if "graph" in model.finished:
-        _read_graph(model, model.tdr.size, reader)
+        read_graph(model, model.tdr.size, reader)
+        read_edits(model, manifest, reader)
         if isinstance(model.tdr, LinearTDR):
             model.successors = _successors(model.tdr, reader)
     return model
 
 
-def _successors(tdr: LinearTDR, reader: _Reader) -> Successors:
+def _successors(tdr: LinearTDR, reader: Reader) -> Successors:
     assert tdr.unit > 0 and -1 <= tdr.owners.min() <= tdr.owners.max() < tdr.size
     arrays = {name: torch.from_numpy(reader.take(f"successors.{name}")) for name in ARRAYS}
     with torch.device("meta"):
@@ -270,7 +228,7 @@ def _labelled(layout: StateLayout, manifest: Mapping[str, Any]) -> StateLayout:
     )
 
 
-def _encoding(manifest: Mapping[str, Any], size: int, reader: _Reader) -> Encoding:
+def _encoding(manifest: Mapping[str, Any], size: int, reader: Reader) -> Encoding:
     if size > len(reader.take("encoder.shift", (None,))):
         raise ValueError("the state is larger than ψ's input")
     return Encoding(
@@ -282,7 +240,7 @@ def _encoding(manifest: Mapping[str, Any], size: int, reader: _Reader) -> Encodi
     )
 
 
-def _image_layout(layout: ImageLayout, model: Model, reader: _Reader) -> ImageLayout:
+def _image_layout(layout: ImageLayout, model: Model, reader: Reader) -> ImageLayout:
     with torch.device("meta"):
         extractor = layout.new_extractor(model.config, model.policy_kwargs, torch.Generator())
     reader.fill(extractor, "extractor")
@@ -297,7 +255,7 @@ def _image_layout(layout: ImageLayout, model: Model, reader: _Reader) -> ImageLa
     return dataclasses.replace(layout, frame_states=states, node_frames=frames)
 
 
-def _actions(reader: _Reader) -> ActionScale:
+def _actions(reader: Reader) -> ActionScale:
     space: spaces.Space[Any]
     if "binary" in reader.names("actions"):
         space = spaces.MultiBinary(reader.take("actions.binary", dtype=np.int64).tolist())
@@ -318,41 +276,3 @@ def _actions(reader: _Reader) -> ActionScale:
     return ActionScale.of(
         space, *(reader.take(f"actions.{end}", (size,)) for end in ("low", "high"))
     )
-
-
-def _read_graph(model: Model, size: int, reader: _Reader) -> None:
-    nodes, state_size = reader.take("graph.nodes", (None, size)), model.layout.size
-    edges = reader.indices("graph.edges", (None, 2), len(nodes))
-    weights = reader.take("graph.weights", (len(edges),))
-    if (
-        not (len(nodes) and model.config.horizon)
-        or (np.diff(edges[:, 0]) < 0).any()
-        or (weights <= 0).any()
-    ):
-        raise ValueError("the graph is empty, unsorted or has weights that are not positive")
-    states = reader.take("graph.states", (len(nodes), state_size))
-    support = reader.take("graph.support", (len(edges),), np.int64)
-    model.graph = NodeGraph(nodes, states, edges, weights, support)
-    if "pace" in reader.names("graph"):  # format 1 has none
-        pace = float(reader.take("graph.pace", (), np.float64))
-        if pace <= 0:
-            raise ValueError("the graph's pace is not positive")
-        model.graph = dataclasses.replace(model.graph, pace=pace)
-    model.coverage = Coverage(
-        reader.take("coverage.scale", (state_size,)),
-        float(reader.take("coverage.reach", (), np.float64)),
-    )
-    if reader.names("goal_index"):
-        goals = reader.take("goal_index.goals", (None, None))
-        columns = reader.indices("goal_index.columns", (None,), state_size)
-        if not goals.size or len(columns) not in (0, goals.shape[1]):
-            raise ValueError("the index of goals is empty, or its columns do not fit")
-        model.goal_index = GoalIndex(
-            goals,
-            reader.take("goal_index.states", (len(goals), state_size)),
-            reader.take("goal_index.speeds", (len(goals),)),
-            reader.indices("goal_index.anchors", (len(goals),), len(nodes)),
-            columns,
-            reader.take("goal_index.scale", goals.shape[1:]),
-            float(reader.take("goal_index.reach", (), np.float64)),
-        )

@@ -93,8 +93,9 @@ class CallbackRunner:
                 if checked:
                     for name, loss in trainer.losses.items():
                         logger.record(f"train/{name}", loss)
-                    logger.record("time/total_timesteps", self.model.updates)
-                    logger.dump(self.model.updates)
+                    steps = self.model.updates + self.agent._model.practice_steps
+                    logger.record("time/total_timesteps", steps)
+                    logger.dump(steps)
                 # A list, so that every callback sees the step even when one stops the run.
                 go_on = all([callback.on_step() for callback in callbacks])
                 if not go_on or time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
@@ -104,6 +105,10 @@ class CallbackRunner:
                 if not go_on:
                     return False
         return True
+
+    def without_callbacks(self, model: Model) -> "CallbackRunner":
+        """Return a runner for training that is only a part of what the callbacks follow."""
+        return CallbackRunner(self.agent, model, None, False, None, self.group)
 
     def save(self, unfinished: Progress | None = None) -> None:
         if self.checkpoint is not None:

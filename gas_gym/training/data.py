@@ -1,8 +1,9 @@
 """A dataset as the stages need it. Each array is made once, when it is first asked for."""
 
 import dataclasses
+from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,14 +11,17 @@ from torch import Tensor
 
 from gas_gym.config import GASConfig
 from gas_gym.data.dataset import Dataset
+from gas_gym.data.jumps import find_jumps
 from gas_gym.data.sampling import Trajectories, evenly
 from gas_gym.errors import GASValueError
+from gas_gym.graph.attempts import FAILED, JUMPED, LAST, MOVED, STALLED, Steps
 from gas_gym.graph.goal_index import copied_columns, place_of
 from gas_gym.model import Model
 from gas_gym.modes import Mode, mode_of
 from gas_gym.networks.actor import Actor
 from gas_gym.networks.tdr import TDR
 from gas_gym.objects.events import Events
+from gas_gym.preprocessing.actions import BoxActions
 from gas_gym.preprocessing.encoding import Encoding
 from gas_gym.preprocessing.observations import as_numbers
 from gas_gym.preprocessing.statistics import InputStatistics
@@ -25,7 +29,14 @@ from gas_gym.training.distributed import SINGLE_PROCESS, ProcessGroup
 from gas_gym.training.trainers.base import Trainer
 from gas_gym.training.trainers.dynamics import Dynamics
 from gas_gym.training.trainers.policy import PolicyTrainer
-from gas_gym.utils.types import Floats, Mask
+from gas_gym.utils.types import Floats, Indices, Mask
+
+
+class Stall(NamedTuple):
+    aim: Floats
+    """The state that the agent was making for."""
+    lasted: bool
+    """Whether it had already tried to get free there, and failed."""
 
 
 class TrainingData:
@@ -45,6 +56,8 @@ class TrainingData:
         self.progress_bar = progress_bar
         self._statistics: dict[Encoding | None, InputStatistics] = {}
         self.dynamics: Dynamics | None = None
+        self.stalls: Mapping[int, Stall] = {}
+        """By row. Only the agent's own episodes say where they were making for."""
 
     @property
     def mode(self) -> Mode:
@@ -71,10 +84,38 @@ class TrainingData:
     def tdr_trajectories(self) -> Trajectories:
         return self.mode.tdr_trajectories(self, self.model.config)
 
+    @cached_property
+    def episode_ends(self) -> Indices:
+        """The data's, and one at each jump: no network should take a teleport for a step."""
+        config, ends = self.model.config, self.dataset.episode_ends
+        if config.inputs == "raw" or not isinstance(self.model.actions, BoxActions):
+            return ends
+        return np.union1d(ends, find_jumps(self.dataset._rows()) + 1)
+
+    @property
+    def mishaps(self) -> Indices:
+        """The rows at which a failure or a jump ends a trajectory."""
+        jumps = np.setdiff1d(self.episode_ends, self.dataset.episode_ends) - 1
+        failures = self.dataset.failures
+        return jumps if failures is None else np.union1d(jumps, np.flatnonzero(failures) + 1)
+
+    def steps(self) -> Steps:
+        kinds, dataset = np.full(self.dataset.n_rows, MOVED, np.int8), self.dataset
+        if self.mode.routes.recovers:
+            kinds[self.episode_ends - 1] = JUMPED
+            for row, stall in self.stalls.items():
+                kinds[row] = FAILED if stall.lasted else STALLED
+            if dataset.failures is not None:
+                kinds[dataset.failures] = FAILED
+        kinds[dataset.episode_ends - 1] = LAST
+        actions = self.model.actions.encode(self.trajectories.actions).cpu().numpy()
+        aims = {row: self.tdr.embed(stall.aim[None])[0] for row, stall in self.stalls.items()}
+        return Steps(self.embeddings, self.states, actions, kinds, dataset.costs, aims)
+
     def with_states(self, states: Floats) -> Trajectories:
         """Return the data's episodes, with these states for its rows."""
         actions = self.model.actions.normalise(self.dataset.actions)
-        ends, held_out = self.dataset.episode_ends, self.model.config.held_out
+        ends, held_out = self.episode_ends, self.model.config.held_out
         data = Trajectories.split(states, actions, ends, held_out, self.device)
         return dataclasses.replace(data, shares=self.group.size)
 

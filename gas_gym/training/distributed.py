@@ -45,14 +45,15 @@ class ProcessGroup:
             )
         lengths = np.diff(dataset.episode_ends, prepend=0)
         mine = np.arange(len(lengths)) % self.size == self.rank
-        rows, goals = np.repeat(mine, lengths), dataset.achieved_goals
+        rows = np.repeat(mine, lengths)
+        others = {name: getattr(dataset, name) for name in ("achieved_goals", "costs", "failures")}
         share = dataset._replace(
             observations=arrays.combine(
                 [dataset.observations], lambda one: mapped.keep(one[0], rows)
             ),
             actions=dataset.actions[rows],
             episode_ends=lengths[mine].cumsum(),
-            achieved_goals=None if goals is None else goals[rows],
+            **{name: None if values is None else values[rows] for name, values in others.items()},
         )
         share.fingerprint = dataset.fingerprint  # A checkpoint is of the whole, however shared.
         return share

@@ -15,7 +15,7 @@ from gas_gym.training.callbacks import CallbackRunner
 from gas_gym.training.data import TrainingData
 from gas_gym.training.fine_tuning import fine_tune
 from gas_gym.training.images import training_data
-from gas_gym.training.stages import SEEN_STATES, add_graph
+from gas_gym.training.stages import SEEN_STATES, add_places, with_outcomes
 from gas_gym.utils.types import Floats, Mask
 
 _FAMILIAR_SHARE = 0.98
@@ -25,36 +25,60 @@ def extended(
     model: Model, dataset: Dataset, device: torch.device, runner: CallbackRunner | None
 ) -> Model:
     """Return a model that also covers `dataset`, first fine-tuned on it if there is a `runner`."""
-    if runner is not None and model.requested.precision != "float32":
-        model = replace(model, config=model.config.replace(precision=fastest_precision(device)))
-    assert model.graph is not None and model.config.horizon is not None
+    data = prepared(model, dataset, device)
+    _match_goals(data)
+    if runner is not None:
+        model = tuned(model, data, runner)
+    return grown(model, data, is_learned=runner is not None)
+
+
+def prepared(model: Model, dataset: Dataset, device: torch.device) -> TrainingData:
+    """Return the new data, with a model of its own that the next steps are free to change."""
+    assert model.graph is not None
     model.check_fits(dataset)
     # A file of format 1 has no sample of what ψ saw, and its nodes are the nearest thing.
     seen = model.graph.states if model.seen is None else model.seen
     # Any one of a few trajectories may be the only way to somewhere.
     settings = model.config.replace(held_out=0.0, te_threshold=model.requested.te_threshold)
-    data = training_data(replace(model, config=settings, seen=seen), dataset, device)
+    if model.requested.precision != "float32":
+        settings = settings.replace(precision=fastest_precision(device))
+    return training_data(replace(model, config=settings, seen=seen), dataset, device)
+
+
+def tuned(
+    model: Model, data: TrainingData, runner: CallbackRunner, kept: Floats | None = None
+) -> Model:
+    """Return the model with fine-tuned networks, and with its graph moved to the new ψ."""
+    fine_tune(data, runner, kept)
+    old, new, graph, horizon = model.tdr, data.model.tdr, model.graph, model.config.horizon
+    assert old is not None and new is not None and graph is not None and horizon is not None
+    return replace(
+        model,
+        config=model.config.replace(precision=data.model.config.precision),
+        graph=moved(graph, new.embed(graph.states) - old.embed(graph.states), horizon),
+        tdr=new,
+        actor=data.model.actor,
+        updates=runner.model.updates,
+    )
+
+
+def grown(model: Model, data: TrainingData, *, is_learned: bool) -> Model:
+    """Return the model with the data's places and outcomes, which ψ may have learned from."""
     _match_goals(data)
-    sample = data.states[data.spread_rows(SEEN_STATES)]
-    result = replace(model, seen=seen)
-    if runner is not None:
-        assert model.tdr is not None
-        fine_tune(data, runner)
-        tdr, states = data.model.tdr, model.graph.states
-        assert tdr is not None
-        shifts = tdr.embed(states) - model.tdr.embed(states)
-        result.graph = moved(model.graph, shifts, model.config.horizon)
-        result.tdr, result.actor, result.updates = tdr, data.model.actor, runner.model.updates
+    sample, result = (
+        data.states[data.spread_rows(SEEN_STATES)],
+        replace(model, seen=data.model.seen),
+    )
+    if is_learned:
         result.seen = _seen_after(result, sample)
-    add_graph(data)
+    add_places(data)
     _merge_graphs(result, data)
+    result.graph, result.successors = with_outcomes(result, data), data.model.successors
     # The graph's parts may have been joined, and its routes changed.
     stale = "connected", "familiar", "forecast"
     checks = [check for check in model.health if check.name not in stale]
-    if runner is not None:
-        result.successors = data.model.successors
-    result.health = [*checks, _familiarity(result, sample)]
-    result.successors = data.model.successors
+    judged = result if is_learned else replace(result, successors=model.successors)
+    result.health = [*checks, _familiarity(judged, sample)]
     return result
 
 
@@ -96,6 +120,7 @@ def _merge_graphs(model: Model, data: TrainingData) -> None:
     old, new, coverage, config = model.graph, data.model.graph, model.coverage, model.config
     assert old and new and coverage and config.horizon and model.tdr
     twins, _ = old.lookup.nearest(new.nodes, config.horizon / 2)
+    twins[np.isin(twins, old.portals)] = -1
     apart = np.linalg.norm((new.states - old.states[twins]) * coverage.scale, axis=1)
     # ψ may put a place that it has never seen right onto another, and routes would jump between.
     mistaken = (twins >= 0) & (apart > coverage.reach) & ~_familiar(model, new.states)

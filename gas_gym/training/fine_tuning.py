@@ -34,8 +34,12 @@ _ACTOR_HOLD = 1.0
 _MOVES_PER_STATE = 8
 
 
-def fine_tune(data: TrainingData, runner: CallbackRunner) -> None:
-    """Give the data's model new networks, leaving those that it had as they were."""
+def fine_tune(data: TrainingData, runner: CallbackRunner, kept: Floats | None) -> None:
+    """Give the data's model new networks, leaving those that it had as they were.
+
+    Args:
+        kept: The old states at which the actor is held, if not all that ψ is held at.
+    """
     model, config = data.model, data.model.config
     tdr, actor, seen, graph = model.tdr, model.actor, model.seen, model.graph
     assert tdr is not None and seen is not None and graph is not None
@@ -56,10 +60,12 @@ def fine_tune(data: TrainingData, runner: CallbackRunner) -> None:
         new_tdr.requires_grad_(False)
     if actor is not None and new_actor is not None:
         brief = config.replace(policy_steps=_updates(config.policy_steps))
+        kept = seen if kept is None else kept
         if model.successors is None:
-            states, moves = (on_device(each, old.device) for each in _moves(graph, tdr, seen))
+            states, moves = (on_device(each, old.device) for each in _moves(graph, tdr, kept))
         else:
-            states, moves = old, _events(model.successors, old)
+            states = torch.tensor(kept, device=old.device)
+            moves = _events(model.successors, states)
         kind = _HeldChunks if isinstance(actor, ChunkActor) else _HeldPolicy
         arguments = data.policy_arguments(new_actor, brief)
         runner.train("policy", kind(actor, states, moves, *arguments), None)

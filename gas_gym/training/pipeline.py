@@ -125,7 +125,8 @@ def forecast_anew(model: Model, dataset: Dataset | None, device: torch.device) -
         )
     updates = model.config.dynamics_steps or None
     model.config = for_dynamics(model.config.replace(dynamics_steps=updates))
-    model.forecast = Simulator(training_data(model, dataset, device)).forecast(model).forecast
+    simulator = Simulator(training_data(model, dataset, device))
+    model.forecast = simulator.forecast(dataclasses.replace(model, edits=())).forecast
 
 
 def reset_stage(model: Model, stage: str, settings: Mapping[str, Any]) -> None:

@@ -23,14 +23,14 @@ def open_checkpoint(
     path = Path(checkpoint).expanduser()
     if path.exists() and resume:
         saved, unfinished = load_checkpoint(path, wanted.policy_kwargs)
-        _check_same_run(saved, wanted, path, any_seed=any_seed)
+        check_same_run(saved, wanted, path, any_seed=any_seed)
         return saved, unfinished
     if path.exists():
         _set_aside(path, wanted)
     return None
 
 
-def _check_same_run(saved: Model, wanted: Model, path: PathLike, *, any_seed: bool) -> None:
+def check_same_run(saved: Model, wanted: Model, path: PathLike, *, any_seed: bool) -> None:
     """Raise, naming each difference, unless resuming gives what an unbroken run would."""
     before, now = dataclasses.asdict(saved.requested), dataclasses.asdict(wanted.requested)
     for values, model in ((before, saved), (now, wanted)):

@@ -12,6 +12,7 @@ import torch
 from gas_gym.config import GASConfig, fill
 from gas_gym.data.dataset import Dataset
 from gas_gym.errors import GASValueError
+from gas_gym.graph.attempts import with_attempts
 from gas_gym.graph.goal_index import (
     MAX_INDEXED_GOALS,
     Coverage,
@@ -21,11 +22,13 @@ from gas_gym.graph.goal_index import (
 )
 from gas_gym.graph.graph import NodeGraph
 from gas_gym.graph.margins import with_margins
+from gas_gym.model import Model
 from gas_gym.networks.chunks import ChunkActor
 from gas_gym.networks.tdr import LinearTDR
 from gas_gym.objects.segments import EventTargets
 from gas_gym.objects.successors import Successors
 from gas_gym.objects.templates import Sample, derive_arrays
+from gas_gym.preprocessing.actions import BoxActions
 from gas_gym.preprocessing.glitches import mended
 from gas_gym.preprocessing.statistics import InputStatistics
 from gas_gym.saving.format import Progress
@@ -118,6 +121,24 @@ def build_graph(data: TrainingData, runner: CallbackRunner, resumed: Progress | 
 
 
 def add_graph(data: TrainingData) -> None:
+    """Give the model its graph, with the outcomes and the costs that the data shows."""
+    add_places(data)
+    data.model.graph = with_outcomes(data.model, data)
+
+
+def with_outcomes(model: Model, data: TrainingData) -> NodeGraph:
+    graph, horizon, costs = model.graph, model.config.horizon, data.dataset.costs
+    assert graph is not None and horizon is not None
+    if model.config.inputs == "objects":
+        # An event is no line in ψ, so all that is known of its cost is its time.
+        usual = None if costs is None else costs.sum() / data.dataset.n_transitions
+        rates = graph.rates if usual is None else np.full(len(graph.edges), usual, np.float32)
+        return dataclasses.replace(graph, rates=rates)
+    exact = data.mode.routes.recovers and horizon == 1 and not isinstance(model.actions, BoxActions)
+    return with_attempts(graph, data.steps(), horizon, exact=exact)
+
+
+def add_places(data: TrainingData) -> None:
     """Give the model its graph, and what matches states and goals to it once the data is gone."""
     model, states = data.model, data.states
     config = calibration.with_horizon(model.config, data.trajectories, data.embeddings)

@@ -1,5 +1,6 @@
 """The array types that every layer names."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,3 +22,17 @@ def detached(values: Any) -> Any:
     while isinstance(first, list | tuple) and first:
         first = first[0]
     return [detached(each) for each in values] if hasattr(first, "detach") else values
+
+
+def copied(observation: Any) -> Any:
+    """Return an array, or a dict of them, that its env cannot write to again."""
+    if isinstance(observation, Mapping):
+        return {key: copied(value) for key, value in observation.items()}
+    return np.array(observation)
+
+
+def stacked(items: Sequence[Any]) -> Any:
+    """Return arrays, or dicts of them, as one batch."""
+    if isinstance(items[0], Mapping):
+        return {key: stacked([item[key] for item in items]) for key in items[0]}
+    return np.array(items)

@@ -197,11 +197,5 @@ def with_shortcuts(data: TrainingData, model: Model) -> Model:
     # No move that only a model has seen may undercut one that the data makes.
     dearest = np.full(len(graph.nodes), horizon, np.float32)
     np.maximum.at(dearest, graph.edges[:, 0], graph.weights)
-    edges = np.vstack([graph.edges, pairs])
-    order = np.argsort(edges @ keys)
-    weights, support = (
-        np.append(graph.weights, dearest[pairs[:, 0]]),
-        np.pad(graph.support, (0, len(pairs))),
-    )
-    graph = replace(graph, edges=edges[order], weights=weights[order], support=support[order])
-    return replace(model, graph=graph)
+    unseen = np.zeros(len(pairs), np.int64)
+    return replace(model, graph=graph.with_edges(pairs, dearest[pairs[:, 0]], unseen))

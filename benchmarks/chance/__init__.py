@@ -1,0 +1,1 @@
+"""Planning under chance and cost, and practice."""

@@ -1,0 +1,42 @@
+"""Why an episode failed."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from gas_gym.planning.planner import OFF_THE_DATA, Plan, Planner
+
+CAUSES = "no route", "strayed", "stalled", "ended by the env", "missed the goal", "out of time"
+NO_ROUTE, STRAYED, STALLED, ENDED, MISSED, OUT_OF_TIME = CAUSES
+
+# In horizons: how much of an episode's end shows whether it was still getting on.
+_LOOK_BACK = 8
+# Gaining less than this share of those steps is getting nowhere.
+_PROGRESS = 0.125
+
+
+def look_back(planner: Planner | None) -> int:
+    return round(_LOOK_BACK * planner._router.horizon) if planner else 0
+
+
+def cause_of(
+    planner: Planner | None, first: Any, latest: Sequence[Any], *, terminated: bool, reached: bool
+) -> str:
+    """Judge a failure by its first observation and its `latest` ones.
+
+    With no planner, only what the env itself shows can be told.
+    """
+    if planner and not reached and _plan(planner, first).problem not in (None, OFF_THE_DATA):
+        return NO_ROUTE
+    if terminated or reached or not planner:
+        return ENDED if terminated else MISSED if reached else OUT_OF_TIME
+    before, last = _plan(planner, latest[0]), _plan(planner, latest[-1])
+    if not last.reachable:
+        return STRAYED if last.problem == OFF_THE_DATA else NO_ROUTE
+    if before.steps - last.steps >= _PROGRESS * len(latest):
+        return OUT_OF_TIME
+    return MISSED if last.steps <= 2 * planner._router.horizon else STALLED
+
+
+def _plan(planner: Planner, observation: Any) -> Plan:
+    stacked, _ = planner._layout.with_history(observation, (), True)
+    return planner.plan(stacked, observation["desired_goal"])

@@ -1,0 +1,124 @@
+"""The graph's part of a file: its places, outcomes and costs, and the planner's edits."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gas_gym._kernels.lookup import Lookup
+from gas_gym.graph.goal_index import Coverage, GoalIndex
+from gas_gym.graph.graph import NodeGraph
+from gas_gym.graph.outcomes import Outcomes
+from gas_gym.model import Model
+from gas_gym.planning.costs import Blockage, Zone
+from gas_gym.planning.edits import Change
+from gas_gym.saving.container import Arrays
+from gas_gym.saving.reader import Reader
+
+
+def read_graph(model: Model, size: int, reader: Reader) -> None:
+    nodes, state_size = reader.take("graph.nodes", (None, size)), model.layout.size
+    edges = reader.indices("graph.edges", (None, 2), len(nodes))
+    weights = reader.take("graph.weights", (len(edges),))
+    if (
+        not (len(nodes) and model.config.horizon)
+        or (np.diff(edges[:, 0]) < 0).any()
+        or (weights <= 0).any()
+    ):
+        raise ValueError("the graph is empty, unsorted or has weights that are not positive")
+    states = reader.take("graph.states", (len(nodes), state_size))
+    support = reader.take("graph.support", (len(edges),), np.int64)
+    model.graph = NodeGraph(nodes, states, edges, weights, support)
+    if "pace" in reader.names("graph"):  # format 1 has none
+        pace = float(reader.take("graph.pace", (), np.float64))
+        if pace <= 0:
+            raise ValueError("the graph's pace is not positive")
+        model.graph = dataclasses.replace(model.graph, pace=pace)
+    model.graph = _with_chances(model.graph, reader)
+    model.coverage = Coverage(
+        reader.take("coverage.scale", (state_size,)),
+        float(reader.take("coverage.reach", (), np.float64)),
+    )
+    if reader.names("goal_index"):
+        goals = reader.take("goal_index.goals", (None, None))
+        columns = reader.indices("goal_index.columns", (None,), state_size)
+        if not goals.size or len(columns) not in (0, goals.shape[1]):
+            raise ValueError("the index of goals is empty, or its columns do not fit")
+        model.goal_index = GoalIndex(
+            goals,
+            reader.take("goal_index.states", (len(goals), state_size)),
+            reader.take("goal_index.speeds", (len(goals),)),
+            reader.indices("goal_index.anchors", (len(goals),), len(nodes)),
+            columns,
+            reader.take("goal_index.scale", goals.shape[1:]),
+            float(reader.take("goal_index.reach", (), np.float64)),
+        )
+
+
+def chance_arrays(graph: NodeGraph) -> Arrays:
+    """Return those of the outcomes, the portals and the costs that the graph has."""
+    found: dict[str, Any] = {
+        "outcomes.moves": graph.outcomes.moves,
+        "outcomes.counts": graph.outcomes.counts,
+        "graph.portals": graph.portals,
+        "graph.rates": graph.rates,
+    }
+    return {name: array for name, array in found.items() if array is not None and len(array)}
+
+
+def _with_chances(graph: NodeGraph, reader: Reader) -> NodeGraph:
+    count, changes = len(graph.nodes), dict[str, Any]()
+    if reader.names("outcomes"):
+        moves = reader.take("outcomes.moves", (None, 3), np.int64)
+        counts = reader.take("outcomes.counts", (len(moves),))
+        if not ((moves >= [0, 0, -count]) & (moves < count) & (counts[:, None] > 0)).all():
+            raise ValueError("an outcome's node is out of range, or its count is not positive")
+        changes["outcomes"] = Outcomes().added(moves, counts)
+    if "portals" in reader.names("graph"):
+        changes["portals"] = reader.indices("graph.portals", (None,), count)
+    if "rates" in reader.names("graph"):
+        changes["rates"] = reader.take("graph.rates", (len(graph.edges),))
+    return dataclasses.replace(graph, **changes)
+
+
+def saved_edit(change: Change, name: str, arrays: Arrays) -> dict[str, Any]:
+    """Add an edit's arrays, and return the rest of it. A test is kept as what it closed."""
+    if not isinstance(change, Blockage):
+        arrays[f"{name}.stalls"] = change
+        return {"kind": "stalls"}
+    zone = change.zone
+    if zone.examples is not None and zone.among is None:
+        arrays[f"{name}.points"] = zone.examples.sites
+        return {"kind": "examples", "radius": zone.radius, "price": change.price}
+    arrays |= {f"{name}.moves": change.moves, f"{name}.clearance": change.clearance}
+    return {"kind": "closed", "price": change.price}
+
+
+def read_edits(model: Model, manifest: Mapping[str, Any], reader: Reader) -> None:
+    graph, horizon = model.graph, model.config.horizon
+    assert graph is not None and horizon is not None
+    count, size = graph.nodes.shape
+
+    def read(name: str, edit: Mapping[str, Any]) -> Change:
+        if edit["kind"] == "stalls":
+            return reader.take(f"{name}.stalls", (None, 2 * size + 1))
+        price = _amount(edit["price"])
+        if edit["kind"] == "examples":
+            points = reader.take(f"{name}.points", (None, size))
+            zone = Zone(examples=Lookup.over(points), radius=_amount(edit["radius"]) or 0.0)
+            return Blockage.of(zone, graph, horizon, price)
+        moves = reader.indices(f"{name}.moves", (None, 2), count)
+        clearance = reader.take(f"{name}.clearance", (count,))
+        return Blockage.without_test(moves, clearance, price, graph, horizon)
+
+    listed = enumerate(manifest.get("edits", ()))  # Formats 1 to 3 have none.
+    model.edits = tuple(read(f"edits.{number}", edit) for number, edit in listed)
+    model.cost_weight = _amount(manifest.get("cost_weight"))
+
+
+def _amount(value: Any) -> float | None:
+    if value is not None and not 0 <= value < math.inf:
+        raise ValueError(f"{value!r} is not a weight")
+    return None if value is None else float(value)

@@ -1,0 +1,1 @@
+"""Improving a finished agent in its env."""

@@ -1,0 +1,156 @@
+"""One way to step an env, several copies of it, or either library's vector env."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any, NamedTuple, Protocol
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import iterate
+from gymnasium.wrappers.vector import DictInfoToList
+from stable_baselines3.common.vec_env import VecEnv
+
+from gas_gym.envs.kitchen import with_flat_goals
+from gas_gym.envs.make import GoalEnv
+from gas_gym.envs.registry import make_registered
+from gas_gym.errors import GASValueError
+from gas_gym.preprocessing.observations import StateLayout
+from gas_gym.utils.types import copied
+
+_SIDE_BY_SIDE = 4
+
+
+class Seen(NamedTuple):
+    observation: Any
+    info: dict[str, Any]
+
+
+class Step(NamedTuple):
+    seen: Seen | None
+    """What the action led to. None if the env ignored it, and only began an episode."""
+    terminated: bool = False
+    truncated: bool = False
+    start: Seen | None = None
+    """The next episode's first."""
+
+
+class Envs(Protocol):
+    size: int
+    observation_space: Any
+    action_space: Any
+
+    def reset(self, seed: int) -> list[Seen]: ...
+    def step(self, actions: np.ndarray) -> list[Step]: ...
+
+
+def open_envs(env: Any, layout: StateLayout, made: ExitStack) -> Envs:
+    """Whatever is made here is closed with `made`. The caller's own env stays open."""
+    if isinstance(env, VecEnv):
+        return _VecEnv(env)
+    if isinstance(env, VectorEnv):
+        return _VectorEnv(env)
+    if isinstance(env, gymnasium.Env):
+        return _Singles([env], layout)
+    if isinstance(env, str):
+        return _Singles(
+            [made.enter_context(make_registered(env)) for _ in range(_SIDE_BY_SIDE)], layout
+        )
+    raise GASValueError(
+        "env must be a Gymnasium env or vector env, an SB3 VecEnv or an id, not "
+        f"{type(env).__name__}."
+    )
+
+
+class _Singles:
+    def __init__(self, envs: Sequence[gymnasium.Env[Any, Any]], layout: StateLayout) -> None:
+        self.envs, self.size = [with_flat_goals(env, layout.size) for env in envs], len(envs)
+        if type(envs[0].unwrapped).__module__.startswith("ogbench"):  # It ignores its seed.
+            self.envs = [GoalEnv(env) for env in self.envs]
+        self.observation_space = self.envs[0].observation_space
+        self.action_space = self.envs[0].action_space
+
+    def reset(self, seed: int) -> list[Seen]:
+        self.seeds = [np.random.default_rng([seed, index]) for index in range(self.size)]
+        return [self._start(index) for index in range(self.size)]
+
+    def _start(self, index: int) -> Seen:
+        return Seen(*self.envs[index].reset(seed=int(self.seeds[index].integers(2**31))))
+
+    def step(self, actions: np.ndarray) -> list[Step]:
+        steps = []
+        for index, (env, action) in enumerate(zip(self.envs, actions, strict=True)):
+            observation, _, terminated, truncated, info = env.step(action)
+            if ended := terminated or truncated:
+                observation = copied(observation)
+            start = self._start(index) if ended else None
+            steps.append(Step(Seen(observation, info), bool(terminated), bool(truncated), start))
+        return steps
+
+
+class _VecEnv:
+    def __init__(self, env: VecEnv) -> None:
+        self.env, self.size = env, env.num_envs
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+
+    def reset(self, seed: int) -> list[Seen]:
+        self.env.seed(seed)
+        batch = self.env.reset()
+        return [self._start(batch, index) for index in range(self.size)]
+
+    def _start(self, batch: Any, index: int) -> Seen:
+        return Seen(_row(batch, index), self.env.unwrapped.reset_infos[index])
+
+    def step(self, actions: np.ndarray) -> list[Step]:
+        batch, _, dones, infos = self.env.step(actions)
+        steps = []
+        for index, info in enumerate(infos):
+            if dones[index]:
+                cut = bool(info.get("TimeLimit.truncated"))
+                last = Seen(info["terminal_observation"], info)
+                steps.append(Step(last, not cut, cut, self._start(batch, index)))
+            else:
+                steps.append(Step(Seen(_row(batch, index), info)))
+        return steps
+
+
+class _VectorEnv:
+    def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
+        self.env: Any = DictInfoToList(env)
+        self.size = env.num_envs
+        self.observation_space = env.single_observation_space
+        self.action_space = env.single_action_space
+        self.mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+
+    def _each(self, batch: Any, infos: Any) -> list[Seen]:
+        rows = iterate(self.env.observation_space, copied(batch))
+        return [Seen(*pair) for pair in zip(rows, infos, strict=True)]
+
+    def reset(self, seed: int) -> list[Seen]:
+        self.waiting = np.zeros(self.size, bool)
+        return self._each(*self.env.reset(seed=seed))
+
+    def step(self, actions: np.ndarray) -> list[Step]:
+        batch, _, terminated, truncated, infos = self.env.step(actions)
+        ended, steps = terminated | truncated, []
+        starts = seen = self._each(batch, infos)
+        if self.mode == AutoresetMode.DISABLED and ended.any():
+            starts = self._each(*self.env.reset(options={"reset_mask": ended}))
+        for index, each in enumerate(seen):
+            flags = bool(terminated[index]), bool(truncated[index])
+            if self.waiting[index]:
+                steps.append(Step(None, start=each))
+            elif not ended[index] or self.mode == AutoresetMode.NEXT_STEP:
+                steps.append(Step(each, *flags))
+            else:
+                last = each.info.get("final_obs", each.observation)
+                info = each.info.get("final_info", each.info)
+                steps.append(Step(Seen(last, info), *flags, starts[index]))
+        self.waiting = ended & (self.mode == AutoresetMode.NEXT_STEP)
+        return steps
+
+
+def _row(batch: Any, index: int) -> Any:
+    if isinstance(batch, Mapping):
+        return {key: value[index] for key, value in batch.items()}
+    return batch[index]

@@ -1,0 +1,95 @@
+"""Playing an agent in its envs, and recording all that it does."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+from gas_gym.envs.goals import failed
+from gas_gym.model import Model
+from gas_gym.planning.goals import Goals
+from gas_gym.planning.planner import Planner
+from gas_gym.planning.state import PlannerState
+from gas_gym.planning.steering import Steering
+from gas_gym.policies import GASPolicy
+from gas_gym.training.data import Stall
+from gas_gym.training.practice.envs import Envs, Seen, Step
+from gas_gym.training.practice.log import Episode, Log
+from gas_gym.utils.types import Floats, Mask, stacked
+
+# How many waypoints ahead stand for where a stalled agent was going.
+_AHEAD = 3
+
+
+class Lesson(Protocol):
+    """What the agent is asked to do."""
+
+    def begin(self, env: int, seen: Seen) -> None: ...
+    def goals(self, states: Floats) -> Goals: ...
+    def directions(self, steering: Steering) -> Floats: ...
+    def actions(self, actions: np.ndarray) -> np.ndarray: ...
+    def note(self, env: int, step: Step) -> None: ...
+    def is_driving(self, env: int) -> bool: ...
+    def is_over(self) -> bool: ...
+
+
+class Player:
+    """`on_step` is told of each step of the envs, and returns False to stop."""
+
+    def __init__(self, envs: Envs, log: Log, on_step: Callable[[], bool]) -> None:
+        self.envs, self.log, self.on_step = envs, log, on_step
+        self.stopped = False
+
+    def play(self, model: Model, planner: Planner, lesson: Lesson, steps: int, seed: int) -> None:
+        """Play from a reset, for at most this many steps over all of the envs."""
+        envs, layout, policy = self.envs, model.layout, GASPolicy(model)
+        seen = envs.reset(seed)
+        episodes = [Episode(model, each.observation) for each in seen]
+        for env, each in enumerate(seen):
+            lesson.begin(env, each)
+        memory, history, starts = None, tuple[np.ndarray, ...](), np.ones(envs.size, bool)
+        for _ in range(steps // envs.size):
+            batch = stacked([layout.entries(each.observation) for each in seen])
+            batch, history = layout.with_history(batch, history, starts)
+            states = layout.flatten(batch)[0].reshape(envs.size, -1)
+            steering = planner._steer(states, lesson.goals(states), memory, starts)
+            for env in np.flatnonzero(_new_stalls(memory, steering.memory)).tolist():
+                _note_stall(episodes[env], steering, env, lesson)
+            directions, memory = lesson.directions(steering), steering.memory
+            actions, history = policy._act(
+                batch, states, directions, True, steering.embedded, history, starts
+            )
+            actions = lesson.actions(actions)
+            for env, step in enumerate(envs.step(actions)):
+                if step.seen:
+                    seen[env] = step.seen
+                    episodes[env].add(actions[env], step.seen.observation)
+                    lesson.note(env, step)
+                    if step.terminated or step.truncated:
+                        self.log.add(episodes[env], failed=failed(step.seen.info, step.terminated))
+                        episodes[env] = Episode(model, step.seen.observation)
+                starts[env] = step.start is not None
+                if step.start:
+                    seen[env], episodes[env] = step.start, Episode(model, step.start.observation)
+                    lesson.begin(env, step.start)
+            self.stopped = not self.on_step()
+            if self.stopped or lesson.is_over():
+                break
+        for episode in episodes:
+            self.log.add(episode)
+
+
+def _new_stalls(before: PlannerState | None, now: PlannerState) -> Mask:
+    if before is None or now.stalls is before.stalls:
+        return np.zeros(len(now.points), bool)
+    old, new = (np.sum(each.stalls[..., -1] >= 0, axis=1) for each in (before, now))
+    return new > old
+
+
+def _note_stall(episode: Episode, steering: Steering, env: int, lesson: Lesson) -> None:
+    """One stall alone is mostly a stumble, and one with no route is no edge's fault."""
+    levels = steering.memory.stalls[env, :, -1]
+    level = levels[levels >= 0][-1]
+    if level and lesson.is_driving(env) and steering.reachable(env):
+        for aim in steering.waypoints(env)[:_AHEAD][-1:]:
+            episode.stalls[len(episode.actions)] = Stall(aim, level > 1)

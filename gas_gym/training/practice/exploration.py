@@ -1,0 +1,131 @@
+"""Going where the graph knows least, and roaming on from there.
+
+A node is doubtful if the data has seldom made its moves. That is so of a guessed edge, of the
+shores of a gap between components, and of the edge of the known world.
+"""
+
+from copy import deepcopy
+from dataclasses import dataclass
+
+import numpy as np
+
+from gas_gym.model import Model
+from gas_gym.planning.goals import Goals
+from gas_gym.planning.planner import Planner
+from gas_gym.planning.steering import Steering
+from gas_gym.planning.subgoals import directions_to
+from gas_gym.preprocessing.actions import BoxActions
+from gas_gym.training.practice.envs import Seen, Step
+from gas_gym.utils.types import Floats
+
+# In horizons: how long a roam lasts on average, and how far away a goal is half as attractive.
+_ROAM, _NEAR = 12, 8
+# A drive may take this many times its plan's steps.
+_PATIENCE = 2
+# On a drive, of half the actions' range. The critics learn only from actions that vary.
+_NOISE = 0.15
+# How much of its last action a wandering agent keeps.
+_HABIT = 0.93
+_DRIVING, _WANDERING, _PRESSING_ON = -1, 0, 1
+
+
+@dataclass
+class _Errand:
+    goal: Floats
+    style: int = _DRIVING
+    left: float = 0.0
+    """Steps. A drive that has yet to be planned has infinity."""
+    origin: Floats | None = None
+    heading: Floats | None = None
+
+
+class Exploration:
+    def __init__(self, model: Model, planner: Planner, size: int, seed: int) -> None:
+        self.router, self.scale = planner._router, model.actions
+        self.graph, self.horizon = planner._graph, planner._router.horizon
+        self.random, count = np.random.default_rng(seed), len(self.graph.nodes)
+        self.moves = np.bincount(self.graph.edges[:, 0], self.graph.support, count) + 1
+        self.allowed = self.router.closed_gaps > 0
+        self.allowed[self.graph.portals] = False
+        self.errands = [_Errand(self.graph.states[0]) for _ in range(size)]
+        self.habits = np.zeros((size, model.actions.size), np.float32)
+        self.space = deepcopy(model.actions.space)
+        self.space.seed(seed)
+        self.choices = [self.space.sample() for _ in range(size)]
+        # How far each style of roaming has got for each step. A legged body cannot wander.
+        self.distances, self.spent = np.ones(2), np.ones(2)
+
+    def begin(self, env: int, seen: Seen) -> None:
+        self.errands[env] = _Errand(self.errands[env].goal, _WANDERING)
+
+    def goals(self, states: Floats) -> Goals:
+        for env, (errand, state) in enumerate(zip(self.errands, states, strict=True)):
+            if errand.left <= 0:
+                self.errands[env] = self._next(errand, state)
+        return Goals(np.array([errand.goal for errand in self.errands]), False)
+
+    def _next(self, done: _Errand, state: Floats) -> _Errand:
+        router, point = self.router, self.router.tdr.embed(state[None])[0]
+        if done.origin is not None:
+            self.distances[done.style] += np.linalg.norm(
+                (state - done.origin) * router.coverage.scale
+            )
+        gaps = np.linalg.norm(self.graph.nodes - point, axis=1)
+        is_free = router.closed_gaps[gaps.argmin()] > self.horizon
+        if is_free and (done.style == _DRIVING or not router.near_data(state[None])[0]):
+            merits = np.square(np.square(self.distances / self.spent))
+            style = self.random.choice(2, p=merits / merits.sum())
+            length = 1 + self.random.exponential(_ROAM * self.horizon)
+            self.spent[style] += length
+            # Away from the nodes nearby is where the world is unknown.
+            heading = point - self.graph.nodes[self.random.choice(gaps.argsort()[:16])]
+            return _Errand(done.goal, style, length, state, heading)
+        doubts = (self.allowed + 1e-9) / self.moves / (1 + np.square(gaps / _NEAR / self.horizon))
+        node = self.random.choice(len(doubts), p=doubts / doubts.sum())
+        around = np.linalg.norm(self.graph.nodes - self.graph.nodes[node], axis=1) < self.horizon
+        self.moves[around] += np.median(self.moves)
+        return _Errand(self.graph.states[node], _DRIVING, np.inf)
+
+    def directions(self, steering: Steering) -> Floats:
+        directions, points = steering.directions.copy(), steering.memory.points
+        for env, errand in enumerate(self.errands):
+            if errand.left == np.inf:
+                errand.left = _PATIENCE * (steering.steps(env) + self.horizon)
+                errand.heading = self.router.tdr.embed(errand.goal[None])[0]
+            assert errand.heading is not None
+            if errand.style == _DRIVING:
+                errand.left *= np.linalg.norm(errand.heading - points[env]) > self.horizon / 2
+            elif self._is_near_an_edit(points[env]):
+                errand.style, errand.left, errand.origin = _DRIVING, 0, None
+            elif errand.style == _PRESSING_ON:
+                move = errand.heading * self.horizon / (np.linalg.norm(errand.heading) + 1e-9)
+                moves, arrival = np.float32(move[None]), self.router.config.arrival or 0.0
+                directions[env] = directions_to(moves, 0 * moves, arrival)[0]
+        return directions
+
+    def _is_near_an_edit(self, point: Floats) -> bool:
+        if not self.router.edge_costs.zones:
+            return False
+        return self.router.closed_gaps[self.graph.lookup.nearest(point[None])[0][0]] <= self.horizon
+
+    def actions(self, actions: np.ndarray) -> np.ndarray:
+        wandering = np.array([errand.style == _WANDERING for errand in self.errands])
+        if isinstance(self.scale, BoxActions):
+            jolts = self.random.standard_normal(self.habits.shape, np.float32)
+            self.habits = (_HABIT * self.habits + 0.35 * jolts).clip(-1, 1)
+            noisy = self.scale.normalise(actions.reshape(len(actions), -1)) + _NOISE * jolts
+            return self.scale.restore(np.where(wandering[:, None], self.habits, noisy))
+        for env in np.flatnonzero(wandering):
+            if self.random.random() > 1 - 1 / self.horizon:
+                self.choices[env] = self.space.sample()
+            actions[env] = self.choices[env]
+        return actions
+
+    def note(self, env: int, step: Step) -> None:
+        self.errands[env].left -= 1
+
+    def is_driving(self, env: int) -> bool:
+        return self.errands[env].style == _DRIVING
+
+    def is_over(self) -> bool:
+        return False

@@ -1,0 +1,78 @@
+"""From what practice has recorded to the agent's next version."""
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from gas_gym.data.dataset import Dataset
+from gas_gym.errors import GASWarning
+from gas_gym.model import STAGES, Model
+from gas_gym.planning.planner import Planner
+from gas_gym.training.callbacks import CallbackRunner
+from gas_gym.training.extend import grown, prepared, tuned
+from gas_gym.training.pipeline import run_stages
+from gas_gym.training.practice.log import Log, with_original
+from gas_gym.training.trainers.caution import with_caution
+
+# The actor is free to change at a node once practice has this many rows there.
+_ENOUGH_ROWS = 32
+
+
+class Learner:
+    def __init__(self, runner: CallbackRunner, original: Dataset | None) -> None:
+        self.runner, self.original, self.device = runner, original, runner.agent.device
+        self.given = self.networks = runner.model
+        self.first = self.given.planner()
+
+    def next_version(self, log: Log, planner: Planner) -> Model:
+        new = log.dataset(self.given)
+        both = with_original(new, self.original)
+        if self._may_start_again(new) and not planner.edits:
+            model = self._anew(both)
+        else:
+            model = self._adapted(log, new, both)
+        if both.failures is None or model.config.chunk != 1 or model.layout.images:
+            return model
+        assert model.actor is not None
+        data = prepared(model, both, self.device)
+        trainer = data.policy_trainer(model.actor, data.model.config.replace(objective="bc"))
+        failures = torch.from_numpy(np.flatnonzero(both.failures)).to(self.device)
+        return replace(model, actor=with_caution(trainer, failures))
+
+    def _may_start_again(self, new: Dataset) -> bool:
+        """Return whether most of the data is new, and the rest holds all that the agent knows."""
+        given, original = self.given, self.original
+        if original is None or original.costs is not None or new.n_rows < original.n_rows:
+            return False
+        has_goals = original.achieved_goals is None or new.achieved_goals is not None
+        is_extended = given.practice_steps or any(c.name == "familiar" for c in given.health)
+        return has_goals and not is_extended
+
+    def _anew(self, both: Dataset) -> Model:
+        """Settings and a ψ that suited a little data would hold back what much of it can teach."""
+        model = replace(self.given)
+        with warnings.catch_warnings(action="ignore", category=GASWarning):  # The trial judges it.
+            run_stages(
+                list(STAGES), {}, both, self.device, self.runner.without_callbacks(model), None
+            )
+        return replace(model, fingerprint=self.given.fingerprint)
+
+    def _adapted(self, log: Log, new: Dataset, both: Dataset) -> Model:
+        """The networks learn on from round to round. The graph is the given one, and the log's."""
+        if self.given.config.image_encoder != "impala":
+            data = prepared(self.networks, both, self.device)
+            quiet = self.runner.without_callbacks(replace(self.networks))
+            held = self._unpractised(self.networks.layout.flatten(new.observations)[0])
+            self.networks = replace(tuned(self.networks, data, quiet, held), seen=self.given.seen)
+        data = prepared(self.networks, new, self.device)
+        data.stalls = log.stalls()
+        return grown(self.networks, data, is_learned=True)
+
+    def _unpractised(self, states: np.ndarray) -> np.ndarray:
+        """Return the old states at which the actor must go on doing as it did."""
+        graph, embed, old = self.first._graph, self.first._router.tdr.embed, self.first._seen
+        visits = np.bincount(graph.lookup.nearest(embed(states))[0], minlength=len(graph.nodes))
+        visits = visits[graph.lookup.nearest(embed(old))[0]]
+        return old[visits <= max(_ENOUGH_ROWS, visits.min())]

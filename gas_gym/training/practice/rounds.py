@@ -1,0 +1,154 @@
+"""Practice goes in rounds: explore, learn from all that was recorded, and try the result."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from gas_gym.data.dataset import Dataset
+from gas_gym.errors import GASValueError, GASWarning
+from gas_gym.model import Model
+from gas_gym.planning.planner import Planner
+from gas_gym.saving.format import Progress, load_checkpoint, save_model
+from gas_gym.training.callbacks import CallbackRunner
+from gas_gym.training.practice.envs import Envs
+from gas_gym.training.practice.episodes import Player
+from gas_gym.training.practice.exploration import Exploration
+from gas_gym.training.practice.learner import Learner
+from gas_gym.training.practice.log import Log
+from gas_gym.training.practice.trial import Trial, matches
+from gas_gym.training.resume import check_same_run
+from gas_gym.utils.files import PathLike, check_writable
+from gas_gym.utils.progress import progress
+
+_STAGE = "practice"
+_MOST_ROUNDS, _STEPS_PER_ROUND = 3, 15_000
+# Of the steps, for all of the trials together.
+_TRIALS = 0.35
+# A later trial may take this many times the steps of the first.
+_OVERRUN = 1.25
+
+
+class Practice:
+    """One call of `practice`.
+
+    Args:
+        adopt: Makes a model the agent's own, and returns its planner.
+    """
+
+    def __init__(
+        self,
+        runner: CallbackRunner,
+        original: Dataset | None,
+        envs: Envs,
+        steps: int,
+        adopt: Callable[[Model], Planner],
+    ) -> None:
+        self.runner, self.envs, self.adopt = runner, envs, adopt
+        self.learner = Learner(runner, original)
+        self.given = self.best = self.current = runner.model
+        self.steps, self.done, self.round = steps, 0, 0
+        self.rounds = int(np.clip(steps // _STEPS_PER_ROUND, 1, _MOST_ROUNDS))
+        self.trial_steps = int(_TRIALS * steps / (1 + _OVERRUN * self.rounds))
+        if self.trial_steps < 2 * envs.size:
+            raise GASValueError(f"{steps} steps are too few to practise with. Give thousands.")
+        self.log, self.seed = Log({}), self.given.seed + self.given.practice_steps
+        self.quotas: np.ndarray | None = None
+        self.results = np.empty((0, 3))
+
+    def resume(self, path: PathLike) -> None:
+        check_writable(path)
+        if not Path(path).expanduser().exists():
+            return
+        best, saved = load_checkpoint(Path(path).expanduser(), self.given.policy_kwargs)
+        check_same_run(best, self.given, path, any_seed=False)
+        if saved is None or saved.stage != _STAGE or saved.tensors["steps"] != self.steps:
+            raise GASValueError(
+                f"Cannot resume from {path}: it is not of {self.steps} steps of practice. "
+                "Use the same steps, or start afresh without resuming."
+            )
+        tensors = dict(saved.tensors)
+        self.done, self.round, _ = saved.done, int(tensors.pop("round")), tensors.pop("steps")
+        self.results, quotas = (tensors.pop(name).numpy() for name in ("results", "quotas"))
+        if len(quotas) != self.envs.size:
+            raise GASValueError(
+                f"Cannot resume from {path}: it ran {len(quotas)} envs. Use as many."
+            )
+        best.to(self.runner.agent.device)
+        self.best, self.quotas, self.log = replace(best, edits=()), quotas, Log(tensors)
+
+    def run(self) -> None:
+        shown = self.runner.progress_bar
+        with progress("Practising", self.steps, show=shown, done=self.done) as self.advance:
+            self.player = Player(self.envs, self.log, self._on_step)
+            try:
+                self._take(self.best)
+                if self.quotas is None:
+                    self._try()
+                while self.round < self.rounds and not self.player.stopped:
+                    self._explore()
+                    if not self.player.stopped:
+                        self._take(self.learner.next_version(self.log, self.planner))
+                        self.round += 1
+                        self._try()
+            finally:
+                self._take(self.best)
+        self.runner.finish()
+        if self.best is self.given and not self.player.stopped:
+            why = "no version did as well" if len(self.results) else "no episode could finish"
+            warnings.warn(
+                f"Practice left the agent as it was, since {why} in its trials of "
+                f"{self.trial_steps:,} steps. Give it more steps.",
+                GASWarning,
+                stacklevel=3,
+            )
+
+    def _take(self, model: Model) -> None:
+        self.version, total = model, self.given.practice_steps + self.done
+        self.current = replace(model, practice_steps=total)
+        self.planner = self.adopt(self.current)
+
+    def _on_step(self) -> bool:
+        self.done += self.envs.size
+        self.current.practice_steps += self.envs.size
+        self.advance(self.envs.size)
+        return self.runner.callbacks.on_step()
+
+    def _explore(self) -> None:
+        left, seed = self.rounds - self.round, self.seed + 1 + self.round
+        steps = int((self.steps - self.done) / left - _OVERRUN * self.trial_steps)
+        lesson = Exploration(self.current, self.planner, self.envs.size, seed)
+        self.player.play(self.current, self.planner, lesson, steps, seed)
+
+    def _try(self) -> None:
+        trial = Trial(self.learner.first, self.envs.size, self.quotas, self.seed)
+        steps = self.trial_steps if self.quotas is None else int(_OVERRUN * self.trial_steps)
+        self.player.play(self.current, self.planner, trial, steps, self.seed)
+        if self.player.stopped:
+            return
+        if self.quotas is None:
+            self.quotas, self.results = trial.played, trial.results
+        elif matches(trial.results, self.results):
+            self.best, self.results, self.quotas = self.version, trial.results, trial.played
+        logger, count = self.runner.agent.logger, len(trial.results)
+        logger.record("practice/success_rate", trial.results[:, 1].sum() / max(count, 1))
+        logger.record("practice/episodes", count)
+        logger.record("practice/nodes", len(self.planner._graph.nodes))
+        logger.record("time/total_timesteps", self.runner.agent.num_timesteps)
+        logger.dump(self.runner.agent.num_timesteps)
+        self._save()
+
+    def _save(self) -> None:
+        if self.runner.checkpoint is None:
+            return
+        own: dict[str, Any] = {"steps": self.steps, "round": self.round, "results": self.results}
+        own["quotas"] = self.quotas
+        tensors = {name: torch.from_numpy(np.array(value)) for name, value in own.items()}
+        best = self.best.carrying(self.planner)
+        save_model(
+            self.runner.checkpoint, best, Progress(_STAGE, self.done, tensors | self.log.tensors())
+        )
