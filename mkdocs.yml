@@ -11,6 +11,8 @@ nav:
       - envs.md
       - columns.md
       - planning.md
+      - chance.md
+      - practice.md
       - manipulation.md
       - images.md
       - pictures.md

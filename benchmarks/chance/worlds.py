@@ -68,7 +68,7 @@ class TwoRoutes(Maze):
         #.....#
         #######
     """)
-    mud = 14.0
+    mud = 11.5
 
     def __init__(self, roams: bool = False) -> None:
         self.roams, self.ends_at_goal = roams, not roams
