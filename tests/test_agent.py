@@ -169,7 +169,8 @@ def test_the_papers_preset_runs_with_a_hand_over_that_lasts_the_episode(scraps):
     small = {"tdr_width": 32, "policy_width": 32, "critic_width": 32, "batch_size": 32}
     config = GASConfig.preset("paper/antmaze-giant-stitch", tdr_steps=20, policy_steps=20, **small)
     agent = GASAgent(scraps, config, seed=0).learn()
-    assert list(agent.summary()["derived"]) == ["dynamics_steps"]
+    derived = agent.summary()["derived"]
+    assert derived == {"dynamics_steps": derived["dynamics_steps"], "search": False, "chunk": 1}
     agent.build_graph(horizon=1)
     near, state = agent.predict(GOAL, goal=GOAL)
     assert state.handed_over.all() and near.shape == (2,)
