@@ -35,7 +35,8 @@ def make_registered(
             name = id
         elif parts["oracle"]:
             kwargs.setdefault("use_oracle_rep", True)
-    if name not in gymnasium.registry and importlib.util.find_spec("gymnasium_robotics"):
+    is_unknown = name not in gymnasium.registry and ":" not in name
+    if is_unknown and importlib.util.find_spec("gymnasium_robotics"):
         importlib.import_module("gymnasium_robotics")
     entry_point = getattr(gymnasium.registry.get(name), "entry_point", None)
     visual = name.startswith("visual-") and str(entry_point).startswith("ogbench")
