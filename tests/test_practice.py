@@ -1,5 +1,7 @@
 """Improving an agent in its env."""
 
+from pathlib import Path
+
 import gymnasium
 import numpy as np
 import pytest
@@ -10,7 +12,10 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 from benchmarks.chance.worlds import WindyCliff
 from gas_gym import GASAgent, GASError, GASWarning, collect, evaluate
 from gas_gym.training.practice import rounds
+from tests.fixtures.kinds import KINDS
 from tests.rooms import INSTANT, QUICK, UNHEALTHY, across, part_of, room
+from tests.test_images import filmed
+from tests.test_objects import task
 
 START, GOAL = np.array([2.0, 1.0]), np.array([10.0, 1.0])
 pytestmark = pytest.mark.filterwarnings(UNHEALTHY, "ignore:The (goal|observation) is far")
@@ -131,6 +136,37 @@ def test_a_callback_stops_it_and_a_checkpoint_carries_on(novice_file, tmp_path, 
         again.practice(room(), 900, checkpoint=path, resume=True)
     again.practice(room(), 800, checkpoint=path, resume=True, callback=counting(calls := []))
     assert 200 < len(calls) < 400
+
+
+class Dpad(gymnasium.ActionWrapper):
+    def __init__(self):
+        super().__init__(room())
+        self.action_space = gymnasium.spaces.Discrete(4)
+
+    def action(self, action):
+        return np.float32([action % 2, action // 2]) - 0.5
+
+
+WORLDS = {
+    "search": lambda: task(40),
+    "objects": lambda: task(40),
+    "frame-stack": lambda: filmed("grey"),
+    "impala": filmed,
+    "paper": room,
+    "discrete-actions": Dpad,
+    "edited": room,
+}
+
+
+@MAY_NOT_GAIN
+@pytest.mark.parametrize("kind", WORLDS)
+def test_every_kind_of_agent_practises_and_saves(kind, tmp_path):
+    path, env = max(Path(__file__).parent.glob(f"fixtures/*/{kind}.gas")), WORLDS[kind]()
+    agent = GASAgent.load(path, dataset=KINDS[kind].data())
+    agent.practice(env, 300).save(tmp_path / "after.gas")
+    after = GASAgent.load(tmp_path / "after.gas")
+    assert after.num_timesteps > GASAgent.load(path).num_timesteps + 150
+    assert after.predict(env.reset(seed=0)[0], episode_start=True)[0] in env.action_space
 
 
 @MAY_NOT_GAIN

@@ -33,7 +33,7 @@ class Learner:
             model = self._anew(both)
         else:
             model = self._adapted(log, new, both)
-        if both.failures is None or model.config.chunk != 1 or model.layout.images:
+        if both.failures is None or (model.config.chunk or 1) > 1 or model.layout.images:
             return model
         assert model.actor is not None
         data = prepared(model, both, self.device)
@@ -57,7 +57,8 @@ class Learner:
             run_stages(
                 list(STAGES), {}, both, self.device, self.runner.without_callbacks(model), None
             )
-        return replace(model, fingerprint=self.given.fingerprint)
+        updates = self.given.updates + model.updates
+        return replace(model, fingerprint=self.given.fingerprint, updates=updates)
 
     def _adapted(self, log: Log, new: Dataset, both: Dataset) -> Model:
         """The networks learn on from round to round. The graph is the given one, and the log's."""

@@ -57,6 +57,7 @@ class Practice:
         if self.trial_steps < 2 * envs.size:
             raise GASValueError(f"{steps} steps are too few to practise with. Give thousands.")
         self.log, self.seed = Log({}), self.given.seed + self.given.practice_steps
+        self.refusal = ""
         self.quotas: np.ndarray | None = None
         self.results = np.empty((0, 3))
 
@@ -92,17 +93,17 @@ class Practice:
                 while self.round < self.rounds and not self.player.stopped:
                     self._explore()
                     if not self.player.stopped:
-                        self._take(self.learner.next_version(self.log, self.planner))
-                        self.round += 1
-                        self._try()
+                        self._learn_and_try()
             finally:
                 self._take(self.best)
         self.runner.finish()
         if self.best is self.given and not self.player.stopped:
             why = "no version did as well" if len(self.results) else "no episode could finish"
+            why += f" in its trials of {self.trial_steps:,} steps"
+            if self.refusal:
+                why = f"its episodes gave too little to learn from ({self.refusal})"
             warnings.warn(
-                f"Practice left the agent as it was, since {why} in its trials of "
-                f"{self.trial_steps:,} steps. Give it more steps.",
+                f"Practice left the agent as it was, since {why}. Give it more steps.",
                 GASWarning,
                 stacklevel=3,
             )
@@ -123,6 +124,16 @@ class Practice:
         steps = int((self.steps - self.done) / left - _OVERRUN * self.trial_steps)
         lesson = Exploration(self.current, self.planner, self.envs.size, seed)
         self.player.play(self.current, self.planner, lesson, steps, seed)
+
+    def _learn_and_try(self) -> None:
+        self.round += 1
+        try:
+            version = self.learner.next_version(self.log, self.planner)
+        except GASValueError as error:  # Such as that no object has moved yet.
+            self.refusal = str(error)
+            return
+        self._take(version)
+        self._try()
 
     def _try(self) -> None:
         trial = Trial(self.learner.first, self.envs.size, self.quotas, self.seed)
