@@ -153,11 +153,10 @@ TABLES = {
     ],
     "kitchen": [Row("kitchen-partial", _kitchen, (*_REPORTED, 13, 14))],
     "chance": [
-        *(
-            _ogbench(f"{body}maze-teleport-{kind}", _REPORTED)
-            for body in ("point", "ant")
-            for kind in ("stitch", "navigate")
-        ),
+        _ogbench("pointmaze-teleport-stitch", _REPORTED),
+        _ogbench("pointmaze-teleport-navigate", (13, 14, 15)),  # Seed 10 served to find a fault.
+        _ogbench("antmaze-teleport-stitch", _REPORTED),
+        _ogbench("antmaze-teleport-navigate", _REPORTED),
         Row("cliff", partial(chance.cliff, Cliff), _REPORTED),
         Row("windy-cliff", partial(chance.cliff, WindyCliff), _REPORTED),
         Row("two-routes-by-time", partial(chance.two_routes, 0), _REPORTED),

@@ -2,6 +2,7 @@
 
 import io
 import json
+from itertools import pairwise
 
 import gymnasium
 import numpy as np
@@ -77,6 +78,23 @@ def test_a_teleport_is_taken_where_it_pays_and_passed_where_it_does_not():
     # Going by, it keeps off the hatch.
     passing = planner.plan([0.3, 3], [3.7, 3])
     assert np.linalg.norm(passing.waypoints - [2, 1], axis=1).min() > 1.3
+
+
+@pytest.mark.filterwarnings("ignore:The observations jump")
+def test_there_is_a_way_back_from_where_the_data_only_ever_went_on_to_jump():
+    def episode(*stops, landing=()):
+        legs = [np.linspace(a, b, 4 * abs(b - a), endpoint=False) for a, b in pairwise(stops)]
+        along = np.concatenate([*legs, landing])
+        along += random.normal(0, 0.02, len(along))
+        points = np.column_stack([along, along])
+        return {"observations": points, "actions": np.diff(points, axis=0).clip(-0.3, 0.3)}
+
+    random = np.random.default_rng(0)
+    data = [episode(0, 20, 0) for _ in range(20)]
+    data += [episode(15, 30, landing=[60, 60.1, 60.2]) for _ in range(20)]
+    planner = GASAgent(data, QUICK.replace(horizon=4), seed=0).learn_tdr().build_graph().planner
+    plan = planner.plan([25, 25], [2, 2])
+    assert plan.reachable and plan.chance > 0.95
 
 
 def test_the_weight_trades_cost_against_time_and_is_saved(agent_file, scraps):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gas_gym._kernels.neighbours import nearest_within
-from gas_gym.graph.graph import NodeGraph
+from gas_gym.graph.graph import NodeGraph, components
 from gas_gym.utils.types import Floats, Indices, Mask
 
 # What came of a step. The last row of an episode has no step.
@@ -29,6 +29,7 @@ _PRIOR_PASSES = 0.5
 _LEAST_RISK = 0.002
 _ROWS_PER_NODE = 1000
 _FEWEST_JUMPS = 3
+_GUESS_PRICE = 2
 
 
 class Steps(NamedTuple):
@@ -61,6 +62,7 @@ def with_attempts(graph: NodeGraph, steps: Steps, horizon: float, *, exact: bool
     """
     if not (exact or steps.costs is not None or len(graph.outcomes) or (steps.kinds > LAST).any()):
         return graph
+    graph = _with_ways_back(graph, steps.points[steps.kinds == JUMPED])
     reader = (_Choices if exact else _Headings)(graph, steps, horizon)
     known, moves, counts = np.diff(graph.gambles.first) > 0, [], []
     rates = np.full(len(graph.edges), np.nan, np.float32)
@@ -76,6 +78,29 @@ def with_attempts(graph: NodeGraph, steps: Steps, horizon: float, *, exact: bool
         rates = np.nan_to_num(rates, nan=steps.costs[steps.kinds != LAST].mean())
         graph = replace(graph, rates=rates if graph.rates is None else graph.rates)
     return reader.with_portals(graph) if isinstance(reader, _Headings) else graph
+
+
+def _with_ways_back(graph: NodeGraph, jumps: Floats) -> NodeGraph:
+    """Guess the way back out of where the data goes on only to jump: nobody was left to show it."""
+    if not len(jumps):
+        return graph
+    walked = ~np.isin(graph.edges, graph.portals).any(axis=1)
+    edges, count = graph.edges[walked], len(graph.nodes)
+    parts = components(count, edges, "strong")
+    entrances = np.bincount(graph.lookup.nearest(jumps)[0], minlength=count) >= _FEWEST_JUMPS
+    funnel = _leading_to(entrances, edges) & ~_leading_to(
+        parts == np.bincount(parts).argmax(), edges
+    )
+    final = funnel[edges[:, 1]] & (parts[edges[:, 0]] != parts[edges[:, 1]])
+    weights = _GUESS_PRICE * graph.weights[walked][final]
+    return graph.with_edges(edges[final, ::-1], weights, np.zeros(len(weights), np.int64))
+
+
+def _leading_to(nodes: Mask, edges: Indices) -> Mask:
+    nodes = nodes.copy()
+    while (new := nodes[edges[:, 1]] & ~nodes[edges[:, 0]]).any():
+        nodes[edges[new, 0]] = True
+    return nodes
 
 
 class _Reader:
