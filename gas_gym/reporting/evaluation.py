@@ -51,7 +51,7 @@ class Episode:
     """Whether `evaluate` ended it, because the env did not."""
     score: float | None = None
     """The share of the subtasks that it did, in an env that has subtasks."""
-    cause: str | None = None
+    cause: str | None = dataclasses.field(default=None, compare=False)
     """Why it failed: "no route", "strayed", "stalled", "ended by the env", "missed the goal" or
     "out of time"."""
     info: dict[str, Any] | None = dataclasses.field(default=None, compare=False, repr=False)
