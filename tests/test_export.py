@@ -94,7 +94,8 @@ def test_another_library_reads_the_graph(agent, folder):
     mine = agent.planner.graph
     assert graph.is_directed() and len(graph.edges) == mine.ecount()
     edge = mine.es[-1]
-    assert graph.edges[f"n{edge.source}", f"n{edge.target}"] == pytest.approx(edge.attributes())
+    wanted = pytest.approx(edge.attributes() | {"outcomes": "[]"})
+    assert graph.edges[f"n{edge.source}", f"n{edge.target}"] == wanted
     for name in ("embedding", "observation"):
         assert json.loads(graph.nodes["n3"][name]) == mine.vs[3][name].tolist()
 
