@@ -25,22 +25,30 @@ def expected_weights(
         costs: Each node's cost if every edge were sure.
         ends: The nodes at the goal, where the end of an episode is no failure.
     """
-    order = np.argsort(costs)[: np.count_nonzero(costs < NO_ROUTE)]
+    order, links = _with_a_route(costs), _links(graph)
     if not len(order):
         return weights
     ruin = min(_RUIN * max((costs[order] % DOUBT).max(), horizon), DOUBT / 10)
     # A reversed edge has no outcomes, so it is one more way out.
     (sources, targets), exits = graph.options[0][len(graph.edges) :].T, exits.copy()
     np.minimum.at(exits, sources, weights[len(graph.edges) :] + costs[targets])
-    links = graph.first_edges, graph.edges[:, 1].copy(), *graph.gambles
     return _reweighted(weights, exits, costs.copy(), order, ends, ruin, _STALL * horizon, *links)
 
 
 def arrival_chances(graph: NodeGraph, following: np.ndarray, costs: Values, ends: Mask) -> Values:
     """Return each node's chance of arriving, if the agent plans again wherever it lands."""
-    order = np.argsort(costs)[: np.count_nonzero(costs < NO_ROUTE)]
-    links = graph.first_edges, graph.edges[:, 1].copy(), *graph.gambles
-    return _chances(following, costs, order, ends, *links)
+    return _chances(following, costs, _with_a_route(costs), ends, *_links(graph))
+
+
+def _with_a_route(costs: Values) -> Indices:
+    """Return those nodes, from the goal outwards."""
+    return np.argsort(costs)[: np.count_nonzero(costs < NO_ROUTE)]
+
+
+def _links(graph: NodeGraph) -> tuple[np.ndarray, ...]:
+    """Return the edges and their outcomes, as both kernels take them."""
+    *_, targets, first_edges = graph.arrays
+    return first_edges, targets, *graph.gambles
 
 
 @njit(cache=True)
