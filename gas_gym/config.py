@@ -42,7 +42,7 @@ class GASConfig:
     target_rate: float = 0.05
     """How fast the target networks follow the online ones."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Of the hidden layers in training. "auto" takes bfloat16 where the hardware has it."""
+    """Of the hidden layers in training. "auto" takes bfloat16 on a CPU that has it."""
     inputs: Literal["objects", "slow", "scaled", "raw"] | None = None
     """What ψ sees: the "slow" inputs, the "objects" alone, or all of them, "scaled" or "raw"."""
     held_out: float = 0.02

@@ -78,9 +78,10 @@ def _presets() -> dict[str, dict[str, Any]]:
     for task in [task for task in tasks if task.startswith(("antmaze", "scene"))]:
         tasks[f"visual-{task}"] = tasks[task] | _FROM_PIXELS
     tasks["visual-scene-play"]["horizon"] = 24
+    # The authors' threshold here is one vertex, which no path to the goal is as short as.
     tasks["kitchen-partial"] = _paper(
         horizon=48, alpha=10, expectile=0.95, te_threshold=0.9, updates=500_000
-    ) | {"hand_over": 1}
+    ) | {"hand_over": 0}
     return {f"paper/{task}": settings for task, settings in sorted(tasks.items())}
 
 

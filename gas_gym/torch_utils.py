@@ -43,13 +43,16 @@ class _Pinned:
         self.__cuda_array_interface__ = self.memory.numpy().__array_interface__ | {"version": 2}
 
 
-def fastest_precision(device: torch.device) -> Literal["float32", "bfloat16"]:
-    """Return bfloat16 where the hardware multiplies it natively."""
+def has_bfloat16(device: torch.device) -> bool:
+    """Return whether the hardware multiplies it natively."""
     if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = torch.cpu._is_avx512_bf16_supported()
-    return "bfloat16" if native else "float32"
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def fastest_precision(device: torch.device) -> Literal["float32", "bfloat16"]:
+    """Return bfloat16 where it is known to be faster, and to learn as well: no GPU is, yet."""
+    return "bfloat16" if device.type == "cpu" and has_bfloat16(device) else "float32"
 
 
 def seeded(*entropy: int, device: torch.device | str = "cpu") -> torch.Generator:

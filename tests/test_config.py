@@ -54,7 +54,7 @@ def test_misspelt_names_get_suggestions():
         ("antmaze-giant-stitch", (1e6, 0.995, 0.999, 1, 8, 0.99, 2)),
         ("antmaze-medium-explore", (1e6, 0.99, 0.999, 0.01, 8, 0.99, 2)),
         ("scene-play", (1e6, 0.99, 0.999, 1, 48, 0.99, 2)),
-        ("kitchen-partial", (5e5, 0.99, 0.95, 10, 48, 0.9, 1)),
+        ("kitchen-partial", (5e5, 0.99, 0.95, 10, 48, 0.9, 0)),
         ("humanoidmaze-giant-stitch", (1e6, 0.995, 0.95, 0.1, 32, 0.99, 2)),
     ],
 )

@@ -1,12 +1,15 @@
 """The GPU path: what a CPU can check of it, then the tests that need a GPU."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from gas_gym import Dataset, GASAgent, GASConfig, evaluate
+from gas_gym import Dataset, GASAgent, GASConfig, GASWarning, evaluate
 from gas_gym.torch_layers import fused
+from gas_gym.torch_utils import fastest_precision, has_bfloat16
 from gas_gym.training.callbacks import CallbackRunner
 from gas_gym.training.trainers import base as loop
 from tests.rooms import INSTANT, QUICK, UNHEALTHY, across
@@ -61,6 +64,32 @@ def test_an_update_replays_from_one_trace_with_no_sync(config, change, scraps, m
             ends.append(losses | {name: each.clone() for name, each in trainer.state().items()})
         torch.testing.assert_close(*ends, rtol=0, atol=0)
         assert not ends[0]["adam.0.exp_avg"].equal(start["adam.0.exp_avg"])
+
+
+@pytest.mark.parametrize("failing", [1, 4], ids=["warming up", "recording"])
+def test_a_failed_capture_leaves_the_weights_and_the_optimiser(failing, scraps, monkeypatch):
+    trainer = trainers_of(GASAgent(scraps, PAPER, seed=0, device="cpu"), monkeypatch)[1]
+    trainer.networks.requires_grad_(True)
+    before, updates = {name: each.clone() for name, each in trainer.state().items()}, []
+    for name in ("device", "CUDAGraph", "Stream", "current_stream", "stream", "graph"):
+        monkeypatch.setattr(torch.cuda, name, mock.MagicMock())
+
+    def update(*batch):
+        updates.append(trainer.update(*batch))
+        if len(updates) == failing:
+            assert not trainer.state()["adam.0.step"].equal(before["adam.0.step"])
+            raise RuntimeError("operation not permitted when stream is capturing")
+
+    batch = [each[0] for each in trainer.draw_block(0)]
+    with pytest.warns(GASWarning, match="could not be recorded"):
+        assert loop.captured(update, batch, trainer.state().values()) is update
+    torch.testing.assert_close(trainer.state(), before, rtol=0, atol=0)
+
+
+def test_a_gpu_trains_in_float32_unless_told_otherwise(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)
+    assert has_bfloat16(torch.device("cuda"))
+    assert fastest_precision(torch.device("cuda")) == "float32"
 
 
 def learned(scraps, config):

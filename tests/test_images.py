@@ -18,6 +18,7 @@ from gas_gym import (
     evaluate,
 )
 from gas_gym.torch_layers.cnns import LightCNN
+from gas_gym.training.trainers.pixels import PixelPolicyTrainer
 from tests.rooms import INSTANT, QUICK, UNHEALTHY, across, part_of
 
 pytestmark = pytest.mark.filterwarnings(UNHEALTHY)
@@ -173,6 +174,23 @@ def test_resuming_gives_the_unbroken_run(config, stop, clips, tmp_path):
     seen, _ = filmed().reset(seed=0)
     actions = (each.predict(seen, deterministic=True)[0] for each in (second, unbroken.learn()))
     np.testing.assert_array_equal(*actions)
+
+
+def test_the_papers_policy_takes_its_moves_between_the_cropped_frames(clips, monkeypatch):
+    moves, seen = PixelPolicyTrainer.moves, []
+
+    def watched(trainer, rows, later):
+        seen.append((rows, later, trainer.shifts, moves(trainer, rows, later)))
+        return seen[-1][-1]
+
+    monkeypatch.setattr(PixelPolicyTrainer, "moves", watched)
+    agent = GASAgent(clips, PAPER.replace(policy_steps=6), seed=0, device="cpu").learn()
+    assert {bool(shifts.any()) for _, _, shifts, _ in seen} == {False, True}
+    padded = np.pad(clips.observations, [(0, 0), (3, 3), (3, 3), (0, 0)], "edge")
+    for rows, later, shifts, found in seen:
+        for *pair, (down, right), move in zip(rows, later, shifts + 3, found, strict=True):
+            here, there = agent.planner.embed(padded[pair, down : down + 13, right : right + 15])
+            np.testing.assert_allclose(move, there - here, atol=1e-4)
 
 
 def test_each_image_is_embedded_once(clips, monkeypatch):

@@ -102,6 +102,7 @@ def test_policy_updates(data, monkeypatch):
         "target.": plain.targets,
     }
     assert_same_updates(plain, stacks, *run)
+    assert all((cloned == rows).all() for cloned, _, rows, _ in run[2])
     # Each side's training moves end at a later row of the episode, no later than the subgoal.
     for rows, moves, *_ in (run[2][0], plain.sample()):
         for row, move in zip(rows, moves, strict=True):
@@ -131,6 +132,20 @@ def test_costs_to_a_goal(data, twins):
         plain.set_goal(goal)
         routes = routes_to(agent.planner.embed(goal[None]), agent._model.graph, 8.0, NearbyRoutes)
         np.testing.assert_allclose(routes.costs, plain.costs[:-1], rtol=1e-4, atol=1e-3)
+
+
+def test_off_the_graph_the_last_path_is_kept(data, twins):
+    agent, plain = twins
+    start, goal = data.observations[0], data.observations[-1]
+    lost = data.observations[3000] + 30
+    point = agent.planner.embed(lost[None])
+    assert np.linalg.norm(agent._model.graph.nodes - point, axis=1).min() > SMALL.horizon
+    plain.set_goal(goal)
+    plain.predict(start)
+    state = agent.predict(start, goal=goal)[1]._replace(points=point)  # As if it had walked there.
+    kept, afresh = (agent.predict(lost, s, deterministic=True, goal=goal)[0] for s in (state, None))
+    np.testing.assert_allclose(kept, plain.predict(lost), atol=1e-5)
+    assert not np.allclose(kept, afresh, atol=1e-5)
 
 
 def test_actions_alone_and_in_a_batch(data, twins):

@@ -39,7 +39,7 @@ class Agent:
         graph.add_weighted_edges_from((goal, node, float(distances[node])) for node in near)
         self.following, costs = nx.dijkstra_predecessor_and_distance(graph, goal)
         self.costs = np.array([costs[vertex] for vertex in range(goal + 1)])
-        self.handed_over = False
+        self.handed_over, self.entry = False, None
 
     def predict(self, state: np.ndarray) -> np.ndarray:
         here = self._run(self.psi, state)
@@ -51,8 +51,9 @@ class Agent:
         distances = norm(self.points - here, axis=1)
         near = distances <= self.horizon
         if not near.any():
-            near[distances[: self.goal].argmin()] = True
-        path = [int(np.where(near, distances + self.costs, np.inf).argmin())]
+            near[distances[: self.goal].argmin() if self.entry is None else self.entry] = True
+        self.entry = int(np.where(near, distances + self.costs, np.inf).argmin())
+        path = [self.entry]
         while path[-1] != self.goal:
             path.append(self.following[path[-1]][0])
         self.handed_over = len(path) <= self.hand_over

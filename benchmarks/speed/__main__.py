@@ -17,11 +17,11 @@ from benchmarks.measure import Result, write_result
 from benchmarks.speed import acting, graphs, images, imports, loading, scale, start, updates
 from benchmarks.speed.timing import Options
 from gas_gym import GASError, GASWarning
-from gas_gym.torch_utils import choose_device, fastest_precision
+from gas_gym.torch_utils import choose_device, has_bfloat16
 
 
 def _rows(device: torch.device) -> dict[str, Callable[[Options], Result]]:
-    precisions = dict.fromkeys(["float32", fastest_precision(device)])
+    precisions = ["float32", "bfloat16"] if has_bfloat16(device) else ["float32"]
     return {f"updates-{each}": partial(updates.updates, each) for each in precisions} | {
         "graph": graphs.graph,
         "predict-one": acting.one_observation,

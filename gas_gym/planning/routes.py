@@ -45,6 +45,8 @@ class Routes(ABC):
 
     recovers: ClassVar[bool] = False
     """Whether a route that stops shortening means that the agent has stalled."""
+    keeps_path: ClassVar[bool] = False
+    """Whether an agent that has left the graph keeps the path that it had."""
 
     graph: NodeGraph
     targets: Floats
@@ -223,6 +225,8 @@ class ObservedRoutes(Routes):
 
 class NearbyRoutes(Routes):
     """The paper's: any two points within the horizon are joined."""
+
+    keeps_path = True
 
     @staticmethod
     def _joined(targets: Floats, graph: NodeGraph, distances: Floats, horizon: float) -> Mask:

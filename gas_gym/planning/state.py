@@ -41,7 +41,7 @@ class PlannerState(NamedTuple):
     waited: Indices
     """Steps since then."""
     detours: Indices
-    """The node of a side-step that is under way, or -1."""
+    """The node of a side-step that is under way, or -1. The paper's planner keeps its entry."""
     loose: Mask
     """Whether the goal's place will do in any pose. Among objects, whether the route is a guess."""
     stalls: Floats
@@ -136,6 +136,12 @@ class PlannerState(NamedTuple):
                 memory = memory._after_stall(env, aims[env], graph, clearance, horizon)
             _turn_aside(aims, chosen, self.detours, graph.nodes)
         return memory
+
+    def keep_path(
+        self, aims: Floats, chosen: Indices, nodes: Floats, clearance: Floats, horizon: float
+    ) -> None:
+        """As in the paper, send an env with no node in reach back to where its last path began."""
+        _keep_path(self.points, aims, chosen, self.detours, nodes, clearance, horizon)
 
     def _after_stall(
         self, env: int, aim: Floats, graph: NodeGraph, clearance: Floats, horizon: float
@@ -271,3 +277,26 @@ def _turn_aside(aims: Floats, chosen: Indices, detours: Indices, nodes: Floats) 
             chosen[env, 0] = detours[env]
             for axis in range(aims.shape[1]):
                 aims[env, axis] = nodes[detours[env], axis]
+
+
+@njit(cache=True)
+def _keep_path(
+    points: Floats,
+    aims: Floats,
+    chosen: Indices,
+    entries: Indices,
+    nodes: Floats,
+    clearance: Floats,
+    horizon: float,
+) -> None:
+    for env in range(len(points)):
+        entry, last = chosen[env, 1], entries[env]
+        if entry >= len(nodes):
+            continue
+        is_off = squared_distance(points, env, nodes, entry) > horizon * horizon
+        known = 0 <= last < len(nodes)
+        if is_off and known and clearance[last] ** 2 > squared_distance(points, env, nodes, last):
+            chosen[env, 0] = chosen[env, 1] = entry = last
+            for axis in range(aims.shape[1]):
+                aims[env, axis] = nodes[last, axis]
+        entries[env] = entry

@@ -163,5 +163,7 @@ def steer(
     )
     if router.kind.recovers:
         memory = memory.recover(aims, vertices, lengths, graph, router.avoidance, horizon)
+    elif router.kind.keeps_path:
+        memory.keep_path(aims, vertices, graph.nodes, router.avoidance, horizon)
     directions = directions_to(aims, points, config.arrival or 0.0)
     return GraphSteering(directions, memory, embedded, targets, goals, router, aims, vertices)

@@ -10,7 +10,7 @@ from gas_gym.data.dataset import Dataset
 from gas_gym.errors import GASValueError
 from gas_gym.graph.merge import merge, merge_goals, moved
 from gas_gym.model import Check, Model
-from gas_gym.torch_utils import fastest_precision
+from gas_gym.torch_utils import fastest_precision, has_bfloat16
 from gas_gym.training.callbacks import CallbackRunner
 from gas_gym.training.data import TrainingData
 from gas_gym.training.fine_tuning import fine_tune
@@ -40,7 +40,7 @@ def prepared(model: Model, dataset: Dataset, device: torch.device) -> TrainingDa
     seen = model.graph.states if model.seen is None else model.seen
     # Any one of a few trajectories may be the only way to somewhere.
     settings = model.config.replace(held_out=0.0, te_threshold=model.requested.te_threshold)
-    if model.requested.precision != "float32":
+    if model.requested.precision == "auto" or not has_bfloat16(device):
         settings = settings.replace(precision=fastest_precision(device))
     return training_data(replace(model, config=settings, seen=seen), dataset, device)
 

@@ -13,7 +13,7 @@ from gas_gym.model import STAGES, Model
 from gas_gym.modes import mode_of
 from gas_gym.preprocessing.images import make_layout
 from gas_gym.saving.format import Progress
-from gas_gym.torch_utils import fastest_precision
+from gas_gym.torch_utils import fastest_precision, has_bfloat16
 from gas_gym.training import stages
 from gas_gym.training.calibration import for_dynamics
 from gas_gym.training.callbacks import CallbackRunner
@@ -92,11 +92,10 @@ def run_stages(
 
 def _fit_precision(model: Model, device: torch.device, inherited: bool) -> None:
     """Follow the present device, unless this very run was asked for a precision."""
-    fastest = fastest_precision(device)
-    if inherited and model.requested.precision == "bfloat16" != fastest:
+    if inherited and model.requested.precision == "bfloat16" and not has_bfloat16(device):
         model.requested = model.requested.replace(precision="auto")
     if model.requested.precision == "auto":
-        model.config = model.config.replace(precision=fastest)
+        model.config = model.config.replace(precision=fastest_precision(device))
 
 
 def run_stage(

@@ -24,11 +24,12 @@ def captured(update: Update, example: Sequence[Tensor], state: Iterable[Tensor])
         # cuBLAS and NCCL set themselves up on first use, which cannot be recorded.
         side.wait_stream(torch.cuda.current_stream())
         try:
+            # A failed capture does not leave its stream, so this block must do that for it.
             with torch.cuda.stream(side):
                 for _ in range(_WARM_UP_UPDATES):
                     update(*batch)
-            with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
-                losses = update(*batch)
+                with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+                    losses = update(*batch)
         except RuntimeError as error:
             warnings.warn(
                 f"The update could not be recorded as a CUDA graph ({error}). Training goes on "

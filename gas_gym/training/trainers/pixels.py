@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from gas_gym.graph.subgoal_sampling import Targets
 from gas_gym.networks.tdr import TDR
 from gas_gym.preprocessing.frame_buffer import FrameBuffer, draw_shifts
 from gas_gym.torch_layers.extractors import ImageExtractor
@@ -53,4 +54,23 @@ class PixelTDRTrainer(_FromPixels, TDRTrainer):
 
 
 class PixelPolicyTrainer(_FromPixels, PolicyTrainer):
-    pass
+    """A crop moves a frame in ψ, so directions and rewards come from the cropped frames."""
+
+    subgoals: Targets
+
+    def draw_aims(self, rows: Tensor, generator: torch.Generator) -> Tensor:
+        return self.subgoals.draw_targets(rows, generator)[0]
+
+    def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
+        cloned, targets, *others = batch
+        self.shifts = batch[-1]
+        return super().compute_losses(cloned, self.moves(cloned, targets), *others)
+
+    @torch.no_grad()
+    def moves(self, rows: Tensor, later: Tensor) -> Tensor:
+        if not self.shifts.any():
+            return super().moves(rows, later)
+        extractor = self.frame_buffer.layout.extractor
+        assert extractor is not None
+        here, there = self.actor.tdr(extractor(self.states(torch.cat([rows, later]))))[0].chunk(2)
+        return there - here

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from gas_gym._kernels.neighbours import sorted_by_place
 from gas_gym.config import GASConfig
-from gas_gym.data.sampling import Trajectories, evenly, weighted
+from gas_gym.data.sampling import Trajectories, evenly, normal, weighted
 from gas_gym.graph.subgoal_sampling import Subgoals
 from gas_gym.networks.actor import Actor
 from gas_gym.networks.tdr import to_direction
@@ -67,6 +67,7 @@ class PolicyTrainer(Trainer):
         cloned = self.data.rows[weighted(self.cumulative_weights, shape, generator)]
         count, device = len(self.rows_by_place), self.device
         places = torch.randint(count, shape, generator=generator, device=device)
+        rows = self.rows_by_place[places]
         if self.config.pull_back:
             # The critics practise on a move made nearby: a real way to go, and unrelated to the
             # action that is being valued. Most directions in ψ lead off the data altogether.
@@ -74,10 +75,14 @@ class PolicyTrainer(Trainer):
             nearby = self.rows_by_place[(places + span) % count]
             practice = self.subgoals.draw_moves(nearby, generator)
         else:
-            size = (*shape, self.embeddings.shape[1])
-            practice = torch.randn(size, generator=generator, device=device)
-        moves = self.subgoals.draw_moves(cloned, generator)
-        return cloned, moves, self.rows_by_place[places], practice
+            practice = normal((*shape, self.embeddings.shape[1]), generator)
+            # As in the paper, one batch serves both, unless the actor's is weighted.
+            rows = rows if self.config.briskness else cloned
+        return cloned, self.draw_aims(cloned, generator), rows, practice
+
+    def draw_aims(self, rows: Tensor, generator: torch.Generator) -> Tensor:
+        """Draw where each row is taken to be heading, in the form that `compute_losses` reads."""
+        return self.subgoals.draw_moves(rows, generator)
 
     def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
         cloned, moves, rows, practice = batch
@@ -85,8 +90,7 @@ class PolicyTrainer(Trainer):
             features = self.features(cloned, moves)
             outputs = self.actor.network(features, self.hidden_dtype)[0]
             return {"actor_loss": self.cloning_loss(outputs, cloned).mean()}
-        made = self.embeddings[rows + 1] - self.embeddings[rows]
-        reward, practice_next = self._progress(practice, made)
+        reward, practice_next = self._progress(practice, self.moves(rows, rows + 1))
         features, here, following = self.features(
             torch.cat([cloned, rows, rows + 1]),
             torch.cat([moves, practice, practice_next]),
@@ -97,6 +101,9 @@ class PolicyTrainer(Trainer):
             ),
             "actor_loss": self._actor_loss(features, cloned),
         }
+
+    def moves(self, rows: Tensor, later: Tensor) -> Tensor:
+        return self.embeddings[later] - self.embeddings[rows]
 
     def features(self, rows: Tensor, moves: Tensor) -> Tensor:
         directions = to_direction(moves, self.config.arrival)
