@@ -110,5 +110,5 @@ def ablation(change: str, name: str, seed: int) -> Result:
     agent = briefly_trained(name, datasets.ogbench(name), seed)[0]
     result: Result = {}
     with timed(result):
-        changed = (ON_THE_ANT | ON_THE_POINT)[change](agent)
+        changed = agent if change == "unchanged" else (ON_THE_ANT | ON_THE_POINT)[change](agent)
     return result | describe(agent) | score(evaluate(changed, name, BRIEF_EPISODES_PER_TASK, seed))

@@ -16,7 +16,7 @@ import gymnasium
 import numpy as np
 
 from benchmarks import datasets
-from benchmarks.baselines import GCBC
+from benchmarks.baselines.gcbc import GCBC
 from benchmarks.measure import Result, score, timed, trained
 from benchmarks.worlds import Step
 from gas_gym import Dataset, GASAgent, evaluate, load_dataset, make_env

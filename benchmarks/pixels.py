@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from benchmarks import datasets
-from benchmarks.baselines import ACTOR_WIDTH, CPU, minimise
+from benchmarks.baselines.base import ACTOR_WIDTH, CPU, minimise
 from benchmarks.measure import Result, score, timed, trained
 from gas_gym import Dataset, GASConfig, evaluate
 from gas_gym.data.frames import FrameFormat

@@ -16,8 +16,6 @@ from stable_baselines3 import PPO, SAC
 
 from benchmarks import (
     ablations,
-    baselines,
-    comparisons,
     datasets,
     live,
     manipulation,
@@ -26,6 +24,7 @@ from benchmarks import (
     ppo,
     tables,
 )
+from benchmarks.baselines import table as baselines
 from benchmarks.chance import table as chance
 from benchmarks.generality import table as generality
 from benchmarks.measure import Result
@@ -97,13 +96,14 @@ def run_small(row: tables.Row, seed: int, work: Path) -> Result:
         _changed(SAC, "learn", total_timesteps=lambda _: 2),
         _changed(PPO, "__init__", n_steps=lambda _: 32, n_epochs=lambda _: 1),
         _changed(PPO, "learn", total_timesteps=lambda _: 1),
-        *(_changed(each, "minimise", seconds=lambda _: 0.02) for each in (baselines, pixels)),
+        _changed(baselines, "_run", seconds=lambda _: 0.05),
+        _changed(pixels, "minimise", seconds=lambda _: 0.02),
         *(
             _changed(each, "evaluate", **evaluating)
             for each in (
                 ablations,
                 chance,
-                comparisons,
+                baselines,
                 generality,
                 live,
                 manipulation,

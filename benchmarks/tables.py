@@ -9,9 +9,9 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from benchmarks import datasets, live, manipulation, pixels
 from benchmarks.ablations import ON_THE_ANT, ON_THE_POINT, ablation
+from benchmarks.baselines import table as baselines
 from benchmarks.chance import table as chance
 from benchmarks.chance.worlds import Cliff, WindyCliff
-from benchmarks.comparisons import baseline, known_task, reference, truncated
 from benchmarks.exported import exported
 from benchmarks.faults import FAULTS, fault
 from benchmarks.generality import table as generality
@@ -97,9 +97,7 @@ def _kitchen(seed: int) -> Result:
 _ONLY_SEED_3 = (3,)
 _REPORTED = 10, 11, 12
 _PLAY = "cube-single", "cube-double", "puzzle-3x3", "puzzle-4x4", "puzzle-4x5", "scene"
-_COMPARED = "antmaze-giant-stitch", "antmaze-large-navigate", "antmaze-large-explore"
 _SEEN_ANT = "visual-antmaze-medium-stitch"
-_POINT_MAZE = "pointmaze-medium-navigate"
 
 TABLES = {
     "pointmaze": [
@@ -168,31 +166,12 @@ TABLES = {
         Row("small-car", chance.small_car, _REPORTED),
         Row("weak-ant", chance.weak_ant, _REPORTED),
     ],
-    "baselines": [
-        Row(
-            "check-gcbc-fetch-reach",
-            partial(known_task, "gcbc", "FetchReach-v4", datasets.fetch_reach_random),
-        ),
-        Row(
-            f"check-hiql-{_POINT_MAZE}",
-            partial(known_task, "hiql", _POINT_MAZE, partial(datasets.ogbench, _POINT_MAZE)),
-        ),
-        *(Row(f"{name}-gas", partial(reference, name), _ONLY_SEED_3) for name in _COMPARED),
-        *(Row(f"{name}-truncated", partial(truncated, name), _ONLY_SEED_3) for name in _COMPARED),
-        *(
-            Row(f"{name}-{method}", partial(baseline, method, name), _ONLY_SEED_3)
-            for method in ("gcbc", "hiql")
-            for name in _COMPARED
-        ),
-    ],
+    "baselines": [Row(name, partial(baselines.check, name)) for name in baselines.METHODS],
+    "against-time": [Row(name, run, _REPORTED[:1]) for name, run in baselines.POINTS.items()],
     "ablations": [
-        # The ant's is the baselines' antmaze-giant-stitch-gas.
-        Row("point-unchanged", partial(reference, "pointmaze-giant-stitch"), _ONLY_SEED_3),
-        *(
-            Row(f"{body}-{name}", partial(ablation, name, f"{body}maze-giant-stitch"), _ONLY_SEED_3)
-            for body, changes in (("ant", ON_THE_ANT), ("point", ON_THE_POINT))
-            for name in changes
-        ),
+        Row(f"{body}-{name}", partial(ablation, name, f"{body}maze-giant-stitch"), _ONLY_SEED_3)
+        for body, changes in (("ant", ON_THE_ANT), ("point", ON_THE_POINT))
+        for name in ("unchanged", *changes)
     ],
     "export": [Row("pointmaze-giant-stitch", partial(exported, "pointmaze-giant-stitch"))],
     "live": [

@@ -1,23 +1,29 @@
+import itertools
 import json
 import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 
 from benchmarks import __main__ as command
 from benchmarks import ablations, datasets, measure
+from benchmarks.baselines import base, qrl
+from benchmarks.baselines import table as baselines
 from benchmarks.generality import table as generality
 from benchmarks.small import run_small
 from benchmarks.tables import TABLES
+from gas_gym import Dataset
 
 RESULTS = Path(__file__).parents[1] / "benchmarks" / "results"
 # These run the code of some other row, and differ from it only in their data.
 ALIKE = re.compile(
-    r"flawed/(?!wild-reading)|broken/(?!blind-edges)|baselines/antmaze-large|pointmaze/.*navigate"
+    r"flawed/(?!wild-reading)|broken/(?!blind-edges)|against-time/(?!point.*(GAS-0.3|HIQL-5))|pointmaze/.*navigate"
     r"|hard-tasks/antmaze-(?!giant-stitch|medium-explore)|manipulation/(cube-d|puzzle|scene|push-t$)"
     r"|chance/(antmaze|.*navigate|windy|.*by-time)"
 )
@@ -79,6 +85,28 @@ def test_every_flaw_changes_its_data(name, work, monkeypatch):
     monkeypatch.setattr(generality, "ROWS", 2200)
     case = generality.CASES[name]
     assert generality.data_of(case, 10) != generality.data_of(case._replace(flaw=None), 10)
+
+
+@pytest.mark.parametrize("method", baselines.METHODS)
+def test_every_baseline_learns_to_head_for_a_goal_on_a_line(method, monkeypatch):
+    clock = itertools.count()
+    monkeypatch.setattr(base, "time", SimpleNamespace(perf_counter=lambda: next(clock)))
+    monkeypatch.setattr(base, "ACTOR_WIDTH", 32)
+    monkeypatch.setattr(base, "CRITIC_WIDTH", 32)
+    random = np.random.default_rng(0)
+    actions = random.uniform(-1, 1, (1000, 8))
+    states = random.uniform(-2, 2, (1000, 1)) + actions.cumsum(axis=1) - actions
+    data = Dataset(states.reshape(-1, 1), actions.reshape(-1, 1), np.arange(1, 1001) * 8)
+    agent = baselines.METHODS[method](data, 0, base.Settings(alpha=0.3, discount=0.8))
+    agent.learn(400)
+    here, way = np.linspace(-1, 1, 20)[:, None], np.resize([1, -1], (20, 1))
+    taken, _ = agent.predict({"observation": here, "desired_goal": here + 2 * way})
+    assert (taken * way).min() > 0
+
+
+def test_the_quasimetric_measures_the_union_of_intervals():
+    starts, ends = torch.tensor([[5.0, 0, 1, 9, 2], [7, 3, 2, 8, 4]])
+    assert qrl.covered(starts, ends) == 6  # From 0 to 4, and from 5 to 7.
 
 
 def test_farthest_points_are_chosen_among_the_kept_rows():

@@ -1,0 +1,1 @@
+"""The paper's seven baselines, each trained for a given time on the product's data."""

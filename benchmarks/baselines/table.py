@@ -1,0 +1,92 @@
+"""Other methods on the same data: a check of each, and success against time."""
+
+import json
+from functools import partial
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from benchmarks import datasets
+from benchmarks.baselines.base import Baseline, Settings
+from benchmarks.baselines.crl import CRL
+from benchmarks.baselines.gcbc import GCBC
+from benchmarks.baselines.gciql import GCIQL
+from benchmarks.baselines.hgcbc import HGCBC
+from benchmarks.baselines.hhilp import HHILP
+from benchmarks.baselines.hiql import HIQL
+from benchmarks.baselines.qrl import QRL
+from benchmarks.measure import Result, score, timed, trained
+from gas_gym import GASConfig, evaluate
+from gas_gym.reporting.evaluation import wilson_interval
+
+METHODS: dict[str, type[Baseline]] = {
+    each.__name__: each for each in (GCBC, GCIQL, QRL, CRL, HGCBC, HHILP, HIQL)
+}
+CHECKED, CHECK_SECONDS = "pointmaze-medium-navigate", 180
+TIMED = "pointmaze-large-stitch", "antmaze-medium-stitch"
+EFFORTS, MULTIPLES = (0.1, 0.3, 1), (1, 5, 30)
+EPISODES_PER_TASK = 20
+
+# OGBench's own choices. The methods that are not named weight advantages at its temperature.
+_ALPHAS = {
+    "pointmaze": {"GCIQL": 0.003, "QRL": 0.0003, "CRL": 0.03},
+    "antmaze": {"GCIQL": 0.3, "QRL": 0.003, "CRL": 0.1},
+}
+
+
+def _run(method: str, name: str, seconds: float, seed: int) -> Result:
+    body, _, kind = name.split("-")
+    alpha = _ALPHAS[body].get(method, Settings().alpha)
+    settings = Settings(alpha, random_actor_goals=0.5 if kind == "stitch" else 0)
+    agent, result = METHODS[method](datasets.ogbench(name), seed, settings), {}
+    with timed(result):
+        result["updates"] = agent.learn(seconds)
+    return result | score(evaluate(agent, name, EPISODES_PER_TASK, seed))
+
+
+def check(method: str, seed: int) -> Result:
+    """Run a baseline on a small task that OGBench has figures for."""
+    return _run(method, CHECKED, CHECK_SECONDS, seed)
+
+
+def _ours(name: str, effort: float, seed: int) -> Result:
+    kept = name if effort == 1 else f"{name}-effort-{effort}"
+    agent, result = trained(kept, datasets.ogbench(name), seed, GASConfig(effort=effort))
+    return result | score(evaluate(agent, name, EPISODES_PER_TASK, seed))
+
+
+def _theirs(method: str, name: str, multiple: float, seed: int) -> Result:
+    ours = trained(name, datasets.ogbench(name), seed)[1]["cpu_seconds"]
+    return _run(method, name, multiple * ours, seed)
+
+
+POINTS = {
+    **{f"{name}-GAS-{e}": partial(_ours, name, e) for name in TIMED for e in EFFORTS},
+    **{
+        f"{name}-{method}-{multiple}x": partial(_theirs, method, name, multiple)
+        for multiple in MULTIPLES
+        for name in TIMED
+        for method in METHODS
+    },
+}
+"""Each is a whole run with its own schedule. The quick ones come first."""
+
+
+def plot(folder: Path) -> Figure:
+    """Draw the results in `folder`, each with its 95% interval."""
+    results = [json.loads(path.read_text()) for path in folder.glob("*.json")]
+    figure = Figure((9, 3.4), layout="constrained")
+    for axes, name in zip(figure.subplots(1, len(TIMED), sharey=True), TIMED, strict=True):
+        for index, method in enumerate(["GAS", *METHODS]):
+            own = [each for each in results if each["row"].startswith(f"{name}-{method}-")]
+            own.sort(key=lambda each: each["cpu_seconds"])
+            seconds = [each["cpu_seconds"] for each in own]
+            rates = [(each["successes"] / each["episodes"], each["episodes"]) for each in own]
+            bounds = [[100 * wilson_interval(*each)[side] for each in rates] for side in (0, 1)]
+            colour, label = (f"C{index - 1}", method) if index else ("black", "gas_gym")
+            axes.plot(seconds, [100 * rate for rate, _ in rates], "o-", color=colour, label=label)
+            axes.vlines(seconds, *bounds, color=colour, alpha=0.3)
+        axes.set(title=name, xscale="log", xlabel="Processor time of training, s", ylim=(-3, 103))
+    figure.axes[0].set_ylabel("Success, %")
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right center")
+    return figure
