@@ -14,6 +14,8 @@ from OpenGL import GL
 
 _ANT_SHADOW_TEXELS = 160
 _ARM_SHADOW_TEXELS = 1024
+# In metres. A pixel is several times as wide.
+_MESH_CELL = 0.003
 _SLICES, _STACKS = 12, 6
 # The ant's camera sees no wall whose centre is further than this along either axis.
 _SIGHT = 8.0
@@ -33,11 +35,34 @@ def quicken(env: Any, *, always: bool = False) -> None:
     else:
         start = env._initialize_renderer
 
-        def start_with_smaller_shadows() -> None:
+        def start_with_less_detail() -> None:
             env.model.vis.quality.shadowsize = _ARM_SHADOW_TEXELS
+            _coarsen_meshes(env.model)
             start()
 
-        env._initialize_renderer = start_with_smaller_shadows
+        env._initialize_renderer = start_with_less_detail
+        # Reading the observation space draws a frame, so there may be a renderer already.
+        if env._renderer is not None:
+            env._renderer.close()
+            env._renderer = None
+
+
+def _coarsen_meshes(model: Any) -> None:
+    """Merge the corners that share a cell, and drop the faces that collapse.
+
+    Contacts use a mesh's vertices and its hull, which stay as they are.
+    """
+    for mesh in range(model.nmesh):
+        vertices = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]
+        cells = np.floor(vertices / _MESH_CELL).astype(np.int64)
+        _, firsts, groups = np.unique(cells, axis=0, return_index=True, return_inverse=True)
+        start = model.mesh_faceadr[mesh]
+        faces = model.mesh_face[start:][: model.mesh_facenum[mesh]]
+        faces[:] = firsts[groups.ravel()][faces]
+        kept = np.flatnonzero((faces != np.roll(faces, 1, axis=1)).all(axis=1))
+        for table in (model.mesh_face, model.mesh_facenormal, model.mesh_facetexcoord):
+            table[start:][: len(kept)] = table[start + kept]
+        model.mesh_facenum[mesh] = len(kept)
 
 
 def _in_software() -> bool:

@@ -27,8 +27,9 @@ def test_a_visual_recording_shows_the_episode_of_the_plain_one(name, tmp_path, m
     assert len(np.unique(frames, axis=0)) == 4
 
 
-def test_quick_frames_are_nearly_ogbenchs_own():
-    name, seen = "visual-antmaze-medium-v0", []
+@pytest.mark.parametrize("name", ["visual-antmaze-medium-v0", "visual-scene-v0"])
+def test_quick_frames_are_nearly_ogbenchs_own(name):
+    seen = []
     for quick in (True, False):
         with make_env(name, task_id=4, quick_render=quick) as env:
             seen.append(env.reset(seed=0)[0])
