@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gas_gym._kernels.neighbours import nearest_within
-from gas_gym.graph.graph import NodeGraph, components
+from gas_gym.graph.graph import NodeGraph, components, unit
 from gas_gym.utils.types import Floats, Indices, Mask
 
 # What came of a step. The last row of an episode has no step.
@@ -184,7 +184,7 @@ class _Headings(_Reader):
             made[jumped] = intents[jumped]
             for index in np.flatnonzero(np.isin(rows, list(steps.aims))):
                 intents[index] = steps.aims[rows[index]] - points[index]
-            self._intents[node] = rows, _unit(intents), made
+            self._intents[node] = rows, unit(intents), made
         return self._intents[node]
 
     def _towards(self, node: int, targets: Indices, ends: Floats) -> Iterator[_Tally]:
@@ -194,7 +194,7 @@ class _Headings(_Reader):
         rows, intents, made = map(np.concatenate, zip(*map(self._steps_at, nearby), strict=True))
         if not len(rows):
             return
-        ways, lengths = _unit(ends - start).T, np.linalg.norm(ends - start, axis=1)
+        ways, lengths = unit(ends - start).T, np.linalg.norm(ends - start, axis=1)
         offsets = steps.points[rows] - start
         along = offsets @ ways
         gaps = np.square(offsets).sum(axis=1)[:, None] - np.square(along)
@@ -235,7 +235,7 @@ class _Headings(_Reader):
             rows, intents, _ = self._steps_at(node)
             if not (own := steps.kinds[rows] == JUMPED).any():
                 continue
-            origin, heading = steps.points[rows[own]].mean(axis=0), _unit(intents[own].sum(axis=0))
+            origin, heading = steps.points[rows[own]].mean(axis=0), unit(intents[own].sum(axis=0))
             beyond = origin + horizon * np.array([[1], [0.75], [0.5]], np.float32) * heading
             point = beyond[self.graph.lookup.nearest(beyond)[1].argmax()]
             (tally,) = self._towards(node, np.array([node]), point[None])
@@ -262,7 +262,3 @@ def _with_portal(
         portals=np.append(graph.portals, portal),
     )
     return graph.with_edges(edges, weights, np.append(counts.sum(), counts[found >= 0]))
-
-
-def _unit(vectors: np.ndarray) -> Floats:
-    return vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + np.float32(1e-9))

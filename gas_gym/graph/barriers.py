@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from gas_gym._kernels.distance import squared_distance
 from gas_gym._kernels.jit import njit
+from gas_gym.graph.graph import unit
 from gas_gym.utils.types import Floats, Indices, Mask
 
 # A crossing must start and end this many steps from the plane, since a barrier is never quite flat.
@@ -101,13 +102,13 @@ def _barrier(
     )
     moves = points[ends - 1] - points[ends - lengths]
     longest = np.argsort(-np.linalg.norm(moves, axis=1))[: max(_NORMALS, len(moves) // 2)]
-    ways = _unit(moves[longest[:: max(1, len(longest) // _NORMALS)]])
+    ways = unit(moves[longest[:: max(1, len(longest) // _NORMALS)]])
     # Rows of zeros leave the plane as it is: one goes first, and others fill the lanes.
     still = np.zeros((_LANES - len(ways) % _LANES, len(node)), np.float32)
-    ways, normal = np.concatenate([still[:1], ways, still[1:]]), _unit(moves.sum(axis=0))
+    ways, normal = np.concatenate([still[:1], ways, still[1:]]), unit(moves.sum(axis=0))
     # Tilt the plane ever more finely: sliding along a barrier crosses any plane that is askew.
     for tilt in (10, 0.4, 0.15):
-        normals = _unit(normal + np.float32(tilt) * ways)
+        normals = unit(normal + np.float32(tilt) * ways)
         lowest = normals @ node + np.float32(offsets[0])
         counts = _crossings(points @ normals.T, ends, lowest, offsets[1] - offsets[0])
         best = np.maximum(counts[0] - 5 * counts[1], 0).sum(axis=0).argmax()
@@ -116,10 +117,6 @@ def _barrier(
             return None
     closed = (forwards >= _FEWEST_CROSSINGS) & (backwards <= _STRAY_SHARE * forwards)
     return (normal, normal @ node + np.median(offsets[closed])) if closed.any() else None
-
-
-def _unit(vectors: Floats) -> Floats:
-    return vectors / (np.sqrt(np.square(vectors).sum(axis=-1, keepdims=True)) + 1e-9)
 
 
 @njit(cache=True, fastmath=True)

@@ -70,6 +70,12 @@ class NodeGraph:
         found = find_edges(self.edges, edges)
         return np.where(found >= 0, self.rates[found], usual[edges[:, 0]]).astype(np.float32)
 
+    def dearest_from(self, sources: Indices) -> Floats:
+        """Return the greatest weight of each node's edges, or 0 if the graph has none for it."""
+        dearest = np.zeros(max(len(self.nodes), sources.max(initial=0) + 1), np.float32)
+        np.maximum.at(dearest, self.edges[:, 0], self.weights)
+        return dearest[sources]
+
     @cached_property
     def gambles(self) -> Gambles:
         return self.outcomes.by_edge(self.edges)
@@ -181,6 +187,10 @@ class NodeGraph:
 
 def edge_lengths(nodes: Floats, edges: Indices) -> Floats:
     return distances(nodes, *np.array(edges.T, order="C"))
+
+
+def unit(vectors: np.ndarray) -> Floats:
+    return vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + np.float32(1e-9))
 
 
 def components(count: int, edges: Indices, mode: str = "weak") -> Indices:

@@ -195,7 +195,5 @@ def with_shortcuts(data: TrainingData, model: Model) -> Model:
     nearest = _distances(data, actor, states, goals, round(2 * horizon) + 4).amin(dim=0)
     pairs = pairs[(nearest.view(-1, MEMBERS).amax(dim=1) <= horizon / 3).cpu().numpy()]
     # No move that only a model has seen may undercut one that the data makes.
-    dearest = np.full(len(graph.nodes), horizon, np.float32)
-    np.maximum.at(dearest, graph.edges[:, 0], graph.weights)
-    unseen = np.zeros(len(pairs), np.int64)
-    return replace(model, graph=graph.with_edges(pairs, dearest[pairs[:, 0]], unseen))
+    weights = graph.dearest_from(pairs[:, 0]).clip(min=horizon)
+    return replace(model, graph=graph.with_edges(pairs, weights, np.zeros(len(pairs), np.int64)))
