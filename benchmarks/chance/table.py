@@ -16,7 +16,8 @@ from gas_gym import Dataset, GASAgent, evaluate, make_env
 
 ROWS, EPISODES, EPISODES_PER_TASK = 50_000, 200, 20
 LONG_PRACTICE, SHORT_PRACTICE = 200_000, 50_000
-MAZE, ANT = "pointmaze-large-stitch", "antmaze-medium-stitch"
+# In a smaller maze, a weak ant still has the time to arrive.
+MAZE, ANT = "pointmaze-large-stitch", "antmaze-giant-stitch"
 _CAR_ROWS, _STRENGTH = 10_000, 0.6
 
 
