@@ -1,12 +1,16 @@
 """Choosing where training runs, and in what precision."""
 
-from typing import Literal
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Literal, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from gas_gym.errors import GASValueError
+
+_T = TypeVar("_T")
 
 
 def choose_device(device: torch.device | str) -> torch.device:
@@ -53,6 +57,23 @@ def has_bfloat16(device: torch.device) -> bool:
 def fastest_precision(device: torch.device) -> Literal["float32", "bfloat16"]:
     """Return bfloat16 where it is known to be faster, and to learn as well: no GPU is, yet."""
     return "bfloat16" if device.type == "cpu" and has_bfloat16(device) else "float32"
+
+
+def ahead(items: Iterator[_T]) -> Iterator[_T]:
+    """Make each next item while the caller works, with one of torch's threads if it has several."""
+    threads = torch.get_num_threads()
+    if threads == 1:
+        yield from items
+        return
+    try:
+        with ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+            coming = pool.submit(next, items, None)
+            torch.set_num_threads(threads - 1)
+            while (item := coming.result()) is not None:
+                coming = pool.submit(next, items, None)
+                yield item
+    finally:
+        torch.set_num_threads(threads)
 
 
 def seeded(*entropy: int, device: torch.device | str = "cpu") -> torch.Generator:

@@ -3,6 +3,7 @@
 import csv
 
 import pytest
+import torch
 from stable_baselines3.common.callbacks import (
     BaseCallback,
     CheckpointCallback,
@@ -60,6 +61,23 @@ def test_resuming_ends_with_the_same_file(scraps, unbroken, tmp_path, monkeypatc
     assert (tmp_path / "a.gas").read_bytes() == unbroken
     if action is not interrupt:
         assert counter.n_calls == 250 - update
+
+
+def test_a_second_thread_prepares_the_same_batches_and_is_given_back(scraps):
+    before, actions, counts = torch.get_num_threads(), [], set()
+    agent = GASAgent(scraps, CONFIG, seed=3, device="cpu").learn()
+    here, there = scraps.observations[:20], scraps.observations[-20:]
+    try:
+        for threads in (1, 2):
+            torch.set_num_threads(threads)
+            agent.learn_policy(callback=lambda *_: not counts.add(torch.get_num_threads()))
+            actions.append(agent.predict({"observation": here, "desired_goal": there})[0])
+        with pytest.raises(KeyboardInterrupt):
+            agent.learn_policy(callback=At(140, interrupt))
+        assert counts == {1} and torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(before)
+    assert actions[0] == pytest.approx(actions[1], abs=0.02)
 
 
 def test_resuming_another_run_is_refused_naming_what_differs(scraps, tmp_path):

@@ -138,6 +138,10 @@ class _HeldPolicy(PolicyTrainer):
     def sample(self, shape: tuple[int, int], generator: torch.Generator) -> tuple[Tensor, ...]:
         return *super().sample(shape, generator), _draw(self.old_outputs, shape, generator)
 
+    def prepare(self, *batch: Tensor) -> tuple[Tensor, ...]:
+        *usual, held = batch
+        return *super().prepare(*usual), held
+
     def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
         *usual, held = batch
         outputs = self.actor.network(self.old_features[held], self.hidden_dtype)[0]

@@ -1,8 +1,10 @@
 """What the trainers share: the optimiser, the target networks, the schedule and the loop."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing
 from copy import deepcopy
+from itertools import starmap
 
 import numpy as np
 import torch
@@ -11,12 +13,13 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from gas_gym.config import GASConfig
 from gas_gym.errors import GASDivergedError
-from gas_gym.torch_utils import seeded
+from gas_gym.torch_utils import ahead, seeded
 from gas_gym.training.distributed import SINGLE_PROCESS
-from gas_gym.training.trainers.capture import Update, captured
+from gas_gym.training.trainers.capture import captured
 
 # Row numbers are drawn for this many updates at once, and losses are read as often.
 BLOCK = 100
+_GROUP = 5
 
 
 class Trainer(ABC):
@@ -27,6 +30,8 @@ class Trainer(ABC):
     """Tells this trainer's random numbers from the others'."""
     fixed = True
     """Whether an update stays on the device. One that reads frames from the host does not."""
+    is_slow_to_prepare = False
+    """Whether drawing and preparing batches is worth a core of its own."""
     rate_factor, weight_decay = 1.0, 0.0
 
     def __init__(
@@ -71,14 +76,21 @@ class Trainer(ABC):
     def sample(self, shape: tuple[int, int], generator: torch.Generator) -> tuple[Tensor, ...]:
         """Draw the row numbers for a block of updates, each of shape (updates, batch)."""
 
+    def prepare(self, *batch: Tensor) -> tuple[Tensor, ...]:
+        """Do the work on a batch that needs none of the weights being learned, row by row."""
+        return batch
+
     @abstractmethod
     def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
-        """Return the terms whose sum one update minimises."""
+        """Return the terms whose sum one update minimises, given a prepared batch."""
 
     def update(self, *batch: Tensor) -> dict[str, Tensor]:
         """Make one update. Its shapes are fixed, and it reads no value back from the device."""
+        return self._descend(*self.prepare(*batch))
+
+    def _descend(self, *prepared: Tensor) -> dict[str, Tensor]:
         with torch.enable_grad():
-            losses = self.compute_losses(*batch)
+            losses = self.compute_losses(*prepared)
             gradients = torch.autograd.grad(
                 list(losses.values()), self.parameters, materialize_grads=True
             )
@@ -97,20 +109,44 @@ class Trainer(ABC):
 
     def run(self) -> Iterator[bool]:
         """Update until done, yielding after each update whether its losses were just checked."""
-        update: Update | None = None if self.device.type == "cuda" and self.fixed else self.update
-        while self.done < self.steps:
-            block, first = divmod(self.done, BLOCK)
-            batches = list(zip(*self.draw_block(block), strict=True))
-            update = update or captured(self.update, batches[0], self.state().values())
-            stop = min(BLOCK, self.steps - block * BLOCK)
-            for index in range(first, stop):
+        batches, update = self._batches(), self.update
+        if self.fixed and self.device.type == "cpu":
+            batches, update = self._prepared(), self._descend
+        with closing(batches):
+            for count, batch in enumerate(batches):
+                if self.fixed and self.device.type == "cuda" and not count:
+                    update = captured(self.update, batch, self.state().values())
                 self.rate.fill_(self._learning_rate())
-                losses = update(*batches[index])
+                losses = update(*batch)
                 self.done += 1
-                if index == stop - 1:
+                if checks := self.done % BLOCK == 0 or self.done == self.steps:
                     self.losses = {name: loss.item() for name, loss in losses.items()}
                     self.check_finite()
-                yield index == stop - 1
+                yield checks
+
+    def _groups(self, first: int) -> Iterator[tuple[int, list[Tensor]]]:
+        """Yield the batches from update `first` on, in groups, with how many of each to skip."""
+        for start in range(first - first % _GROUP, self.steps, _GROUP):
+            if start % BLOCK == 0 or start <= first:
+                block = self.draw_block(start // BLOCK)
+            size = min(_GROUP, self.steps - start)
+            yield max(first - start, 0), [each[start % BLOCK :][:size] for each in block]
+
+    def _batches(self) -> Generator[tuple[Tensor, ...], None, None]:
+        for skipped, group in self._groups(self.done):
+            yield from list(zip(*group, strict=True))[skipped:]
+
+    def _prepared(self) -> Generator[tuple[Tensor, ...], None, None]:
+        """Prepare a group at once, which spares most of the calls, and ahead of its updates."""
+
+        def prepared(skipped: int, group: list[Tensor]) -> list[tuple[Tensor, ...]]:
+            parts = self.prepare(*(each.flatten(0, 1) for each in group))
+            parts = tuple(each.unflatten(0, (len(group[0]), -1)) for each in parts)
+            return list(zip(*parts, strict=True))[skipped:]
+
+        groups = starmap(prepared, self._groups(self.done))
+        for batches in ahead(groups) if self.is_slow_to_prepare else groups:
+            yield from batches
 
     def _learning_rate(self) -> float:
         left = 1 - self.done / self.steps

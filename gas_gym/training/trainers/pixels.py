@@ -39,9 +39,9 @@ class _FromPixels(Trainer):
         batches = super().sample(shape, generator)  # type: ignore[safe-super]
         return *batches, draw_shifts(self.config.crop_chance, shape, generator)
 
-    def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
+    def prepare(self, *batch: Tensor) -> tuple[Tensor, ...]:
         self.shifts = batch[-1]
-        return super().compute_losses(*batch[:-1])  # type: ignore[safe-super]
+        return super().prepare(*batch[:-1])
 
     def states(self, rows: Tensor) -> Tensor:
         # A row, its successor and its goal lie a batch apart, and share their crop.
@@ -61,10 +61,10 @@ class PixelPolicyTrainer(_FromPixels, PolicyTrainer):
     def draw_aims(self, rows: Tensor, generator: torch.Generator) -> Tensor:
         return self.subgoals.draw_targets(rows, generator)[0]
 
-    def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
+    def prepare(self, *batch: Tensor) -> tuple[Tensor, ...]:
         cloned, targets, *others = batch
         self.shifts = batch[-1]
-        return super().compute_losses(cloned, self.moves(cloned, targets), *others)
+        return super().prepare(cloned, self.moves(cloned, targets), *others)
 
     @torch.no_grad()
     def moves(self, rows: Tensor, later: Tensor) -> Tensor:

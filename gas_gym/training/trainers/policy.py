@@ -17,6 +17,8 @@ from gas_gym.training.trainers import losses
 from gas_gym.training.trainers.base import Trainer
 
 _NEIGHBOUR_SPAN = 500
+# In values. A larger layer is better off with every thread in its own products.
+_SMALL_LAYER = 256 * 256
 
 
 class PolicyTrainer(Trainer):
@@ -56,6 +58,8 @@ class PolicyTrainer(Trainer):
             networks, online, config, steps=config.policy_steps, seed=seed, device=device
         )
         self.parts = networks
+        is_small = config.batch_size * (config.policy_width or 0) <= _SMALL_LAYER
+        self.is_slow_to_prepare = config.pull_back and is_small
         self.subgoals, self.embeddings = subgoals, subgoals.embeddings
         speeds = torch.cat([subgoals.speeds(rows) for rows in data.rows.split(65536)])
         self.cumulative_weights = speeds.double().pow_(config.briskness).cumsum_(dim=0)
@@ -81,24 +85,28 @@ class PolicyTrainer(Trainer):
         return cloned, self.draw_aims(cloned, generator), rows, practice
 
     def draw_aims(self, rows: Tensor, generator: torch.Generator) -> Tensor:
-        """Draw where each row is taken to be heading, in the form that `compute_losses` reads."""
+        """Draw where each row is taken to be heading, in the form that `prepare` reads."""
         return self.subgoals.draw_moves(rows, generator)
 
-    def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
+    def prepare(self, *batch: Tensor) -> tuple[Tensor, ...]:
         cloned, moves, rows, practice = batch
         if "critics" not in self.parts:
-            features = self.features(cloned, moves)
-            outputs = self.actor.network(features, self.hidden_dtype)[0]
-            return {"actor_loss": self.cloning_loss(outputs, cloned).mean()}
+            return cloned, self.features(cloned, moves)
         reward, practice_next = self._progress(practice, self.moves(rows, rows + 1))
         features, here, following = self.features(
             torch.cat([cloned, rows, rows + 1]),
             torch.cat([moves, practice, practice_next]),
         ).chunk(3)
+        taken = self.actions.encode(self.data.actions[rows])
+        return cloned, features, here, taken, reward, following
+
+    def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
+        cloned, features, *for_critics = batch
+        if not for_critics:
+            outputs = self.actor.network(features, self.hidden_dtype)[0]
+            return {"actor_loss": self.cloning_loss(outputs, cloned).mean()}
         return {
-            **self._critic_losses(
-                here, self.actions.encode(self.data.actions[rows]), reward, following
-            ),
+            **self._critic_losses(*for_critics),
             "actor_loss": self._actor_loss(features, cloned),
         }
 

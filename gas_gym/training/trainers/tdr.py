@@ -72,6 +72,7 @@ def _near_goals(here: Tensor, goals: Tensor, draws: Tensor) -> Tensor:
     from all the data almost never pair them.
     """
     distance = torch.cdist(here, goals[:_NEAR_CANDIDATES])
-    weights = (distance > 1.5) / (distance + 2).pow(3) + 1e-12
+    weights = (distance - 1.5).sign_().relu_().div_((distance + 2).pow_(3)).add_(1e-12)
     cumulative = weights.cumsum(dim=1)
-    return (cumulative < draws[:, None] * cumulative[:, -1:]).sum(dim=1)
+    chosen = torch.searchsorted(cumulative, draws[:, None] * cumulative[:, -1:])[:, 0]
+    return chosen.clamp_max(weights.shape[1] - 1)  # A diverged ψ must last until it is reported.
