@@ -17,9 +17,11 @@ from benchmarks.measure import (
     forgetful,
     score,
     timed,
+    trained,
 )
 from gas_gym import GASAgent, evaluate, modes
 from gas_gym.graph import build as building
+from gas_gym.graph import edges
 from gas_gym.graph.subgoal_sampling import HorizonSubgoals
 from gas_gym.training.dynamics import columns
 
@@ -81,6 +83,21 @@ def _plain_quaternions(agent: GASAgent) -> GASAgent:
         return agent.learn_tdr().learn()
 
 
+def _graph_with(owner: Any, name: str, stand_in: Any) -> Change:
+    def change(agent: GASAgent) -> GASAgent:
+        with mock.patch.object(owner, name, stand_in):
+            return agent.build_graph()
+
+    return change
+
+
+# Whether the outcomes of edges can stand in for each of the graph's own rules.
+RULES: dict[str, Change] = {
+    "all-rules": _graph(),
+    "no-barriers": _graph_with(building, "crosses_backwards", lambda e, *_: np.zeros(len(e), bool)),
+    "no-tolls": _graph_with(building, "_SURPRISE", 0),
+    "rare-edges-kept": _graph_with(edges, "STRAY_SHARE", 0),
+}
 ON_THE_ANT: dict[str, Change] = {
     "no-te-filter": _graph(te_threshold=-1),
     "farthest-points": _farthest_points,
@@ -112,3 +129,10 @@ def ablation(change: str, name: str, seed: int) -> Result:
     with timed(result):
         changed = agent if change == "unchanged" else (ON_THE_ANT | ON_THE_POINT)[change](agent)
     return result | describe(agent) | score(evaluate(changed, name, BRIEF_EPISODES_PER_TASK, seed))
+
+
+def without_a_rule(
+    change: str, name: str, data: Callable[[], Any], env: str, episodes: int, seed: int
+) -> Result:
+    agent, result = trained(name, data(), seed)
+    return result | score(evaluate(RULES[change](agent), env, episodes, seed))

@@ -8,7 +8,7 @@ import torch
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from benchmarks import datasets, live, manipulation, pixels
-from benchmarks.ablations import ON_THE_ANT, ON_THE_POINT, ablation
+from benchmarks.ablations import ON_THE_ANT, ON_THE_POINT, RULES, ablation, without_a_rule
 from benchmarks.baselines import table as baselines
 from benchmarks.chance import table as chance
 from benchmarks.chance.worlds import Cliff, WindyCliff
@@ -165,6 +165,14 @@ TABLES = {
         Row("sac-with-her", chance.sac_with_her, _REPORTED),
         Row("small-car", chance.small_car, _REPORTED),
         Row("weak-ant", chance.weak_ant, _REPORTED),
+    ],
+    "rules": [
+        Row(f"{name}-{change}", partial(without_a_rule, change, name, *world), _REPORTED[:1])
+        for name, *world in (
+            ("one-way-rooms", datasets.one_way_scraps, "OneWayRooms-v0", 63),
+            (chance.ANT, partial(datasets.ogbench, chance.ANT), chance.ANT, 10),
+        )
+        for change in RULES
     ],
     "baselines": [Row(name, partial(baselines.check, name)) for name in baselines.METHODS],
     "against-time": [Row(name, run, _REPORTED[:1]) for name, run in baselines.POINTS.items()],

@@ -25,7 +25,7 @@ RESULTS = Path(__file__).parents[1] / "benchmarks" / "results"
 ALIKE = re.compile(
     r"flawed/(?!wild-reading)|broken/(?!blind-edges)|against-time/(?!point.*(GAS-0.3|HIQL-5))|pointmaze/.*navigate"
     r"|hard-tasks/antmaze-(?!giant-stitch|medium-explore)|manipulation/(cube-d|puzzle|scene|push-t$)"
-    r"|chance/(antmaze|.*navigate|windy|.*by-time)"
+    r"|chance/(antmaze|.*navigate|windy|.*by-time)|rules/ant"
 )
 ROWS = {f"{table}/{row.name}": row for table, rows in TABLES.items() for row in rows}
 ROWS = {name: row for name, row in ROWS.items() if not ALIKE.match(name)}
