@@ -28,7 +28,7 @@ _SPEED_POWER = 4
 _PRIOR_PASSES = 0.5
 _LEAST_RISK = 0.002
 _ROWS_PER_NODE = 1000
-FEWEST_JUMPS = 3
+_FEWEST_JUMPS = 3
 _GUESS_PRICE = 2
 
 
@@ -87,7 +87,7 @@ def _with_ways_back(graph: NodeGraph, jumps: Floats) -> NodeGraph:
     walked = ~np.isin(graph.edges, graph.portals).any(axis=1)
     edges, count = graph.edges[walked], len(graph.nodes)
     parts = components(count, edges, "strong")
-    entrances = np.bincount(graph.lookup.nearest(jumps)[0], minlength=count) >= FEWEST_JUMPS
+    entrances = np.bincount(graph.lookup.nearest(jumps)[0], minlength=count) >= _FEWEST_JUMPS
     funnel = _leading_to(entrances, edges) & ~_leading_to(
         parts == np.bincount(parts).argmax(), edges
     )
@@ -229,7 +229,7 @@ class _Headings(_Reader):
         """
         steps, horizon = self.steps, self.horizon
         jumps = np.flatnonzero((steps.kinds == JUMPED) & (self.labels >= 0))
-        entrances = np.flatnonzero(np.bincount(self.labels[jumps]) >= FEWEST_JUMPS)
+        entrances = np.flatnonzero(np.bincount(self.labels[jumps]) >= _FEWEST_JUMPS)
         served = graph.edges[np.isin(graph.edges[:, 1], graph.portals), 0]
         for node in np.setdiff1d(entrances, served):
             rows, intents, _ = self._steps_at(node)

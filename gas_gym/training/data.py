@@ -93,14 +93,10 @@ class TrainingData:
         return np.union1d(ends, find_jumps(self.dataset._rows()) + 1)
 
     @property
-    def jumps(self) -> Indices:
-        """The rows from which the state jumps to the next."""
-        return np.setdiff1d(self.episode_ends, self.dataset.episode_ends) - 1
-
-    @property
     def mishaps(self) -> Indices:
         """The rows at which a failure or a jump ends a trajectory."""
-        jumps, failures = self.jumps, self.dataset.failures
+        jumps = np.setdiff1d(self.episode_ends, self.dataset.episode_ends) - 1
+        failures = self.dataset.failures
         return jumps if failures is None else np.union1d(jumps, np.flatnonzero(failures) + 1)
 
     def steps(self) -> Steps:

@@ -9,7 +9,6 @@ import torch
 
 from gas_gym._kernels.lookup import Lookup
 from gas_gym.data.sampling import evenly
-from gas_gym.graph.attempts import FEWEST_JUMPS
 from gas_gym.graph.graph import NodeGraph, components
 from gas_gym.model import Check, Forecast, Model
 from gas_gym.planning.goals import Goals
@@ -50,7 +49,6 @@ class Simulator:
         self.gap = 2 * float(np.quantile(self.known.nearest(unseen)[1], 0.99))
         """How far from the data another recording might go."""
         self.stray = 0.5 + self.gap + self._drift()
-        self.jumps = data.jumps
         in_goals = data.in_goals[data.tdr.encoding.sources]
         named = torch.from_numpy(in_goals).to(data.device)
         self.achieved = partial(
@@ -84,7 +82,7 @@ class Simulator:
         # A useless policy plans to be slow, which must not make its episodes endless.
         allowed = _PATIENCE * planned * min(1, 2 / graph.pace) + _GRACE
         near = max(self.gap, float(np.clip(model.config.horizon / 2, 1, 4)))
-        failures, paces, random = Counter[str](), [], np.random.default_rng(model.seed)
+        failures, paces = Counter[str](), []
         playing, memory, step, chunk = np.arange(len(starts)), None, 0, tuple[np.ndarray, ...]()
         while len(playing):
             steering = planner._steer(states, every._replace(rows=every.rows[playing]), memory)
@@ -92,9 +90,8 @@ class Simulator:
                 None, states, steering.directions, True, steering.embedded, chunk
             )
             states, step = self._step(states, model.actions.normalise(actions), playing), step + 1
-            lost = self.known.nearest(data.places(states), self.stray)[0] < 0
-            lost[self._jump(states, np.flatnonzero(lost), random)] = False
             arrived = np.linalg.norm(self.achieved(states) - wanted[playing], axis=1) <= near
+            lost = self.known.nearest(data.places(states), self.stray)[0] < 0
             going = ~arrived & ~lost & (step <= allowed[playing])
             paces += list(step / planned[playing[arrived]].clip(min=1))
             for index in np.flatnonzero(~going & ~arrived):
@@ -117,19 +114,6 @@ class Simulator:
             for each in (states, actions, episodes % MEMBERS)
         )
         return self.dynamics.step(*given).cpu().numpy()
-
-    def _jump(self, states: Floats, lost: Indices, random: np.random.Generator) -> Indices:
-        """Land the `lost` states that left the data where it jumps, as it does. Returns those."""
-        if not (len(lost) and len(self.jumps)):
-            return lost[:0]
-        data, landed = self.data, []
-        origins = data.places(data.states[self.jumps])
-        for index, place in zip(lost, data.places(states[lost]), strict=True):
-            near = self.jumps[np.linalg.norm(origins - place, axis=1) <= 2 * self.stray]
-            if len(near) >= FEWEST_JUMPS:
-                states[index] = data.states[random.choice(near) + 1]
-                landed.append(index)
-        return np.array(landed, np.int64)
 
     def _pairs(self, graph: NodeGraph) -> tuple[Indices, Indices]:
         """Draw starts, and goals in the same part of the graph: `connected` judges the parts."""
