@@ -164,7 +164,7 @@ TABLES = {
         Row("half-maze", chance.half_maze, _REPORTED),
         Row("sac-with-her", chance.sac_with_her, _REPORTED),
         Row("small-car", chance.small_car, _REPORTED),
-        Row("weak-ant", chance.weak_ant, _REPORTED),
+        Row("weak-ant", chance.weak_ant, (11, 12, 13)),  # Seed 10 served to find a fault.
     ],
     "rules": [
         Row(f"{name}-{change}", partial(without_a_rule, change, name, *world), _REPORTED[:1])

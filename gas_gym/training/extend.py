@@ -103,7 +103,7 @@ def _gaps(model: Model, states: Floats, radius: float) -> Floats:
     return Lookup.over(model.seen * scale).nearest(states * scale, radius)[1]
 
 
-def _familiar(model: Model, states: Floats) -> Mask:
+def familiar(model: Model, states: Floats) -> Mask:
     assert model.coverage is not None
     if (successors := model.successors) is not None:
         return successors.covers(torch.tensor(states, device=successors.low.device)).cpu().numpy()
@@ -123,7 +123,7 @@ def _merge_graphs(model: Model, data: TrainingData) -> None:
     twins[np.isin(twins, old.portals)] = -1
     apart = np.linalg.norm((new.states - old.states[twins]) * coverage.scale, axis=1)
     # ψ may put a place that it has never seen right onto another, and routes would jump between.
-    mistaken = (twins >= 0) & (apart > coverage.reach) & ~_familiar(model, new.states)
+    mistaken = (twins >= 0) & (apart > coverage.reach) & ~familiar(model, new.states)
     nearby = data.mode.joins_nearby
     graph = model.graph = merge(old, new, twins, ~mistaken, config.horizon if nearby else None)
     if model.goal_index and (more := data.model.goal_index):
@@ -139,7 +139,7 @@ def _merge_graphs(model: Model, data: TrainingData) -> None:
 
 
 def _familiarity(model: Model, sample: Floats) -> Check:
-    share = float(_familiar(model, sample).mean())
+    share = float(familiar(model, sample).mean())
     problem = (
         f"Health check familiar: {1 - share:.0%} of the new states lie outside what ψ has seen, so "
         "plans there cannot be trusted, and places that ψ mistakes for others were left out. "

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -10,11 +11,15 @@ from gas_gym.data.dataset import Dataset
 from gas_gym.errors import GASWarning
 from gas_gym.model import STAGES, Model
 from gas_gym.planning.planner import Planner
+from gas_gym.preprocessing.actions import BoxActions
 from gas_gym.training.callbacks import CallbackRunner
+from gas_gym.training.dynamics.columns import dynamics_of
 from gas_gym.training.extend import grown, prepared, tuned
 from gas_gym.training.pipeline import run_stages
+from gas_gym.training.practice.actuators import changed_response
 from gas_gym.training.practice.log import Log, with_original
 from gas_gym.training.trainers.caution import with_caution
+from gas_gym.training.trainers.dynamics import Dynamics
 
 # The actor is free to change at a node once practice has this many rows there.
 _ENOUGH_ROWS = 32
@@ -28,6 +33,22 @@ class Learner:
 
     def next_version(self, log: Log, planner: Planner) -> Model:
         new = log.dataset(self.given)
+        dynamics = self._old_dynamics
+        response = dynamics and changed_response(dynamics, prepared(self.given, new, self.device))
+        if response is None:
+            return self._learned(log, new, planner)
+        # Old and new rows can be learned together only if an action means the same in both.
+        return response.made_up_for(self._learned(log, response.as_felt(self.given, new), planner))
+
+    @cached_property
+    def _old_dynamics(self) -> Dynamics | None:
+        given, config = self.given, self.given.config
+        is_plain = isinstance(given.actions, BoxActions) and (config.chunk or 1) == 1
+        if self.original is None or not (is_plain and config.dynamics_steps) or given.layout.images:
+            return None
+        return dynamics_of(prepared(given, self.original, self.device))
+
+    def _learned(self, log: Log, new: Dataset, planner: Planner) -> Model:
         both = with_original(new, self.original)
         if self._may_start_again(new) and not planner.edits:
             model = self._anew(both)
