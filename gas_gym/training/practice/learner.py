@@ -33,8 +33,9 @@ class Learner:
 
     def next_version(self, log: Log, planner: Planner) -> Model:
         new = log.dataset(self.given)
-        dynamics = self._old_dynamics
-        response = dynamics and changed_response(dynamics, prepared(self.given, new, self.device))
+        response = None
+        if (dynamics := self._old_dynamics) is not None:
+            response = changed_response(dynamics, prepared(self.given, new, self.device))
         if response is None:
             return self._learned(log, new, planner)
         # Old and new rows can be learned together only if an action means the same in both.
