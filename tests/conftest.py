@@ -14,6 +14,14 @@ torch.set_num_threads(1)
 wait_for_compiler()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def one_thread_in_child_processes():
+    """Beside another test, a child's threads spend their time waiting for each other."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OMP_NUM_THREADS", "1")
+        yield
+
+
 @pytest.fixture(scope="session")
 def scraps():
     """Random walks of 8 steps: none can get round the wall."""

@@ -1,5 +1,4 @@
 import json
-import os
 import signal
 import subprocess
 import sys
@@ -104,7 +103,7 @@ def test_bad_input_exits_with_a_short_message(run, data, agent_file, tmp_path, a
 
 def test_resume_after_ctrl_c_and_kill(run, data, tmp_path):
     def arguments(out):
-        steps = ["--set=tdr_steps=200", "--set=policy_steps=600"]
+        steps = ["--set=tdr_steps=200", "--set=policy_steps=600", "--set=dynamics_steps=20"]
         return [
             "train",
             str(data),
@@ -125,7 +124,6 @@ def test_resume_after_ctrl_c_and_kill(run, data, tmp_path):
         written = checkpoint.exists() and checkpoint.stat().st_mtime_ns
         process = subprocess.Popen(
             [sys.executable, "-c", often, *arguments("broken"), "--resume"],
-            env=os.environ | {"OMP_NUM_THREADS": "1"},
             stderr=subprocess.PIPE,
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )

@@ -32,7 +32,7 @@ def torchrun(folder, out, *more):
         *(f"--set={name}={getattr(SHARED, name)}" for name in settings),
         *("--seed=0", "--device=cpu", *more),
     ]
-    paths = {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"}
+    paths = {"PYTHONPATH": os.pathsep.join(sys.path)}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen(command, cwd=folder, env=os.environ | paths, **pipes)
 
@@ -78,7 +78,7 @@ def test_a_restart_after_one_rank_is_killed_resumes(folder):
     while process.poll() is None and not (
         checkpoint.exists() and GASAgent.load(checkpoint).num_timesteps > SHARED.tdr_steps
     ):
-        time.sleep(0.1)
+        time.sleep(0.5)
     os.kill(notes(folder)[1]["pid"], signal.SIGKILL)
     process.communicate(timeout=120)
     assert process.returncode != 0 and not (folder / "broken.gas").exists()
