@@ -59,8 +59,7 @@ def farthest_points(
 def _farthest_points(agent: GASAgent) -> GASAgent:
     """Choose as many nodes, from the same states."""
     cluster = partial(farthest_points, agent.summary()["nodes"])
-    with mock.patch.object(building, "cluster", cluster):
-        return agent.build_graph()
+    return _graph_with(building, "cluster", cluster)(agent)
 
 
 def _fixed_step_subgoals(agent: GASAgent) -> GASAgent:
