@@ -90,7 +90,7 @@ def test_every_flaw_changes_its_data(name, work, monkeypatch):
 @pytest.mark.parametrize("method", baselines.METHODS)
 def test_every_baseline_learns_to_head_for_a_goal_on_a_line(method, monkeypatch):
     clock = itertools.count()
-    monkeypatch.setattr(base, "time", SimpleNamespace(perf_counter=lambda: next(clock)))
+    monkeypatch.setattr(base, "time", SimpleNamespace(process_time=lambda: next(clock)))
     monkeypatch.setattr(base, "ACTOR_WIDTH", 32)
     monkeypatch.setattr(base, "CRITIC_WIDTH", 32)
     random = np.random.default_rng(0)

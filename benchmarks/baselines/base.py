@@ -29,10 +29,10 @@ CPU = torch.device("cpu")
 
 
 def minimise(loss: Callable[[], Tensor], networks: nn.Module, seconds: float) -> int:
-    """Update until the time is up, and return how often."""
+    """Update until the processor time is up, and return how often."""
     optimiser = torch.optim.Adam(networks.parameters(), fused=True)
-    start, updates = time.perf_counter(), 0
-    while (left := 1 - (time.perf_counter() - start) / seconds) > 0:
+    start, updates = time.process_time(), 0
+    while (left := 1 - (time.process_time() - start) / seconds) > 0:
         optimiser.param_groups[0]["lr"] = 1e-3 * min(1, 2 * left)
         optimiser.zero_grad()
         loss().backward()

@@ -17,6 +17,8 @@ _ARM_SHADOW_TEXELS = 1024
 # In metres. A pixel is several times as wide.
 _MESH_CELL = 0.003
 _SLICES, _STACKS = 12, 6
+# In metres. The floor is lit corner by corner, so much wider tiles change its shading.
+_FLOOR_TILE = 1.0
 # The ant's camera sees no wall whose centre is further than this along either axis.
 _SIGHT = 8.0
 _HIDDEN_GROUP = 5
@@ -83,6 +85,7 @@ class _AntRenderer(mujoco.Renderer):
         model.vis.map.shadowclip *= (_ANT_SHADOW_TEXELS - 2) / (quality.shadowsize - 2)
         quality.shadowsize = _ANT_SHADOW_TEXELS
         quality.numslices, quality.numstacks = _SLICES, _STACKS
+        model.geom_size[model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE.value, 2] = _FLOOR_TILE
         frame.offheight, frame.offwidth = height, width
         super().__init__(model, height, width)
         self.scene.flags[mujoco.mjtRndFlag.mjRND_SKYBOX] = False

@@ -1,5 +1,8 @@
 """The low-level actor: from a state and a direction in ψ to an action."""
 
+from copy import deepcopy
+from typing import Self
+
 import torch
 from torch import Tensor, nn
 
@@ -44,6 +47,10 @@ class Actor(nn.Module):
         self._boost = max(
             1.0, (config.latent_size / (tdr.state_size - len(tdr.encoding.ignored))) ** 0.5
         )
+
+    def copy(self) -> Self:
+        """Return an actor with weights of its own, on the same ψ."""
+        return deepcopy(self, {id(self.tdr): self.tdr})
 
     def scale_inputs(self, statistics: InputStatistics, sample: Tensor) -> None:
         if isinstance(self.network, ExtractorMLP):

@@ -3,7 +3,6 @@
 The actor rehearses that inside the dynamics, and the graph gains the moves that it can then make.
 """
 
-from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -40,7 +39,7 @@ def learned_to_hold(data: TrainingData) -> Model:
         places = _Places(data)
         rests = places.rests()
         if (before := _dropped(data, actor, rests)) > _DROPPED_SHARE:
-            trainer = _Rehearsal(data, deepcopy(actor, {id(actor.tdr): actor.tdr}), places)
+            trainer = _Rehearsal(data, actor.copy(), places)
             with progress("Rehearsing", trainer.steps, show=data.progress_bar) as advance:
                 for _ in trainer.run():
                     advance(1)

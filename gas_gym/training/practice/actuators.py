@@ -1,6 +1,5 @@
 """Noticing that the actuators no longer do what they did in the data, and making up for it."""
 
-from copy import deepcopy
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -37,7 +36,7 @@ class Response(NamedTuple):
     def made_up_for(self, model: Model) -> Model:
         """Return the model with an actor that asks for what now has its old actions' effect."""
         assert model.actor is not None
-        actor = deepcopy(model.actor, {id(model.actor.tdr): model.actor.tdr})
+        actor = model.actor.copy()
         inverse = self.gain / (self.gain.square() + _PRIOR)
         actor.network.weights[-1].mul_(inverse)
         actor.network.biases[-1].sub_(self.offset).mul_(inverse)

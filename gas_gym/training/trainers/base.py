@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 from copy import deepcopy
-from itertools import starmap
 
 import numpy as np
 import torch
@@ -109,10 +108,9 @@ class Trainer(ABC):
 
     def run(self) -> Iterator[bool]:
         """Update until done, yielding after each update whether its losses were just checked."""
-        batches, update = self._batches(), self.update
-        if self.fixed and self.device.type == "cpu":
-            batches, update = self._prepared(), self._descend
-        with closing(batches):
+        is_prepared = self.fixed and self.device.type == "cpu"
+        update = self._descend if is_prepared else self.update
+        with closing(self._batches(is_prepared)) as batches:
             for count, batch in enumerate(batches):
                 if self.fixed and self.device.type == "cuda" and not count:
                     update = captured(self.update, batch, self.state().values())
@@ -124,29 +122,22 @@ class Trainer(ABC):
                     self.check_finite()
                 yield checks
 
-    def _groups(self, first: int) -> Iterator[tuple[int, list[Tensor]]]:
-        """Yield the batches from update `first` on, in groups, with how many of each to skip."""
+    def _batches(self, prepared: bool) -> Generator[tuple[Tensor, ...], None, None]:
+        groups = self._groups(self.done, prepared)
+        for group in ahead(groups) if prepared and self.is_slow_to_prepare else groups:
+            yield from group
+
+    def _groups(self, first: int, prepared: bool) -> Iterator[list[tuple[Tensor, ...]]]:
+        """Yield the batches from update `first` on. Preparing several at once spares most calls."""
         for start in range(first - first % _GROUP, self.steps, _GROUP):
             if start % BLOCK == 0 or start <= first:
                 block = self.draw_block(start // BLOCK)
             size = min(_GROUP, self.steps - start)
-            yield max(first - start, 0), [each[start % BLOCK :][:size] for each in block]
-
-    def _batches(self) -> Generator[tuple[Tensor, ...], None, None]:
-        for skipped, group in self._groups(self.done):
-            yield from list(zip(*group, strict=True))[skipped:]
-
-    def _prepared(self) -> Generator[tuple[Tensor, ...], None, None]:
-        """Prepare a group at once, which spares most of the calls, and ahead of its updates."""
-
-        def prepared(skipped: int, group: list[Tensor]) -> list[tuple[Tensor, ...]]:
-            parts = self.prepare(*(each.flatten(0, 1) for each in group))
-            parts = tuple(each.unflatten(0, (len(group[0]), -1)) for each in parts)
-            return list(zip(*parts, strict=True))[skipped:]
-
-        groups = starmap(prepared, self._groups(self.done))
-        for batches in ahead(groups) if self.is_slow_to_prepare else groups:
-            yield from batches
+            parts = [each[start % BLOCK :][:size] for each in block]
+            if prepared:
+                flat = self.prepare(*(each.flatten(0, 1) for each in parts))
+                parts = [each.unflatten(0, (size, -1)) for each in flat]
+            yield list(zip(*parts, strict=True))[max(first - start, 0) :]
 
     def _learning_rate(self) -> float:
         left = 1 - self.done / self.steps

@@ -3,8 +3,6 @@
 A route keeps clear of places that end in failure. Between two nodes, that is up to the actor.
 """
 
-from copy import deepcopy
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -97,7 +95,7 @@ class _CautionTrainer(Trainer):
 
     def __init__(self, policy: PolicyTrainer, risk: _RiskTrainer) -> None:
         self.policy, self.risk = policy, risk
-        self.actor = deepcopy(policy.actor, {id(policy.actor.tdr): policy.actor.tdr})
+        self.actor = policy.actor.copy()
         options = {"steps": risk.steps, "seed": policy.seed, "device": policy.device}
         super().__init__(self.actor.network, nn.Module(), policy.config, **options)  # type: ignore[arg-type]
 
