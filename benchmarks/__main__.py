@@ -13,10 +13,9 @@ from pathlib import Path
 import torch
 
 from benchmarks.datasets import WORK
-from benchmarks.measure import Result, write_result
+from benchmarks.measure import Result, pooled, write_result
 from benchmarks.small import run_small
 from benchmarks.tables import TABLES, Row
-from gas_gym.reporting.evaluation import wilson_interval
 from gas_gym.torch_utils import choose_device
 
 
@@ -35,9 +34,7 @@ def _line(row: Row, results: list[Result]) -> str:
     warned = ", ".join(sorted({name for each in results for name in each.get("warnings", ())}))
     if "episodes" not in results[0]:
         return f"| {row.name} | | | | | | {warned} |"
-    episodes = sum(result["episodes"] for result in results)
-    rate = sum(result["successes"] for result in results) / episodes
-    low, high = wilson_interval(rate, episodes)
+    rate, low, high = pooled(results)
     by_seed = ", ".join(f"{100 * each['successes'] / each['episodes']:.1f}" for each in results)
     seconds, memory = (max(each[key] for each in results) for key in ("seconds", "peak_mb"))
     interval = f"{100 * low:.1f}-{100 * high:.1f}"

@@ -11,6 +11,7 @@ import numpy as np
 from benchmarks.pixel_maze import SIDE, PixelMaze
 from benchmarks.worlds import Distortion, Wanderer
 from gas_gym import Dataset, collect, load_dataset, make_env, record
+from gas_gym.recording.simulation.recipes import RECIPES
 
 WORK = Path(os.environ.get("GAS_BENCHMARK_DIR", Path(__file__).with_name("work")))
 
@@ -25,8 +26,13 @@ _EPISODES = {
     "puzzle-4x5-play": 100,
     "scene-play": 200,
     "pointmaze-large-stitch": 1000,
-    "visual-antmaze-medium-stitch": 1000,
-    "visual-scene-play": 1,
+    "visual-scene-play": 30,
+}
+_ANT_FRAMES = 200_000
+_EPISODES |= {
+    name: -(-_ANT_FRAMES // (recipe.rows - 1))
+    for name, recipe in RECIPES.items()
+    if name.startswith("visual-ant")
 }
 
 

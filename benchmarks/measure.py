@@ -10,9 +10,13 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+from scipy import stats
+
 from benchmarks import datasets
 from gas_gym import Evaluation, GASAgent, GASConfig, evaluate
 from gas_gym.utils.files import atomic_write
+from gas_gym.utils.intervals import wilson_interval
 
 Result = dict[str, Any]
 
@@ -105,6 +109,22 @@ def score(evaluation: Evaluation) -> Result:
         "tasks": [task.success_rate for task in evaluation.tasks.values()],
         "mean_length": round(evaluation.mean_length, 1),
     }
+
+
+def pooled(results: list[Result]) -> tuple[float, float, float]:
+    """Return the rate over some seeds' results, and the ends of its 95% interval.
+
+    It spans Wilson's interval over the episodes and Student's over the seeds, since the second
+    alone has no width when the seeds happen to agree.
+    """
+    episodes = sum(each["episodes"] for each in results)
+    rate = sum(each["successes"] for each in results) / episodes
+    low, high = wilson_interval(rate, episodes)
+    if len(results) > 1:
+        rates = [each["successes"] / each["episodes"] for each in results]
+        half = stats.t.ppf(0.975, len(rates) - 1) * stats.sem(rates)
+        low, high = np.clip([min(low, rate - half), max(high, rate + half)], 0, 1)
+    return rate, low, high
 
 
 def defaults(name: str, data: Callable[[], Any], env: Any, tasks: int, seed: int) -> Result:

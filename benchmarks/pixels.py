@@ -10,7 +10,7 @@ from torch.nn import functional
 from benchmarks import datasets
 from benchmarks.baselines.base import ACTOR_WIDTH, CPU, minimise
 from benchmarks.measure import Result, score, timed, trained
-from gas_gym import Dataset, GASConfig, evaluate
+from gas_gym import Dataset, evaluate
 from gas_gym.data.frames import FrameFormat
 from gas_gym.data.sampling import Trajectories, choose, evenly, uniform
 from gas_gym.torch_layers.cnns import LightCNN
@@ -70,10 +70,3 @@ def visual_gcbc(name: str, seed: int) -> Result:
     with timed(result):
         result["updates"] = agent.learn(seconds)
     return result | score(evaluate(agent, name, EPISODES_PER_TASK, seed))
-
-
-def end_to_end(name: str, seed: int) -> Result:
-    """Show that every step runs on a recording far too small to learn the task from."""
-    data = datasets.ogbench(name)
-    agent, result = trained(name, data, seed, GASConfig(effort=0.1))
-    return result | {"frames": data.n_rows} | score(evaluate(agent, name, 1, seed, max_steps=20))

@@ -96,10 +96,24 @@ def _kitchen(seed: int) -> Result:
 
 _ONLY_SEED_3 = (3,)
 _REPORTED = 10, 11, 12
-_PLAY = "cube-single", "cube-double", "puzzle-3x3", "puzzle-4x4", "puzzle-4x5", "scene"
+_PLAY = "cube-single", "cube-double", "puzzle-3x3", "puzzle-4x4", "puzzle-4x5"
 _SEEN_ANT = "visual-antmaze-medium-stitch"
+_UNSEEN, _SIZES = (20, 21, 22), ("medium", "large", "giant")
+_ANTS = [
+    *(f"antmaze-{size}-{kind}" for kind in ("navigate", "stitch") for size in _SIZES),
+    *(f"antmaze-{size}-explore" for size in _SIZES[:2]),
+]
 
 TABLES = {
+    "paper-tasks": [
+        *(_ogbench(name, _UNSEEN) for name in _ANTS),
+        Row("scene-play", partial(manipulation.play, "scene-play"), _UNSEEN),
+        Row("kitchen-partial", _kitchen, _UNSEEN),
+        *(
+            Row(f"visual-{name}", partial(pixels.visual, f"visual-{name}"), _UNSEEN[:1])
+            for name in (*_ANTS, "scene-play")
+        ),
+    ],
     "pointmaze": [
         _ogbench("pointmaze-giant-stitch", (0, 1, 2)),
         _ogbench("pointmaze-giant-navigate", (0, 1, 2)),
@@ -120,21 +134,9 @@ TABLES = {
         Row("ppo-steered", partial(ppo, True)),
         Row("ppo-bare", partial(ppo, False)),
     ],
-    "hard-tasks": [
-        _ogbench("antmaze-giant-stitch", (3, 4, 5)),
-        _ogbench("antmaze-large-stitch", _ONLY_SEED_3),
-        _ogbench("antmaze-medium-stitch", _ONLY_SEED_3),
-        _ogbench("antmaze-giant-navigate", _ONLY_SEED_3),
-        _ogbench("antmaze-large-navigate", _ONLY_SEED_3),
-        _ogbench("antmaze-medium-navigate", _ONLY_SEED_3),
-        _ogbench("antmaze-large-explore", _ONLY_SEED_3),
-        _ogbench("antmaze-medium-explore", _ONLY_SEED_3),
-    ],
     "pixels": [
         _own("pixel-maze", datasets.pixel_maze, "PixelMaze-v0", tasks=5),
-        Row(f"{_SEEN_ANT}-gas", partial(pixels.visual, _SEEN_ANT)),
         Row(f"{_SEEN_ANT}-gcbc", partial(pixels.visual_gcbc, _SEEN_ANT)),
-        Row("visual-scene-play", partial(pixels.end_to_end, "visual-scene-play")),
     ],
     "manipulation": [
         Row(name, run, _REPORTED)
@@ -149,7 +151,6 @@ TABLES = {
             **{f"{name}-play": partial(manipulation.play, f"{name}-play") for name in _PLAY},
         }.items()
     ],
-    "kitchen": [Row("kitchen-partial", _kitchen, (*_REPORTED, 13, 14))],
     "chance": [
         _ogbench("pointmaze-teleport-stitch", _REPORTED),
         _ogbench("pointmaze-teleport-navigate", (13, 14, 15)),  # Seed 10 served to find a fault.

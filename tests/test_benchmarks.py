@@ -24,7 +24,8 @@ RESULTS = Path(__file__).parents[1] / "benchmarks" / "results"
 # These run the code of some other row, and differ from it only in their data.
 ALIKE = re.compile(
     r"flawed/(?!wild-reading)|broken/(?!blind-edges)|against-time/(?!point.*(GAS-0.3|HIQL-5))|pointmaze/.*navigate"
-    r"|hard-tasks/antmaze-(?!giant-stitch|medium-explore)|manipulation/(cube-d|puzzle|scene|push-t$)"
+    r"|paper-tasks/(?!antmaze-giant-stitch|kitchen|visual-antmaze-medium-stitch)"
+    r"|manipulation/(cube-d|puzzle|push-t$)"
     r"|chance/(antmaze|.*navigate|windy|.*by-time)|rules/ant"
 )
 ROWS = {f"{table}/{row.name}": row for table, rows in TABLES.items() for row in rows}
@@ -102,6 +103,15 @@ def test_every_baseline_learns_to_head_for_a_goal_on_a_line(method, monkeypatch)
     here, way = np.linspace(-1, 1, 20)[:, None], np.resize([1, -1], (20, 1))
     taken, _ = agent.predict({"observation": here, "desired_goal": here + 2 * way})
     assert (taken * way).min() > 0
+
+
+def test_an_interval_covers_the_luck_of_the_seeds_and_of_the_episodes():
+    def interval(*successes):
+        return measure.pooled([{"successes": each, "episodes": 100} for each in successes])
+
+    assert interval(40, 50, 60) == pytest.approx((0.5, 0.2516, 0.7484), abs=1e-4)
+    assert interval(50, 50, 50) == pytest.approx((0.5, 0.4438, 0.5562), abs=1e-4)
+    assert interval(100) == pytest.approx((1, 0.9630, 1), abs=1e-4)
 
 
 def test_the_quasimetric_measures_the_union_of_intervals():

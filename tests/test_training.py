@@ -2,6 +2,7 @@
 
 import csv
 
+import numpy as np
 import pytest
 import torch
 from stable_baselines3.common.callbacks import (
@@ -14,7 +15,7 @@ from stable_baselines3.common.callbacks import (
 from stable_baselines3.common.logger import configure
 from stable_baselines3.common.monitor import Monitor
 
-from gas_gym import GASAgent, GASDivergedError, GASError, GASWarning, collect
+from gas_gym import Dataset, GASAgent, GASDivergedError, GASError, GASWarning, collect
 from gas_gym.training import callbacks
 from tests.rooms import INSTANT, UNHEALTHY, room
 
@@ -61,6 +62,51 @@ def test_resuming_ends_with_the_same_file(scraps, unbroken, tmp_path, monkeypatc
     assert (tmp_path / "a.gas").read_bytes() == unbroken
     if action is not interrupt:
         assert counter.n_calls == 250 - update
+
+
+def test_a_stage_with_nothing_left_to_learn_ends_as_if_planned_that_short(scraps, tmp_path):
+    noise = np.random.default_rng(0).permutation(scraps.actions)
+    data = Dataset(scraps.observations, noise, scraps.episode_ends)
+    config = INSTANT.replace(objective="bc", policy_steps=None)
+
+    def agent(**changes):
+        return GASAgent(data, config.replace(**changes), seed=3, device="cpu")
+
+    def actions(agent):
+        return agent.predict(data.observations[:9], goal=data.observations[-9:], deterministic=True)
+
+    broken = agent().learn(callback=At(330, lambda _: False), checkpoint=tmp_path / "checkpoint")
+    whole = agent().learn()
+    planned, made = broken.config.policy_steps, whole.config.policy_steps
+    assert planned / 2 <= made < planned and whole.num_timesteps == 30 + made
+    resumed = agent().learn(checkpoint=tmp_path / "checkpoint", resume=True)
+    for other in (resumed, agent(policy_steps=made).learn()):
+        assert np.array_equal(actions(other)[0], actions(whole)[0])
+
+
+@pytest.mark.parametrize(
+    ("changes", "share"),
+    [({}, 1), ({"learning_rate": 1e-9}, 0.5), ({"learning_rate": 1e-9, "tdr_steps": 800}, 1)],
+    ids=["improving", "level", "level, but set by the user"],
+)
+def test_the_tdr_is_cut_short_only_if_its_updates_are_derived_and_it_is_level(
+    scraps, changes, share
+):
+    config = INSTANT.replace(**{"tdr_steps": None, "effort": 0.5} | changes)
+    agent, planned = GASAgent(scraps, config, seed=0, device="cpu"), []
+    agent.learn_tdr(callback=lambda *_: not planned.append(agent.config.tdr_steps))
+    assert len(planned) == agent.config.tdr_steps
+    assert share * planned[0] <= len(planned) < share * planned[0] + 200
+
+
+@pytest.mark.parametrize(
+    ("values", "alpha", "objective"), [(4, None, "ddpg+bc"), (5, None, "bc"), (5, 2, "ddpg+bc")]
+)
+def test_large_actions_are_cloned_unless_the_critics_are_given_a_weight(values, alpha, objective):
+    steps = np.random.default_rng(0).uniform(-1, 1, (20, 50, values))
+    walks = [{"observations": (s.cumsum(axis=0) - s)[:, :2], "actions": s} for s in steps]
+    agent = GASAgent(walks, INSTANT.replace(alpha=alpha), seed=0).learn()
+    assert agent.config.objective == objective
 
 
 def test_a_second_thread_prepares_the_same_batches_and_is_given_back(scraps):

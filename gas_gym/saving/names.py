@@ -6,7 +6,7 @@ _KEPT = (
     *("actor", "critics", "value", "network", "shift", "scale", "step"),
     *("weights", "biases", "norm_gains", "norm_shifts"),
     *("stacks", "dense", "weight", "bias", "mean", "gain", "slow_shift", "slow_weights"),
-    *("progress", "networks", "target", "adam", "exp_avg", "exp_avg_sq"),
+    *("progress", "networks", "target", "adam", "exp_avg", "exp_avg_sq", "best"),
     *(
         "projection",
         "unit",

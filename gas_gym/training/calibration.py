@@ -16,6 +16,8 @@ _PROBE_ROWS = 30_000
 _NODE_BUDGET = 4000
 _SMALL_WORLD_NODES = 450
 _COVERED_SHARE = 0.9
+# In values. With more, critics that are trained this briefly make the actor slower than cloning.
+_MOST_CRITIC_ACTIONS = 4
 
 
 def _updates(count: float, config: GASConfig, data: Trajectories, most: float = np.inf) -> int:
@@ -95,11 +97,12 @@ def for_policy(config: GASConfig, data: Trajectories, mode: Mode) -> GASConfig:
     assert horizon is not None
     size = data.states.shape[1] + 4 * data.actions[0].numel()
     updates, most = mode.policy_updates(size, horizon)
+    # One step leaves critics nothing to add. Setting their weight asks for them.
+    is_weighted = config.alpha is not None or config.q_scale == "value"
+    has_critics = horizon > 1 and (data.actions[0].numel() <= _MOST_CRITIC_ACTIONS or is_weighted)
     return fill(
         config,
-        objective=mode.objective
-        if horizon > 1
-        else "bc",  # One step leaves critics nothing to add.
+        objective=mode.objective if has_critics else "bc",
         policy_width=128 if size <= 24 else 256,
         critic_width=64 if size <= 24 else 128,
         policy_steps=_updates(updates, config, data, most),

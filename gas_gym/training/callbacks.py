@@ -74,10 +74,17 @@ class CallbackRunner:
         self.callbacks.init_callback(agent)
         self.callbacks.on_training_start({"self": agent}, {})
 
-    def train(self, stage: str, trainer: Trainer, resumed: Progress | None) -> bool:
-        """Run a trainer to its end. Returns False if a callback stopped it."""
+    def train(
+        self, stage: str, trainer: Trainer, resumed: Progress | None, budget: str | None = None
+    ) -> bool:
+        """Run a trainer to its end. Returns False if a callback stopped it.
+
+        Args:
+            budget: The setting that holds its updates. Unless the user set it, it may be cut.
+        """
         if resumed:
             trainer.restore(resumed.done, resumed.state(trainer.state()))
+            trainer.best.copy_(resumed.tensors.get("best", trainer.best))
         trainer.group = self.group
         self.group.broadcast_tensors(trainer.state().values())
         can_act = stage == "policy" and self.model.graph is not None
@@ -89,7 +96,10 @@ class CallbackRunner:
         with progress(label, trainer.steps, show=self.progress_bar, done=trainer.done) as advance:
             for checked in trainer.run():
                 self.model.updates += 1
-                advance(1)
+                if checked and budget and getattr(self.model.requested, budget) is None:
+                    trainer.shorten_if_level()
+                    self.model.config = self.model.config.replace(**{budget: trainer.steps})
+                advance(1, trainer.steps)
                 if checked:
                     for name, loss in trainer.losses.items():
                         logger.record(f"train/{name}", loss)
@@ -100,7 +110,8 @@ class CallbackRunner:
                 go_on = all([callback.on_step() for callback in callbacks])
                 if not go_on or time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
                     trainer.check_finite()
-                    self.save(Progress.of(stage, trainer.done, trainer.state()))
+                    state = trainer.state() | {"best": trainer.best}
+                    self.save(Progress.of(stage, trainer.done, state))
                     saved_at = time.monotonic()
                 if not go_on:
                     return False

@@ -52,8 +52,8 @@ _ALPHA_PROBE_UPDATES = 500
 
 
 def learn_tdr(data: TrainingData, runner: CallbackRunner, resumed: Progress | None) -> bool:
-    def learn(trainer: Trainer, resumed: Progress | None) -> bool:
-        if finished := runner.train("tdr", trainer, resumed):
+    def learn(trainer: Trainer, resumed: Progress | None, budget: str | None = None) -> bool:
+        if finished := runner.train("tdr", trainer, resumed, budget):
             trainer.networks.requires_grad_(False)
         return finished
 
@@ -64,7 +64,7 @@ def learn_tdr(data: TrainingData, runner: CallbackRunner, resumed: Progress | No
     resumed = None if first else resumed
     if not (first and data.model.tdr):
         trainer = _tdr_trainer(data, resumed)
-        if trainer and not learn(trainer, resumed):
+        if trainer and not learn(trainer, resumed, "tdr_steps"):
             return False
     data.model.seen = data.states[data.spread_rows(SEEN_STATES)]
     return True
@@ -220,7 +220,7 @@ def learn_policy(data: TrainingData, runner: CallbackRunner, resumed: Progress |
         [each for name, each in trainer.actor.named_buffers() if "." not in name]
     )
     model.config, model.actor = trainer.config, trainer.actor
-    return runner.train("policy", trainer, resumed)
+    return runner.train("policy", trainer, resumed, "policy_steps")
 
 
 def _action_noise(data: TrainingData, config: GASConfig) -> float:

@@ -10,12 +10,10 @@ from gas_gym.utils.text import plain
 
 
 @contextmanager
-def progress(
-    label: str, total: int, *, show: bool, done: int = 0
-) -> Iterator[Callable[[int], None]]:
-    """Yield a function that advances a bar by a count."""
+def progress(label: str, total: int, *, show: bool, done: int = 0) -> Iterator[Callable[..., None]]:
+    """Yield a function that advances a bar by a count, and may give it a new total."""
     if not show:
-        yield lambda count: None
+        yield lambda *_: None
         return
     name = TextColumn("{task.description}", markup=False)
     columns = (name, *Progress.get_default_columns()[1:], MofNCompleteColumn(), TimeElapsedColumn())
@@ -23,4 +21,4 @@ def progress(
     console = Console(stderr=True, force_jupyter=False)
     with Progress(*columns, console=console, redirect_stdout=False, refresh_per_second=2) as bar:
         task = bar.add_task(plain(label), total=total, completed=done)
-        yield lambda count: bar.advance(task, count)
+        yield lambda count, total=None: bar.update(task, advance=count, total=total)

@@ -1,5 +1,6 @@
 """What the trainers share: the optimiser, the target networks, the schedule and the loop."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
@@ -19,6 +20,9 @@ from gas_gym.training.trainers.capture import captured
 # Row numbers are drawn for this many updates at once, and losses are read as often.
 BLOCK = 100
 _GROUP = 5
+HELD_OUT_ROWS = 1024
+# A held-out loss has levelled off if the last third of the updates took less than this share off.
+_LEAST_GAIN = 0.02
 
 
 class Trainer(ABC):
@@ -70,6 +74,8 @@ class Trainer(ABC):
         self.group = SINGLE_PROCESS
         self.done = 0
         self.losses: dict[str, float] = {}
+        self.best = torch.zeros(2)
+        """The held-out loss at its last real gain, and the update that made it, if any."""
 
     @abstractmethod
     def sample(self, shape: tuple[int, int], generator: torch.Generator) -> tuple[Tensor, ...]:
@@ -82,6 +88,25 @@ class Trainer(ABC):
     @abstractmethod
     def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
         """Return the terms whose sum one update minimises, given a prepared batch."""
+
+    def held_out_loss(self) -> float | None:
+        """Return a loss on fixed rows that no update sees, if one follows what is being learned."""
+        return None
+
+    def shorten_if_level(self) -> None:
+        """Once the held-out loss levels off, make the updates so far the first half of the run.
+
+        The second half is where the rate decays, so the run is then as if planned that short. It
+        keeps at least half of its updates, since ψ's long distances settle later than its loss.
+        """
+        if 2 * self.done >= self.steps or (own := self.held_out_loss()) is None:
+            return
+        loss = self.group.average([torch.tensor(own, device=self.device)])[0].item()
+        best, reached_at = self.best.tolist()
+        if not reached_at or loss < (1 - _LEAST_GAIN) * best:
+            self.best.copy_(torch.tensor([loss, self.done]))
+        elif self.done >= max(1.5 * reached_at, self.steps / 4):
+            self.steps = 2 * self.done
 
     def update(self, *batch: Tensor) -> dict[str, Tensor]:
         """Make one update. Its shapes are fixed, and it reads no value back from the device."""
@@ -129,7 +154,8 @@ class Trainer(ABC):
 
     def _groups(self, first: int, prepared: bool) -> Iterator[list[tuple[Tensor, ...]]]:
         """Yield the batches from update `first` on. Preparing several at once spares most calls."""
-        for start in range(first - first % _GROUP, self.steps, _GROUP):
+        starts = itertools.count(first - first % _GROUP, _GROUP)
+        for start in itertools.takewhile(lambda start: start < self.steps, starts):
             if start % BLOCK == 0 or start <= first:
                 block = self.draw_block(start // BLOCK)
             size = min(_GROUP, self.steps - start)

@@ -14,7 +14,7 @@ from gas_gym.preprocessing.actions import ActionScale
 from gas_gym.torch_layers.extractors import standardise_features
 from gas_gym.torch_utils import seeded
 from gas_gym.training.trainers import losses
-from gas_gym.training.trainers.base import Trainer
+from gas_gym.training.trainers.base import HELD_OUT_ROWS, Trainer
 
 _NEIGHBOUR_SPAN = 500
 # In values. A larger layer is better off with every thread in its own products.
@@ -122,6 +122,10 @@ class PolicyTrainer(Trainer):
 
     def cloning_loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
         return self.actions.cloning_loss(outputs, self.data.actions[rows])
+
+    def held_out_loss(self) -> float | None:
+        # Critics lead the actor away from the recorded actions, and their losses chase each other.
+        return None if "critics" in self.parts else self.action_noise(HELD_OUT_ROWS) ** 2
 
     @torch.no_grad()
     def action_noise(self, count: int) -> float:

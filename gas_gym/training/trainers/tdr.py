@@ -1,11 +1,14 @@
 """Stage 1: learning ψ, the temporal distance representation."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor, nn
 
 from gas_gym.config import GASConfig
 from gas_gym.data.sampling import Trajectories, choose, geometric, uniform
-from gas_gym.training.trainers.base import Trainer
+from gas_gym.torch_utils import seeded
+from gas_gym.training.trainers.base import HELD_OUT_ROWS, Trainer
 from gas_gym.training.trainers.losses import latent_distance, stretch_loss, tdr_loss
 
 SAME_TRAJECTORY_SHARE = 0.625
@@ -25,11 +28,22 @@ class TDRTrainer(Trainer):
         self.data, self.discount, self.expectile = data, config.discount, config.tdr_expectile
 
     def sample(self, shape: tuple[int, int], generator: torch.Generator) -> tuple[Tensor, ...]:
-        rows = choose(self.data.rows, shape, generator)
-        later = self.data.later(rows, geometric(self.discount, shape, generator))
-        anywhere = choose(self.data.rows, shape, generator)
+        return self._draw(self.data, shape, generator)
+
+    def _draw(
+        self, data: Trajectories, shape: tuple[int, ...], generator: torch.Generator
+    ) -> tuple[Tensor, ...]:
+        rows = choose(data.rows, shape, generator)
+        later = data.later(rows, geometric(self.discount, shape, generator))
+        anywhere = choose(data.rows, shape, generator)
         goals = torch.where(uniform(shape, generator) < SAME_TRAJECTORY_SHARE, later, anywhere)
         return rows, goals, uniform(shape, generator)
+
+    @torch.no_grad()
+    def held_out_loss(self) -> float:
+        held_out = replace(self.data, rows=self.data.held_out_rows)
+        batch = self._draw(held_out, (HELD_OUT_ROWS,), seeded(self.seed, device=self.device))
+        return float(sum(self.compute_losses(*batch).values()))
 
     def states(self, rows: Tensor) -> Tensor:
         return self.data.states[rows]
