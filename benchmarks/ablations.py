@@ -1,4 +1,4 @@
-"""One change at a time from the defaults, at low effort. Only the stages it touches are redone."""
+"""One change at a time, where the defaults leave room. Only the stages it touches are redone."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,19 +9,11 @@ import numpy as np
 import torch
 
 from benchmarks import datasets
-from benchmarks.measure import (
-    BRIEF_EPISODES_PER_TASK,
-    Result,
-    briefly_trained,
-    describe,
-    forgetful,
-    score,
-    timed,
-    trained,
-)
-from gas_gym import GASAgent, evaluate, modes
+from benchmarks.generality import table as generality
+from benchmarks.generality.machines import Car
+from benchmarks.measure import Result, describe, forgetful, score, timed, trained
+from gas_gym import Dataset, GASAgent, evaluate, modes
 from gas_gym.graph import build as building
-from gas_gym.graph import edges
 from gas_gym.graph.subgoal_sampling import HorizonSubgoals
 from gas_gym.training.dynamics import columns
 
@@ -95,39 +87,59 @@ RULES: dict[str, Change] = {
     "all-rules": _graph(),
     "no-barriers": _graph_with(building, "crosses_backwards", lambda e, *_: np.zeros(len(e), bool)),
     "no-tolls": _graph_with(building, "_SURPRISE", 0),
-    "rare-edges-kept": _graph_with(edges, "STRAY_SHARE", 0),
 }
-ON_THE_ANT: dict[str, Change] = {
+_ON_BOTH: dict[str, Change] = {
+    "unchanged": lambda agent: agent,
     "no-te-filter": _graph(te_threshold=-1),
     "farthest-points": _farthest_points,
     "fixed-step-subgoals": _fixed_step_subgoals,
     "nearby-edges": _graph(edges="nearby"),
-    "cloning-alone": _policy(objective="bc"),
     "no-pull-back": _policy(pull_back=False),
     "no-briskness": _policy(briskness=0),
+    "no-recovery": forgetful,
+}
+ON_THE_ANT = _ON_BOTH | {
+    "with-critics": _policy(objective="ddpg+bc"),
     "all-inputs": _tdr(inputs="scaled"),
     "plain-quaternions": _plain_quaternions,
 }
-# A point is several times quicker to train and evaluate than an ant.
-ON_THE_POINT: dict[str, Change] = {
+ON_THE_CAR = _ON_BOTH | {
+    "cloning-alone": _policy(objective="bc"),
+    "hand-over": _graph(hand_over=2),
+    "q-over-value": _policy(q_scale="value"),
+    "long-policy-discount": _policy(policy_discount=0.995),
     "raw-inputs": _tdr(inputs="raw"),
     "high-expectile": _tdr(tdr_expectile=0.999),
     "no-near-goals": _tdr(near_goals=0),
     "no-stretch-penalty": _tdr(stretch_penalty=0),
     "no-arrival": _tdr(arrival=0),
-    "hand-over": _graph(hand_over=2),
-    "no-recovery": forgetful,
-    "q-over-value": _policy(q_scale="value"),
-    "long-policy-discount": _policy(policy_discount=0.995),
 }
+# On all of the data nearly every change scores 100.
+_ANT, _ANT_EPISODES = "antmaze-large-explore", 200
 
 
-def ablation(change: str, name: str, seed: int) -> Result:
-    agent = briefly_trained(name, datasets.ogbench(name), seed)[0]
-    result: Result = {}
+def _changed(change: Change, name: str, data: Any, seed: int, **playing: Any) -> Result:
+    agent, result = trained(name, data, seed)[0], {}
     with timed(result):
-        changed = agent if change == "unchanged" else (ON_THE_ANT | ON_THE_POINT)[change](agent)
-    return result | describe(agent) | score(evaluate(changed, name, BRIEF_EPISODES_PER_TASK, seed))
+        changed = change(agent)
+    evaluation = evaluate(changed, seed=seed, **playing)
+    steps = [episode.length for episode in evaluation.episodes if episode.success]
+    error = np.std(steps) / len(steps) ** 0.5 if steps else 0
+    result |= {"steps": round(sum(steps) / max(len(steps), 1), 1), "steps_error": round(error, 1)}
+    return result | describe(agent) | score(evaluation)
+
+
+def on_the_ant(change: str, seed: int) -> Result:
+    data = datasets.ogbench(_ANT)
+    ends = data.episode_ends[:_ANT_EPISODES]
+    few = Dataset(data.observations[: ends[-1]], data.actions[: ends[-1]], ends)
+    return _changed(ON_THE_ANT[change], f"{_ANT}-few", few, seed, env=_ANT, episodes=30)
+
+
+def on_the_car(change: str, seed: int) -> Result:
+    data = generality.data_of(generality.CASES["car"], seed)
+    playing = {"env": Car, "episodes": 1000, "max_steps": Car.limit}
+    return _changed(ON_THE_CAR[change], "car", data, seed, **playing)
 
 
 def without_a_rule(

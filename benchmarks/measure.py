@@ -21,9 +21,6 @@ from gas_gym.utils.intervals import wilson_interval
 Result = dict[str, Any]
 
 EPISODES = 250
-# The comparisons and ablations have many rows, so each is kept short.
-BRIEF = GASConfig(effort=0.3)
-BRIEF_EPISODES_PER_TASK = 10
 
 
 def commit_of(folder: Path) -> str:
@@ -75,10 +72,6 @@ def trained(
     # A kept agent may be older than the row that uses it.
     result["agent_commit"] = result.pop("commit", "unknown")
     return agent, result | describe(agent)
-
-
-def briefly_trained(name: str, data: Any, seed: int) -> tuple[GASAgent, Result]:
-    return trained(f"{name}-brief", data, seed, BRIEF)
 
 
 def write_result(path: Path, result: Result) -> None:

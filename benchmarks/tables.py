@@ -8,7 +8,14 @@ import torch
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from benchmarks import datasets, live, manipulation, pixels
-from benchmarks.ablations import ON_THE_ANT, ON_THE_POINT, RULES, ablation, without_a_rule
+from benchmarks.ablations import (
+    ON_THE_ANT,
+    ON_THE_CAR,
+    RULES,
+    on_the_ant,
+    on_the_car,
+    without_a_rule,
+)
 from benchmarks.baselines import table as baselines
 from benchmarks.chance import table as chance
 from benchmarks.chance.worlds import Cliff, WindyCliff
@@ -176,11 +183,10 @@ TABLES = {
         for change in RULES
     ],
     "baselines": [Row(name, partial(baselines.check, name)) for name in baselines.METHODS],
-    "against-time": [Row(name, run, _REPORTED[:1]) for name, run in baselines.POINTS.items()],
+    "against-time": [Row(name, run, _UNSEEN[:1]) for name, run in baselines.POINTS.items()],
     "ablations": [
-        Row(f"{body}-{name}", partial(ablation, name, f"{body}maze-giant-stitch"), _ONLY_SEED_3)
-        for body, changes in (("ant", ON_THE_ANT), ("point", ON_THE_POINT))
-        for name in ("unchanged", *changes)
+        *(Row(f"ant-{name}", partial(on_the_ant, name), _UNSEEN[:1]) for name in ON_THE_ANT),
+        *(Row(f"car-{name}", partial(on_the_car, name), _UNSEEN[:1]) for name in ON_THE_CAR),
     ],
     "export": [Row("pointmaze-giant-stitch", partial(exported, "pointmaze-giant-stitch"))],
     "live": [

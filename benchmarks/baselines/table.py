@@ -16,15 +16,17 @@ from benchmarks.baselines.hhilp import HHILP
 from benchmarks.baselines.hiql import HIQL
 from benchmarks.baselines.qrl import QRL
 from benchmarks.measure import Result, score, timed, trained
-from gas_gym import GASConfig, evaluate
-from gas_gym.reporting.evaluation import wilson_interval
+from gas_gym import GASAgent, GASConfig, evaluate
+from gas_gym.utils.intervals import wilson_interval
 
 METHODS: dict[str, type[Baseline]] = {
     each.__name__: each for each in (GCBC, GCIQL, QRL, CRL, HGCBC, HHILP, HIQL)
 }
-CHECKED, CHECK_SECONDS = "pointmaze-medium-navigate", 180
+CHECKED, CHECK_SECONDS = "pointmaze-medium-navigate", 120
 TIMED = "pointmaze-large-stitch", "antmaze-medium-stitch"
 EFFORTS, MULTIPLES = (0.1, 0.3, 1), (1, 5, 30)
+UNIT_EFFORT = 0.3
+"""The baselines get multiples of our time at this effort."""
 EPISODES_PER_TASK = 20
 
 # OGBench's own choices. The methods that are not named weight advantages at its temperature.
@@ -49,15 +51,18 @@ def check(method: str, seed: int) -> Result:
     return _run(method, CHECKED, CHECK_SECONDS, seed)
 
 
-def _ours(name: str, effort: float, seed: int) -> Result:
+def _trained(name: str, effort: float, seed: int) -> tuple[GASAgent, Result]:
     kept = name if effort == 1 else f"{name}-effort-{effort}"
-    agent, result = trained(kept, datasets.ogbench(name), seed, GASConfig(effort=effort))
+    return trained(kept, datasets.ogbench(name), seed, GASConfig(effort=effort))
+
+
+def _ours(name: str, effort: float, seed: int) -> Result:
+    agent, result = _trained(name, effort, seed)
     return result | score(evaluate(agent, name, EPISODES_PER_TASK, seed))
 
 
 def _theirs(method: str, name: str, multiple: float, seed: int) -> Result:
-    ours = trained(name, datasets.ogbench(name), seed)[1]["cpu_seconds"]
-    return _run(method, name, multiple * ours, seed)
+    return _run(method, name, multiple * _trained(name, UNIT_EFFORT, seed)[1]["cpu_seconds"], seed)
 
 
 POINTS = {

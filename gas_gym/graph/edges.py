@@ -8,8 +8,6 @@ from gas_gym._kernels.distance import squared_distance
 from gas_gym._kernels.jit import njit
 from gas_gym.utils.types import Floats, Indices
 
-# A move seen this rarely beside its reverse is an accident of where the clusters end.
-STRAY_SHARE = 0.05
 # With this many visits to both ends, a move that was never seen cannot be made.
 _WELL_KNOWN = 10
 # With this many moves one way and none back, the way back is closed.
@@ -100,5 +98,5 @@ def observed_edges(nearby: Indices, traffic: Traffic) -> Indices:
     sources, targets = np.divmod(keys[np.diff(keys, prepend=-1) > 0], size)
     there, back = traffic.moves(sources, targets), traffic.moves(targets, sources)
     known = np.minimum(traffic.visits[sources], traffic.visits[targets]) >= _WELL_KNOWN
-    keep = np.where(there > 0, there > STRAY_SHARE * back, ~known & (back < _ONE_WAY))
+    keep = (there > 0) | (~known & (back < _ONE_WAY))
     return np.stack([sources, targets], axis=1)[keep]

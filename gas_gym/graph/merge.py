@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from gas_gym._kernels.neighbours import pairs_within
-from gas_gym.graph.edges import STRAY_SHARE
 from gas_gym.graph.goal_index import MAX_INDEXED_GOALS, GoalIndex
 from gas_gym.graph.graph import NodeGraph, edge_lengths
 from gas_gym.graph.outcomes import find_edges
 from gas_gym.utils.types import Floats, Indices, Mask
 
+# A new move seen this rarely beside its reverse is an accident of where the clusters end.
+_STRAY_SHARE = 0.05
 _LEAST_WEIGHT = 1e-3
 
 
@@ -34,7 +35,7 @@ def merge(
     if horizon is None:
         # A few trajectories make each of their moves look usual, which must not draw routes away.
         weights = np.maximum(weights, old.dearest_from(edges[:, 0]))
-        real = support >= STRAY_SHARE * _support(old, edges[:, ::-1])
+        real = support >= _STRAY_SHARE * _support(old, edges[:, ::-1])
         real |= _support(old, edges) > 0
         edges, weights, support = edges[real], weights[real], support[real]
     else:
