@@ -31,7 +31,7 @@ def updated(group):
 def main():
     train = callbacks.CallbackRunner.train
 
-    def first_train(self, stage, trainer, resumed):
+    def first_train(self, stage, trainer, resumed, budget):
         callbacks.CallbackRunner.train, group = train, self.group
         torch.save(updated(group), f"halves-{group.rank}.pt")
         trainer.group = group
@@ -42,7 +42,7 @@ def main():
             "began": [stage, resumed.done if resumed else 0],
         }
         Path(f"rank-{group.rank}.json").write_text(json.dumps(note))
-        return train(self, stage, trainer, resumed)
+        return train(self, stage, trainer, resumed, budget)
 
     callbacks.CHECKPOINT_SECONDS, callbacks.CallbackRunner.train = 0.2, first_train
     cli.main()
