@@ -48,6 +48,7 @@ from gas_gym.training.pipeline import forecast_anew, run_stages
 from gas_gym.training.practice.envs import open_envs
 from gas_gym.training.practice.rounds import Practice
 from gas_gym.training.resume import open_checkpoint
+from gas_gym.utils.checks import whole_number
 from gas_gym.utils.files import File, PathLike
 from gas_gym.utils.locks import Lock, locked
 
@@ -280,8 +281,7 @@ class GASAgent:
             resume: Carry on from `checkpoint`, or start afresh if it does not exist.
         """
         planner, model = self.planner, dataclasses.replace(self.policy._model, edits=())
-        if isinstance(steps, bool) or not isinstance(steps, Integral) or steps < 1:
-            raise GASValueError(f"steps must be a whole number of at least 1, not {steps!r}.")
+        steps = whole_number("steps", steps, 1)
         if not (resume and checkpoint):
             open_checkpoint(checkpoint, model, resume=resume, any_seed=False)
         check_can_evaluate(evaluation_env(callback), model.layout)
@@ -291,7 +291,7 @@ class GASAgent:
             self._check_env(envs.observation_space, envs.action_space)
             runner = CallbackRunner(self, model, callback, progress_bar, checkpoint, SINGLE_PROCESS)
             adopt = partial(self._replace_model, planner)
-            practice = Practice(runner, self._dataset, envs, int(steps), adopt)
+            practice = Practice(runner, self._dataset, envs, steps, adopt)
             if resume and checkpoint:
                 practice.resume(checkpoint)
             practice.run()

@@ -31,6 +31,9 @@ Seed = Annotated[int, typer.Option(min=0, help="Fixes the result.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 Episodes = Annotated[int, typer.Option(min=1, help="Episodes for each task.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+EnvName = Annotated[str, typer.Option(help="An env id or an OGBench dataset's name.")]
+AgentOut = Annotated[Path, typer.Option(help="The agent file to write.")]
+Resume = Annotated[bool, typer.Option("--resume", help="Carry on from OUT.checkpoint.")]
 LoadOptions = Annotated[
     list[str] | None,
     typer.Option("--load", metavar="KEY=VALUE", help="An option of load_dataset. May repeat."),
@@ -87,7 +90,7 @@ def record(
 @app.command()
 def train(
     data: Annotated[list[str], typer.Argument(help="Files, folders, OGBench names or Minari ids.")],
-    out: Annotated[Path, typer.Option(help="The agent file to write.")],
+    out: AgentOut,
     env: Annotated[str | None, typer.Option(help="An env that gives the action space.")] = None,
     preset: Annotated[str | None, typer.Option(help="Such as paper/antmaze-giant-stitch.")] = None,
     settings: Annotated[
@@ -103,7 +106,7 @@ def train(
     load: LoadOptions = None,
     seed: Annotated[int | None, typer.Option(min=0, help="Default: a random one.")] = None,
     device: Device = "auto",
-    resume: Annotated[bool, typer.Option("--resume", help="Carry on from OUT.checkpoint.")] = False,
+    resume: Resume = False,
 ) -> None:
     """Train an agent and save it. Checkpoints go to OUT.checkpoint until it is saved.
 
@@ -132,13 +135,13 @@ def train(
 @app.command()
 def practice(
     file: AgentFile,
-    env: Annotated[str, typer.Option(help="An env id or an OGBench dataset's name.")],
+    env: EnvName,
     steps: Annotated[int, typer.Option(min=1, help="The most steps to take in it.")],
-    out: Annotated[Path, typer.Option(help="The agent file to write.")],
+    out: AgentOut,
     data: Annotated[str | None, typer.Option(help="The data that it learned from.")] = None,
     load: LoadOptions = None,
     device: Device = "auto",
-    resume: Annotated[bool, typer.Option("--resume", help="Carry on from OUT.checkpoint.")] = False,
+    resume: Resume = False,
 ) -> None:
     """Improve an agent in its env. Checkpoints go to OUT.checkpoint until it is saved."""
     _check_output(out, file, *filter(None, [data]))
@@ -155,7 +158,7 @@ def practice(
 @app.command("eval")
 def evaluate(
     file: AgentFile,
-    env: Annotated[str, typer.Option(help="An env id or an OGBench dataset's name.")],
+    env: EnvName,
     episodes: Episodes = 50,
     seed: Seed = 0,
     max_steps: Annotated[int | None, typer.Option(min=1, help="Default: the env's.")] = None,

@@ -84,8 +84,6 @@ class Nodes(NamedTuple):
     """Clusters of the data, which still lack their edges."""
 
     points: Floats
-    members: Indices
-    """The row that stands for each."""
     labels: Indices
     """Each row's node, or -1 if none is near."""
     traffic: Traffic
@@ -113,7 +111,7 @@ def join_observed(
     nodes: Nodes, embeddings: Floats, episode_ends: Indices, horizon: float
 ) -> tuple[Indices, Floats]:
     """The moves that the data shows. Routes prefer short, usual ones: the policy knows those."""
-    points, _, labels, traffic, pairs, mishaps = nodes
+    points, labels, traffic, pairs, mishaps = nodes
     edges = observed_edges(np.concatenate([pairs, pairs[:, ::-1]]), traffic)
     wrong = crosses_backwards(edges, points, embeddings, labels, episode_ends, horizon, mishaps)
     edges = edges[~wrong]
@@ -136,7 +134,7 @@ def build_graph(
     points, members = cluster(embeddings, horizon, kept)
     labels = nearest_within(embeddings, points, horizon * 0.6)
     traffic = Traffic.count(labels, episode_ends, points, 2 * horizon)
-    nodes = Nodes(points, members, labels, traffic, pairs_within(points, horizon), mishaps)
+    nodes = Nodes(points, labels, traffic, pairs_within(points, horizon), mishaps)
     edges, weights = join(nodes, embeddings, episode_ends, horizon)
     # Every hop must cost something, or a route could circle for free.
     weights = weights.clip(min=1e-3).astype(np.float32)

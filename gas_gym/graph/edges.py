@@ -1,4 +1,4 @@
-"""Which nodes to join: the paper's nearby pairs, or the moves that the data shows."""
+"""Counting the moves that the data makes between nodes, and which of them become edges."""
 
 from dataclasses import dataclass
 

@@ -31,6 +31,12 @@ class Targets(Subgoals, Protocol):
         """Return each subgoal's row, the axes of ψ that count, and whether to stay there."""
 
 
+def speed_weights(subgoals: Subgoals, rows: Tensor, power: float) -> Tensor:
+    """Return the running total of the rows' speeds, each raised to `power`."""
+    speeds = torch.cat([subgoals.speeds(block) for block in rows.split(65536)])
+    return speeds.double().pow_(power).cumsum_(dim=0)
+
+
 class HorizonSubgoals:
     """The paper's: the first state `H` away, or one at a geometric offset if that is sooner."""
 

@@ -14,7 +14,7 @@ from gas_gym.objects.search import Route, search
 from gas_gym.objects.segments import by_object
 from gas_gym.objects.successors import MOST_DOUBT, Successors
 from gas_gym.planning.costs import Spots
-from gas_gym.planning.router import Router, check_size
+from gas_gym.planning.router import GOAL_AVOIDED, GOAL_OFF_THE_DATA, Router, check_size
 from gas_gym.utils.types import Floats, Mask
 
 # In events: what a failure adds to the same attempt, and each further one to all of its kind.
@@ -77,10 +77,10 @@ class EventRouter(Router):
             self.successors, state, goal, partial(self._penalties, failures), self.is_open
         )
         if not self.near_data(end := applied(state, goal)[None])[0]:
-            return route._replace(problem="the goal is far from all of the data")
+            return route._replace(problem=GOAL_OFF_THE_DATA)
         if route.problem and self.edge_costs.zones:
             if self.edge_costs.avoids(self._spots(end))[0]:
-                return route._replace(problem="the goal is among the avoided states")
+                return route._replace(problem=GOAL_AVOIDED)
             return route._replace(problem=f"{route.problem}, outside what is avoided")
         return route
 

@@ -67,8 +67,8 @@ class _Episode:
     ) -> None:
         self.router, self.memory, self.env = router, memory, env
         self.state, self.wanted = state, wanted
-        route, stalls = memory.route[env].reshape(-1, len(state)), memory.stalls[env]
-        self.route, self.failures = route[~np.isnan(route).all(axis=1)], stalls[stalls[:, -1] > 0]
+        route = memory.route[env].reshape(-1, len(state))
+        self.route, self.failures = route[~np.isnan(route).all(axis=1)], memory.penalties(env)
         self.tour, self.within = memory.tour[env].copy(), goals.several and goals.several.within
         if goals.several and not (len(self.route) and len(self.tour)):
             self.tour = self._order()

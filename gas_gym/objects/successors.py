@@ -26,18 +26,8 @@ _JUDGE_WIDTH = 128
 _MARGIN = 0.25
 
 ARRAYS = (
-    *(
-        "before",
-        "after",
-        "durations",
-        "poses",
-        "low",
-        "high",
-        "patience",
-        "nearly",
-        "errands",
-        "twins",
-    ),
+    *("before", "after", "durations", "poses", "low", "high"),
+    *("patience", "nearly", "errands", "twins"),
     *("keeps", "takes", "adds", "moved", "pace", "switches", "presses", "checks", "idle"),
 )
 

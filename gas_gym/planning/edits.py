@@ -9,7 +9,7 @@ from gas_gym.errors import GASValueError
 from gas_gym.graph.graph import NodeGraph
 from gas_gym.planning.costs import Blockage
 from gas_gym.preprocessing.observations import StateLayout
-from gas_gym.utils.types import Floats, Mask
+from gas_gym.utils.types import Floats, Mask, unbatch
 
 Change = Blockage | Floats
 """States to keep out of, or stalls to plan round."""
@@ -45,11 +45,8 @@ class Edit:
 
 def run_test(test: Callable[[Any], Any], layout: StateLayout, states: Floats) -> Mask:
     """Apply the user's test to each state, in the form of the data's observations."""
-    batch = layout.unflatten(states)
-    if isinstance(batch, dict):
-        batch = (dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True))
     found = np.empty(len(states), bool)
-    for row, observation in enumerate(batch):
+    for row, observation in enumerate(unbatch(layout.unflatten(states))):
         answer = test(observation)
         if answer is None or np.size(answer) != 1:
             raise GASValueError(

@@ -25,6 +25,9 @@ _ENTRY_BYTES = 2048
 # Past this, a squared distance could overflow float32.
 _LARGEST = 1e16
 
+GOAL_OFF_THE_DATA = "the goal is far from all of the data"
+GOAL_AVOIDED = "the goal is among the avoided states"
+
 
 def check_size(values: Floats, what: str) -> None:
     if not (np.abs(values) < _LARGEST).all():
@@ -42,9 +45,9 @@ class Target(NamedTuple):
     def problem(self, entry: int) -> str | None:
         """Return why the goal cannot be reached by way of the vertex `entry`, or None."""
         if not self.near_data:
-            return "the goal is far from all of the data"
+            return GOAL_OFF_THE_DATA
         if self.avoided:
-            return "the goal is among the avoided states"
+            return GOAL_AVOIDED
         problem = self.routes.problem(entry)
         return f"{problem}, outside what is avoided" if problem and self.routes.waits else problem
 
@@ -146,7 +149,7 @@ class Router:
             self.cached_bytes -= _size(*cache.popitem(last=False))
         return found
 
-    def meeting(self, goal: Floats, partial: bool, loose: bool = False) -> tuple[Floats, bool]:
+    def meeting(self, goal: Floats, partial: bool, loose: bool) -> tuple[Floats, bool]:
         """Return the states that meet one goal, and whether the data comes near it."""
         if partial:
             assert self.goal_index is not None

@@ -122,13 +122,13 @@ class ActionScale(ABC):
     def shortfall(self, outputs: Tensor, taken: Tensor) -> Tensor:
         """Return how far each action that was taken falls short of the actor's."""
 
-    @abstractmethod
     def critic_sizes(self, features: int) -> tuple[int, int]:
         """Return the sizes of a critic's input and output."""
+        return features + self.size, 1
 
-    @abstractmethod
     def q(self, critics: Callable[[Tensor], Tensor], features: Tensor, actions: Tensor) -> Tensor:
         """Value encoded actions. Returns (critics, batch)."""
+        return critics(torch.cat([features, actions], dim=-1))[..., 0]
 
     def tangent(self, slope: Tensor) -> Tensor:
         """Return the part of a gradient that an encoded action can follow."""
@@ -210,12 +210,6 @@ class BoxActions(ActionScale):
     def shortfall(self, outputs: Tensor, taken: Tensor) -> Tensor:
         actions = outputs.clamp(-1, 1)
         return ((actions - taken) * actions).sum(dim=-1)
-
-    def critic_sizes(self, features: int) -> tuple[int, int]:
-        return features + self.size, 1
-
-    def q(self, critics: Callable[[Tensor], Tensor], features: Tensor, actions: Tensor) -> Tensor:
-        return critics(torch.cat([features, actions], dim=-1))[..., 0]
 
 
 class DiscreteActions(ActionScale):
@@ -344,12 +338,6 @@ class MultiActions(ActionScale):
 
     def shortfall(self, outputs: Tensor, taken: Tensor) -> Tensor:
         return (self._picks(outputs) != taken).float().sum(dim=-1)
-
-    def critic_sizes(self, features: int) -> tuple[int, int]:
-        return features + self.size, 1
-
-    def q(self, critics: Callable[[Tensor], Tensor], features: Tensor, actions: Tensor) -> Tensor:
-        return critics(torch.cat([features, actions], dim=-1))[..., 0]
 
     def tangent(self, slope: Tensor) -> Tensor:
         return torch.cat(

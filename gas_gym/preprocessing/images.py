@@ -140,14 +140,10 @@ class ImageLayout(StateLayout):
             for column in range(cnn.size)
         ] + self.vectors.column_names()
 
-    @property
-    def history_size(self) -> int:
-        return sum(form.stack > 1 for form in self.formats.values())
-
     def with_history(
         self, observation: Any, history: tuple[np.ndarray, ...], starts: Any
     ) -> tuple[Any, tuple[np.ndarray, ...]]:
-        if not self.history_size:
+        if not any(form.stack > 1 for form in self.formats.values()):
             return observation, ()
         if not (history or (starts is not None and np.all(starts))):
             raise GASValueError(

@@ -235,11 +235,6 @@ class StateLayout:
         }
         return dict(given or unbounded)
 
-    @property
-    def history_size(self) -> int:
-        """How many arrays of earlier frames end `predict`'s state."""
-        return 0
-
     def with_history(
         self, observation: Any, history: tuple[np.ndarray, ...], starts: Any
     ) -> tuple[Any, tuple[np.ndarray, ...]]:

@@ -17,6 +17,7 @@ from gas_gym.data.rows import COSTS, FAILURES, ObservationPile
 from gas_gym.envs.goals import failed, step_cost
 from gas_gym.envs.registry import make_registered
 from gas_gym.errors import GASValueError
+from gas_gym.utils.checks import whole_number
 from gas_gym.utils.progress import progress
 from gas_gym.utils.types import detached
 
@@ -56,8 +57,7 @@ def collect(
         >>> collect("Pendulum-v1", steps=450)
         Dataset(3 episodes, 450 transitions, observations (3,), actions (1,))
     """
-    if isinstance(steps, bool) or not isinstance(steps, Integral) or steps < 1:
-        raise GASValueError(f"steps must be a whole number of at least 1, not {steps!r}.")
+    steps = whole_number("steps", steps, 1)
     if seed is not None and (not isinstance(seed, Integral) or seed < 0):
         raise GASValueError(f"seed must be None or a whole number of at least 0, not {seed!r}.")
     if isinstance(env, str):
@@ -87,7 +87,7 @@ def collect(
     is_first = True
     with (
         closing(ObservationPile()) as pile,
-        progress("Collecting", int(steps), show=progress_bar) as advance,
+        progress("Collecting", steps, show=progress_bar) as advance,
     ):
         for step in range(steps):
             if is_first:

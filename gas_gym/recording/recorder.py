@@ -4,7 +4,6 @@ import shutil
 import zipfile
 from collections.abc import Callable
 from contextlib import closing
-from numbers import Integral
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +14,7 @@ from gas_gym.errors import GASValueError
 from gas_gym.recording.simulation.recipes import MAZE_SIZES, RECIPES, Recipe
 from gas_gym.recording.simulation.simulator import Chunk
 from gas_gym.recording.workers import count_cores, play_chunks
+from gas_gym.utils.checks import whole_number
 from gas_gym.utils.files import PathLike, atomic_write, check_writable
 from gas_gym.utils.progress import progress
 
@@ -46,9 +46,9 @@ def record(
     """
     name = _known_name(name)
     recipe = RECIPES[name]
-    episodes = recipe.episodes if episodes is None else _whole_number("episodes", episodes, 1)
-    workers = count_cores() if workers is None else _whole_number("workers", workers, 1)
-    seed = _whole_number("seed", seed, 0)
+    episodes = recipe.episodes if episodes is None else whole_number("episodes", episodes, 1)
+    workers = count_cores() if workers is None else whole_number("workers", workers, 1)
+    seed = whole_number("seed", seed, 0)
     out = Path(out).expanduser()
     if out.suffix != ".npz":
         raise GASValueError(f"Cannot record to {out}: give a file name that ends in .npz.")
@@ -91,12 +91,6 @@ def _known_name(name: str) -> str:
             "For images, put visual- before any but a pointmaze or the kitchen."
         )
     return short_name
-
-
-def _whole_number(name: str, value: object, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise GASValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    return int(value)
 
 
 def _check_space(recipe: Recipe, episodes: int, out: Path, folder: Path) -> None:

@@ -82,13 +82,6 @@ class Map:
         axes.set_ylabel(self._labels[1], parse_math=False)
 
 
-def unbatch(batch: Any) -> list[Any]:
-    """Return an array with a row for each observation, or a dict of them, as a list."""
-    if not isinstance(batch, Mapping):
-        return list(batch)
-    return [dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True)]
-
-
 def _choose_columns(coordinates: Coordinates, names: list[str]) -> list[int]:
     """Return two indices into `names`, or none for ψ."""
     if coordinates is None or (isinstance(coordinates, str) and coordinates == "psi"):

@@ -18,10 +18,10 @@ from gas_gym.errors import GASValueError
 from gas_gym.planning.planner import Plan
 from gas_gym.reporting.evaluation import Evaluation, tasks_of
 from gas_gym.reporting.failures import CAUSES, cause_of, look_back
-from gas_gym.reporting.maps import Coordinates, Map, unbatch
+from gas_gym.reporting.maps import Coordinates, Map
 from gas_gym.reporting.rollout import play, route_tried
 from gas_gym.utils.files import PathLike, atomic_write, check_writable
-from gas_gym.utils.types import Floats
+from gas_gym.utils.types import Floats, unbatch
 
 _FORMATS = ("png", "pdf", "svg")
 _KEY = "● start    ★ goal    dots: planned waypoints    line: the episode"

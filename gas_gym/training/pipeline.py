@@ -31,16 +31,8 @@ _OWN_SETTINGS = {
     "graph": {"horizon", "te_threshold", "edges", "hand_over", "goal_tolerance"},
     "policy": _TRAINING
     | {"horizon", "precision", "policy_steps", "policy_width", "policy_discount", "objective"}
-    | {
-        "alpha",
-        "critic_width",
-        "q_scale",
-        "iql_expectile",
-        "pull_back",
-        "briskness",
-        "chunk",
-        "samples",
-    },
+    | {"alpha", "critic_width", "q_scale", "iql_expectile", "pull_back", "briskness"}
+    | {"chunk", "samples"},
 }
 
 
@@ -61,7 +53,8 @@ def run_stages(
         model.fingerprint = dataset.fingerprint
         if name != "graph":
             _fit_precision(model, device, name in before.finished and "precision" not in settings)
-        model.config = for_dynamics(model.config) if not model.layout.images else model.config
+        if not model.layout.images:
+            model.config = for_dynamics(model.config)
         data = data or training_data(model, dataset, device, runner.group, runner.progress_bar)
         try:
             if not run_stage(name, data, runner, resumed):

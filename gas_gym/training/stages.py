@@ -166,8 +166,7 @@ def _successors(data: TrainingData) -> Successors:
     if model.successors is not None:
         sample = Sample.kept_in(model.successors).joined(sample)
     successors = Successors(tdr, derive_arrays(sample, tdr), seeded(model.seed, 7)).to(data.device)
-    for _ in JudgeTrainer(successors, model.requested, model.seed).run():
-        pass
+    JudgeTrainer(successors, model.requested, model.seed).run_to_end()
     return successors.requires_grad_(False)
 
 
@@ -228,8 +227,7 @@ def _action_noise(data: TrainingData, config: GASConfig) -> float:
     cloning = dataclasses.replace(config, objective="bc", alpha=1, policy_steps=updates)
     probe = _policy_trainer(data, cloning)
     assert isinstance(probe, PolicyTrainer)
-    for _ in probe.run():
-        pass
+    probe.run_to_end()
     return probe.action_noise(data.rows_to_check)
 
 

@@ -1,4 +1,4 @@
-"""The array types that every layer names."""
+"""The array types that every layer names, and converting observations to and from them."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -36,3 +36,10 @@ def stacked(items: Sequence[Any]) -> Any:
     if isinstance(items[0], Mapping):
         return {key: stacked([item[key] for item in items]) for key in items[0]}
     return np.array(items)
+
+
+def unbatch(batch: Any) -> list[Any]:
+    """Return an array with a row for each observation, or a dict of them, as a list."""
+    if not isinstance(batch, Mapping):
+        return list(batch)
+    return [dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True)]

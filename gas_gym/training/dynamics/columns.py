@@ -11,7 +11,6 @@ from gas_gym.preprocessing.encoding import Encoding, find_categories, find_perio
 from gas_gym.training.data import TrainingData
 from gas_gym.training.dynamics.influence import influences, spread
 from gas_gym.training.trainers.dynamics import Dynamics, DynamicsTrainer
-from gas_gym.utils.progress import progress
 from gas_gym.utils.types import Floats
 
 # A model with fewer updates may have missed an influence, so its silence is no evidence.
@@ -72,9 +71,7 @@ def dynamics_of(data: TrainingData) -> Dynamics:
         encoding = _forms(data, guess=True)[0].to(data.device)
         dynamics = Dynamics(trajectories, encoding, model.actions, model.seed)
         trainer = DynamicsTrainer(dynamics, trajectories, model.config, model.seed)
-        with progress("Learning the dynamics", trainer.steps, show=data.progress_bar) as advance:
-            for _ in trainer.run():
-                advance(1)
+        trainer.run_to_end("Learning the dynamics", show=data.progress_bar)
         data.dynamics = dynamics.requires_grad_(False)
     return data.dynamics
 

@@ -20,7 +20,6 @@ from gas_gym.training.data import TrainingData
 from gas_gym.training.dynamics.columns import dynamics_of
 from gas_gym.training.trainers.base import Trainer
 from gas_gym.training.trainers.dynamics import MEMBERS
-from gas_gym.utils.progress import progress
 
 _UPDATES, _BATCH, _STEPS = 300, 96, 12
 _AT_REST_SHARE = 0.3
@@ -40,9 +39,7 @@ def learned_to_hold(data: TrainingData) -> Model:
         rests = places.rests()
         if (before := _dropped(data, actor, rests)) > _DROPPED_SHARE:
             trainer = _Rehearsal(data, actor.copy(), places)
-            with progress("Rehearsing", trainer.steps, show=data.progress_bar) as advance:
-                for _ in trainer.run():
-                    advance(1)
+            trainer.run_to_end("Rehearsing", show=data.progress_bar)
             if _dropped(data, trainer.actor, rests) < before / 2:
                 model = replace(model, actor=trainer.actor, rehearsed=True)
     return with_shortcuts(data, model) if model.rehearsed else model

@@ -16,6 +16,7 @@ from gas_gym.errors import GASDivergedError
 from gas_gym.torch_utils import ahead, seeded
 from gas_gym.training.distributed import SINGLE_PROCESS
 from gas_gym.training.trainers.capture import captured
+from gas_gym.utils.progress import progress
 
 # Row numbers are drawn for this many updates at once, and losses are read as often.
 BLOCK = 100
@@ -146,6 +147,12 @@ class Trainer(ABC):
                     self.losses = {name: loss.item() for name, loss in losses.items()}
                     self.check_finite()
                 yield checks
+
+    def run_to_end(self, label: str = "", *, show: bool = False) -> None:
+        """`run`, with no callbacks or checkpoints. With `show`, there is a progress bar."""
+        with progress(label, self.steps, show=show) as advance:
+            for _ in self.run():
+                advance(1)
 
     def _batches(self, prepared: bool) -> Generator[tuple[Tensor, ...], None, None]:
         groups = self._groups(self.done, prepared)

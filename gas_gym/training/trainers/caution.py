@@ -27,11 +27,9 @@ _FEAR = 5.0
 def with_caution(policy: PolicyTrainer, failures: Tensor) -> Actor:
     """Return a copy of a trainer's actor that keeps from failure, given the rows that end in it."""
     risk = _RiskTrainer(policy, failures)
-    for _ in risk.run():
-        pass
+    risk.run_to_end()
     trainer = _CautionTrainer(policy, risk)
-    for _ in trainer.run():
-        pass
+    trainer.run_to_end()
     return trainer.actor
 
 

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from gas_gym.config import GASConfig
 from gas_gym.data.sampling import Trajectories, evenly, normal, uniform, weighted
-from gas_gym.graph.subgoal_sampling import Targets
+from gas_gym.graph.subgoal_sampling import Targets, speed_weights
 from gas_gym.networks.chunks import EULER_STEPS, ChunkActor
 from gas_gym.preprocessing.actions import ActionScale
 from gas_gym.training.trainers.base import Trainer
@@ -45,8 +45,7 @@ class ChunkTrainer(Trainer):
             seed=seed,
             device=device,
         )
-        speeds = torch.cat([subgoals.speeds(rows) for rows in data.rows.split(65536)])
-        self.cumulative_weights = speeds.double().pow_(config.briskness).cumsum_(dim=0)
+        self.cumulative_weights = speed_weights(subgoals, data.rows, config.briskness)
         rows = evenly(data.rows, 50_000)
         # Noisy actions have already shown what to do beside the path.
         steps = (data.states[rows + 1] - data.states[rows]).abs().mean(dim=0)

@@ -7,7 +7,7 @@ from torch.nn import functional
 from gas_gym._kernels.neighbours import sorted_by_place
 from gas_gym.config import GASConfig
 from gas_gym.data.sampling import Trajectories, evenly, normal, weighted
-from gas_gym.graph.subgoal_sampling import Subgoals
+from gas_gym.graph.subgoal_sampling import Subgoals, speed_weights
 from gas_gym.networks.actor import Actor
 from gas_gym.networks.tdr import to_direction
 from gas_gym.preprocessing.actions import ActionScale
@@ -61,8 +61,7 @@ class PolicyTrainer(Trainer):
         is_small = config.batch_size * (config.policy_width or 0) <= _SMALL_LAYER
         self.is_slow_to_prepare = config.pull_back and is_small
         self.subgoals, self.embeddings = subgoals, subgoals.embeddings
-        speeds = torch.cat([subgoals.speeds(rows) for rows in data.rows.split(65536)])
-        self.cumulative_weights = speeds.double().pow_(config.briskness).cumsum_(dim=0)
+        self.cumulative_weights = speed_weights(subgoals, data.rows, config.briskness)
         rows, embeddings = data.rows.cpu().numpy(), self.embeddings.cpu().numpy()
         by_place = sorted_by_place(embeddings, rows, config.horizon)
         self.rows_by_place = torch.from_numpy(by_place).to(device)
