@@ -148,6 +148,17 @@ def test_a_callback_stops_it_and_a_checkpoint_carries_on(novice_file, tmp_path, 
     assert 200 < len(calls) < 400
 
 
+@MAY_NOT_GAIN
+def test_the_logs_steps_count_practice_when_a_stage_is_redone(novice_file, half):
+    class Steps(KVWriter, list):
+        def write(self, values, excluded, step=0):
+            self.append(step)
+
+    agent = GASAgent.load(novice_file, dataset=half).practice(room(), 200)
+    agent.set_logger(Logger(None, [steps := Steps()]))
+    assert agent.learn_policy().num_timesteps == steps[-1] == steps[-2] > 200
+
+
 class Dpad(gymnasium.ActionWrapper):
     def __init__(self):
         super().__init__(room())

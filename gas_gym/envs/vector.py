@@ -17,6 +17,12 @@ from gas_gym.utils.files import PathLike
 Info = dict[str, Any]
 
 
+def autoreset_mode(env: VectorEnv[Any, Any, Any]) -> AutoresetMode:
+    # Up to Gymnasium 1.3, all vector envs of one class of env write to the same metadata.
+    stated = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+    return AutoresetMode(getattr(env.unwrapped, "autoreset_mode", stated))
+
+
 class GASVectorPlannerWrapper(VectorWrapper):
     """`GASPlannerWrapper` for a `VectorEnv`, in any autoreset mode. It takes the same arguments.
 
@@ -55,9 +61,7 @@ class GASVectorPlannerWrapper(VectorWrapper):
         self.direction_key = self._guides[0].direction_key
         self.single_observation_space = self._guides[0].observation_space
         self.observation_space = batch_space(self.single_observation_space, env.num_envs)
-        # Up to Gymnasium 1.3, all vector envs of one class of env write to the same metadata.
-        stated = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
-        self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", stated))
+        self._mode = autoreset_mode(env)
         self._ended = np.zeros(env.num_envs, bool)
         self._latest: list[Any] = [None] * env.num_envs
 

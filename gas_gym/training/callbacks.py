@@ -74,6 +74,10 @@ class CallbackRunner:
         self.callbacks.init_callback(agent)
         self.callbacks.on_training_start({"self": agent}, {})
 
+    @property
+    def _timesteps(self) -> int:
+        return self.model.updates + self.agent._model.practice_steps
+
     def train(
         self, stage: str, trainer: Trainer, resumed: Progress | None, budget: str | None = None
     ) -> bool:
@@ -103,9 +107,8 @@ class CallbackRunner:
                 if checked:
                     for name, loss in trainer.losses.items():
                         logger.record(f"train/{name}", loss)
-                    steps = self.model.updates + self.agent._model.practice_steps
-                    logger.record("time/total_timesteps", steps)
-                    logger.dump(steps)
+                    logger.record("time/total_timesteps", self._timesteps)
+                    logger.dump(self._timesteps)
                 # A list, so that every callback sees the step even when one stops the run.
                 go_on = all([callback.on_step() for callback in callbacks])
                 if not go_on or time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
@@ -130,7 +133,7 @@ class CallbackRunner:
             self.agent.logger.record(f"health/{check.name}", check.value)
             if check.problem:
                 warnings.warn(check.problem, GASWarning, stacklevel=5)
-        self.agent.logger.dump(self.model.updates)
+        self.agent.logger.dump(self._timesteps)
 
     def finish(self) -> None:
         self.callbacks.on_training_end()

@@ -21,7 +21,7 @@ Answers = Generator[Any, None, None]
 
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
-)
+) | {"LP_NUM_THREADS": "0"}  # Mesa's software renderer counts its extra threads.
 # Set aside before any import, since what an env prints must not land among the answers.
 _START = f"import os; out = os.dup(1); os.dup2(2, 1); import {__name__} as m; m._main(out)"
 

@@ -14,6 +14,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from gas_gym.envs.kitchen import with_flat_goals
 from gas_gym.envs.make import GoalEnv
 from gas_gym.envs.registry import make_registered
+from gas_gym.envs.vector import autoreset_mode
 from gas_gym.errors import GASValueError
 from gas_gym.preprocessing.observations import StateLayout
 from gas_gym.utils.types import copied
@@ -120,7 +121,7 @@ class _VectorEnv:
         self.size = env.num_envs
         self.observation_space = env.single_observation_space
         self.action_space = env.single_action_space
-        self.mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self.mode = autoreset_mode(env)
 
     def _each(self, batch: Any, infos: Any) -> list[Seen]:
         rows = iterate(self.env.observation_space, copied(batch))

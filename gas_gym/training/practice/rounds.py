@@ -132,6 +132,7 @@ class Practice:
         except GASValueError as error:  # Such as that no object has moved yet.
             self.refusal = str(error)
             return
+        self.refusal = ""
         self._take(version)
         self._try()
 

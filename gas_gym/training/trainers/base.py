@@ -91,7 +91,7 @@ class Trainer(ABC):
         """Return the terms whose sum one update minimises, given a prepared batch."""
 
     def held_out_loss(self) -> float | None:
-        """Return a loss on fixed rows that no update sees, if one follows what is being learned."""
+        """Return a loss on a fixed set of held-out rows, if one follows what is being learned."""
         return None
 
     def shorten_if_level(self) -> None:

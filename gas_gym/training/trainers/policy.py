@@ -124,7 +124,10 @@ class PolicyTrainer(Trainer):
 
     def held_out_loss(self) -> float | None:
         # Critics lead the actor away from the recorded actions, and their losses chase each other.
-        return None if "critics" in self.parts else self.action_noise(HELD_OUT_ROWS) ** 2
+        if "critics" in self.parts:
+            return None
+        # Frames are large, so no more of them are read at once than for an update.
+        return self.action_noise(HELD_OUT_ROWS if self.fixed else self.config.batch_size) ** 2
 
     @torch.no_grad()
     def action_noise(self, count: int) -> float:
