@@ -71,7 +71,6 @@ def _play_in_workers(name: str, chunks: list[Chunk], workers: int) -> Played:
 
 def _serve(name: str, chunks: Iterator[Chunk]) -> Answers:
     """In a worker: play each chunk that comes."""
-    os.environ["LP_NUM_THREADS"] = "0"  # one thread for Mesa's software renderer too
     if RECIPES[name].visual:
         start_graphics()
     yield from map(Simulator(RECIPES[name]).play, chunks)
