@@ -44,7 +44,8 @@ def _without_glitches(dataset: Dataset) -> Dataset:
     for column in map(np.ascontiguousarray, _vectors(dataset)):
         readings[_wild(column, sample)] = readings[_spikes(column, sample, dataset)] = True
     for column in dataset.actions.T if dataset.actions.dtype.kind == "f" else ():
-        actions[np.intersect1d(_wild(column, sample), moves)] = True
+        actions[_wild(column, sample)] = True
+    actions[dataset.episode_ends - 1] = False  # A last row's action is never taken.
     if not (readings.any() or actions.any()):
         return dataset
     for what, found in (("observation", readings), ("action", actions)):
