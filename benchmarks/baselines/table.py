@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
 
 from benchmarks import datasets
 from benchmarks.baselines.base import Baseline, Settings
@@ -92,6 +93,8 @@ def plot(folder: Path) -> Figure:
             axes.plot(seconds, [100 * rate for rate, _ in rates], "o-", color=colour, label=label)
             axes.vlines(seconds, *bounds, color=colour, alpha=0.3)
         axes.set(title=name, xscale="log", xlabel="Processor time of training, s", ylim=(-3, 103))
+        axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_locator=NullLocator())
+        axes.xaxis.set_major_formatter("{x:g}")
     figure.axes[0].set_ylabel("Success, %")
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right center")
     return figure
