@@ -22,6 +22,9 @@ _FLOOR_TILE = 1.0
 # The ant's camera sees no wall whose centre is further than this along either axis.
 _SIGHT = 8.0
 _HIDDEN_GROUP = 5
+# A capsule's top, bottom and tube, by their places among MuJoCo's built-in display lists. Each is
+# two rings, and a ring is a radius, a height and the upward part of its normal.
+_CAPSULE = {1: ((0, 1, 1), (1, 0, 0)), 2: ((1, 0, 0), (0, -1, -1)), 4: ((1, 1, 0), (1, -1, 0))}
 
 
 def quicken(env: Any, *, always: bool = False) -> None:
@@ -67,6 +70,19 @@ def _coarsen_meshes(model: Any) -> None:
         model.mesh_facenum[mesh] = len(kept)
 
 
+def _coarsen_capsules(context: Any) -> None:
+    """Draw each part as one band of faces. MuJoCo stacks as many along a tube as round a ball."""
+    for part, rings in _CAPSULE.items():
+        GL.glNewList(context.baseBuiltin + part, GL.GL_COMPILE)
+        GL.glBegin(GL.GL_QUAD_STRIP)
+        for turn in np.exp(2j * np.pi * np.linspace(0, 1, _SLICES + 1)):
+            for radius, height, upward in rings:
+                GL.glNormal3f(radius * turn.real, radius * turn.imag, upward)
+                GL.glVertex3f(radius * turn.real, radius * turn.imag, height)
+        GL.glEnd()
+        GL.glEndList()
+
+
 def _in_software() -> bool:
     with mujoco.Renderer(mujoco.MjModel.from_xml_string("<mujoco/>"), 8, 8):
         return any(name in GL.glGetString(GL.GL_RENDERER) for name in (b"llvmpipe", b"softpipe"))
@@ -88,6 +104,7 @@ class _AntRenderer(mujoco.Renderer):
         model.geom_size[model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE.value, 2] = _FLOOR_TILE
         frame.offheight, frame.offwidth = height, width
         super().__init__(model, height, width)
+        _coarsen_capsules(self._mjr_context)
         self.scene.flags[mujoco.mjtRndFlag.mjRND_SKYBOX] = False
         self._walls = np.flatnonzero(model.geom_type == mujoco.mjtGeom.mjGEOM_BOX.value)
 
