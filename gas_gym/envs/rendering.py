@@ -18,7 +18,7 @@ _ARM_SHADOW_TEXELS = 1024
 _MESH_CELL = 0.003
 _SLICES, _STACKS = 12, 6
 # In metres. The floor is lit corner by corner, so much wider tiles change its shading.
-_FLOOR_TILE = 1.0
+_ANT_FLOOR_TILE, _ARM_FLOOR_TILE = 1.0, 0.05
 # The ant's camera sees no wall whose centre is further than this along either axis.
 _SIGHT = 8.0
 _HIDDEN_GROUP = 5
@@ -41,7 +41,7 @@ def quicken(env: Any, *, always: bool = False) -> None:
         start = env._initialize_renderer
 
         def start_with_less_detail() -> None:
-            env.model.vis.quality.shadowsize = _ARM_SHADOW_TEXELS
+            _lower_quality(env.model, _ARM_SHADOW_TEXELS, _ARM_FLOOR_TILE)
             _coarsen_meshes(env.model)
             start()
 
@@ -50,6 +50,12 @@ def quicken(env: Any, *, always: bool = False) -> None:
         if env._renderer is not None:
             env._renderer.close()
             env._renderer = None
+
+
+def _lower_quality(model: Any, shadow_texels: int, floor_tile: float) -> None:
+    quality = model.vis.quality
+    quality.shadowsize, quality.numslices, quality.numstacks = shadow_texels, _SLICES, _STACKS
+    model.geom_size[model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE.value, 2] = floor_tile
 
 
 def _coarsen_meshes(model: Any) -> None:
@@ -99,9 +105,7 @@ class _AntRenderer(mujoco.Renderer):
         # MuJoCo leaves a border of one texel.
         self._texel = 2 * model.stat.extent * model.vis.map.shadowclip / (quality.shadowsize - 2)
         model.vis.map.shadowclip *= (_ANT_SHADOW_TEXELS - 2) / (quality.shadowsize - 2)
-        quality.shadowsize = _ANT_SHADOW_TEXELS
-        quality.numslices, quality.numstacks = _SLICES, _STACKS
-        model.geom_size[model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE.value, 2] = _FLOOR_TILE
+        _lower_quality(model, _ANT_SHADOW_TEXELS, _ANT_FLOOR_TILE)
         frame.offheight, frame.offwidth = height, width
         super().__init__(model, height, width)
         _coarsen_capsules(self._mjr_context)
