@@ -7,12 +7,14 @@ from unittest import mock
 
 import numpy as np
 import torch
+from scipy import stats
 
 from benchmarks import datasets
 from benchmarks.generality import table as generality
+from benchmarks.generality.flaws import first_episodes
 from benchmarks.generality.machines import Car
 from benchmarks.measure import Result, describe, forgetful, score, timed, trained
-from gas_gym import Dataset, GASAgent, evaluate, modes
+from gas_gym import GASAgent, evaluate, modes
 from gas_gym.graph import build as building
 from gas_gym.graph.subgoal_sampling import HorizonSubgoals
 from gas_gym.training.dynamics import columns
@@ -119,20 +121,18 @@ _ANT, _ANT_EPISODES = "antmaze-large-explore", 200
 
 
 def _changed(change: Change, name: str, data: Any, seed: int, **playing: Any) -> Result:
-    agent, result = trained(name, data, seed)[0], {}
+    agent, result = trained(name, data, seed)
     with timed(result):
         changed = change(agent)
     evaluation = evaluate(changed, seed=seed, **playing)
     steps = [episode.length for episode in evaluation.episodes if episode.success]
-    error = np.std(steps) / len(steps) ** 0.5 if steps else 0
+    error = stats.sem(steps) if len(steps) > 1 else 0
     result |= {"steps": round(sum(steps) / max(len(steps), 1), 1), "steps_error": round(error, 1)}
     return result | describe(agent) | score(evaluation)
 
 
 def on_the_ant(change: str, seed: int) -> Result:
-    data = datasets.ogbench(_ANT)
-    ends = data.episode_ends[:_ANT_EPISODES]
-    few = Dataset(data.observations[: ends[-1]], data.actions[: ends[-1]], ends)
+    few = first_episodes(_ANT_EPISODES)(datasets.ogbench(_ANT), np.random.default_rng(seed))
     return _changed(ON_THE_ANT[change], f"{_ANT}-few", few, seed, env=_ANT, episodes=30)
 
 
@@ -145,5 +145,4 @@ def on_the_car(change: str, seed: int) -> Result:
 def without_a_rule(
     change: str, name: str, data: Callable[[], Any], env: str, episodes: int, seed: int
 ) -> Result:
-    agent, result = trained(name, data(), seed)
-    return result | score(evaluate(RULES[change](agent), env, episodes, seed))
+    return _changed(RULES[change], name, data(), seed, env=env, episodes=episodes)

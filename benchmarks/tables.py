@@ -143,7 +143,7 @@ TABLES = {
     ],
     "pixels": [
         _own("pixel-maze", datasets.pixel_maze, "PixelMaze-v0", tasks=5),
-        Row(f"{_SEEN_ANT}-gcbc", partial(pixels.visual_gcbc, _SEEN_ANT)),
+        Row(f"{_SEEN_ANT}-gcbc", partial(pixels.visual_gcbc, _SEEN_ANT), _UNSEEN[:1]),
     ],
     "manipulation": [
         Row(name, run, _REPORTED)

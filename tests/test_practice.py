@@ -1,5 +1,6 @@
 """Improving an agent in its env."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium
@@ -11,6 +12,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 
 from benchmarks.chance.worlds import WindyCliff
 from gas_gym import GASAgent, GASError, GASWarning, collect, evaluate
+from gas_gym.errors import GASValueError
 from gas_gym.training.practice import rounds
 from tests.fixtures.kinds import KINDS
 from tests.rooms import INSTANT, QUICK, UNHEALTHY, across, part_of, room
@@ -96,11 +98,35 @@ def test_it_hands_back_the_agent_as_it_was_if_what_it_learned_is_worse(agent_fil
     assert repr(agent.planner) == before[1]
 
 
+def test_a_refusal_that_a_later_round_got_past_is_not_the_reason_given(novice_file, monkeypatch):
+    def refuse_once(self, log, planner):
+        rounds_seen.append(log)
+        if len(rounds_seen) == 1:
+            raise GASValueError("nothing has moved")
+        return replace(self.given)
+
+    rounds_seen = []
+    monkeypatch.setattr(rounds.Learner, "next_version", refuse_once)
+    monkeypatch.setattr(rounds, "matches", lambda *_: False)
+    monkeypatch.setattr(rounds, "_STEPS_PER_ROUND", 200)
+    with pytest.warns(GASWarning, match="as it was, since no (version|episode)"):
+        GASAgent.load(novice_file).practice(room(), 400)
+    assert len(rounds_seen) == 2
+
+
 def counting(calls, most=np.inf):
     return lambda *_: not calls.append(1) and len(calls) < most
 
 
+def with_a_later_sibling():
+    env = SyncVectorEnv([room] * 2, autoreset_mode=AutoresetMode.SAME_STEP)
+    # What making another one does, up to Gymnasium 1.3.
+    env.metadata = env.metadata | {"autoreset_mode": AutoresetMode.NEXT_STEP}
+    return env
+
+
 ENVS = {
+    "shared metadata": with_a_later_sibling,
     "id": lambda: "Room-v0",
     "goal in info": lambda: room("info"),
     "no goal": lambda: room("hidden"),

@@ -89,7 +89,7 @@ def noisy_sensor(data: Dataset, random: np.random.Generator) -> Dataset:
 def first_episodes(count: int) -> Flaw:
     def shorten(data: Dataset, random: np.random.Generator) -> Dataset:
         rows = slice(data.episode_ends[count - 1])
-        goals = {"achieved_goals": data.achieved_goals[rows]}
+        goals = {} if data.achieved_goals is None else {"achieved_goals": data.achieved_goals[rows]}
         return Dataset(
             data.observations[rows], data.actions[rows], data.episode_ends[:count], **goals
         )
