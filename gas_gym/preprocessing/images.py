@@ -15,6 +15,7 @@ from gas_gym.config import GASConfig
 from gas_gym.data.frames import FrameFormat, Frames
 from gas_gym.errors import GASValueError
 from gas_gym.preprocessing.observations import StateLayout, join_batches
+from gas_gym.torch_layers.cnns import Corner
 from gas_gym.torch_layers.extractors import Architecture, ImageExtractor
 from gas_gym.torch_layers.policy_kwargs import PolicyKwargs
 from gas_gym.utils.types import Floats, Shape
@@ -29,6 +30,8 @@ class ImageLayout(StateLayout):
     frame_states: Floats | None = None
     node_frames: Mapping[str, Frames] = field(default_factory=dict)
     """The real frames of `frame_states`, laid out as in the data."""
+    windows: Mapping[str, Corner] = field(default_factory=dict)
+    """For each image whose details come from a part of it."""
 
     def __post_init__(self) -> None:
         for key in self.images:
@@ -49,7 +52,8 @@ class ImageLayout(StateLayout):
         self, config: GASConfig, policy_kwargs: PolicyKwargs, generator: torch.Generator
     ) -> ImageExtractor:
         shapes = [self.shapes[key] for key in self.images]
-        return ImageExtractor(shapes, config, policy_kwargs, generator)
+        corners = [self.windows.get(key) for key in self.images]
+        return ImageExtractor(shapes, config, policy_kwargs, generator, corners)
 
     def architectures(
         self, config: GASConfig, policy_kwargs: PolicyKwargs

@@ -84,6 +84,7 @@ def save_model(path: File, model: Model, progress: Progress | None = None) -> No
         "state": [[key, list(shape)] for key, shape in model.layout.shapes.items()],
         "goal_key": model.layout.goal_key,
         "images": layout.images,
+        "windows": layout.windows if isinstance(layout, ImageLayout) else {},
         **(model.tdr.encoding if model.tdr else Encoding(0)).saved(),
         "names": layout.names,
         "origins": {key: origin.ravel().tolist() for key, origin in layout.origins.items()},
@@ -172,7 +173,10 @@ def _model(manifest: Mapping[str, Any], reader: Reader, policy_kwargs: PolicyKwa
         model.forecast = Forecast(_count(forecast["successes"]), failures)
         assert model.forecast.episodes
     if isinstance(model.layout, ImageLayout) and (model.finished or reader.names("eyes")):
-        model.layout = _image_layout(model.layout, model, reader)
+        windows = dict(manifest.get("windows", {})).items()
+        corners = {str(key): (_count(top), _count(left)) for key, (top, left) in windows}
+        layout = dataclasses.replace(model.layout, windows=corners)
+        model.layout = _image_layout(layout, model, reader)
     if not (model.finished or reader.names("encoder")):
         return model
     size = model.layout.size

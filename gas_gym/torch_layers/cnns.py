@@ -21,6 +21,22 @@ _LIGHT_CHANNELS, _LIGHT_HIDDEN = (32, 48, 64), 256
 # The light encoder's first layer cuts an image into about this many patches a side.
 _PATCHES = 16
 _MOST_COARSE_SIDE, _MOST_COARSE_VALUES = 32, 3072
+_WINDOW_CHANNELS = 48, 96
+
+Corner = tuple[int, int]
+"""The top row and the left column of a window."""
+
+
+def _patch_side(height: int, width: int) -> int:
+    return min(max(2, round(max(height, width) / _PATCHES)), height, width)
+
+
+def window_shape(form: FrameFormat) -> tuple[int, int] | None:
+    """Return the size of a window of half as many patches a side, if a frame has room for one."""
+    height, width, _ = form.single
+    pair = 2 * _patch_side(height, width)
+    down, across = (pair * min(side // pair, _PATCHES // 4) for side in (height, width))
+    return (down, across) if 0 < 2 * down * across <= height * width else None
 
 
 def _layer(kind: type[nn.Module], generator: torch.Generator, *sizes: int, **options: Any) -> Any:
@@ -57,11 +73,48 @@ class ImpalaCNN(nn.Module):
         return functional.gelu(self.dense(hidden.relu().flatten(1)))
 
 
+class _Patches(nn.Module):
+    """Joins squares of a channels-last grid into cells.
+
+    With a dense layer after it, it is a strided convolution that a CPU trains in half the time.
+    """
+
+    def __init__(self, side: int) -> None:
+        super().__init__()
+        self.side = side
+
+    def forward(self, grid: Tensor) -> Tensor:
+        _, height, width, channels = grid.shape
+        side = self.side
+        cut = grid.reshape(-1, height // side, side, width // side, side * channels)
+        return cut.transpose(2, 3).flatten(3)
+
+
+def _frame_layers(form: FrameFormat, generator: torch.Generator) -> tuple[list[nn.Module], int]:
+    height, width, channels = form.stacked
+    patch, (first, *_, last) = _patch_side(height, width), _LIGHT_CHANNELS
+    layers = [_layer(nn.Conv2d, generator, channels, first, patch, patch), nn.ReLU(True)]
+    for sizes in itertools.pairwise(_LIGHT_CHANNELS):
+        layers += [_layer(nn.Conv2d, generator, *sizes, 3, 2, 1), nn.ReLU(True)]
+    return layers, math.ceil(height // patch / 4) * math.ceil(width // patch / 4) * last
+
+
+def _window_layers(
+    form: FrameFormat, pixels: int, generator: torch.Generator
+) -> tuple[list[nn.Module], int]:
+    patch, sizes = _patch_side(*form.single[:2]), [form.stacked[2], *_WINDOW_CHANNELS]
+    layers: list[nn.Module] = []
+    for side, (before, after) in zip((patch, 2), itertools.pairwise(sizes), strict=True):
+        layers += [_Patches(side), _layer(nn.Linear, generator, side**2 * before, after), nn.ReLU()]
+    return layers, pixels // (2 * patch) ** 2 * sizes[-1]
+
+
 class LightCNN(nn.Module):
     """Gives `PLACES` slow features, which say where the agent is, then `details` for acting.
 
     The slow features are linear in a coarse copy of the newest frame, so they are solved for and
-    not trained. The details come from a small convolutional network.
+    not trained. The details come from a small convolutional network, which sees the whole frame,
+    or only the window at `corner`.
     """
 
     places = PLACES
@@ -70,7 +123,13 @@ class LightCNN(nn.Module):
     slow_shift: Tensor
     slow_weights: Tensor
 
-    def __init__(self, form: FrameFormat, details: int, generator: torch.Generator) -> None:
+    def __init__(
+        self,
+        form: FrameFormat,
+        details: int,
+        generator: torch.Generator,
+        corner: Corner | None = None,
+    ) -> None:
         super().__init__()
         self.size, (height, width, self.channels) = PLACES + details, form.single
         pool = max(
@@ -85,12 +144,15 @@ class LightCNN(nn.Module):
         self.register_buffer("slow_shift", torch.zeros(coarse))
         self.register_buffer("slow_weights", torch.zeros(coarse, PLACES))
 
-        patch = min(max(2, round(max(height, width) / _PATCHES)), height, width)
-        first, *_, last = _LIGHT_CHANNELS
-        layers = [_layer(nn.Conv2d, generator, form.stacked[2], first, patch, patch), nn.ReLU(True)]
-        for sizes in itertools.pairwise(_LIGHT_CHANNELS):
-            layers += [_layer(nn.Conv2d, generator, *sizes, 3, 2, 1), nn.ReLU(True)]
-        flat = math.ceil(height // patch / 4) * math.ceil(width // patch / 4) * last
+        self.window: tuple[slice, slice] | None = None
+        if corner is None:
+            layers, flat = _frame_layers(form, generator)
+        else:
+            (top, left), (down, across) = corner, window_shape(form) or (0, 0)
+            if not (down and top + down <= height and left + across <= width):
+                raise ValueError(f"a frame has no window at {corner}")
+            self.window = slice(top, top + down), slice(left, left + across)
+            layers, flat = _window_layers(form, down * across, generator)
         self.network = nn.Sequential(
             *layers,
             nn.Flatten(),
@@ -110,7 +172,10 @@ class LightCNN(nn.Module):
         return (self.coarse(frames) - self.slow_shift) @ self.slow_weights
 
     def details(self, frames: Tensor, hidden_dtype: torch.dtype = torch.float32) -> Tensor:
-        inputs = (frames - self.mean).mul_(self.gain).permute(0, 3, 1, 2)
+        if self.window:
+            inputs = (frames[:, *self.window] - self.mean[self.window]).mul_(self.gain)
+        else:
+            inputs = (frames - self.mean).mul_(self.gain).permute(0, 3, 1, 2)
         if hidden_dtype == torch.float32:
             return self.network(inputs)
         with torch.autocast(frames.device.type, hidden_dtype):
@@ -157,10 +222,14 @@ class UserCNN(UserModule):
 
 
 def make_cnn(
-    form: FrameFormat, config: GASConfig, policy_kwargs: PolicyKwargs, generator: torch.Generator
+    form: FrameFormat,
+    config: GASConfig,
+    policy_kwargs: PolicyKwargs,
+    generator: torch.Generator,
+    corner: Corner | None,
 ) -> Any:
     if policy_kwargs.features_extractor_class:
         return UserCNN(form, policy_kwargs, generator)
     if config.image_encoder == "impala":
         return ImpalaCNN(form, generator)
-    return LightCNN(form, config.image_details or 0, generator)
+    return LightCNN(form, config.image_details or 0, generator, corner)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from gas_gym.config import GASConfig
 from gas_gym.data.frames import FrameFormat, Frames
-from gas_gym.torch_layers.cnns import UserModule, make_cnn
+from gas_gym.torch_layers.cnns import Corner, UserModule, make_cnn
 from gas_gym.torch_layers.mlp import StackedMLP
 from gas_gym.torch_layers.policy_kwargs import PolicyKwargs
 from gas_gym.torch_utils import get_device_of
@@ -30,10 +30,14 @@ class ImageExtractor(nn.Module):
         config: GASConfig,
         policy_kwargs: PolicyKwargs,
         generator: torch.Generator,
+        corners: Sequence[Corner | None],
     ) -> None:
         super().__init__()
         self.formats = [FrameFormat(shape, config.frame_stack) for shape in shapes]
-        cnns = [make_cnn(form, config, policy_kwargs, generator) for form in self.formats]
+        cnns = [
+            make_cnn(form, config, policy_kwargs, generator, corner)
+            for form, corner in zip(self.formats, corners, strict=True)
+        ]
         self.cnns: Any = nn.ModuleList(cnns)
         self.size: int = sum(cnn.size for cnn in cnns)
 

@@ -1,7 +1,9 @@
 """Training data that holds images, and the choice among the kinds of data."""
 
 import dataclasses
-from functools import cached_property
+import math
+from collections.abc import Callable, Mapping
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -9,12 +11,14 @@ import torch
 from torch import Tensor
 
 from gas_gym.config import GASConfig
+from gas_gym.data.sampling import Trajectories
 from gas_gym.errors import GASValueError
 from gas_gym.model import Model
 from gas_gym.networks.actor import Actor
 from gas_gym.preprocessing.encoding import Encoding
 from gas_gym.preprocessing.frame_buffer import FrameBuffer
 from gas_gym.preprocessing.images import ImageLayout, PixelLayout
+from gas_gym.torch_layers.cnns import Corner
 from gas_gym.torch_layers.extractors import ImageExtractor
 from gas_gym.torch_utils import seeded
 from gas_gym.training import calibration
@@ -22,7 +26,7 @@ from gas_gym.training.data import TrainingData
 from gas_gym.training.trainers.base import Trainer
 from gas_gym.training.trainers.pixels import PixelPolicyTrainer, PixelTDR, PixelTDRTrainer
 from gas_gym.training.trainers.policy import PolicyTrainer
-from gas_gym.training.trainers.pretraining import PretrainingTrainer
+from gas_gym.training.trainers.pretraining import PretrainingTrainer, busiest_window
 from gas_gym.training.trainers.slow_features import fit_light
 from gas_gym.utils.progress import progress
 from gas_gym.utils.types import Floats
@@ -30,6 +34,8 @@ from gas_gym.utils.types import Floats
 # What the calibration is told of a world that it cannot measure before ψ exists.
 _UNKNOWN_WORLD = {"extent": 100, "inputs": 64}
 _INPUTS_PER_IMAGE = 4
+# A trial makes this share of the encoder's updates. A window hides things, so it must gain clearly.
+_TRIAL_SHARE, _WINDOW_GAIN = 0.04, 0.05
 
 
 class ImageData(TrainingData):
@@ -65,22 +71,20 @@ class ImageData(TrainingData):
         vectors = int(used[extractor.size : self.layout.size].sum())
         return used, vectors + _INPUTS_PER_IMAGE * len(images)
 
-    def _new_extractor(self) -> ImageExtractor:
-        model = self.model
-        extractor = self.layout.new_extractor(
-            model.config, model.policy_kwargs, seeded(model.seed, 5)
-        )
-        model.layout = dataclasses.replace(self.layout, extractor=extractor.to(self.device))
+    def _new_extractor(self, windows: Mapping[str, Corner]) -> ImageExtractor:
+        model, layout = self.model, dataclasses.replace(self.layout, windows=windows)
+        extractor = layout.new_extractor(model.config, model.policy_kwargs, seeded(model.seed, 5))
+        model.layout = dataclasses.replace(layout, extractor=extractor.to(self.device))
         return extractor
 
-    def image_trainer(self) -> Trainer | None:
+    def image_trainer(self, *, is_resumed: bool) -> Trainer | None:
         """Solve for each image's slow features, and return the trainer of its details."""
         model, vectors = self.model, self.frame_buffer.vectors
         if model.tdr is not None:
             return None  # A checkpoint that holds ψ was written after the encoder was finished.
-        blind = self.with_states(vectors)
+        blind, chosen = self.with_states(vectors), self.layout.windows
         model.config = self.group.broadcast(calibration.for_light_encoder(model.config, blind))
-        extractor, buffer, places = self._new_extractor(), self.frame_buffer, []
+        extractor, buffer, places = self._new_extractor({}), self.frame_buffer, []
         for image, cnn in enumerate(extractor.cnns):
             fit_light(cnn, buffer, image, blind)
             self.group.broadcast_tensors(cnn.buffers())
@@ -94,8 +98,41 @@ class ImageData(TrainingData):
                 "The images never change within an episode, so there is nothing to learn. "
                 "If they came from an env that reuses its array, copy each one as you record it."
             )
-        data = self.with_states(states)
-        return PretrainingTrainer(buffer, data, model.actions, model.config, model.seed)
+        data, fitted = self.with_states(states), dict(extractor.named_buffers())
+
+        def trainer(windows: Mapping[str, Corner], config: GASConfig) -> PretrainingTrainer:
+            self._new_extractor(windows).load_state_dict(fitted, strict=False)
+            return PretrainingTrainer(self.frame_buffer, data, model.actions, config, model.seed)
+
+        # A checkpoint holds the choice.
+        windows = (
+            chosen if is_resumed else self.group.on_rank_zero(lambda: self._windows(trainer, data))
+        )
+        return trainer(windows, model.config)
+
+    def _windows(
+        self,
+        trainer: Callable[[Mapping[str, Corner], GASConfig], PretrainingTrainer],
+        data: Trajectories,
+    ) -> Mapping[str, Corner]:
+        """Give an image its window if a short trial tells the actions better with that alone."""
+        config = self.model.config
+        config = config.replace(image_steps=math.ceil(_TRIAL_SHARE * (config.image_steps or 1)))
+
+        @cache
+        def loss(*windows: tuple[str, Corner]) -> float:
+            trial = trainer(dict(windows), config)
+            trial.run_to_end("Choosing where to look", show=self.progress_bar)
+            return trial.held_out_loss()
+
+        chosen: dict[str, Corner] = {}
+        for image, key in enumerate(self.layout.images):
+            corner = busiest_window(self.frame_buffer, image, data)
+            if corner and loss(*chosen.items(), (key, corner)) < (1 - _WINDOW_GAIN) * loss(
+                *chosen.items()
+            ):
+                chosen[key] = corner
+        return chosen
 
 
 class PixelData(ImageData):
@@ -106,12 +143,12 @@ class PixelData(ImageData):
     def actor_inputs(self, rows: Tensor) -> Tensor:
         return self.frame_buffer.raw_rows(rows)
 
-    def image_trainer(self) -> Trainer:
+    def image_trainer(self, *, is_resumed: bool) -> Trainer:
         """Return the trainer of ψ together with its image encoder."""
         model, blind = self.model, self.with_states(self.frame_buffer.vectors)
         config = self.group.broadcast(calibration.for_tdr(model.config, blind, **_UNKNOWN_WORLD))
         model.config = config
-        extractor = self._new_extractor()
+        extractor = self._new_extractor({})
         model.tdr = model.new_tdr(Encoding(model.layout.size), seeded(model.seed, 0))
         tdr = PixelTDR(extractor, model.tdr)
         return PixelTDRTrainer(self.frame_buffer, tdr, blind, config, model.seed)

@@ -5,15 +5,17 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gas_gym.config import GASConfig
-from gas_gym.data.sampling import Trajectories, choose, geometric
+from gas_gym.data.sampling import Trajectories, choose, evenly, geometric
 from gas_gym.preprocessing.actions import ActionScale
 from gas_gym.preprocessing.frame_buffer import FrameBuffer
+from gas_gym.torch_layers.cnns import Corner, window_shape
 from gas_gym.torch_layers.mlp import StackedMLP
 from gas_gym.torch_utils import seeded
-from gas_gym.training.trainers.base import Trainer
+from gas_gym.training.trainers.base import HELD_OUT_ROWS, Trainer
 
 _HEAD_WIDTH = 256
 _HEADING_DISCOUNT = 0.8
+_ROWS_FOR_WINDOW = 4096
 
 
 class PretrainingTrainer(Trainer):
@@ -22,6 +24,7 @@ class PretrainingTrainer(Trainer):
     name = "image encoder"
     stream = 4
     fixed = False
+    rate_factor = 3.0
 
     def __init__(
         self,
@@ -52,8 +55,23 @@ class PretrainingTrainer(Trainer):
     def sample(self, shape: tuple[int, int], generator: torch.Generator) -> tuple[Tensor, ...]:
         # Each row brings the next one, so that a batch holds `batch_size` frames.
         shape = shape[0], shape[1] // 2
-        rows = choose(self.data.rows, shape, generator)
-        return rows, self.data.later(rows, 1 + geometric(_HEADING_DISCOUNT, shape, generator))
+        return self._with_later(choose(self.data.rows, shape, generator), generator)
+
+    def _with_later(self, rows: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        return rows, self.data.later(rows, 1 + geometric(_HEADING_DISCOUNT, rows.shape, generator))
+
+    @torch.no_grad()
+    def held_out_loss(self) -> float:
+        rows, generator = (
+            evenly(self.data.held_out_rows, HELD_OUT_ROWS),
+            seeded(0, device=self.device),
+        )
+        # Frames are large, so no more of them are read at once than for an update.
+        return sum(
+            len(part) / len(rows) * float(loss)
+            for part in rows.split(self.config.batch_size // 2)
+            for loss in self.compute_losses(*self._with_later(part, generator)).values()
+        )
 
     def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
         (rows, later), places = batch, self.data.states
@@ -77,3 +95,17 @@ class PretrainingTrainer(Trainer):
 
     def _error(self, outputs: Tensor, rows: Tensor) -> Tensor:
         return self.actions.cloning_loss(outputs, self.data.actions[rows])
+
+
+def busiest_window(frame_buffer: FrameBuffer, image: int, data: Trajectories) -> Corner | None:
+    """Return the window that changes most from step to step: on a tracking camera, the body's."""
+    shape = window_shape(frame_buffer.formats[image])
+    if shape is None:
+        return None
+    change = torch.zeros((), device=data.rows.device)
+    for rows in evenly(data.rows, _ROWS_FOR_WINDOW).split(frame_buffer.rows_at_once(image)):
+        before, after = (frame_buffer.frames(image, each).float() for each in (rows, rows + 1))
+        change = change + (after - before).square().sum(dim=(0, 3))
+    down = change.unfold(0, shape[0], 1).sum(dim=-1)
+    totals = down.unfold(1, shape[1], 1).sum(dim=-1)
+    return divmod(int(totals.argmax()), totals.shape[1])
