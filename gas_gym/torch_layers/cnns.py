@@ -173,7 +173,9 @@ class LightCNN(nn.Module):
 
     def details(self, frames: Tensor, hidden_dtype: torch.dtype = torch.float32) -> Tensor:
         if self.window:
-            inputs = (frames[:, *self.window] - self.mean[self.window]).mul_(self.gain)
+            inputs = frames[:, *self.window] - self.mean[self.window]
+            # The ground's colour fills most of a window, and would drown a thin body.
+            inputs = inputs.sub_(inputs.mean(dim=(1, 2), keepdim=True)).mul_(self.gain)
         else:
             inputs = (frames - self.mean).mul_(self.gain).permute(0, 3, 1, 2)
         if hidden_dtype == torch.float32:

@@ -1,9 +1,8 @@
 """Training data that holds images, and the choice among the kinds of data."""
 
 import dataclasses
-import math
-from collections.abc import Callable, Mapping
-from functools import cache, cached_property
+from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,6 @@ import torch
 from torch import Tensor
 
 from gas_gym.config import GASConfig
-from gas_gym.data.sampling import Trajectories
 from gas_gym.errors import GASValueError
 from gas_gym.model import Model
 from gas_gym.networks.actor import Actor
@@ -26,7 +24,7 @@ from gas_gym.training.data import TrainingData
 from gas_gym.training.trainers.base import Trainer
 from gas_gym.training.trainers.pixels import PixelPolicyTrainer, PixelTDR, PixelTDRTrainer
 from gas_gym.training.trainers.policy import PolicyTrainer
-from gas_gym.training.trainers.pretraining import PretrainingTrainer, busiest_window
+from gas_gym.training.trainers.pretraining import PretrainingTrainer, busiest_window, outruns
 from gas_gym.training.trainers.slow_features import fit_light
 from gas_gym.utils.progress import progress
 from gas_gym.utils.types import Floats
@@ -34,8 +32,6 @@ from gas_gym.utils.types import Floats
 # What the calibration is told of a world that it cannot measure before ψ exists.
 _UNKNOWN_WORLD = {"extent": 100, "inputs": 64}
 _INPUTS_PER_IMAGE = 4
-# A trial makes this share of the encoder's updates. A window hides things, so it must gain clearly.
-_TRIAL_SHARE, _WINDOW_GAIN = 0.04, 0.05
 
 
 class ImageData(TrainingData):
@@ -82,7 +78,7 @@ class ImageData(TrainingData):
         model, vectors = self.model, self.frame_buffer.vectors
         if model.tdr is not None:
             return None  # A checkpoint that holds ψ was written after the encoder was finished.
-        blind, chosen = self.with_states(vectors), self.layout.windows
+        blind, saved = self.with_states(vectors), self.layout.windows
         model.config = self.group.broadcast(calibration.for_light_encoder(model.config, blind))
         extractor, buffer, places = self._new_extractor({}), self.frame_buffer, []
         for image, cnn in enumerate(extractor.cnns):
@@ -100,39 +96,21 @@ class ImageData(TrainingData):
             )
         data, fitted = self.with_states(states), dict(extractor.named_buffers())
 
-        def trainer(windows: Mapping[str, Corner], config: GASConfig) -> PretrainingTrainer:
+        def trainer(windows: Mapping[str, Corner]) -> PretrainingTrainer:
             self._new_extractor(windows).load_state_dict(fitted, strict=False)
-            return PretrainingTrainer(self.frame_buffer, data, model.actions, config, model.seed)
+            return PretrainingTrainer(
+                self.frame_buffer, data, model.actions, model.config, model.seed
+            )
 
-        # A checkpoint holds the choice.
-        windows = (
-            chosen if is_resumed else self.group.on_rank_zero(lambda: self._windows(trainer, data))
-        )
-        return trainer(windows, model.config)
+        def choose_windows() -> Mapping[str, Corner]:
+            windows: dict[str, Corner] = {}
+            for image, key in enumerate(self.layout.images):
+                corner = busiest_window(buffer, image, data)
+                if corner and outruns(trainer(windows | {key: corner}), trainer(windows)):
+                    windows[key] = corner
+            return windows
 
-    def _windows(
-        self,
-        trainer: Callable[[Mapping[str, Corner], GASConfig], PretrainingTrainer],
-        data: Trajectories,
-    ) -> Mapping[str, Corner]:
-        """Give an image its window if a short trial tells the actions better with that alone."""
-        config = self.model.config
-        config = config.replace(image_steps=math.ceil(_TRIAL_SHARE * (config.image_steps or 1)))
-
-        @cache
-        def loss(*windows: tuple[str, Corner]) -> float:
-            trial = trainer(dict(windows), config)
-            trial.run_to_end("Choosing where to look", show=self.progress_bar)
-            return trial.held_out_loss()
-
-        chosen: dict[str, Corner] = {}
-        for image, key in enumerate(self.layout.images):
-            corner = busiest_window(self.frame_buffer, image, data)
-            if corner and loss(*chosen.items(), (key, corner)) < (1 - _WINDOW_GAIN) * loss(
-                *chosen.items()
-            ):
-                chosen[key] = corner
-        return chosen
+        return trainer(saved if is_resumed else self.group.on_rank_zero(choose_windows))
 
 
 class PixelData(ImageData):

@@ -1,5 +1,7 @@
 """Before ψ: teaching the light image encoder to see the details that acting needs."""
 
+from itertools import islice
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -16,6 +18,8 @@ from gas_gym.training.trainers.base import HELD_OUT_ROWS, Trainer
 _HEAD_WIDTH = 256
 _HEADING_DISCOUNT = 0.8
 _ROWS_FOR_WINDOW = 4096
+# A race ends when one held-out loss leads by the first share, or after the second of the updates.
+_LEAD, _LONGEST_RACE = 0.02, 0.2
 
 
 class PretrainingTrainer(Trainer):
@@ -24,7 +28,6 @@ class PretrainingTrainer(Trainer):
     name = "image encoder"
     stream = 4
     fixed = False
-    rate_factor = 3.0
 
     def __init__(
         self,
@@ -109,3 +112,14 @@ def busiest_window(frame_buffer: FrameBuffer, image: int, data: Trajectories) ->
     down = change.unfold(0, shape[0], 1).sum(dim=-1)
     totals = down.unfold(1, shape[1], 1).sum(dim=-1)
     return divmod(int(totals.argmax()), totals.shape[1])
+
+
+def outruns(challenger: PretrainingTrainer, holder: PretrainingTrainer) -> bool:
+    """Train both side by side, and return whether the challenger is first to lead clearly."""
+    updates = zip(challenger.run(), holder.run(), strict=True)
+    for checked, _ in islice(updates, int(_LONGEST_RACE * holder.steps)):
+        if checked:
+            new, old = challenger.held_out_loss(), holder.held_out_loss()
+            if abs(new - old) > _LEAD * old:
+                return new < old
+    return False
