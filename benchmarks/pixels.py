@@ -17,8 +17,8 @@ from gas_gym.torch_layers.cnns import LightCNN
 from gas_gym.torch_layers.mlp import StackedMLP
 from gas_gym.torch_utils import fastest_precision, seeded
 
-# Rendering is slow.
-EPISODES_PER_TASK = 10
+# Rendering is slow, and ten times slower for the arm.
+EPISODES_PER_TASK, ARM_EPISODES_PER_TASK = 10, 4
 _BATCH, _FEATURES = (128,), 128
 
 
@@ -58,10 +58,10 @@ class PixelGCBC:
         return actions.clamp(-1, 1).numpy().reshape(*frames.shape[:-3], -1), None
 
 
-def visual(name: str, seed: int) -> Result:
+def visual(name: str, episodes: int, seed: int) -> Result:
     data = datasets.ogbench(name)
     agent, result = trained(name, data, seed)
-    return result | {"frames": data.n_rows} | score(evaluate(agent, name, EPISODES_PER_TASK, seed))
+    return result | {"frames": data.n_rows} | score(evaluate(agent, name, episodes, seed))
 
 
 def visual_gcbc(name: str, seed: int) -> Result:

@@ -49,6 +49,10 @@ def _ogbench(name: str, seeds: tuple[int, ...] = (0,)) -> Row:
     return Row(name, partial(defaults, name, partial(datasets.ogbench, name), name, 5), seeds)
 
 
+def _visual(name: str, episodes: int) -> Row:
+    return Row(name, partial(pixels.visual, name, episodes), _UNSEEN[:1])
+
+
 def _own(name: str, data: Callable[[], object], env: str, tasks: int = 1) -> Row:
     return Row(name, partial(defaults, name, data, env, tasks))
 
@@ -116,10 +120,8 @@ TABLES = {
         *(_ogbench(name, _UNSEEN) for name in _ANTS),
         Row("scene-play", partial(manipulation.play, "scene-play"), _UNSEEN),
         Row("kitchen-partial", _kitchen, _UNSEEN),
-        *(
-            Row(f"visual-{name}", partial(pixels.visual, f"visual-{name}"), _UNSEEN[:1])
-            for name in (*_ANTS, "scene-play")
-        ),
+        *(_visual(f"visual-{name}", pixels.EPISODES_PER_TASK) for name in _ANTS),
+        _visual("visual-scene-play", pixels.ARM_EPISODES_PER_TASK),
     ],
     "pointmaze": [
         _ogbench("pointmaze-giant-stitch", (0, 1, 2)),

@@ -144,6 +144,14 @@ def test_the_papers_method_on_a_frame_stack(scraps, tmp_path):
         steered = env.step(np.float32([0, 1]))[0]
 
 
+def test_an_agent_that_looks_through_a_window(tmp_path):
+    agent = GASAgent.load(FIXTURES / "format-4" / "window.gas")
+    exported = example.ExportedAgent(agent.export(tmp_path)[0].parent)
+    seen, goal = KINDS["window"].data().observations[[3, 90]]
+    action, _ = agent.predict(seen, deterministic=True, goal=goal)
+    np.testing.assert_allclose(exported.act(seen, goal), action, atol=1e-5)
+
+
 def test_what_cannot_be_exported_leaves_nothing(agent, scraps, tmp_path, monkeypatch):
     with pytest.raises(GASError, match="Call learn"):
         GASAgent(scraps).export(tmp_path)

@@ -59,6 +59,14 @@ def film(scraps, form="channels last", episodes=None):
     return Dataset(draw(scraps.observations[: ends[-1]], form), scraps.actions[: ends[-1]], ends)
 
 
+def inset(data):
+    """Squeeze the film into columns 12 to 27 of 8 by 40, amid each episode's own scenery."""
+    scenery = np.random.default_rng(0).integers(256, size=(len(data.episode_ends), 8, 40))
+    frames = np.uint8(scenery).repeat(np.diff(data.episode_ends, prepend=0), axis=0)
+    frames[..., 12:28] = np.pad(draw(data.observations, "grey")[:, ::2], [(0, 0), (0, 1), (0, 1)])
+    return Dataset(frames, data.actions, data.episode_ends)
+
+
 @pytest.fixture(scope="module")
 def clips(scraps):
     return film(scraps, episodes=30)
@@ -174,6 +182,25 @@ def test_resuming_gives_the_unbroken_run(config, stop, clips, tmp_path):
     seen, _ = filmed().reset(seed=0)
     actions = (each.predict(seen, deterministic=True)[0] for each in (second, unbroken.learn()))
     np.testing.assert_array_equal(*actions)
+
+
+@pytest.mark.parametrize("roams", [False, True])
+def test_details_come_from_a_window_only_if_the_body_stays_in_it(roams, scraps, tmp_path):
+    data = inset(scraps)
+    if roams:
+        frames = np.zeros_like(data.observations)
+        frames[..., 5:35] = draw(scraps.observations, "grey")[:, ::2].repeat(2, axis=2)[
+            :, [*range(7), 6]
+        ]
+        data = Dataset(frames, data.actions, data.episode_ends)
+    config, path = BRIEF.replace(image_steps=2000, batch_size=64), tmp_path / "run"
+    for stop in (1, 2):  # The second run reads the choice from the checkpoint.
+        agent = GASAgent(data, config, seed=0, device="cpu")
+        agent.learn(checkpoint=path, resume=True, callback=lambda *_: False)
+        saved = GASAgent.load(path)
+        assert saved.num_timesteps == stop
+        windows = saved._model.layout.windows
+        assert not windows if roams else windows["observation"] in [(0, 11), (0, 12)]
 
 
 def test_the_papers_policy_takes_its_moves_between_the_cropped_frames(clips, monkeypatch):

@@ -1,7 +1,7 @@
 """Training data that holds images, and the choice among the kinds of data."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from gas_gym.config import GASConfig
+from gas_gym.data.sampling import Trajectories
 from gas_gym.errors import GASValueError
 from gas_gym.model import Model
 from gas_gym.networks.actor import Actor
@@ -102,15 +103,23 @@ class ImageData(TrainingData):
                 self.frame_buffer, data, model.actions, model.config, model.seed
             )
 
-        def choose_windows() -> Mapping[str, Corner]:
-            windows: dict[str, Corner] = {}
-            for image, key in enumerate(self.layout.images):
-                corner = busiest_window(buffer, image, data)
+        if is_resumed:
+            return trainer(saved)
+        return trainer(self.group.on_rank_zero(lambda: self._choose_windows(trainer, data)))
+
+    def _choose_windows(
+        self, trainer: Callable[[Mapping[str, Corner]], PretrainingTrainer], data: Trajectories
+    ) -> Mapping[str, Corner]:
+        """Give an image its busiest window if the actions are told sooner from that alone."""
+        windows: dict[str, Corner] = {}
+        images = self.layout.images
+        with progress("Choosing where to look", len(images), show=self.progress_bar) as advance:
+            for image, key in enumerate(images):
+                corner = busiest_window(self.frame_buffer, image, data)
                 if corner and outruns(trainer(windows | {key: corner}), trainer(windows)):
                     windows[key] = corner
-            return windows
-
-        return trainer(saved if is_resumed else self.group.on_rank_zero(choose_windows))
+                advance(1)
+        return windows
 
 
 class PixelData(ImageData):

@@ -13,7 +13,7 @@ from gas_gym.preprocessing.frame_buffer import FrameBuffer
 from gas_gym.torch_layers.cnns import Corner, window_shape
 from gas_gym.torch_layers.mlp import StackedMLP
 from gas_gym.torch_utils import seeded
-from gas_gym.training.trainers.base import HELD_OUT_ROWS, Trainer
+from gas_gym.training.trainers.base import BLOCK, HELD_OUT_ROWS, Trainer
 
 _HEAD_WIDTH = 256
 _HEADING_DISCOUNT = 0.8
@@ -117,7 +117,7 @@ def busiest_window(frame_buffer: FrameBuffer, image: int, data: Trajectories) ->
 def outruns(challenger: PretrainingTrainer, holder: PretrainingTrainer) -> bool:
     """Train both side by side, and return whether the challenger is first to lead clearly."""
     updates = zip(challenger.run(), holder.run(), strict=True)
-    for checked, _ in islice(updates, int(_LONGEST_RACE * holder.steps)):
+    for checked, _ in islice(updates, int(_LONGEST_RACE * holder.steps / BLOCK) * BLOCK):
         if checked:
             new, old = challenger.held_out_loss(), holder.held_out_loss()
             if abs(new - old) > _LEAD * old:
