@@ -13,7 +13,7 @@ from benchmarks.measure import Result, score, timed, trained
 from gas_gym import Dataset, evaluate
 from gas_gym.data.frames import FrameFormat
 from gas_gym.data.sampling import Trajectories, choose, evenly, uniform
-from gas_gym.torch_layers.cnns import LightCNN
+from gas_gym.torch_layers.light import LightCNN
 from gas_gym.torch_layers.mlp import StackedMLP
 from gas_gym.torch_utils import fastest_precision, seeded
 

@@ -17,7 +17,7 @@ from gas_gym import (
     GASValueError,
     evaluate,
 )
-from gas_gym.torch_layers.cnns import LightCNN
+from gas_gym.torch_layers.light import LightCNN
 from gas_gym.training.trainers.pixels import PixelPolicyTrainer
 from tests.rooms import INSTANT, QUICK, UNHEALTHY, across, part_of
 

@@ -15,8 +15,8 @@ from gas_gym.config import GASConfig
 from gas_gym.data.frames import FrameFormat, Frames
 from gas_gym.errors import GASValueError
 from gas_gym.preprocessing.observations import StateLayout, join_batches
-from gas_gym.torch_layers.cnns import Corner
 from gas_gym.torch_layers.extractors import Architecture, ImageExtractor
+from gas_gym.torch_layers.light import Corner
 from gas_gym.torch_layers.policy_kwargs import PolicyKwargs
 from gas_gym.utils.types import Floats, Shape
 

@@ -1,7 +1,6 @@
-"""The image encoders: the paper's IMPALA, a light one that a CPU can train, and the user's own."""
+"""The paper's image encoder, the user's own, and the choice between those and the light one."""
 
 import itertools
-import math
 from typing import Any, Self
 
 import numpy as np
@@ -13,37 +12,10 @@ from torch.nn import functional
 from gas_gym.config import GASConfig
 from gas_gym.data.frames import FrameFormat
 from gas_gym.errors import GASValueError
+from gas_gym.torch_layers.light import Corner, LightCNN, xavier_layer
 from gas_gym.torch_layers.policy_kwargs import PolicyKwargs
 
-PLACES = 16
 _IMPALA_CHANNELS, _IMPALA_FEATURES = (16, 32, 32), 512
-_LIGHT_CHANNELS, _LIGHT_HIDDEN = (32, 48, 64), 256
-# The light encoder's first layer cuts an image into about this many patches a side.
-_PATCHES = 16
-_MOST_COARSE_SIDE, _MOST_COARSE_VALUES = 32, 3072
-_WINDOW_CHANNELS = 48, 96
-
-Corner = tuple[int, int]
-"""The top row and the left column of a window."""
-
-
-def _patch_side(height: int, width: int) -> int:
-    return min(max(2, round(max(height, width) / _PATCHES)), height, width)
-
-
-def window_shape(form: FrameFormat) -> tuple[int, int] | None:
-    """Return the size of a window of half as many patches a side, if a frame has room for one."""
-    height, width, _ = form.single
-    pair = 2 * _patch_side(height, width)
-    down, across = (pair * min(side // pair, _PATCHES // 4) for side in (height, width))
-    return (down, across) if 0 < 2 * down * across <= height * width else None
-
-
-def _layer(kind: type[nn.Module], generator: torch.Generator, *sizes: int, **options: Any) -> Any:
-    layer = nn.utils.skip_init(kind, *sizes, device=torch.get_default_device(), **options)
-    nn.init.xavier_uniform_(layer.weight, generator=generator)
-    nn.init.zeros_(layer.bias)
-    return layer
 
 
 class ImpalaCNN(nn.Module):
@@ -56,13 +28,13 @@ class ImpalaCNN(nn.Module):
         height, width, channels = form.stacked
         self.stacks = nn.ModuleList(
             nn.ModuleList(
-                _layer(nn.Conv2d, generator, inputs, after, 3, padding=1)
+                xavier_layer(nn.Conv2d, generator, inputs, after, 3, padding=1)
                 for inputs in (before, after, after)
             )
             for before, after in itertools.pairwise([channels, *_IMPALA_CHANNELS])
         )
         flat = (height // 8) * (width // 8) * _IMPALA_CHANNELS[-1]
-        self.dense = _layer(nn.Linear, generator, flat, self.size)
+        self.dense = xavier_layer(nn.Linear, generator, flat, self.size)
 
     def forward(self, frames: Tensor) -> Tensor:
         hidden = frames.permute(0, 3, 1, 2) / 255
@@ -71,120 +43,6 @@ class ImpalaCNN(nn.Module):
             hidden = functional.max_pool2d(stack[0](hidden), 3, 2, ceil_mode=True)
             hidden = hidden + stack[2](stack[1](hidden.relu()).relu())
         return functional.gelu(self.dense(hidden.relu().flatten(1)))
-
-
-class _Patches(nn.Module):
-    """Joins squares of a channels-last grid into cells.
-
-    With a dense layer after it, it is a strided convolution that a CPU trains in half the time.
-    """
-
-    def __init__(self, side: int) -> None:
-        super().__init__()
-        self.side = side
-
-    def forward(self, grid: Tensor) -> Tensor:
-        _, height, width, channels = grid.shape
-        side = self.side
-        cut = grid.reshape(-1, height // side, side, width // side, side * channels)
-        return cut.transpose(2, 3).flatten(3)
-
-
-def _frame_layers(form: FrameFormat, generator: torch.Generator) -> tuple[list[nn.Module], int]:
-    height, width, channels = form.stacked
-    patch, (first, *_, last) = _patch_side(height, width), _LIGHT_CHANNELS
-    layers = [_layer(nn.Conv2d, generator, channels, first, patch, patch), nn.ReLU(True)]
-    for sizes in itertools.pairwise(_LIGHT_CHANNELS):
-        layers += [_layer(nn.Conv2d, generator, *sizes, 3, 2, 1), nn.ReLU(True)]
-    return layers, math.ceil(height // patch / 4) * math.ceil(width // patch / 4) * last
-
-
-def _window_layers(
-    form: FrameFormat, pixels: int, generator: torch.Generator
-) -> tuple[list[nn.Module], int]:
-    patch, sizes = _patch_side(*form.single[:2]), [form.stacked[2], *_WINDOW_CHANNELS]
-    layers: list[nn.Module] = []
-    for side, (before, after) in zip((patch, 2), itertools.pairwise(sizes), strict=True):
-        layers += [_Patches(side), _layer(nn.Linear, generator, side**2 * before, after), nn.ReLU()]
-    return layers, pixels // (2 * patch) ** 2 * sizes[-1]
-
-
-class LightCNN(nn.Module):
-    """Gives `PLACES` slow features, which say where the agent is, then `details` for acting.
-
-    The slow features are linear in a coarse copy of the newest frame, so they are solved for and
-    not trained. The details come from a small convolutional network, which sees the whole frame,
-    or only the window at `corner`.
-    """
-
-    places = PLACES
-    mean: Tensor
-    gain: Tensor
-    slow_shift: Tensor
-    slow_weights: Tensor
-
-    def __init__(
-        self,
-        form: FrameFormat,
-        details: int,
-        generator: torch.Generator,
-        corner: Corner | None = None,
-    ) -> None:
-        super().__init__()
-        self.size, (height, width, self.channels) = PLACES + details, form.single
-        pool = max(
-            math.ceil(max(height, width) / _MOST_COARSE_SIDE),
-            math.ceil(math.sqrt(height * width * self.channels / _MOST_COARSE_VALUES)),
-        )
-        self.pool = min(pool, height), min(pool, width)
-        self.coarse_shape = self.channels, height // self.pool[0], width // self.pool[1]
-        coarse = math.prod(self.coarse_shape)
-        self.register_buffer("mean", torch.zeros(form.stacked))
-        self.register_buffer("gain", torch.ones(()))
-        self.register_buffer("slow_shift", torch.zeros(coarse))
-        self.register_buffer("slow_weights", torch.zeros(coarse, PLACES))
-
-        self.window: tuple[slice, slice] | None = None
-        if corner is None:
-            layers, flat = _frame_layers(form, generator)
-        else:
-            (top, left), (down, across) = corner, window_shape(form) or (0, 0)
-            if not (down and top + down <= height and left + across <= width):
-                raise ValueError(f"a frame has no window at {corner}")
-            self.window = slice(top, top + down), slice(left, left + across)
-            layers, flat = _window_layers(form, down * across, generator)
-        self.network = nn.Sequential(
-            *layers,
-            nn.Flatten(),
-            _layer(nn.Linear, generator, flat, _LIGHT_HIDDEN),
-            nn.LayerNorm(_LIGHT_HIDDEN),
-            nn.GELU(),
-            _layer(nn.Linear, generator, _LIGHT_HIDDEN, details),
-        )
-
-    def coarse(self, frames: Tensor) -> Tensor:
-        newest = frames[..., -self.channels :].permute(0, 3, 1, 2).float()
-        # Average pooling, in a third of the time that `avg_pool2d` takes with so few channels.
-        blur = newest.new_full((self.channels, 1, *self.pool), 1 / math.prod(self.pool))
-        return functional.conv2d(newest, blur, stride=self.pool, groups=self.channels).flatten(1)
-
-    def slow(self, frames: Tensor) -> Tensor:
-        return (self.coarse(frames) - self.slow_shift) @ self.slow_weights
-
-    def details(self, frames: Tensor, hidden_dtype: torch.dtype = torch.float32) -> Tensor:
-        if self.window:
-            inputs = frames[:, *self.window] - self.mean[self.window]
-            # The ground's colour fills most of a window, and would drown a thin body.
-            inputs = inputs.sub_(inputs.mean(dim=(1, 2), keepdim=True)).mul_(self.gain)
-        else:
-            inputs = (frames - self.mean).mul_(self.gain).permute(0, 3, 1, 2)
-        if hidden_dtype == torch.float32:
-            return self.network(inputs)
-        with torch.autocast(frames.device.type, hidden_dtype):
-            return self.network(inputs).float()
-
-    def forward(self, frames: Tensor) -> Tensor:
-        return torch.cat([self.slow(frames), self.details(frames)], dim=1)
 
 
 class UserModule(nn.Module):

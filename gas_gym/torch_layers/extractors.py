@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from gas_gym.config import GASConfig
 from gas_gym.data.frames import FrameFormat, Frames
-from gas_gym.torch_layers.cnns import Corner, UserModule, make_cnn
+from gas_gym.torch_layers.cnns import UserModule, make_cnn
+from gas_gym.torch_layers.light import Corner
 from gas_gym.torch_layers.mlp import StackedMLP
 from gas_gym.torch_layers.policy_kwargs import PolicyKwargs
 from gas_gym.torch_utils import get_device_of

@@ -17,8 +17,8 @@ from gas_gym.networks.actor import Actor
 from gas_gym.preprocessing.encoding import Encoding
 from gas_gym.preprocessing.frame_buffer import FrameBuffer
 from gas_gym.preprocessing.images import ImageLayout, PixelLayout
-from gas_gym.torch_layers.cnns import Corner
 from gas_gym.torch_layers.extractors import ImageExtractor
+from gas_gym.torch_layers.light import Corner
 from gas_gym.torch_utils import seeded
 from gas_gym.training import calibration
 from gas_gym.training.data import TrainingData

@@ -10,7 +10,7 @@ from gas_gym.config import GASConfig
 from gas_gym.data.sampling import Trajectories, choose, evenly, geometric
 from gas_gym.preprocessing.actions import ActionScale
 from gas_gym.preprocessing.frame_buffer import FrameBuffer
-from gas_gym.torch_layers.cnns import Corner, window_shape
+from gas_gym.torch_layers.light import Corner, window_shape
 from gas_gym.torch_layers.mlp import StackedMLP
 from gas_gym.torch_utils import seeded
 from gas_gym.training.trainers.base import BLOCK, HELD_OUT_ROWS, Trainer
@@ -65,10 +65,8 @@ class PretrainingTrainer(Trainer):
 
     @torch.no_grad()
     def held_out_loss(self) -> float:
-        rows, generator = (
-            evenly(self.data.held_out_rows, HELD_OUT_ROWS),
-            seeded(0, device=self.device),
-        )
+        rows = evenly(self.data.held_out_rows, HELD_OUT_ROWS)
+        generator = seeded(0, device=self.device)
         # Frames are large, so no more of them are read at once than for an update.
         return sum(
             len(part) / len(rows) * float(loss)

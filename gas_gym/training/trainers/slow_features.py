@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from gas_gym.data.sampling import Trajectories, evenly
 from gas_gym.preprocessing.frame_buffer import FrameBuffer
-from gas_gym.torch_layers.cnns import LightCNN
+from gas_gym.torch_layers.light import LightCNN
 
 _PAIRS = 40_000
 _ROWS_FOR_SCALING = 4096
