@@ -88,10 +88,9 @@ def noisy_sensor(data: Dataset, random: np.random.Generator) -> Dataset:
 
 def first_episodes(count: int) -> Flaw:
     def shorten(data: Dataset, random: np.random.Generator) -> Dataset:
-        rows = slice(data.episode_ends[count - 1])
+        ends = data.episode_ends[:count]
+        rows = slice(ends[-1])
         goals = {} if data.achieved_goals is None else {"achieved_goals": data.achieved_goals[rows]}
-        return Dataset(
-            data.observations[rows], data.actions[rows], data.episode_ends[:count], **goals
-        )
+        return Dataset(data.observations[rows], data.actions[rows], ends, **goals)
 
     return shorten
