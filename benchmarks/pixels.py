@@ -17,7 +17,7 @@ from gas_gym.torch_layers.light import LightCNN
 from gas_gym.torch_layers.mlp import StackedMLP
 from gas_gym.torch_utils import fastest_precision, seeded
 
-# Rendering is slow, and ten times slower for the arm.
+# Rendering is slow, and far slower for the arm.
 EPISODES_PER_TASK, ARM_EPISODES_PER_TASK = 10, 4
 _BATCH, _FEATURES = (128,), 128
 

@@ -193,7 +193,7 @@ class TrainingData:
         """Return those of the `used` inputs that are for ψ, and how many quantities they hold."""
         return used, int(used[: self.model.layout.size].sum())
 
-    def image_trainer(self, *, is_resumed: bool) -> Trainer | None:
+    def image_trainer(self) -> Trainer | None:
         """Return the trainer of the image encoder, if that is still to be learned."""
         if self.model.config.frame_stack > 1 or self.model.config.image_encoder == "impala":
             raise GASValueError(

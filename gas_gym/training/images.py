@@ -74,12 +74,12 @@ class ImageData(TrainingData):
         model.layout = dataclasses.replace(layout, extractor=extractor.to(self.device))
         return extractor
 
-    def image_trainer(self, *, is_resumed: bool) -> Trainer | None:
+    def image_trainer(self) -> Trainer | None:
         """Solve for each image's slow features, and return the trainer of its details."""
         model, vectors = self.model, self.frame_buffer.vectors
         if model.tdr is not None:
             return None  # A checkpoint that holds ψ was written after the encoder was finished.
-        blind, saved = self.with_states(vectors), self.layout.windows
+        blind, given = self.with_states(vectors), self.layout
         model.config = self.group.broadcast(calibration.for_light_encoder(model.config, blind))
         extractor, buffer, places = self._new_extractor({}), self.frame_buffer, []
         for image, cnn in enumerate(extractor.cnns):
@@ -103,8 +103,8 @@ class ImageData(TrainingData):
                 self.frame_buffer, data, model.actions, model.config, model.seed
             )
 
-        if is_resumed:
-            return trainer(saved)
+        if given.extractor is not None:  # It comes from a checkpoint, which holds the choice too.
+            return trainer(given.windows)
         return trainer(self.group.on_rank_zero(lambda: self._choose_windows(trainer, data)))
 
     def _choose_windows(
@@ -130,7 +130,7 @@ class PixelData(ImageData):
     def actor_inputs(self, rows: Tensor) -> Tensor:
         return self.frame_buffer.raw_rows(rows)
 
-    def image_trainer(self, *, is_resumed: bool) -> Trainer:
+    def image_trainer(self) -> Trainer:
         """Return the trainer of ψ together with its image encoder."""
         model, blind = self.model, self.with_states(self.frame_buffer.vectors)
         config = self.group.broadcast(calibration.for_tdr(model.config, blind, **_UNKNOWN_WORLD))

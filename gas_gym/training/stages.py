@@ -57,7 +57,7 @@ def learn_tdr(data: TrainingData, runner: CallbackRunner, resumed: Progress | No
             trainer.networks.requires_grad_(False)
         return finished
 
-    first = data.image_trainer(is_resumed=resumed is not None)
+    first = data.image_trainer()
     if first and not learn(first, resumed):
         return False
     # From pixels, ψ has been learned along with the image encoder.
