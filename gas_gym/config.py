@@ -119,6 +119,8 @@ class GASConfig:
     """The expectile of the value network."""
     pull_back: bool = True
     """Whether the actor also gets the direction pulled back through ψ into the state."""
+    odometry: bool | None = None
+    """From images, whether the actor follows a heading in the body's own moves, blind to place."""
     briskness: float = 4.0
     """Speed weighting: rows are cloned in proportion to this power of their speed in ψ."""
     arrival: float | None = None
@@ -136,6 +138,11 @@ class GASConfig:
         if (self.chunk or 1) > 1 and self.objective == "ddpg+bc":
             raise GASValueError(
                 "objective='ddpg+bc' is for the actor of one step. Leave chunk or objective unset."
+            )
+        if self.odometry and (self.objective == "ddpg+bc" or self.image_encoder == "impala"):
+            raise GASValueError(
+                "odometry=True clones, from the light encoder's features. Leave objective and "
+                "image_encoder unset, or odometry."
             )
         if self.crop_chance and self.image_encoder != "impala":
             raise GASValueError(

@@ -18,7 +18,7 @@ from gas_gym import (
     evaluate,
 )
 from gas_gym.torch_layers.light import LightCNN
-from gas_gym.training.trainers.pixels import PixelPolicyTrainer
+from gas_gym.training.images.pixels import PixelPolicyTrainer
 from tests.rooms import INSTANT, QUICK, UNHEALTHY, across, part_of
 
 pytestmark = pytest.mark.filterwarnings(UNHEALTHY)

@@ -1,12 +1,13 @@
 """The low-level actor: from a state and a direction in ψ to an action."""
 
 from copy import deepcopy
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from gas_gym.config import GASConfig
+from gas_gym.networks.heading import MOVE_SIZE, HeadingMLP
 from gas_gym.networks.tdr import TDR
 from gas_gym.preprocessing.statistics import InputStatistics
 from gas_gym.torch_layers.extractors import (
@@ -15,6 +16,7 @@ from gas_gym.torch_layers.extractors import (
     ExtractorMLP,
     standardise_features,
 )
+from gas_gym.torch_layers.mlp import StackedMLP
 
 
 class Actor(nn.Module):
@@ -38,9 +40,14 @@ class Actor(nn.Module):
         self.feature_size = input_size * (1 + config.pull_back) + config.latent_size
         sizes = [self.feature_size, *[config.policy_width] * config.depth, action_size]
         self.architecture, self.spread = architecture, min(tdr.spread, 1.0)
-        self.network = architecture.mlp(
-            "pi", 1, sizes, generator, layer_norm=False, last_scale=0.01, spread=self.spread
-        )
+        options: Any = {"layer_norm": False, "last_scale": 0.01, "spread": self.spread}
+        self.network: StackedMLP
+        if config.odometry:
+            later = [*architecture.net_arch.get("pi", sizes[1:-1]), action_size]
+            heading = MOVE_SIZE + bool(config.arrival)
+            self.network = HeadingMLP(sizes[0], input_size, heading, later, generator, **options)
+        else:
+            self.network = architecture.mlp("pi", 1, sizes, generator, **options)
         self.register_buffer("shift", torch.zeros(input_size))
         self.register_buffer("scale", torch.ones(input_size))
         # A few inputs would be drowned by the direction's many, so they are turned up.
@@ -58,6 +65,9 @@ class Actor(nn.Module):
         elif self.spread:
             self.shift.copy_(statistics.mean)
             self.scale.copy_(self._boost * statistics.standardise)
+
+    def scaled(self, states: Tensor) -> Tensor:
+        return (self.tdr.encoding(states) - self.shift) * self.scale
 
     def features(
         self, states: Tensor, directions: Tensor, hidden_dtype: torch.dtype = torch.float32

@@ -142,7 +142,7 @@ class EagerTDR:
 
 
 class EagerActor:
-    """Stands in for `CompiledActor` where ψ is linear, or the actor has a features extractor."""
+    """Stands in for `CompiledActor` where ψ is linear, or the actor is more than one MLP."""
 
     def __init__(self, actor: Actor) -> None:
         self._actor = actor
@@ -159,7 +159,7 @@ def compile_tdr(tdr: TDR) -> CompiledTDR | EagerTDR:
 
 
 def compile_actor(actor: Actor) -> CompiledActor | EagerActor:
-    is_eager = isinstance(actor.tdr, LinearTDR) or isinstance(actor.network, ExtractorMLP)
+    is_eager = isinstance(actor.tdr, LinearTDR) or type(actor.network) is not StackedMLP
     return EagerActor(actor) if is_eager else CompiledActor(actor)
 
 

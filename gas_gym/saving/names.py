@@ -8,7 +8,7 @@ _KEPT = (
     *("stacks", "dense", "weight", "bias", "mean", "gain", "slow_shift", "slow_weights"),
     *("progress", "networks", "target", "adam", "exp_avg", "exp_avg_sq", "best"),
     *("projection", "unit", "owners", "per_step", "relative", "offset", "width"),
-    *("contact", "reach"),
+    *("contact", "reach", "compass", "odometer", "body", "bearings"),
     *("noises", "outcome", "temperature", "successors"),
     *("before", "after", "durations", "poses", "low", "high"),
     *("patience", "nearly", "errands", "twins"),

@@ -102,7 +102,7 @@ def for_policy(config: GASConfig, data: Trajectories, mode: Mode) -> GASConfig:
     has_critics = horizon > 1 and (data.actions[0].numel() <= _MOST_CRITIC_ACTIONS or is_weighted)
     return fill(
         config,
-        objective=mode.objective if has_critics else "bc",
+        objective=mode.objective if has_critics and not config.odometry else "bc",
         policy_width=128 if size <= 24 else 256,
         critic_width=64 if size <= 24 else 128,
         policy_steps=_updates(updates, config, data, most),

@@ -25,6 +25,7 @@ from gas_gym.preprocessing.actions import BoxActions
 from gas_gym.preprocessing.encoding import Encoding
 from gas_gym.preprocessing.observations import as_numbers
 from gas_gym.preprocessing.statistics import InputStatistics
+from gas_gym.torch_utils import seeded
 from gas_gym.training.distributed import SINGLE_PROCESS, ProcessGroup
 from gas_gym.training.trainers.base import Trainer
 from gas_gym.training.trainers.dynamics import Dynamics
@@ -40,7 +41,7 @@ class Stall(NamedTuple):
 
 
 class TrainingData:
-    """For states of vectors. `training/images.py` has the kinds that hold images."""
+    """For states of vectors. `training/images` has the kinds that hold images."""
 
     rows_to_check = 4096
 
@@ -201,6 +202,14 @@ class TrainingData:
                 "Store frames as uint8, or use settings or a preset for states."
             )
         return None
+
+    def with_odometry(self, config: GASConfig) -> GASConfig:
+        return config
+
+    def new_actor(self, config: GASConfig) -> Actor:
+        actor = self.model.new_actor(config, seeded(self.model.seed, 3))
+        actor.scale_inputs(self.statistics(self.tdr.encoding), self.sample())
+        return actor
 
     def policy_trainer(self, actor: Actor, config: GASConfig) -> PolicyTrainer:
         return PolicyTrainer(*self.policy_arguments(actor, config))

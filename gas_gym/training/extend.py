@@ -14,7 +14,7 @@ from gas_gym.torch_utils import fastest_precision, has_bfloat16
 from gas_gym.training.callbacks import CallbackRunner
 from gas_gym.training.data import TrainingData
 from gas_gym.training.fine_tuning import fine_tune
-from gas_gym.training.images import training_data
+from gas_gym.training.images.data import training_data
 from gas_gym.training.stages import SEEN_STATES, add_places, with_outcomes
 from gas_gym.utils.types import Floats, Mask
 

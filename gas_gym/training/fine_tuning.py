@@ -20,6 +20,7 @@ from gas_gym.objects.successors import Successors
 from gas_gym.torch_utils import on_device, seeded
 from gas_gym.training.callbacks import CallbackRunner
 from gas_gym.training.data import TrainingData
+from gas_gym.training.images.odometry import HeadingTrainer
 from gas_gym.training.trainers.chunks import ChunkTrainer
 from gas_gym.training.trainers.policy import PolicyTrainer
 from gas_gym.training.trainers.tdr import TDRTrainer
@@ -66,7 +67,8 @@ def fine_tune(data: TrainingData, runner: CallbackRunner, kept: Floats | None) -
         else:
             states = torch.tensor(kept, device=old.device)
             moves = _events(model.successors, states)
-        kind = _HeldChunks if isinstance(actor, ChunkActor) else _HeldPolicy
+        single = _HeldHeading if config.odometry else _HeldPolicy
+        kind = _HeldChunks if isinstance(actor, ChunkActor) else single
         arguments = data.policy_arguments(new_actor, brief)
         runner.train("policy", kind(actor, states, moves, *arguments), None)
 
@@ -147,6 +149,10 @@ class _HeldPolicy(PolicyTrainer):
         outputs = self.actor.network(self.old_features[held], self.hidden_dtype)[0]
         drift = (outputs - self.old_outputs[held]).square().sum(dim=-1).mean()
         return super().compute_losses(*usual) | {"hold_loss": _ACTOR_HOLD * self.alpha * drift}
+
+
+class _HeldHeading(_HeldPolicy, HeadingTrainer):
+    pass
 
 
 class _HeldChunks(ChunkTrainer):

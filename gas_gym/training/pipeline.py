@@ -21,7 +21,7 @@ from gas_gym.training.choices import settled
 from gas_gym.training.data import TrainingData
 from gas_gym.training.dynamics.forecast import Simulator, check_forecast
 from gas_gym.training.health import check_stage
-from gas_gym.training.images import training_data
+from gas_gym.training.images.data import training_data
 from gas_gym.training.pace import estimate_pace
 
 _STAGES = {"tdr": stages.learn_tdr, "graph": stages.build_graph, "policy": stages.learn_policy}
@@ -32,7 +32,7 @@ _OWN_SETTINGS = {
     "policy": _TRAINING
     | {"horizon", "precision", "policy_steps", "policy_width", "policy_discount", "objective"}
     | {"alpha", "critic_width", "q_scale", "iql_expectile", "pull_back", "briskness"}
-    | {"chunk", "samples"},
+    | {"chunk", "samples", "odometry"},
 }
 
 
@@ -128,6 +128,13 @@ def reset_stage(model: Model, stage: str, settings: Mapping[str, Any]) -> None:
         raise GASValueError(
             "A chunk above 1 needs actions in a Box, and a state with no images or features "
             "extractor. Leave chunk unset."
+        )
+    if requested.odometry and (
+        not model.layout.images or model.policy_kwargs.features_extractor_class
+    ):
+        raise GASValueError(
+            "odometry=True needs images, and the light encoder to tell the body from the place. "
+            "Leave odometry unset."
         )
     if stage == "tdr":
         stale, config = set(STAGES), requested

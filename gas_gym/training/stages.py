@@ -38,7 +38,7 @@ from gas_gym.training.callbacks import CallbackRunner
 from gas_gym.training.data import TrainingData
 from gas_gym.training.dynamics.columns import describe_columns
 from gas_gym.training.dynamics.inputs import find_events, objects_tdr, read_columns
-from gas_gym.training.images import training_data
+from gas_gym.training.images.data import training_data
 from gas_gym.training.trainers.base import Trainer
 from gas_gym.training.trainers.chunk_scales import fit_scales
 from gas_gym.training.trainers.chunks import ChunkTrainer
@@ -212,6 +212,7 @@ def learn_policy(data: TrainingData, runner: CallbackRunner, resumed: Progress |
     config = calibration.for_policy(config, data.trajectories, data.mode)
     if config.objective == "bc" or config.q_scale == "value":
         config = fill(config, alpha=1.0)
+    config = data.with_odometry(config)
     if config.alpha is None:
         config = calibration.with_alpha(config, _action_noise(data, config), data.trajectories)
     trainer = _policy_trainer(data, data.group.broadcast(config))
@@ -232,8 +233,7 @@ def _action_noise(data: TrainingData, config: GASConfig) -> float:
 
 
 def _policy_trainer(data: TrainingData, config: GASConfig) -> PolicyTrainer | ChunkTrainer:
-    actor = data.model.new_actor(config, seeded(data.model.seed, 3))
-    actor.scale_inputs(data.statistics(data.tdr.encoding), data.sample())
+    actor = data.new_actor(config)
     if isinstance(actor, ChunkActor):
         assert config.horizon is not None
         points = on_device(data.embeddings, data.device)

@@ -106,9 +106,11 @@ def busiest_window(frame_buffer: FrameBuffer, image: int, data: Trajectories) ->
     change = torch.zeros((), device=data.rows.device)
     for rows in evenly(data.rows, _ROWS_FOR_WINDOW).split(frame_buffer.rows_at_once(image)):
         before, after = (frame_buffer.frames(image, each).float() for each in (rows, rows + 1))
-        change = change + (after - before).square().sum(dim=(0, 3))
-    down = change.unfold(0, shape[0], 1).sum(dim=-1)
-    totals = down.unfold(1, shape[1], 1).sum(dim=-1)
+        # A body changes at every step. The root keeps a passing bright edge from outweighing it.
+        change = change + (after - before).abs().sqrt().sum(dim=(0, 3))
+    # Many windows hold the whole body. Tapering picks the one that has it in the middle.
+    down, across = (torch.hann_window(side + 2, False).to(change)[1:-1] for side in shape)
+    totals = (change.unfold(0, shape[0], 1) @ down).unfold(1, shape[1], 1) @ across
     return divmod(int(totals.argmax()), totals.shape[1])
 
 

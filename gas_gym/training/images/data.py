@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gas_gym.config import GASConfig
+from gas_gym.config import GASConfig, fill
 from gas_gym.data.sampling import Trajectories
 from gas_gym.errors import GASValueError
 from gas_gym.model import Model
@@ -19,24 +19,28 @@ from gas_gym.preprocessing.frame_buffer import FrameBuffer
 from gas_gym.preprocessing.images import ImageLayout, PixelLayout
 from gas_gym.torch_layers.extractors import ImageExtractor
 from gas_gym.torch_layers.light import Corner
-from gas_gym.torch_utils import seeded
+from gas_gym.torch_utils import on_device, seeded
 from gas_gym.training import calibration
 from gas_gym.training.data import TrainingData
+from gas_gym.training.images.odometry import HeadingTrainer, OdometryTrainer
+from gas_gym.training.images.pixels import PixelPolicyTrainer, PixelTDR, PixelTDRTrainer
+from gas_gym.training.images.pretraining import PretrainingTrainer, busiest_window, outruns
+from gas_gym.training.images.slow_features import fit_light
 from gas_gym.training.trainers.base import Trainer
-from gas_gym.training.trainers.pixels import PixelPolicyTrainer, PixelTDR, PixelTDRTrainer
 from gas_gym.training.trainers.policy import PolicyTrainer
-from gas_gym.training.trainers.pretraining import PretrainingTrainer, busiest_window, outruns
-from gas_gym.training.trainers.slow_features import fit_light
 from gas_gym.utils.progress import progress
 from gas_gym.utils.types import Floats
 
 # What the calibration is told of a world that it cannot measure before ψ exists.
 _UNKNOWN_WORLD = {"extent": 100, "inputs": 64}
 _INPUTS_PER_IMAGE = 4
+_LEAST_EXPLAINED = 0.1
 
 
 class ImageData(TrainingData):
     """The light encoder is learned first, and its features then stand for the images."""
+
+    _with_odometer: Actor
 
     @property
     def layout(self) -> ImageLayout:
@@ -59,14 +63,43 @@ class ImageData(TrainingData):
             return np.ascontiguousarray(self.states[:, self.layout.goal_columns])
         return super().partial_goals
 
-    def for_tdr(self, used: Tensor) -> tuple[Tensor, int]:
-        # An image's details are for the policy. Its slow features describe a few quantities.
+    @property
+    def _slow_columns(self) -> list[int]:
         extractor, images = self.layout.extractor, range(len(self.layout.images))
         assert extractor is not None
-        placed = [column for image in images for column in extractor.place_columns(image)]
-        used[np.setdiff1d(np.arange(extractor.size), placed)] = False
-        vectors = int(used[extractor.size : self.layout.size].sum())
-        return used, vectors + _INPUTS_PER_IMAGE * len(images)
+        return [column for image in images for column in extractor.place_columns(image)]
+
+    def for_tdr(self, used: Tensor) -> tuple[Tensor, int]:
+        # An image's details are for the policy. Its slow features describe a few quantities.
+        layout = self.layout
+        used[np.setdiff1d(np.arange(layout.feature_size), self._slow_columns)] = False
+        vectors = int(used[layout.feature_size : layout.size].sum())
+        return used, vectors + _INPUTS_PER_IMAGE * len(layout.images)
+
+    def with_odometry(self, config: GASConfig) -> GASConfig:
+        """Learn the odometer if a window follows the body, and use it if it explains the moves."""
+        suits = bool(self.layout.windows) and config.objective == "bc"
+        if not (suits if config.odometry is None else config.odometry):
+            return config.replace(odometry=False)
+        actor: Any = super().new_actor(config.replace(odometry=True)).to(self.device)
+        actor.network.body[self._slow_columns] = 0
+        seen = self.tdr.scale != 0
+        actor.network.bearings[: len(seen)] = seen
+        points = on_device(self.embeddings, self.device)
+        trainer = OdometryTrainer(
+            actor, self.model.actions, self.trajectories, points, config, self.model.seed
+        )
+        trainer.run_to_end("Learning the odometer", show=self.progress_bar)
+        trainer.finish()
+        self._with_odometer = actor
+        return fill(config, odometry=trainer.explained() >= _LEAST_EXPLAINED)
+
+    def new_actor(self, config: GASConfig) -> Actor:
+        return self._with_odometer if config.odometry else super().new_actor(config)
+
+    def policy_trainer(self, actor: Actor, config: GASConfig) -> PolicyTrainer:
+        kind = HeadingTrainer if config.odometry else PolicyTrainer
+        return kind(*self.policy_arguments(actor, config))
 
     def _new_extractor(self, windows: Mapping[str, Corner]) -> ImageExtractor:
         model, layout = self.model, dataclasses.replace(self.layout, windows=windows)

@@ -1,0 +1,1 @@
+"""What learning from images adds: their data, their encoders and the odometry."""
