@@ -50,7 +50,7 @@ def _ogbench(name: str, seeds: tuple[int, ...] = (0,)) -> Row:
 
 
 def _visual(name: str, episodes: int) -> Row:
-    return Row(name, partial(pixels.visual, name, episodes), _UNSEEN[:1])
+    return Row(name, partial(pixels.visual, name, episodes), _UNSEEN_IN_PIXELS)
 
 
 def _own(name: str, data: Callable[[], object], env: str, tasks: int = 1) -> Row:
@@ -110,6 +110,7 @@ _REPORTED = 10, 11, 12
 _PLAY = "cube-single", "cube-double", "puzzle-3x3", "puzzle-4x4", "puzzle-4x5"
 _SEEN_ANT = "visual-antmaze-medium-stitch"
 _UNSEEN, _SIZES = (20, 21, 22), ("medium", "large", "giant")
+_UNSEEN_IN_PIXELS = (21,)
 _ANTS = [
     *(f"antmaze-{size}-{kind}" for kind in ("navigate", "stitch") for size in _SIZES),
     *(f"antmaze-{size}-explore" for size in _SIZES[:2]),
@@ -145,7 +146,7 @@ TABLES = {
     ],
     "pixels": [
         _own("pixel-maze", datasets.pixel_maze, "PixelMaze-v0", tasks=5),
-        Row(f"{_SEEN_ANT}-gcbc", partial(pixels.visual_gcbc, _SEEN_ANT), _UNSEEN[:1]),
+        Row(f"{_SEEN_ANT}-gcbc", partial(pixels.visual_gcbc, _SEEN_ANT), _UNSEEN_IN_PIXELS),
     ],
     "manipulation": [
         Row(name, run, _REPORTED)

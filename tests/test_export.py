@@ -144,10 +144,11 @@ def test_the_papers_method_on_a_frame_stack(scraps, tmp_path):
         steered = env.step(np.float32([0, 1]))[0]
 
 
-def test_an_agent_that_looks_through_a_window(tmp_path):
-    agent = GASAgent.load(FIXTURES / "format-4" / "window.gas")
+@pytest.mark.parametrize("kind", ["window", "odometry"])
+def test_an_agent_that_looks_through_a_window_or_follows_headings(kind, tmp_path):
+    agent = GASAgent.load(FIXTURES / "format-4" / f"{kind}.gas")
     exported = example.ExportedAgent(agent.export(tmp_path)[0].parent)
-    seen, goal = KINDS["window"].data().observations[[3, 90]]
+    seen, goal = KINDS[kind].data().observations[[3, 90]]
     action, _ = agent.predict(seen, deterministic=True, goal=goal)
     np.testing.assert_allclose(exported.act(seen, goal), action, atol=1e-5)
 

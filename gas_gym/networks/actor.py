@@ -66,7 +66,7 @@ class Actor(nn.Module):
             self.shift.copy_(statistics.mean)
             self.scale.copy_(self._boost * statistics.standardise)
 
-    def scaled(self, states: Tensor) -> Tensor:
+    def standardised(self, states: Tensor) -> Tensor:
         return (self.tdr.encoding(states) - self.shift) * self.scale
 
     def features(

@@ -25,7 +25,7 @@ def _steps(actor: Actor, actions: ActionScale, data: Trajectories, rows: Tensor)
     """Return what the odometer reads of the step from each row."""
     assert isinstance(actor.network, HeadingMLP)
     before, after = (
-        actor.scaled(data.states[each]) * actor.network.body for each in (rows, rows + 1)
+        actor.standardised(data.states[each]) * actor.network.body for each in (rows, rows + 1)
     )
     return torch.cat([before, after, actions.encode(data.actions[rows])], dim=1)
 
@@ -66,7 +66,7 @@ class OdometryTrainer(Trainer):
 
     def prepare(self, *batch: Tensor) -> tuple[Tensor, ...]:
         (rows,) = batch
-        places = self.actor.scaled(self.data.states[rows]) * self.actor.tdr.scale.sign()
+        places = self.actor.standardised(self.data.states[rows]) * self.actor.tdr.scale.sign()
         steps = _steps(self.actor, self.actions, self.data, rows)
         return steps, places, self.points[rows + 1] - self.points[rows]
 
@@ -134,7 +134,7 @@ class HeadingTrainer(PolicyTrainer):
         cloned, cloned_to, rows, to = batch
         return (
             cloned,
-            self.actor.scaled(self.states(cloned)),
+            self.actor.standardised(self.states(cloned)),
             self._headings(cloned, cloned_to),
             self.features(rows, self.moves(rows, to)),
             self._headings(rows, to),

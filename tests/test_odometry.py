@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+
+from gas_gym import Dataset, GASAgent, GASConfig, GASValueError, evaluate
+from tests.rooms import INSTANT, QUICK, UNHEALTHY, part_of
+from tests.test_images import BRIEF, draw, film, filmed, inset
+
+pytestmark = pytest.mark.filterwarnings(UNHEALTHY)
+
+
+def test_headings_lead_round_the_wall_and_fine_tuning_teaches_them_new_places(scraps, tmp_path):
+    x, y = scraps.observations.T
+    config = QUICK.replace(image_steps=1, image_details=1, odometry=True)
+    agent = GASAgent(film(scraps), config, seed=0, device="cpu").learn_tdr()
+    agent.save(tmp_path / "a.gas")
+    agent = GASAgent.load(tmp_path / "a.gas", dataset=film(part_of(scraps, x < 4)))
+    agent.build_graph().learn_policy().save(tmp_path / "a.gas")
+    agent = GASAgent.load(tmp_path / "a.gas")
+    agent.extend(film(part_of(scraps, (x > 4) | (y > 8))), fine_tune=True)
+    assert evaluate(agent, filmed(), episodes=1).success_rate == 1
+
+
+def test_it_is_used_only_with_a_window_and_moves_that_the_body_explains(scraps, tmp_path):
+    data = inset(scraps)
+    config = BRIEF.replace(image_steps=500, tdr_steps=200, policy_steps=200, objective="bc")
+    agent = GASAgent(data, config, seed=0, device="cpu").learn()
+    assert agent.config.odometry
+    assert not agent.learn_policy(policy_steps=1).config.odometry
+    whole = GASAgent(film(scraps, episodes=30), BRIEF.replace(objective="bc"), seed=0, device="cpu")
+    assert whole.learn().config.odometry is False
+
+
+def test_a_resumed_run_ends_as_an_unbroken_one(scraps, tmp_path):
+    def new():
+        clips = film(scraps, episodes=30)
+        data = Dataset(clips.observations, (clips.actions > 0) @ [1, 2], clips.episode_ends)
+        return GASAgent(data, BRIEF.replace(odometry=True, arrival=0), seed=0, device="cpu")
+
+    broken, path = new(), tmp_path / "run"
+    broken.learn(checkpoint=path, callback=lambda *_: broken.num_timesteps < 12)
+    agents = new().learn(), new().learn(checkpoint=path, resume=True)
+    np.testing.assert_equal(*(each.policy.parameters_to_vector() for each in agents))
+    assert agents[1].predict(draw((2, 1)), goal=draw((3, 3)))[0] in range(4)
+
+
+def test_it_needs_the_light_encoder_and_cloning(scraps):
+    with pytest.raises(GASValueError, match="Leave objective"):
+        GASConfig(odometry=True, objective="ddpg+bc")
+    with pytest.raises(GASValueError, match="needs images"):
+        GASAgent(scraps, INSTANT.replace(odometry=True)).learn()
