@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from gas_gym import Dataset, GASAgent, GASConfig, GASValueError, evaluate
+from gas_gym.training.images.data import ImageData
 from tests.rooms import INSTANT, QUICK, UNHEALTHY, part_of
-from tests.test_images import BRIEF, draw, film, filmed, inset
+from tests.test_images import BRIEF, draw, film, filmed
 
 pytestmark = pytest.mark.filterwarnings(UNHEALTHY)
 
@@ -20,14 +21,31 @@ def test_headings_lead_round_the_wall_and_fine_tuning_teaches_them_new_places(sc
     assert evaluate(agent, filmed(), episodes=1).success_rate == 1
 
 
-def test_it_is_used_only_with_a_window_and_moves_that_the_body_explains(scraps, tmp_path):
-    data = inset(scraps)
-    config = BRIEF.replace(image_steps=500, tdr_steps=200, policy_steps=200, objective="bc")
-    agent = GASAgent(data, config, seed=0, device="cpu").learn()
+@pytest.fixture
+def windowed(scraps, monkeypatch):
+    """Make agents whose blob keeps to one part of a wide frame, and which take that window."""
+    monkeypatch.setattr("gas_gym.training.images.data.outruns", lambda *_: True)
+    clips = film(scraps, "grey", 400)
+    frames = np.pad(clips.observations[:, ::2], [(0, 0), (0, 1), (12, 13)])
+    config = BRIEF.replace(tdr_steps=100, policy_steps=100, objective="bc")
+    data = Dataset(frames, clips.actions, clips.episode_ends)
+    return lambda: GASAgent(data, config, seed=0, device="cpu")
+
+
+def test_it_is_used_only_with_a_window_and_moves_that_the_body_explains(windowed, scraps):
+    agent = windowed().learn()
     assert agent.config.odometry
-    assert not agent.learn_policy(policy_steps=1).config.odometry
-    whole = GASAgent(film(scraps, episodes=30), BRIEF.replace(objective="bc"), seed=0, device="cpu")
-    assert whole.learn().config.odometry is False
+    assert agent.learn_policy(policy_steps=1).config.odometry is False
+    whole = GASAgent(film(scraps, episodes=400), agent._model.requested, seed=0, device="cpu")
+    assert whole.learn_tdr().learn_policy(policy_steps=100).config.odometry is False
+
+
+def test_a_checkpoint_from_before_odometry_resumes_without_it(windowed, tmp_path, monkeypatch):
+    agent, path = windowed(), tmp_path / "run"
+    with monkeypatch.context() as earlier:
+        earlier.setattr(ImageData, "with_odometry", lambda _, config: config)
+        agent.learn(checkpoint=path, callback=lambda *_: agent.num_timesteps < 110)
+    assert windowed().learn(checkpoint=path, resume=True).config.odometry is False
 
 
 def test_a_resumed_run_ends_as_an_unbroken_one(scraps, tmp_path):
