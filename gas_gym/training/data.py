@@ -203,7 +203,7 @@ class TrainingData:
             )
         return None
 
-    def with_odometry(self, config: GASConfig) -> GASConfig:
+    def with_odometry(self, config: GASConfig, *, resumed: bool) -> GASConfig:
         return config
 
     def new_actor(self, config: GASConfig) -> Actor:

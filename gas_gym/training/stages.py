@@ -212,8 +212,7 @@ def learn_policy(data: TrainingData, runner: CallbackRunner, resumed: Progress |
     config = calibration.for_policy(config, data.trajectories, data.mode)
     if config.objective == "bc" or config.q_scale == "value":
         config = fill(config, alpha=1.0)
-    # A checkpoint that leaves it unset is older than odometry.
-    config = data.with_odometry(fill(config, odometry=False) if resumed else config)
+    config = data.with_odometry(config, resumed=resumed is not None)
     if config.alpha is None:
         config = calibration.with_alpha(config, _action_noise(data, config), data.trajectories)
     trainer = _policy_trainer(data, data.group.broadcast(config))

@@ -76,9 +76,10 @@ class ImageData(TrainingData):
         vectors = int(used[layout.feature_size : layout.size].sum())
         return used, vectors + _INPUTS_PER_IMAGE * len(layout.images)
 
-    def with_odometry(self, config: GASConfig) -> GASConfig:
+    def with_odometry(self, config: GASConfig, *, resumed: bool) -> GASConfig:
         """Learn the odometer if a window follows the body, and use it if it explains the moves."""
-        suits = bool(self.layout.windows) and config.objective == "bc"
+        # A checkpoint holds the choice, unless it is older than odometry.
+        suits = bool(self.layout.windows) and config.objective == "bc" and not resumed
         if not (suits if config.odometry is None else config.odometry):
             return config.replace(odometry=False)
         actor: Any = super().new_actor(config.replace(odometry=True)).to(self.device)
