@@ -43,7 +43,7 @@ def test_it_is_used_only_with_a_window_and_moves_that_the_body_explains(windowed
 def test_a_checkpoint_from_before_odometry_resumes_without_it(windowed, tmp_path, monkeypatch):
     agent, path = windowed(), tmp_path / "run"
     with monkeypatch.context() as earlier:
-        earlier.setattr(ImageData, "with_odometry", lambda _, config, **__: config)
+        earlier.setattr(ImageData, "with_odometry", lambda _, config, **__: (config, None))
         agent.learn(checkpoint=path, callback=lambda *_: agent.num_timesteps < 110)
     assert windowed().learn(checkpoint=path, resume=True).config.odometry is False
 

@@ -43,7 +43,7 @@ class Actor(nn.Module):
         options: Any = {"layer_norm": False, "last_scale": 0.01, "spread": self.spread}
         self.network: StackedMLP
         if config.odometry:
-            later = [*architecture.net_arch.get("pi", sizes[1:-1]), action_size]
+            later = architecture.layers("pi", sizes)
             heading = MOVE_SIZE + bool(config.arrival)
             self.network = HeadingMLP(sizes[0], input_size, heading, later, generator, **options)
         else:

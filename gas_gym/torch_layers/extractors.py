@@ -129,10 +129,14 @@ class Architecture:
     net_arch: Mapping[str, list[int]] = field(default_factory=dict)
     new_extractor: Callable[[torch.Generator], Any] | None = None
 
+    def layers(self, name: str, sizes: list[int]) -> list[int]:
+        """Return the sizes that follow the inputs: the hidden layers', then the outputs'."""
+        return [*self.net_arch.get(name, sizes[1:-1]), sizes[-1]]
+
     def mlp(
         self, name: str, members: int, sizes: list[int], generator: torch.Generator, **options: Any
     ) -> StackedMLP:
-        inputs, later = sizes[0], [*self.net_arch.get(name, sizes[1:-1]), sizes[-1]]
+        inputs, later = sizes[0], self.layers(name, sizes)
         if self.new_extractor is None:
             return StackedMLP(members, [inputs, *later], generator, **options)
         extractor = self.new_extractor(generator)

@@ -203,8 +203,9 @@ class TrainingData:
             )
         return None
 
-    def with_odometry(self, config: GASConfig, *, resumed: bool) -> GASConfig:
-        return config
+    def with_odometry(self, config: GASConfig, *, resumed: bool) -> tuple[GASConfig, Actor | None]:
+        """Settle `odometry`. If an odometer was learned, return the actor that holds it too."""
+        return config, None
 
     def new_actor(self, config: GASConfig) -> Actor:
         actor = self.model.new_actor(config, seeded(self.model.seed, 3))

@@ -23,6 +23,7 @@ from gas_gym.graph.goal_index import (
 from gas_gym.graph.graph import NodeGraph
 from gas_gym.graph.margins import with_margins
 from gas_gym.model import Model
+from gas_gym.networks.actor import Actor
 from gas_gym.networks.chunks import ChunkActor
 from gas_gym.networks.tdr import LinearTDR
 from gas_gym.objects.segments import EventTargets
@@ -212,10 +213,11 @@ def learn_policy(data: TrainingData, runner: CallbackRunner, resumed: Progress |
     config = calibration.for_policy(config, data.trajectories, data.mode)
     if config.objective == "bc" or config.q_scale == "value":
         config = fill(config, alpha=1.0)
-    config = data.with_odometry(config, resumed=resumed is not None)
+    config, actor = data.with_odometry(config, resumed=resumed is not None)
     if config.alpha is None:
         config = calibration.with_alpha(config, _action_noise(data, config), data.trajectories)
-    trainer = _policy_trainer(data, data.group.broadcast(config))
+    config = data.group.broadcast(config)
+    trainer = _policy_trainer(data, config, actor if config.odometry else None)
     data.group.broadcast_tensors(
         [each for name, each in trainer.actor.named_buffers() if "." not in name]
     )
@@ -232,8 +234,10 @@ def _action_noise(data: TrainingData, config: GASConfig) -> float:
     return probe.action_noise(data.rows_to_check)
 
 
-def _policy_trainer(data: TrainingData, config: GASConfig) -> PolicyTrainer | ChunkTrainer:
-    actor = data.new_actor(config)
+def _policy_trainer(
+    data: TrainingData, config: GASConfig, actor: Actor | None = None
+) -> PolicyTrainer | ChunkTrainer:
+    actor = actor or data.new_actor(config)
     if isinstance(actor, ChunkActor):
         assert config.horizon is not None
         points = on_device(data.embeddings, data.device)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gas_gym.config import GASConfig, fill
+from gas_gym.config import GASConfig
 from gas_gym.data.sampling import Trajectories
 from gas_gym.errors import GASValueError
 from gas_gym.model import Model
@@ -39,8 +39,6 @@ _LEAST_EXPLAINED = 0.1
 
 class ImageData(TrainingData):
     """The light encoder is learned first, and its features then stand for the images."""
-
-    _with_odometer: Actor
 
     @property
     def layout(self) -> ImageLayout:
@@ -76,13 +74,13 @@ class ImageData(TrainingData):
         vectors = int(used[layout.feature_size : layout.size].sum())
         return used, vectors + _INPUTS_PER_IMAGE * len(layout.images)
 
-    def with_odometry(self, config: GASConfig, *, resumed: bool) -> GASConfig:
+    def with_odometry(self, config: GASConfig, *, resumed: bool) -> tuple[GASConfig, Actor | None]:
         """Learn the odometer if a window follows the body, and use it if it explains the moves."""
         # A checkpoint holds the choice, unless it is older than odometry.
         suits = bool(self.layout.windows) and config.objective == "bc" and not resumed
         if not (suits if config.odometry is None else config.odometry):
-            return config.replace(odometry=False)
-        actor: Any = super().new_actor(config.replace(odometry=True)).to(self.device)
+            return config.replace(odometry=False), None
+        actor: Any = self.new_actor(config.replace(odometry=True)).to(self.device)
         actor.network.body[self._slow_columns] = 0
         seen = self.tdr.scale != 0
         actor.network.bearings[: len(seen)] = seen
@@ -92,11 +90,8 @@ class ImageData(TrainingData):
         )
         trainer.run_to_end("Learning the odometer", show=self.progress_bar)
         trainer.finish()
-        self._with_odometer = actor
-        return fill(config, odometry=trainer.explained() >= _LEAST_EXPLAINED)
-
-    def new_actor(self, config: GASConfig) -> Actor:
-        return self._with_odometer if config.odometry else super().new_actor(config)
+        uses = config.odometry or trainer.explained() >= _LEAST_EXPLAINED
+        return config.replace(odometry=uses), actor
 
     def policy_trainer(self, actor: Actor, config: GASConfig) -> PolicyTrainer:
         kind = HeadingTrainer if config.odometry else PolicyTrainer
