@@ -1,5 +1,6 @@
 """The GPU path: what a CPU can check of it, then the tests that need a GPU."""
 
+import shutil
 from unittest import mock
 
 import numpy as np
@@ -12,9 +13,14 @@ from gas_gym.torch_layers import fused
 from gas_gym.torch_utils import fastest_precision, has_bfloat16
 from gas_gym.training.callbacks import CallbackRunner
 from gas_gym.training.trainers import base as loop
+from tests.fixtures.kinds import CHECKPOINTS, KINDS, answers
 from tests.rooms import INSTANT, QUICK, UNHEALTHY, across
+from tests.test_practice import WORLDS
+from tests.test_released_agents import FIXTURES
 
-pytestmark = pytest.mark.filterwarnings(UNHEALTHY)
+pytestmark = pytest.mark.filterwarnings(
+    UNHEALTHY, "ignore:The goal is far|Practice left", "error:The update could not be recorded"
+)
 
 SMALL = {"tdr_width": 16, "policy_width": 16, "critic_width": 16, "batch_size": 32, "depth": 2}
 SMALL |= {"tdr_steps": 1, "policy_steps": 1}
@@ -99,7 +105,6 @@ def learned(scraps, config):
 
 
 @pytest.mark.cuda
-@pytest.mark.filterwarnings("error:The update could not be recorded", UNHEALTHY)
 @pytest.mark.parametrize("config", [INSTANT, PAPER.replace(tdr_steps=30, policy_steps=30)])
 def test_a_cuda_graph_gives_the_eager_result(config, scraps, monkeypatch):
     replayed = learned(scraps, config)
@@ -119,3 +124,44 @@ def test_an_agent_from_a_gpu_acts_on_a_cpu(scraps, tmp_path):
     GASAgent(scraps, QUICK, seed=0, device="cuda").learn().save(tmp_path / "agent.gas")
     agent = GASAgent.load(tmp_path / "agent.gas", device="cpu")
     assert evaluate(agent, across(), 5).success_rate == 1
+
+
+def assert_acts_alike_on_a_cpu(agent, kind, path):
+    agent.save(path)
+    ours, theirs = (answers(each, kind) for each in (agent, GASAgent.load(path, device="cpu")))
+    # A GPU convolves in TF32.
+    np.testing.assert_allclose(ours["actions"], theirs["actions"], atol=0.02)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_agent_learns_and_goes_on_learning_on_a_gpu(kind, tmp_path):
+    data = KINDS[kind].data()
+    agent = GASAgent(data, KINDS[kind].config, seed=0).learn()
+    assert agent.device.type == "cuda"
+    assert_acts_alike_on_a_cpu(agent, kind, tmp_path / "learned.gas")
+    agent, learned = GASAgent.load(tmp_path / "learned.gas", dataset=data), agent.num_timesteps
+    if kind != "impala":
+        agent.extend(data, fine_tune=True)
+    if kind in WORLDS:
+        agent.practice(WORLDS[kind](), 300)
+    assert agent.num_timesteps > learned
+    assert_acts_alike_on_a_cpu(agent, kind, tmp_path / "taught.gas")
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("name", CHECKPOINTS)
+def test_a_checkpoint_from_a_cpu_resumes_on_a_gpu(name, tmp_path):
+    kind, path = CHECKPOINTS[name][0], max(FIXTURES.glob(f"format-*/{name}.checkpoint"))
+    agent = GASAgent(KINDS[kind].data(), KINDS[kind].config, seed=0, device="cuda")
+    agent.learn(checkpoint=shutil.copy(path, tmp_path), resume=True)
+    assert agent.num_timesteps == GASAgent.load(path.with_name(f"{kind}.gas")).num_timesteps
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("kind", ["search", "light"])
+def test_an_export_from_a_gpu_is_the_one_from_a_cpu(kind, tmp_path):
+    pytest.importorskip("onnxscript")
+    path = max(FIXTURES.glob(f"format-*/{kind}.gas"))
+    ours, theirs = (GASAgent.load(path, device=d).export(tmp_path / d) for d in ("cuda", "cpu"))
+    assert [file.read_bytes() for file in ours] == [file.read_bytes() for file in theirs]

@@ -60,10 +60,9 @@ def test_a_state_may_have_its_own_direction(directed, given, key):
         SyncVectorEnv([with_a_direction]), directed.planner, direction_key=given
     ).reset(seed=0)[0]
     np.testing.assert_array_equal(policy.predict(batch, deterministic=True)[0], [wanted])
-    tensors = GASPolicy(env.observation_space, env.action_space, direction_key=given).obs_to_tensor(
-        steered
-    )[0]
-    np.testing.assert_allclose(policy(tensors, True).detach(), [wanted], atol=1e-5)
+    fresh = GASPolicy(env.observation_space, env.action_space, direction_key=given)
+    tensors = fresh.to(policy.device).obs_to_tensor(steered)[0]
+    np.testing.assert_allclose(policy(tensors, True).detach().cpu(), [wanted], atol=1e-5)
     assert evaluate(policy, env, 1).episodes == evaluate(directed, with_a_direction(), 1).episodes
 
 
@@ -122,7 +121,9 @@ def test_several_choices_at_once(space, move, tmp_path):
     steered = env.reset(seed=0)[0]
     for policy in (agent.policy, GASPolicy(env.observation_space, space)):
         action = policy.predict(steered, deterministic=True)[0]
-        np.testing.assert_array_equal(policy(policy.obs_to_tensor(steered)[0], True), [action])
+        np.testing.assert_array_equal(
+            policy(policy.obs_to_tensor(steered)[0], True).cpu(), [action]
+        )
         assert policy.predict(steered)[0] in space
     with pytest.raises(GASError, match="takes actions"):
         evaluate(agent, room(action_space=spaces.MultiDiscrete([2, 2])))
