@@ -1,3 +1,4 @@
+import gc
 import sys
 import warnings
 
@@ -12,6 +13,8 @@ from tests.rooms import SHARED, room
 torch.set_num_threads(1)
 # Tests compare actions to the last digit.
 wait_for_compiler()
+# Compiling and exporting make objects by the million, and each full collection walks all of torch.
+gc.set_threshold(50_000, 20, 100)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -20,6 +20,7 @@ from tests.rooms import SHARED, across
 def torchrun(folder, out, *more):
     settings = (
         "precision",
+        "dynamics_steps",
         "tdr_steps",
         "policy_steps",
         "tdr_width",
