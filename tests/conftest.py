@@ -63,14 +63,21 @@ def pytest_runtest_setup(item):
 
 def pytest_collection_modifyitems(items):
     """Start the longest files first, so that no worker is left with one at the end."""
-    longest = (
+    first = [
         "test_forecast",
+        # These need no kernels, which the other worker is compiling meanwhile.
+        "test_recording",
+        "test_visual_recording",
+        "test_load_forms",
         "test_benchmarks",
         "test_torchrun",
-        "test_objects",
         "test_export",
+        "test_cli",
+        "test_practice",
+        "test_objects",
+        "test_training",
         "test_manual",
         "test_ogbench",
-        "test_cli",
-    )
-    items.sort(key=lambda item: item.path.stem not in longest)
+    ]
+    places = {name: place for place, name in enumerate(first)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(first)))

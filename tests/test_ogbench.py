@@ -1,8 +1,9 @@
 """The whole path on OGBench's own envs, at a small size."""
 
+import io
 import re
-import subprocess
-import sys
+from contextlib import redirect_stdout
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,15 +11,19 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from gas_gym import GASAgent, GASError, evaluate, make_env
+from gas_gym import GASAgent, GASError, cli, evaluate, make_env
+from gas_gym.recording.simulation.recipes import RECIPES
 
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo")
-    arguments = ["demo", "--out", folder, "--maze", "medium", "--episodes", "2", "--effort", "0.3"]
-    output = subprocess.check_output([sys.executable, "-m", "gas_gym", *arguments], text=True)
-    return folder, output
+    arguments = ["demo", "--out", folder, "--maze", "medium", "--episodes", "2", "--effort", "0.2"]
+    name, output = "pointmaze-medium-stitch", io.StringIO()
+    with pytest.MonkeyPatch.context() as patch, redirect_stdout(output):
+        patch.setitem(RECIPES, name, replace(RECIPES[name], episodes=2000))
+        cli.app(list(map(str, arguments)), standalone_mode=False)
+    return folder, output.getvalue()
 
 
 def test_the_demo_solves_its_maze_and_draws_it(demo):
