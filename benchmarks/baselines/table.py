@@ -78,21 +78,32 @@ POINTS = {
 """Each is a whole run with its own schedule. The quick ones come first."""
 
 
+def _multiple(our_seconds: float, result: Result) -> float:
+    given = result["row"].rpartition("-")[2]
+    return float(given[:-1]) if given.endswith("x") else result["cpu_seconds"] / our_seconds
+
+
 def plot(folder: Path) -> Figure:
-    """Draw the results in `folder`, each with its 95% interval."""
+    """Draw the results in `folder`, each with its 95% interval.
+
+    Time is in multiples of ours, since a baseline gets its share on the machine that runs it.
+    """
     results = [json.loads(path.read_text()) for path in folder.glob("*.json")]
     figure = Figure((9, 3.4), layout="constrained")
     for axes, name in zip(figure.subplots(1, len(TIMED), sharey=True), TIMED, strict=True):
+        ours = next(each for each in results if each["row"] == f"{name}-GAS-{UNIT_EFFORT}")
+        multiple = partial(_multiple, ours["cpu_seconds"])
         for index, method in enumerate(["GAS", *METHODS]):
             own = [each for each in results if each["row"].startswith(f"{name}-{method}-")]
-            own.sort(key=lambda each: each["cpu_seconds"])
-            seconds = [each["cpu_seconds"] for each in own]
+            own.sort(key=multiple)
+            times = list(map(multiple, own))
             rates = [(each["successes"] / each["episodes"], each["episodes"]) for each in own]
             bounds = [[100 * wilson_interval(*each)[side] for each in rates] for side in (0, 1)]
             colour, label = (f"C{index - 1}", method) if index else ("black", "gas_gym")
-            axes.plot(seconds, [100 * rate for rate, _ in rates], "o-", color=colour, label=label)
-            axes.vlines(seconds, *bounds, color=colour, alpha=0.3)
-        axes.set(title=name, xscale="log", xlabel="Processor time of training, s", ylim=(-3, 103))
+            axes.plot(times, [100 * rate for rate, _ in rates], "o-", color=colour, label=label)
+            axes.vlines(times, *bounds, color=colour, alpha=0.3)
+        unit = f"Processor time of training (1 is ours, {ours['cpu_seconds']} s)"
+        axes.set(title=name, xscale="log", xlabel=unit, ylim=(-3, 103))
         axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_locator=NullLocator())
         axes.xaxis.set_major_formatter("{x:g}")
     figure.axes[0].set_ylabel("Success, %")
