@@ -115,6 +115,12 @@ def test_an_interval_covers_the_luck_of_the_seeds_and_of_the_episodes():
     assert interval(100) == pytest.approx((1, 0.9630, 1), abs=1e-4)
 
 
+def test_the_plot_puts_a_run_from_a_slower_machine_at_its_multiple():
+    axes = baselines.plot(RESULTS / "against-time").axes[0]
+    times = {line.get_label(): list(line.get_xdata()) for line in axes.lines}
+    assert times["gas_gym"][1] == 1 and times["HHILP"] == times["HIQL"] == [1, 5, 30]
+
+
 def test_the_quasimetric_measures_the_union_of_intervals():
     starts, ends = torch.tensor([[5.0, 0, 1, 9, 2], [7, 3, 2, 8, 4]])
     assert qrl.covered(starts, ends) == 6  # From 0 to 4, and from 5 to 7.
