@@ -121,6 +121,13 @@ def test_the_plot_puts_a_run_from_a_slower_machine_at_its_multiple():
     assert times["gas_gym"][1] == 1 and times["HHILP"] == times["HIQL"] == [1, 5, 30]
 
 
+def test_the_plot_draws_a_table_that_is_partly_run(tmp_path):
+    shutil.copy(RESULTS / "against-time" / "pointmaze-large-stitch-HIQL-5x-20.json", tmp_path)
+    figure = baselines.plot(tmp_path)
+    figure.savefig(tmp_path / "partial.png")
+    assert [x for axes in figure.axes for line in axes.lines for x in line.get_xdata()] == [5]
+
+
 def test_the_quasimetric_measures_the_union_of_intervals():
     starts, ends = torch.tensor([[5.0, 0, 1, 9, 2], [7, 3, 2, 8, 4]])
     assert qrl.covered(starts, ends) == 6  # From 0 to 4, and from 5 to 7.

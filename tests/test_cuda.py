@@ -13,7 +13,7 @@ from gas_gym.torch_layers import fused
 from gas_gym.torch_utils import fastest_precision, has_bfloat16
 from gas_gym.training.callbacks import CallbackRunner
 from gas_gym.training.trainers import base as loop
-from tests.fixtures.kinds import CHECKPOINTS, KINDS, answers
+from tests.fixtures.kinds import CHECKPOINTS, KINDS, answers, untrained
 from tests.rooms import INSTANT, QUICK, UNHEALTHY, across
 from tests.test_practice import WORLDS
 from tests.test_released_agents import FIXTURES
@@ -136,8 +136,7 @@ def assert_acts_alike_on_a_cpu(agent, kind, path):
 @pytest.mark.cuda
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_of_agent_learns_and_goes_on_learning_on_a_gpu(kind, tmp_path):
-    data = KINDS[kind].data()
-    agent = GASAgent(data, KINDS[kind].config, seed=0).learn()
+    data, agent = KINDS[kind].data(), untrained(kind, "auto").learn()
     assert agent.device.type == "cuda"
     assert_acts_alike_on_a_cpu(agent, kind, tmp_path / "learned.gas")
     agent, learned = GASAgent.load(tmp_path / "learned.gas", dataset=data), agent.num_timesteps
@@ -153,7 +152,7 @@ def test_every_kind_of_agent_learns_and_goes_on_learning_on_a_gpu(kind, tmp_path
 @pytest.mark.parametrize("name", CHECKPOINTS)
 def test_a_checkpoint_from_a_cpu_resumes_on_a_gpu(name, tmp_path):
     kind, path = CHECKPOINTS[name][0], max(FIXTURES.glob(f"format-*/{name}.checkpoint"))
-    agent = GASAgent(KINDS[kind].data(), KINDS[kind].config, seed=0, device="cuda")
+    agent = untrained(kind, "cuda")
     agent.learn(checkpoint=shutil.copy(path, tmp_path), resume=True)
     assert agent.num_timesteps == GASAgent.load(path.with_name(f"{kind}.gas")).num_timesteps
 

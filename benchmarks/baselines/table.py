@@ -1,6 +1,7 @@
 """Other methods on the same data: a check of each, and success against time."""
 
 import json
+import math
 from functools import partial
 from pathlib import Path
 
@@ -89,10 +90,11 @@ def plot(folder: Path) -> Figure:
     Time is in multiples of ours, since a baseline gets its share on the machine that runs it.
     """
     results = [json.loads(path.read_text()) for path in folder.glob("*.json")]
+    seconds = {each["row"]: each["cpu_seconds"] for each in results}
     figure = Figure((9, 3.4), layout="constrained")
     for axes, name in zip(figure.subplots(1, len(TIMED), sharey=True), TIMED, strict=True):
-        ours = next(each for each in results if each["row"] == f"{name}-GAS-{UNIT_EFFORT}")
-        multiple = partial(_multiple, ours["cpu_seconds"])
+        ours = seconds.get(f"{name}-GAS-{UNIT_EFFORT}")
+        multiple = partial(_multiple, ours or math.nan)
         for index, method in enumerate(["GAS", *METHODS]):
             own = [each for each in results if each["row"].startswith(f"{name}-{method}-")]
             own.sort(key=multiple)
@@ -102,7 +104,7 @@ def plot(folder: Path) -> Figure:
             colour, label = (f"C{index - 1}", method) if index else ("black", "gas_gym")
             axes.plot(times, [100 * rate for rate, _ in rates], "o-", color=colour, label=label)
             axes.vlines(times, *bounds, color=colour, alpha=0.3)
-        unit = f"Processor time of training (1 is ours, {ours['cpu_seconds']} s)"
+        unit = f"Processor time of training (1 is ours{f', {ours} s' if ours else ''})"
         axes.set(title=name, xscale="log", xlabel=unit, ylim=(-3, 103))
         axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_locator=NullLocator())
         axes.xaxis.set_major_formatter("{x:g}")
