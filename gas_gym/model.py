@@ -137,6 +137,8 @@ class Model:
     """Those that a new planner starts with."""
     cost_weight: float | None = None
     practice_steps: int = 0
+    correction: Floats | None = None
+    """The factor and the offset that practice has put in the actor's output, for worn actuators."""
 
     @property
     def takes_chunks(self) -> bool:

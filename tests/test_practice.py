@@ -1,6 +1,7 @@
 """Improving an agent in its env."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import gymnasium
@@ -70,14 +71,16 @@ def test_it_learns_of_failures_that_the_data_never_had():
     assert min(agent.planner.graph.es["chance"]) < 0.5
 
 
-def test_it_makes_up_for_actuators_that_have_changed(agent_file, scraps):
-    def worn():
-        env, gains = across(), np.float32([-1, 0.6])
-        return gymnasium.wrappers.TransformAction(env, gains.__mul__, env.action_space)
+def test_it_makes_up_for_actuators_each_time_they_change(agent_file, scraps, tmp_path):
+    def worn(gains):
+        env = across()
+        return gymnasium.wrappers.TransformAction(env, np.float32(gains).__mul__, env.action_space)
 
-    agent = GASAgent.load(agent_file, dataset=scraps)
-    assert evaluate(agent, worn, 5).success_rate == 0
-    assert evaluate(agent.practice(worn(), 2000), worn, 5).success_rate == 1
+    for env in (partial(worn, [-1, 0.6]), partial(worn, [1, -1])):
+        agent = GASAgent.load(agent_file, dataset=scraps)
+        assert evaluate(agent, env, 5).success_rate == 0
+        assert evaluate(agent.practice(env(), 2000), env, 5).success_rate == 1
+        agent.save(agent_file := tmp_path / "practised.gas")
 
 
 def test_it_hands_back_the_agent_as_it_was_if_what_it_learned_is_worse(agent_file):

@@ -64,6 +64,8 @@ def save_model(path: File, model: Model, progress: Progress | None = None) -> No
     edits = [saved_edit(change, f"edits.{n}", arrays) for n, change in enumerate(model.edits)]
     if model.seen is not None:
         arrays["seen.states"] = model.seen
+    if model.correction is not None:
+        arrays["actuators.correction"] = model.correction
     layout = model.layout
     if isinstance(layout, ImageLayout) and layout.frame_states is not None:
         arrays["album.states"] = layout.frame_states
@@ -194,6 +196,8 @@ def _model(manifest: Mapping[str, Any], reader: Reader, policy_kwargs: PolicyKwa
     model.tdr.requires_grad_("tdr" not in model.finished)
     if model.actor is not None:
         reader.fill(model.actor, "actor")
+    if reader.names("actuators"):
+        model.correction = reader.take("actuators.correction", (2, model.actions.size))
     if reader.names("seen"):  # format 1 has none
         model.seen = reader.take("seen.states", (None, size))
         if not len(model.seen):

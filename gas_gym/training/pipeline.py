@@ -168,5 +168,5 @@ def reset_stage(model: Model, stage: str, settings: Mapping[str, Any]) -> None:
     if "graph" in stale:
         model.graph = model.coverage = model.goal_index = model.successors = None
     if "policy" in stale:
-        model.actor, model.rehearsed = None, False
+        model.actor, model.rehearsed, model.correction = None, False, None
         model.updates = 0 if stage == "tdr" else (config.tdr_steps or 0) + (config.image_steps or 0)

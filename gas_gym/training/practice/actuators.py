@@ -40,7 +40,20 @@ class Response(NamedTuple):
         inverse = self.gain / (self.gain.square() + _PRIOR)
         actor.network.weights[-1].mul_(inverse)
         actor.network.biases[-1].sub_(self.offset).mul_(inverse)
-        return replace(model, actor=actor)
+        correction = torch.stack([inverse, self.offset]).cpu().numpy()
+        return replace(model, actor=actor, correction=correction)
+
+
+@torch.no_grad()
+def uncorrected(model: Model) -> Model:
+    """Undo `Response.made_up_for`, so that the actor's actions mean what the data's do."""
+    if model.correction is None or model.actor is None:
+        return model
+    actor = model.actor.copy()
+    inverse, offset = actor.network.biases[-1].new_tensor(model.correction)
+    actor.network.weights[-1].div_(inverse)
+    actor.network.biases[-1].div_(inverse).add_(offset)
+    return replace(model, actor=actor, correction=None)
 
 
 def changed_response(dynamics: Dynamics, new: TrainingData) -> Response | None:

@@ -16,7 +16,7 @@ from gas_gym.training.callbacks import CallbackRunner
 from gas_gym.training.dynamics.columns import dynamics_of
 from gas_gym.training.extend import grown, prepared, tuned
 from gas_gym.training.pipeline import run_stages
-from gas_gym.training.practice.actuators import changed_response
+from gas_gym.training.practice.actuators import changed_response, uncorrected
 from gas_gym.training.practice.log import Log, with_original
 from gas_gym.training.trainers.caution import with_caution
 from gas_gym.training.trainers.dynamics import Dynamics
@@ -35,6 +35,7 @@ class Learner:
         new = log.dataset(self.given)
         response = None
         if (dynamics := self._old_dynamics) is not None:
+            self.networks = uncorrected(self.networks)  # The response is measured from the data's.
             response = changed_response(dynamics, prepared(self.given, new, self.device))
         if response is None:
             return self._learned(log, new, planner)
