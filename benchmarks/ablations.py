@@ -12,7 +12,6 @@ from scipy import stats
 from benchmarks import datasets
 from benchmarks.generality import table as generality
 from benchmarks.generality.flaws import first_episodes
-from benchmarks.generality.machines import Car
 from benchmarks.measure import Result, describe, forgetful, score, timed, trained
 from gas_gym import GASAgent, evaluate, modes
 from gas_gym.graph import build as building
@@ -99,6 +98,7 @@ _ON_BOTH: dict[str, Change] = {
     "no-pull-back": _policy(pull_back=False),
     "no-briskness": _policy(briskness=0),
     "no-recovery": forgetful,
+    "q-over-value": _policy(q_scale="value"),
 }
 ON_THE_ANT = _ON_BOTH | {
     "with-critics": _policy(objective="ddpg+bc"),
@@ -108,13 +108,17 @@ ON_THE_ANT = _ON_BOTH | {
 ON_THE_CAR = _ON_BOTH | {
     "cloning-alone": _policy(objective="bc"),
     "hand-over": _graph(hand_over=2),
-    "q-over-value": _policy(q_scale="value"),
     "long-policy-discount": _policy(policy_discount=0.995),
     "raw-inputs": _tdr(inputs="raw"),
     "high-expectile": _tdr(tdr_expectile=0.999),
     "no-near-goals": _tdr(near_goals=0),
     "no-stretch-penalty": _tdr(stretch_penalty=0),
     "no-arrival": _tdr(arrival=0),
+}
+IN_WORLDS = {
+    "car": list(ON_THE_CAR),
+    # For the defaults that gain nothing clear on the car.
+    "thin-walls": ["unchanged", "no-recovery", "cloning-alone", "q-over-value"],
 }
 # On all of the data nearly every change scores 100.
 _ANT, _ANT_EPISODES = "antmaze-large-explore", 200
@@ -136,10 +140,10 @@ def on_the_ant(change: str, seed: int) -> Result:
     return _changed(ON_THE_ANT[change], f"{_ANT}-few", few, seed, env=_ANT, episodes=30)
 
 
-def on_the_car(change: str, seed: int) -> Result:
-    data = generality.data_of(generality.CASES["car"], seed)
-    playing = {"env": Car, "episodes": 1000, "max_steps": Car.limit}
-    return _changed(ON_THE_CAR[change], "car", data, seed, **playing)
+def in_a_world(name: str, change: str, seed: int) -> Result:
+    case = generality.CASES[name]
+    playing = {"env": case.world, "episodes": 1000, "max_steps": case.world.limit}
+    return _changed(ON_THE_CAR[change], name, generality.data_of(case, seed), seed, **playing)
 
 
 def without_a_rule(

@@ -9,11 +9,11 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from benchmarks import datasets, live, manipulation, pixels
 from benchmarks.ablations import (
+    IN_WORLDS,
     ON_THE_ANT,
-    ON_THE_CAR,
     RULES,
+    in_a_world,
     on_the_ant,
-    on_the_car,
     without_a_rule,
 )
 from benchmarks.baselines import table as baselines
@@ -189,7 +189,11 @@ TABLES = {
     "against-time": [Row(name, run, _UNSEEN[:1]) for name, run in baselines.POINTS.items()],
     "ablations": [
         *(Row(f"ant-{name}", partial(on_the_ant, name), _UNSEEN[:1]) for name in ON_THE_ANT),
-        *(Row(f"car-{name}", partial(on_the_car, name), _UNSEEN[:1]) for name in ON_THE_CAR),
+        *(
+            Row(f"{world}-{name}", partial(in_a_world, world, name), _UNSEEN[:1])
+            for world, names in IN_WORLDS.items()
+            for name in names
+        ),
     ],
     "export": [Row("pointmaze-giant-stitch", partial(exported, "pointmaze-giant-stitch"))],
     "live": [
