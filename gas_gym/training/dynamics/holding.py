@@ -25,22 +25,26 @@ _UPDATES, _BATCH, _STEPS = 300, 96, 12
 _AT_REST_SHARE = 0.3
 # The dynamics must get all but this share of a step right, or the actor would learn their flaws.
 _TRUSTED_ERROR = 0.1
-_DROPPED_SHARE = 0.1
+# In mazes, up to 2% of the trials are lost by chance.
+_DROPPED_SHARE = 0.05
 _PLACES, _TRIED_ACTIONS, _HOLD_STEPS = 500, 64, 30
 _MOST_TRIALS = 20_000
 
 
 def learned_to_hold(data: TrainingData) -> Model:
-    """Return the model, rehearsed if some action holds goals that its actor does not."""
+    """Return the model, rehearsed if some action holds goals at which its actor cannot stop."""
     model, actor = data.model, data.model.actor
     assert actor is not None
     if not model.rehearsed and isinstance(model.actions, BoxActions) and _is_trusted(data):
         places = _Places(data)
-        rests = places.rests()
-        if (before := _dropped(data, actor, rests)) > _DROPPED_SHARE:
+        trials = places.arrivals()
+        before = _dropped(data, actor, *trials)
+        if before.sum() > _DROPPED_SHARE * len(before):
             trainer = _Rehearsal(data, actor.copy(), places)
             trainer.run_to_end("Rehearsing", show=data.progress_bar)
-            if _dropped(data, trainer.actor, rests) < before / 2:
+            after = _dropped(data, trainer.actor, *trials)
+            # A sign test, since some trials are lost whatever the actor does.
+            if before.sum() - after.sum() > 2 * (before != after).sum().sqrt():
                 model = replace(model, actor=trainer.actor, rehearsed=True)
     return with_shortcuts(data, model) if model.rehearsed else model
 
@@ -64,6 +68,7 @@ class _Places:
             evenly(data.trajectories.rows, 100_000),
             data.trajectories.states,
         )
+        self.points = torch.from_numpy(data.embeddings).to(data.device)
         rows = self.rows.cpu().numpy()
         labels = leader_labels(data.embeddings, data.model.config.horizon / 2, len(rows), rows)
         shares = torch.from_numpy(1 / np.bincount(labels)[labels]).to(data.device)
@@ -80,15 +85,29 @@ class _Places:
     ) -> Tensor:
         return self.rows[weighted(cumulative, shape, generator)]
 
-    def rests(self) -> Tensor:
-        """Return states that some action all but keeps as they are."""
+    def near(self, goals: Tensor, generator: torch.Generator) -> Tensor:
+        """Draw a row up to about the horizon away from each of the rows `goals`."""
+        horizon = self.data.model.config.horizon
+        assert horizon is not None
+        others = self.draw(self.evenly, (2048,), generator)
+        gaps = torch.cdist(self.points[goals.flatten()], self.points[others])
+        wanted = 1.2 * horizon * uniform((len(gaps), 1), generator)
+        misfit = (gaps - wanted).abs() + 0.2 * horizon * uniform(gaps.shape, generator)
+        return others[misfit.argmin(dim=1)].view(goals.shape)
+
+    def arrivals(self) -> tuple[Tensor, Tensor]:
+        """Return starts, and as their goals points in ψ that some action all but keeps as they are.
+
+        An actor may balance where it is put, and yet overshoot whenever it has to get there.
+        """
         data, generator = self.data, seeded(self.data.model.seed, 7, device=self.data.device)
-        states = data.trajectories.states[self.draw(self.slow, (_PLACES,), generator)]
+        states = data.trajectories.states[rows := self.draw(self.slow, (_PLACES,), generator)]
         tried = states.repeat_interleave(_TRIED_ACTIONS, dim=0)
         actions = 2 * uniform((len(tried), data.model.actions.size), generator) - 1
         following = dynamics_of(data).step(tried, actions, tried.new_zeros(len(tried)).long())
         moves = (data.in_steps(following) - data.in_steps(tried)).norm(dim=1)
-        return states[moves.view(len(states), -1).amin(dim=1) < 0.15]
+        rests = rows[moves.view(len(states), -1).amin(dim=1) < 0.15]
+        return data.trajectories.states[self.near(rests, generator)], self.points[rests]
 
 
 def _towards(data: TrainingData, actor: Actor, states: Tensor, goals: Tensor) -> Tensor:
@@ -111,13 +130,13 @@ def _distances(
     return torch.stack(found)
 
 
-def _dropped(data: TrainingData, actor: Actor, rests: Tensor) -> float:
-    """Return the share of `rests` at which the actor cannot stay."""
+def _dropped(data: TrainingData, actor: Actor, starts: Tensor, goals: Tensor) -> Tensor:
+    """Return whether the actor, once it has had time to arrive, is ever away from each goal."""
     assert data.model.config.horizon is not None
-    if not len(rests):
-        return 0.0
-    distances = _distances(data, actor, rests, actor.tdr(rests)[0], _HOLD_STEPS)
-    return float((distances.amax(dim=0) > data.model.config.horizon).float().mean())
+    if not len(goals):
+        return goals.new_zeros(0, dtype=torch.bool)
+    distances = _distances(data, actor, starts, goals, _HOLD_STEPS)
+    return distances[_HOLD_STEPS // 2 :].amax(dim=0) > data.model.config.horizon
 
 
 class _Rehearsal(Trainer):
@@ -137,24 +156,18 @@ class _Rehearsal(Trainer):
             device=data.device,
         )
         self.data, self.actor, self.places = data, actor, places
-        self.points = torch.from_numpy(data.embeddings).to(data.device)
 
     def sample(self, shape: tuple[int, int], generator: torch.Generator) -> tuple[Tensor, ...]:
-        places, horizon = self.places, self.config.horizon
-        assert horizon is not None
+        places = self.places
         anywhere, at_rest = (
             places.draw(each, shape, generator) for each in (places.evenly, places.slow)
         )
         goals = torch.where(uniform(shape, generator) < _AT_REST_SHARE, at_rest, anywhere)
-        others = places.draw(places.evenly, (2048,), generator)
-        gaps = torch.cdist(self.points[goals.flatten()], self.points[others])
-        wanted = 1.2 * horizon * uniform((len(gaps), 1), generator)
-        misfit = (gaps - wanted).abs() + 0.2 * horizon * uniform(gaps.shape, generator)
-        return others[misfit.argmin(dim=1)].view(shape), goals
+        return places.near(goals, generator), goals
 
     def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
         data, dynamics = self.data, dynamics_of(self.data)
-        states, goals = data.trajectories.states[batch[0]], self.points[batch[1]]
+        states, goals = data.trajectories.states[batch[0]], self.places.points[batch[1]]
         members, steps = batch[0] % MEMBERS, []
         for _ in range(_STEPS):
             with torch.no_grad():
