@@ -120,6 +120,7 @@ IN_WORLDS = {
     # For the defaults that gain nothing clear on the car.
     "thin-walls": ["unchanged", "no-recovery", "cloning-alone", "q-over-value"],
 }
+FROM_AN_EXPERT = "unchanged", "q-over-value"
 # On all of the data nearly every change scores 100.
 _ANT, _ANT_EPISODES = "antmaze-large-explore", 200
 
@@ -144,6 +145,12 @@ def in_a_world(name: str, change: str, seed: int) -> Result:
     case = generality.CASES[name]
     playing = {"env": case.world, "episodes": 1000, "max_steps": case.world.limit}
     return _changed(ON_THE_CAR[change], name, generality.data_of(case, seed), seed, **playing)
+
+
+def from_an_expert(change: str, seed: int) -> Result:
+    name = "pointmaze-large-navigate"
+    data = datasets.steady_expert(name)
+    return _changed(_ON_BOTH[change], f"{name}-steady", data, seed, env=name, episodes=60)
 
 
 def without_a_rule(

@@ -2,8 +2,10 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import gymnasium
 import numpy as np
@@ -47,6 +49,15 @@ def kept(name: str, make: Callable[[], Dataset]) -> Dataset:
     path = WORK / f"{name}.npz"
     if not path.exists():
         make().save(path)
+    return load_dataset(path)
+
+
+def steady_expert(name: str) -> Dataset:
+    """60 episodes with almost no noise, so that critics see little of what other actions do."""
+    path = WORK / f"{name}-steady.npz"
+    if not path.exists():
+        with mock.patch.dict(RECIPES, {name: replace(RECIPES[name], noise=0.02)}):
+            record(name, path, episodes=60, validation=False, workers=1)
     return load_dataset(path)
 
 

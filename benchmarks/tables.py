@@ -9,9 +9,11 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from benchmarks import datasets, live, manipulation, pixels
 from benchmarks.ablations import (
+    FROM_AN_EXPERT,
     IN_WORLDS,
     ON_THE_ANT,
     RULES,
+    from_an_expert,
     in_a_world,
     on_the_ant,
     without_a_rule,
@@ -194,6 +196,7 @@ TABLES = {
             for world, names in IN_WORLDS.items()
             for name in names
         ),
+        *(Row(f"expert-{n}", partial(from_an_expert, n), _UNSEEN[:1]) for n in FROM_AN_EXPERT),
     ],
     "export": [Row("pointmaze-giant-stitch", partial(exported, "pointmaze-giant-stitch"))],
     "live": [

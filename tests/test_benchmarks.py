@@ -27,7 +27,7 @@ ALIKE = re.compile(
     r"|paper-tasks/(?!antmaze-giant-stitch|kitchen|visual-antmaze-medium-stitch)"
     r"|manipulation/(cube-d|puzzle|push-t$)"
     r"|chance/(antmaze|.*navigate|windy|.*by-time)|rules/ant"
-    r"|ablations/(?!ant-(farthest|fixed|plain)|car-(no-rec|raw))"
+    r"|ablations/(?!ant-(farthest|fixed|plain)|car-(no-rec|raw)|expert-un)"
 )
 ROWS = {f"{table}/{row.name}": row for table, rows in TABLES.items() for row in rows}
 ROWS = {name: row for name, row in ROWS.items() if not ALIKE.match(name)}
