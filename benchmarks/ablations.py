@@ -120,7 +120,12 @@ IN_WORLDS = {
     # For the defaults that gain nothing clear on the car.
     "thin-walls": ["unchanged", "no-recovery", "cloning-alone", "q-over-value"],
 }
-FROM_AN_EXPERT = "unchanged", "q-over-value"
+FROM_AN_EXPERT: dict[str, Change] = {
+    **{name: _ON_BOTH[name] for name in ("unchanged", "q-over-value")},
+    # As many updates as effort=0.3 gives.
+    "brief": _policy(policy_steps=750),
+    "brief-q-over-value": _policy(policy_steps=750, q_scale="value"),
+}
 # On all of the data nearly every change scores 100.
 _ANT, _ANT_EPISODES = "antmaze-large-explore", 200
 
@@ -150,7 +155,7 @@ def in_a_world(name: str, change: str, seed: int) -> Result:
 def from_an_expert(change: str, seed: int) -> Result:
     name = "pointmaze-large-navigate"
     data = datasets.steady_expert(name)
-    return _changed(_ON_BOTH[change], f"{name}-steady", data, seed, env=name, episodes=60)
+    return _changed(FROM_AN_EXPERT[change], f"{name}-steady", data, seed, env=name, episodes=60)
 
 
 def without_a_rule(
