@@ -19,7 +19,7 @@ from gas_gym.graph.subgoal_sampling import HorizonSubgoals
 from gas_gym.training.dynamics import columns
 
 BASE = GASConfig(q_scale="slope")
-"""Every departure from the paper, with the one that is no default since it gains nothing here."""
+"""All of the departures from the paper. This one gains nothing here, so it is not a default."""
 
 Change = Callable[[GASAgent], Any]
 """Changes an agent, and returns what is to be evaluated."""
@@ -100,6 +100,7 @@ _ON_BOTH: dict[str, Change] = {
     "nearby-edges": _graph(edges="nearby"),
     "no-pull-back": _policy(pull_back=False),
     "no-briskness": _policy(briskness=0),
+    "long-policy-discount": _policy(policy_discount=0.995),
     "no-recovery": forgetful,
     "q-over-value": _policy(q_scale="value"),
 }
@@ -111,7 +112,6 @@ ON_THE_ANT = _ON_BOTH | {
 ON_THE_CAR = _ON_BOTH | {
     "cloning-alone": _policy(objective="bc"),
     "hand-over": _graph(hand_over=2),
-    "long-policy-discount": _policy(policy_discount=0.995),
     "raw-inputs": _tdr(inputs="raw"),
     "high-expectile": _tdr(tdr_expectile=0.999),
     "no-near-goals": _tdr(near_goals=0),
