@@ -13,13 +13,10 @@ from benchmarks import datasets
 from benchmarks.generality import table as generality
 from benchmarks.generality.flaws import first_episodes
 from benchmarks.measure import Result, describe, forgetful, score, timed, trained
-from gas_gym import GASAgent, GASConfig, evaluate, modes
+from gas_gym import GASAgent, evaluate, modes
 from gas_gym.graph import build as building
 from gas_gym.graph.subgoal_sampling import HorizonSubgoals
 from gas_gym.training.dynamics import columns
-
-BASE = GASConfig(q_scale="slope")
-"""All of the departures from the paper. This one gains nothing here, so it is not a default."""
 
 Change = Callable[[GASAgent], Any]
 """Changes an agent, and returns what is to be evaluated."""
@@ -133,10 +130,8 @@ FROM_AN_EXPERT: dict[str, Change] = {
 _ANT, _ANT_EPISODES = "antmaze-large-explore", 200
 
 
-def _changed(
-    change: Change, name: str, data: Any, seed: int, base: GASConfig | None = BASE, **playing: Any
-) -> Result:
-    agent, result = trained(name, data, seed, base)
+def _changed(change: Change, name: str, data: Any, seed: int, **playing: Any) -> Result:
+    agent, result = trained(name, data, seed)
     with timed(result):
         changed = change(agent)
     evaluation = evaluate(changed, seed=seed, **playing)
@@ -166,4 +161,4 @@ def from_an_expert(change: str, seed: int) -> Result:
 def without_a_rule(
     change: str, name: str, data: Callable[[], Any], env: str, episodes: int, seed: int
 ) -> Result:
-    return _changed(RULES[change], name, data(), seed, None, env=env, episodes=episodes)
+    return _changed(RULES[change], name, data(), seed, env=env, episodes=episodes)

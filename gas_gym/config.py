@@ -109,7 +109,7 @@ class GASConfig:
     """"ddpg+bc", or "bc" to clone with no critics."""
     critic_width: int | None = None
     """The width of the critics' and the value network's hidden layers."""
-    q_scale: Literal["slope", "value"] | None = None
+    q_scale: Literal["slope", "value"] = "slope"
     """What Q is divided by: its mean "slope" in the action, or its mean "value" as in the paper."""
     alpha: float | None = None
     """The weight of cloning against Q."""

@@ -100,15 +100,6 @@ def test_the_tdr_is_cut_short_only_if_its_updates_are_derived_and_it_is_level(
 
 
 @pytest.mark.parametrize(
-    ("given", "q_scale", "is_one"),
-    [({}, "value", True), ({"alpha": 3}, "slope", False), ({"q_scale": "slope"}, "slope", False)],
-)
-def test_q_is_scaled_as_in_the_paper_unless_alpha_is_set(given, q_scale, is_one, scraps):
-    agent = GASAgent(scraps, INSTANT.replace(**{"alpha": None} | given), seed=0).learn()
-    assert (agent.config.q_scale, agent.config.alpha == 1) == (q_scale, is_one)
-
-
-@pytest.mark.parametrize(
     ("values", "alpha", "objective"), [(4, None, "ddpg+bc"), (5, None, "bc"), (5, 2, "ddpg+bc")]
 )
 def test_large_actions_are_cloned_unless_the_critics_are_given_a_weight(values, alpha, objective):

@@ -103,7 +103,6 @@ def for_policy(config: GASConfig, data: Trajectories, mode: Mode) -> GASConfig:
     return fill(
         config,
         objective=mode.objective if has_critics and not config.odometry else "bc",
-        q_scale="value" if config.alpha is None else "slope",
         policy_width=128 if size <= 24 else 256,
         critic_width=64 if size <= 24 else 128,
         policy_steps=_updates(updates, config, data, most),

@@ -39,8 +39,6 @@ def check_same_run(saved: Model, wanted: Model, path: PathLike, *, any_seed: boo
         values["goal_key"] = model.layout.goal_key
         values["net_arch"] = model.policy_kwargs.net_arch
         values["seed"] = None if any_seed else model.seed
-    if (before["q_scale"], now["q_scale"]) == ("slope", None):
-        now["q_scale"] = "slope"  # The default up to format 3, which the run goes on with.
     differences = [
         f"{name} was {before[name]} and is now {now[name]}"
         for name in before
