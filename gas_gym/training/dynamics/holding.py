@@ -15,7 +15,7 @@ from gas_gym.model import Model
 from gas_gym.networks.actor import Actor
 from gas_gym.networks.tdr import to_direction
 from gas_gym.preprocessing.actions import BoxActions
-from gas_gym.torch_utils import seeded
+from gas_gym.torch_utils import on_device, seeded
 from gas_gym.training.data import TrainingData
 from gas_gym.training.dynamics.columns import dynamics_of
 from gas_gym.training.trainers.base import Trainer
@@ -68,7 +68,7 @@ class _Places:
             evenly(data.trajectories.rows, 100_000),
             data.trajectories.states,
         )
-        self.points = torch.from_numpy(data.embeddings).to(data.device)
+        self.points = on_device(data.embeddings, data.device)
         rows = self.rows.cpu().numpy()
         labels = leader_labels(data.embeddings, data.model.config.horizon / 2, len(rows), rows)
         shares = torch.from_numpy(1 / np.bincount(labels)[labels]).to(data.device)
