@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Mapping
 from contextlib import ExitStack
 from copy import deepcopy
-from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
@@ -30,6 +29,7 @@ from gas_gym.envs.attached import (
 from gas_gym.errors import GASValueError, GASWarning
 from gas_gym.export.folder import export
 from gas_gym.model import STAGES, Check, Column, Forecast, Model, layout_of
+from gas_gym.planning.edits import OTHER_TDR
 from gas_gym.planning.planner import Planner
 from gas_gym.planning.state import PlannerState
 from gas_gym.policies import GASPolicy
@@ -44,6 +44,7 @@ from gas_gym.torch_utils import choose_device
 from gas_gym.training.callbacks import CallbackRunner, Callbacks, evaluation_env
 from gas_gym.training.distributed import SINGLE_PROCESS, ProcessGroup
 from gas_gym.training.extend import extended
+from gas_gym.training.held import HeldData, blanked, conformed, marks_of, with_part
 from gas_gym.training.pipeline import forecast_anew, run_stages
 from gas_gym.training.practice.envs import open_envs
 from gas_gym.training.practice.rounds import Practice
@@ -96,7 +97,7 @@ class GASAgent:
             raise GASValueError(f"seed must be a whole number from 0 up, or None, not {seed!r}.")
         networks = PolicyKwargs.read(policy_kwargs)
         chosen, attached = choose_device(device), attach(env)
-        data = _read(dataset, attached, config)
+        data = _prepared(load_dataset(dataset), attached, config)
         if networks.features_extractor_class and layout_of(data, config).images:
             config = config.replace(**END_TO_END)
         layout = layout_of(data, config)
@@ -106,7 +107,8 @@ class GASAgent:
         )
         drawn = secrets.randbelow(2**31) if seed is None else int(seed)
         model = Model(layout, actions, config, config, drawn, data.fingerprint)
-        model.policy_kwargs = networks
+        model.policy_kwargs, model.action_names = networks, data.action_names
+        model.marks = marks_of(data)
         self._hold(model, data, attached, chosen)
         check_gives_goal(attached, data, layout)
         self._any_seed = seed is None
@@ -114,24 +116,42 @@ class GASAgent:
     def _hold(
         self, model: Model, dataset: Dataset | None, env: Attached | None, device: torch.device
     ) -> None:
-        self._dataset, self._env, self.device = dataset, env, device
+        self._data, self._env, self.device = HeldData(dataset, model.parts), env, device
         self._any_seed, self._group, self._lock = False, SINGLE_PROCESS, Lock()
         self.logger = Logger(folder=None, output_formats=[])
-        self._adopt(model)
-        if env is not None:
-            self._check_env(env.observation_space, env.action_space)
-
-    def _adopt(self, model: Model) -> None:
-        model.to(self.device)
+        model.to(device)
         self._model = model
         self._planner: Planner | None = None
         self._policy: GASPolicy | None = None
+        if env is not None:
+            self._check_env(env.observation_space, env.action_space)
+
+    @locked
+    def _adopt(self, model: Model) -> None:
+        """Make a model the agent's own. The planner follows it, with the same edits."""
+        model.to(self.device)
+        if self._planner is not None and model.graph is not None:
+            model.edits = ()
+            self._planner._become(model.planner())
+        self._model, self._policy = model, None
+
+    def _working_copy(self) -> Model:
+        """Return a model to change, which leaves the agent as it is until it is adopted."""
+        model = self._model
+        model.carrying(self.planner if model.edits else self._planner)
+        return dataclasses.replace(
+            model, edits=(), finished=[*model.finished], health=[*model.health]
+        )
+
+    @property
+    def _dataset(self) -> Dataset | None:
+        return self._data.whole(self._model, self.device)
 
     def _join(self, group: ProcessGroup) -> None:
         """Learn as one of the processes that torchrun started, from a share of the data."""
         if group.size > 1 and self._dataset is not None:
             group.split(self.config.batch_size)
-            self._group, self._dataset = group, group.share(self._dataset)
+            self._group, self._data = group, HeldData(group.share(self._dataset))
             self._model.seed = group.broadcast(self._model.seed)
 
     def _check_env(self, observation_space: Any, action_space: Any) -> None:
@@ -175,8 +195,10 @@ class GASAgent:
     @property
     @locked
     def planner(self) -> Planner:
-        if self._planner is None or self._planner._graph is not self._model.graph:
+        if self._planner is None or self._model.graph is None:
             self._planner = self._model.planner()
+        elif self._planner._graph is not self._model.graph:
+            self._adopt(self._model)
         return self._planner
 
     @property
@@ -185,6 +207,7 @@ class GASAgent:
         """The low-level policy, which acts on `GASPlannerWrapper`'s observations."""
         if self._policy is None or self._policy.actor is not self._model.actor:
             self._policy = GASPolicy(self._model)
+            self._policy._planner = None if self._model.graph is None else self.planner
         return self._policy
 
     def learn(
@@ -203,13 +226,17 @@ class GASAgent:
             checkpoint: A file to write about every 15 seconds and after each stage.
             resume: Carry on from `checkpoint`, or start afresh if it does not exist.
         """
-        fingerprint = (self._dataset or self._model).fingerprint
-        wanted = dataclasses.replace(self._model, fingerprint=fingerprint)
-        saved, unfinished = self._group.on_rank_zero(
-            lambda: open_checkpoint(checkpoint, wanted, resume=resume, any_seed=self._any_seed)
-        ) or (None, None)
-        if saved is not None:
+        wanted, saved, unfinished = self._working_copy(), None, None
+        if (data := self._dataset) is not None:
+            wanted.fingerprint, wanted.marks = data.fingerprint, marks_of(data)
+        if resume or len(wanted.finished) < len(STAGES):
+            saved, unfinished = self._group.on_rank_zero(
+                lambda: open_checkpoint(checkpoint, wanted, resume=resume, any_seed=self._any_seed)
+            ) or (None, None)
+        if saved is not None and len(saved.finished) >= len(wanted.finished) < len(STAGES):
             self._adopt(saved)
+        else:
+            unfinished = None
         stages = [stage for stage in STAGES if stage not in self._model.finished]
         if not (stages or resume):
             warnings.warn(
@@ -248,11 +275,12 @@ class GASAgent:
                 elsewhere. It takes about a third of the updates that learning did.
             progress_bar: Show fine-tuning's progress on standard error.
         """
-        planner, model = self.planner, dataclasses.replace(self._model, edits=())
-        data = _read(dataset, self._env, model.config)
+        model, _ = self._working_copy(), self.planner
+        data = _prepared(conformed(load_dataset(dataset), model), self._env, model.config)
         runner = CallbackRunner(self, model, None, progress_bar, None, SINGLE_PROCESS)
         model = extended(model, data, self.device, runner if fine_tune else None)
-        self._replace_model(planner, model)
+        self._adopt(with_part(model, data.fingerprint))
+        self._data.add(data.fingerprint, data)
         if problem := model.health[-1].problem:
             warnings.warn(problem, GASWarning, stacklevel=2)
         return self
@@ -262,6 +290,7 @@ class GASAgent:
         env: Any,
         steps: int,
         *,
+        cost: str | None = None,
         callback: Callbacks = None,
         progress_bar: bool = False,
         checkpoint: PathLike | None = None,
@@ -275,33 +304,28 @@ class GASAgent:
         Args:
             env: An env, an id, a Gymnasium vector env or an SB3 VecEnv.
             steps: The most steps to take, over all of the envs.
+            cost: The key of `info` that holds each step's cost, or "-reward", as for `collect`.
             callback: SB3 callbacks, called after every step of the envs.
             progress_bar: Show progress on standard error.
             checkpoint: A file to write after each round. It also loads as the best agent so far.
             resume: Carry on from `checkpoint`, or start afresh if it does not exist.
         """
-        planner, model = self.planner, dataclasses.replace(self.policy._model, edits=())
+        model, _, _ = self._working_copy(), self.planner, self.policy
         steps = whole_number("steps", steps, 1)
-        if not (resume and checkpoint):
-            open_checkpoint(checkpoint, model, resume=resume, any_seed=False)
         check_can_evaluate(evaluation_env(callback), model.layout)
-        self._env = self._env or evaluation_env(callback)
         with ExitStack() as made:
             envs = open_envs(env, model.layout, made)
             self._check_env(envs.observation_space, envs.action_space)
+            made.callback(setattr, self, "_env", self._env)
+            self._env = envs.for_callbacks() if callback else None
             runner = CallbackRunner(self, model, callback, progress_bar, checkpoint, SINGLE_PROCESS)
-            adopt = partial(self._replace_model, planner)
-            practice = Practice(runner, self._dataset, envs, steps, adopt)
+            practice = Practice(runner, envs, steps, cost)
             if resume and checkpoint:
                 practice.resume(checkpoint)
+            else:
+                open_checkpoint(checkpoint, model, resume=resume, any_seed=False)
             practice.run()
         return self
-
-    def _replace_model(self, planner: Planner, model: Model) -> Planner:
-        """Whoever holds the planner carries on with the new model's, and with the same edits."""
-        planner._become(model.planner())
-        self._model, self._policy = model, None
-        return planner
 
     def _run(
         self,
@@ -314,16 +338,31 @@ class GASAgent:
     ) -> Self:
         if not names:
             return self
-        if self._dataset is None:
-            raise GASValueError("Learning needs data. Use GASAgent.load(path, dataset=...).")
+        before, model = self._model, self._working_copy()
+        self._data.check_complete(model)
+        if "tdr" in names and self._planner is not None and self._planner.edits:
+            raise GASValueError(OTHER_TDR)
         if "policy" in names:
-            check_can_evaluate(evaluation_env(callback), self._model.layout)
+            check_can_evaluate(evaluation_env(callback), model.layout)
+        data, is_redo, finished = self._dataset, names[0] in before.finished, False
+        assert data is not None
         # EvalCallback insists that its model has an env, though it only ever uses its own.
         self._env = self._env or evaluation_env(callback)
-        runner = CallbackRunner(self, self._model, callback, progress_bar, checkpoint, self._group)
-        self._model.cost_weight = self._model.carrying(self._planner).cost_weight
-        self._planner, self._policy, self._model.edits = None, None, ()
-        run_stages(names, settings, self._dataset, self.device, runner, unfinished)
+        # Callbacks see the work as it goes. The planner stays as it is until it has a new graph.
+        self._model, self._policy = model, None
+        try:
+            runner = CallbackRunner(self, model, callback, progress_bar, checkpoint, self._group)
+            finished = run_stages(names, settings, data, self.device, runner, unfinished)
+        finally:
+            # A redo that does not finish must not cost what it was to replace.
+            self._adopt(model if finished or not is_redo else before)
+        if is_redo and not finished:
+            warnings.warn(
+                f"A callback stopped the {names[0]} stage, so the agent keeps what it had. To keep "
+                "a stage as far as it came, save the agent from the callback.",
+                GASWarning,
+                stacklevel=3,
+            )
         return self
 
     @hurried
@@ -403,9 +442,8 @@ class GASAgent:
         """
         chosen, model = choose_device(device), load_model(path, PolicyKwargs.read(policy_kwargs))
         attached = attach(env)
-        data = None if dataset is None else _read(dataset, attached, model.config)
-        if data is not None:
-            model.check_fits(data)
+        data = None if dataset is None else conformed(load_dataset(dataset), model)
+        data = data and _prepared(data, attached, model.config)
         agent = cls.__new__(cls)
         agent._hold(model, data, attached, chosen)
         return agent
@@ -433,7 +471,13 @@ class GASAgent:
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """Copy all that was learned, and the planner's edits. Data, env and logger are shared."""
         twin = memo[id(self)] = object.__new__(type(self))
-        for shared in (self._dataset, self._env, self.logger, self._group):
+        for shared in (
+            self._data.first,
+            *self._data.added.values(),
+            self._env,
+            self.logger,
+            self._group,
+        ):
             memo.setdefault(id(shared), shared)
         if self._planner is not None:
             self._planner._copy(memo)
@@ -444,5 +488,6 @@ class GASAgent:
         return f"GASAgent({describe(self._model)})"
 
 
-def _read(dataset: Any, env: Attached | None, config: GASConfig) -> Dataset:
-    return mended(fit_to_goals(load_dataset(dataset), env), config)
+def _prepared(dataset: Dataset, env: Attached | None, config: GASConfig) -> Dataset:
+    dataset = fit_to_goals(dataset, env)
+    return mended(blanked(dataset, layout_of(dataset, config)), config)

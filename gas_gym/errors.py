@@ -19,3 +19,7 @@ class GASDivergedError(GASError, FloatingPointError):
 
 class GASWarning(UserWarning):
     """The work goes on, but its result may not be what was meant."""
+
+
+class TooLittleDataError(GASValueError):
+    """The data is sound, but nothing happens in it that could be learned."""

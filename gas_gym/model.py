@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,7 +21,7 @@ from gas_gym.networks.tdr import TDR
 from gas_gym.objects.router import EventRouter
 from gas_gym.objects.steering import steer_events
 from gas_gym.objects.successors import Successors
-from gas_gym.planning.edits import Change, carried_over
+from gas_gym.planning.edits import OTHER_TDR, Change, Map, carried_over
 from gas_gym.planning.planner import Planner
 from gas_gym.planning.router import Router
 from gas_gym.planning.steering import steer
@@ -33,6 +34,8 @@ from gas_gym.utils.intervals import wilson_interval
 from gas_gym.utils.types import Floats
 
 STAGES = ("tdr", "graph", "policy")
+PRACTICE = "practice"
+"""Starts the name of each of a model's `parts` that is the episodes of a practice."""
 
 
 def layout_of(dataset: Dataset, config: GASConfig) -> StateLayout:
@@ -44,6 +47,7 @@ def layout_of(dataset: Dataset, config: GASConfig) -> StateLayout:
     return replace(
         make_layout(shapes, dataset.goal_key, images, config),
         names=dataset.column_names,
+        ignored=dataset.ignore,
         origins={key: origin for key, origin in origins.items() if origin is not None},
         goal_origin=origin_of(dataset.achieved_goals),
     )
@@ -138,7 +142,24 @@ class Model:
     cost_weight: float | None = None
     practice_steps: int = 0
     correction: Floats | None = None
-    """The factor and the offset that practice has put in the actor's output, for worn actuators."""
+    """The factor and the offset that practice has found for the actor's output: see `restore`."""
+    action_names: tuple[str, ...] | None = None
+    marks: dict[str, Any] = field(default_factory=dict)
+    """What the data was loaded with, beside what its fingerprint covers."""
+    parts: list[str] = field(default_factory=list)
+    """Once data has been added, the fingerprints of the first dataset and of each later one."""
+
+    def restore(self, outputs: Floats) -> np.ndarray:
+        """Return the env's actions for the actor's outputs, made up for worn actuators."""
+        if self.correction is not None:
+            outputs = (outputs - self.correction[1]) * self.correction[0]
+        return self.actions.restore(outputs)
+
+    def restore_tensor(self, outputs: torch.Tensor) -> torch.Tensor:
+        if self.correction is not None:
+            factor, offset = torch.tensor(self.correction, device=outputs.device)
+            outputs = (outputs - offset) * factor
+        return self.actions.restore_tensor(outputs)
 
     @property
     def takes_chunks(self) -> bool:
@@ -170,16 +191,6 @@ class Model:
         for network in filter(None, (self.layout.extractor, self.tdr, self.successors, self.actor)):
             network.to(device)
 
-    def check_fits(self, dataset: Dataset) -> None:
-        """Raise unless the model can go on learning from `dataset`."""
-        shapes = layout_of(dataset, self.config).shapes
-        if shapes != self.layout.shapes:
-            raise GASValueError(
-                f"The data's states have {shapes}, but the agent's have {self.layout.shapes}. "
-                "Give data like the one that it learned from."
-            )
-        ActionScale.fit(np.delete(dataset.actions, dataset.episode_ends - 1, 0), self.actions.space)
-
     def planner(self) -> Planner:
         if self.tdr is None or self.graph is None or self.coverage is None:
             raise GASValueError("The agent has no graph yet. Call learn() or build_graph() first.")
@@ -199,9 +210,14 @@ class Model:
 
     def carrying(self, planner: Planner | None) -> "Model":
         """Return the model with the edits and the weight that a planner has now."""
-        if planner is None or self.graph is None:
+        if planner is None:
             return self
-        edits, weight = planner._changes, planner.cost_weight
-        if planner._graph is not self.graph:
-            edits = carried_over(edits, self.graph, planner._router.horizon)
-        return replace(self, edits=edits, cost_weight=None if self.graph.rates is None else weight)
+        with planner._lock.held:
+            edits, weight, old = planner._changes, planner.cost_weight, planner._map
+        if self.graph is None or self.tdr is None or self.config.horizon is None:
+            if edits:
+                raise GASValueError(OTHER_TDR)
+            return self
+        edits = carried_over(edits, old, Map(self.graph, self.tdr.embed, self.config.horizon))
+        has_costs = self.graph.rates is not None and old.graph.rates is not None
+        return replace(self, edits=edits, cost_weight=weight if has_costs else None)

@@ -143,8 +143,9 @@ class ObjectsMode(Mode):
         # lucky steps for a high expectile to seize on, and no thin walls.
         horizon = config.horizon or min(data.events.steps, 1024)
         config = fill(config, horizon=horizon, arrival=horizon, tdr_expectile=0.995, near_goals=0.0)
-        used = torch.from_numpy(data.events.objects).to(retimed.states.device)
-        return TDRInputs(config, InputStatistics.measure(retimed.states, retimed), used)
+        statistics = InputStatistics.measure(retimed.states, retimed, encoding)
+        used = torch.from_numpy(data.events.objects[encoding.sources]).to(retimed.states.device)
+        return TDRInputs(config, statistics, used & (statistics.spread > 0))
 
     def tdr_training(self, config: GASConfig) -> GASConfig:
         return config.replace(precision="float32")  # The high expectile would seize on rounding.

@@ -21,6 +21,7 @@ from gas_gym.model import Model
 from gas_gym.networks.chunks import ChunkActor
 from gas_gym.networks.inference import CompiledActor, EagerActor, Embedded, compile_actor
 from gas_gym.networks.playback import ChunkPlayer
+from gas_gym.planning.planner import Planner
 from gas_gym.preprocessing.actions import ActionScale
 from gas_gym.preprocessing.encoding import Encoding
 from gas_gym.preprocessing.images import ImageLayout, make_layout
@@ -115,6 +116,7 @@ class GASPolicy(BasePolicy):
         self.net_arch = [each.shape[1] for each in model.actor.network.weights[1:]]
         self._compiled: tuple[object, CompiledActor | EagerActor | ChunkPlayer] | None = None
         self._lock = Lock()
+        self._planner: Planner | None = None
         self._calls, self._has_warned = 0, False
         self._random = np.random.default_rng(model.seed)
         if lr_schedule is not None:
@@ -188,7 +190,7 @@ class GASPolicy(BasePolicy):
         else:
             outputs = actor.run(inputs, directions, embedded)
             outputs = outputs if deterministic else outputs + self._noise(outputs.shape)
-        return self._model.actions.restore(outputs), memory
+        return self._model.restore(outputs), memory
 
     def _noise(self, shape: tuple[int, ...]) -> Floats:
         return _NOISE * self._random.standard_normal(shape, np.float32)
@@ -213,14 +215,14 @@ class GASPolicy(BasePolicy):
             outputs = self.actor(states, directions.float())
         if not deterministic:
             outputs = outputs + torch.from_numpy(self._noise(outputs.shape)).to(outputs)
-        return self._model.actions.restore_tensor(outputs)
+        return self._model.restore_tensor(outputs)
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> torch.Tensor:
         return self(observation, deterministic)
 
     def save(self, path: File) -> None:
-        """Write the policy's whole agent, with no pickle."""
-        save_model(path, self._model)
+        """Write the policy's whole agent, with the edits now in force and with no pickle."""
+        save_model(path, self._model.carrying(self._planner))
 
     @classmethod
     def load(

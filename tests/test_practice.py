@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 
 from benchmarks.chance.worlds import WindyCliff
 from gas_gym import GASAgent, GASError, GASWarning, collect, evaluate
-from gas_gym.errors import GASValueError
+from gas_gym.errors import TooLittleDataError
 from gas_gym.training.practice import rounds
 from tests.fixtures.kinds import KINDS
 from tests.rooms import INSTANT, QUICK, UNHEALTHY, across, part_of, room
@@ -105,8 +105,8 @@ def test_a_refusal_that_a_later_round_got_past_is_not_the_reason_given(novice_fi
     def refuse_once(self, log, planner):
         rounds_seen.append(log)
         if len(rounds_seen) == 1:
-            raise GASValueError("nothing has moved")
-        return replace(self.given)
+            raise TooLittleDataError("nothing has moved")
+        return replace(self.given), log.dataset(self.given)
 
     rounds_seen = []
     monkeypatch.setattr(rounds.Learner, "next_version", refuse_once)

@@ -15,6 +15,7 @@ from gas_gym.envs.goals import GoalFunction, GoalSource, succeeded
 from gas_gym.envs.hindsight import HindsightMaze, check_not_under_her
 from gas_gym.envs.registry import make_registered
 from gas_gym.errors import GASValueError
+from gas_gym.utils.types import detached
 
 
 def make_env(
@@ -99,10 +100,9 @@ class GoalEnv(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         """Return the space of a goal that the observation space does not declare."""
         with self._own_randomness():
             goal = self._source.find(*self.env.reset())
-        if isinstance(goal, Mapping):
-            return spaces.Dict({key: _unbounded(value) for key, value in goal.items()})
-        image = isinstance(inner, spaces.Box) and inner.dtype == np.uint8 and goal in inner
-        return inner if image else _unbounded(goal)
+        space = _unbounded(goal)
+        is_uint8 = isinstance(inner, spaces.Box) and inner.dtype == np.uint8
+        return inner if is_uint8 and isinstance(space, spaces.Box) and goal in inner else space
 
     @contextmanager
     def _own_randomness(self) -> Iterator[None]:
@@ -154,12 +154,21 @@ class GoalEnv(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         return {key: entries[key] for key in self._kept} | {"desired_goal": goal}
 
 
-def _unbounded(example: Any) -> spaces.Box:
-    return spaces.Box(-np.inf, np.inf, np.shape(example), np.float64)
+def _unbounded(example: Any) -> spaces.Space[Any]:
+    if isinstance(example, Mapping):
+        return spaces.Dict({key: _unbounded(value) for key, value in example.items()})
+    shape = np.shape(copy_into(spaces.Box(0, 1, (), np.float64), example))
+    return spaces.Box(-np.inf, np.inf, shape, np.float64)
 
 
 def copy_into(space: spaces.Space[Any], value: Any) -> Any:
     """Return a copy of `value` with the dtype that `space` declares."""
     if isinstance(space, spaces.Dict):
         return {key: copy_into(entry, value[key]) for key, entry in space.items()}
-    return np.array(value, space.dtype)[()] if space.dtype is not None else value
+    try:
+        return np.array(detached(value), space.dtype)[()] if space.dtype is not None else value
+    except (TypeError, ValueError) as error:
+        raise GASValueError(
+            f"The env's goal holds {value!r:.80}, but a goal is made of numbers. Pass goal_fn=, to "
+            "turn it into the observation or the position that it stands for."
+        ) from error

@@ -1,11 +1,10 @@
 """The files of an export."""
 
-import warnings
 from pathlib import Path
 
 import numpy as np
 
-from gas_gym.errors import GASValueError, GASWarning
+from gas_gym.errors import GASValueError
 from gas_gym.export.graphml import as_graphml
 from gas_gym.export.matching import Match
 from gas_gym.export.networks import Act, Chunk, Events, Psi
@@ -14,7 +13,7 @@ from gas_gym.model import Model
 from gas_gym.networks.chunks import ChunkActor
 from gas_gym.preprocessing.spaces import default_direction_key
 from gas_gym.utils.extras import need_extra
-from gas_gym.utils.files import PathLike, as_path, atomic_write, check_writable
+from gas_gym.utils.files import PathLike, as_path, check_writable, write_together
 
 
 def export(model: Model, folder: PathLike) -> list[Path]:
@@ -23,11 +22,9 @@ def export(model: Model, folder: PathLike) -> list[Path]:
         raise GASValueError("Exporting needs a graph and a policy. Call learn() first.")
     need_extra("export", "Exporting", "onnx", "onnxscript")
     if model.edits and model.successors:
-        warnings.warn(
-            "The exported search leaves out the planner's edits, so its routes may pass through "
-            "what is avoided. Undo them to export without this warning.",
-            GASWarning,
-            stacklevel=3,
+        raise GASValueError(
+            "The exported search cannot hold the planner's edits, so its routes would pass through "
+            "what is avoided. Undo them (planner.edits lists them) to export without them."
         )
     folder = as_path(folder)
     chunks, matches = isinstance(model.actor, ChunkActor), model.goal_index and not model.successors
@@ -64,7 +61,7 @@ def export(model: Model, folder: PathLike) -> list[Path]:
         goal = model.goal_index.goals[0] if match.image is None else state[match.image][0]
         goal = goal if match.origin is None else goal + match.origin
         contents.append(as_onnx(match, {"goal": goal}, "embeddings", batched=False))
-    for path, content in zip(paths, contents, strict=True):
-        with atomic_write(path) as file:
-            file.write(content)
+    # Only beside an earlier export's graph is a file of one of these names known to be ours.
+    stale = [folder / name for name in extras if paths[0].exists() and name not in names]
+    write_together(dict(zip(paths, contents, strict=True)), stale)
     return paths

@@ -1,10 +1,9 @@
 """The graph as GraphML, with the settings that following it takes."""
 
 import json
-import tempfile
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
+from xml.etree.ElementTree import Element, SubElement, tostring
 
 import numpy as np
 
@@ -48,11 +47,31 @@ def as_graphml(model: Model) -> bytes:
         }
         | _search_settings(model)
     )
-    # igraph writes only to a real file.
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "graph.graphml")
-        graph.write_graphml(str(path))
-        return path.read_bytes()
+    return _as_xml(graph)
+
+
+def _as_xml(graph: Any) -> bytes:
+    """igraph's own writer needs a real file, and so room on some other disk."""
+    root = Element("graphml", xmlns="http://graphml.graphdrawing.org/xmlns")
+    whole = Element("graph", id="G", edgedefault="directed")
+    nodes = [SubElement(whole, "node", id=f"n{node}") for node in range(graph.vcount())]
+    edges = [
+        SubElement(whole, "edge", source=f"n{a}", target=f"n{b}") for a, b in graph.get_edgelist()
+    ]
+    for kind, elements, table in (
+        ("graph", [whole], {"settings": [graph["settings"]]}),
+        ("node", nodes, {name: graph.vs[name] for name in graph.vs.attributes()}),
+        ("edge", edges, {name: graph.es[name] for name in graph.es.attributes()}),
+    ):
+        for name, values in table.items():
+            form = {str: "string", bool: "boolean"}.get(type(next(iter(values), 0)), "double")
+            key = f"{kind}_{name}"
+            SubElement(root, "key", {"for": kind, "attr.name": name, "attr.type": form}, id=key)
+            for element, value in zip(elements, values, strict=True):
+                text = value if form == "string" else json.dumps(value)
+                SubElement(element, "data", key=key).text = text
+    root.append(whole)
+    return tostring(root, "utf-8", xml_declaration=True)
 
 
 def _search_settings(model: Model) -> dict[str, Any]:

@@ -69,12 +69,12 @@ class Act(Psi):
     def __init__(self, model: Model) -> None:
         super().__init__(model)
         assert model.actor is not None
-        self.actions, self.actor = model.actions, deepcopy(model.actor).cpu()
+        self.restore, self.actor = model.restore_tensor, deepcopy(model.actor).cpu()
         self.actor.tdr = self.tdr
 
     def forward(self, *inputs: Tensor) -> Tensor:
         states = self.layout.actor_rows(self.rows(inputs[:-1]))
-        return self.actions.restore_tensor(self.actor(states, inputs[-1]))
+        return self.restore(self.actor(states, inputs[-1]))
 
 
 class Chunk(Act):
@@ -85,7 +85,7 @@ class Chunk(Act):
         assert isinstance(actor, ChunkActor)
         chunks = actor.chunks(self.rows(inputs[:count]), self.rows(inputs[count:-1]), inputs[-1])
         steps = chunks[:, : actor.played].unbind(dim=1)
-        return torch.stack([self.actions.restore_tensor(step) for step in steps], dim=1)
+        return torch.stack([self.restore(step) for step in steps], dim=1)
 
 
 class Events(nn.Module):

@@ -53,10 +53,13 @@ class _Tally(NamedTuple):
     rate: float
 
 
-def with_attempts(graph: NodeGraph, steps: Steps, horizon: float, *, exact: bool) -> NodeGraph:
-    """Add what the steps show to the graph's outcomes, and give costs to edges that lack them.
+def with_attempts(
+    graph: NodeGraph, steps: Steps, horizon: float, shares: Floats, *, exact: bool
+) -> NodeGraph:
+    """Add what the steps show to the graph's outcomes and costs.
 
     Args:
+        shares: For each node, how much the steps count beside the costs that the graph has.
         exact: Whether every state is a node and every action a choice, so that nothing need be
             guessed.
     """
@@ -75,8 +78,10 @@ def with_attempts(graph: NodeGraph, steps: Steps, horizon: float, *, exact: bool
     outcomes = graph.outcomes.added(np.array(moves, np.int64).reshape(-1, 3), np.array(counts))
     graph = replace(graph, outcomes=outcomes)
     if steps.costs is not None:
-        rates = np.nan_to_num(rates, nan=steps.costs[steps.kinds != LAST].mean())
-        graph = replace(graph, rates=rates if graph.rates is None else graph.rates)
+        if graph.rates is not None:
+            rates = graph.rates + shares[graph.edges[:, 0]] * np.nan_to_num(rates - graph.rates)
+        usual = steps.costs[steps.kinds != LAST].mean()
+        graph = replace(graph, rates=np.nan_to_num(rates, nan=usual))
     return reader.with_portals(graph) if isinstance(reader, _Headings) else graph
 
 

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from gas_gym.config import GASConfig
 from gas_gym.networks.heading import MOVE_SIZE, HeadingMLP
@@ -61,7 +62,7 @@ class Actor(nn.Module):
 
     def scale_inputs(self, statistics: InputStatistics, sample: Tensor) -> None:
         if isinstance(self.network, ExtractorMLP):
-            standardise_features(self.network, self.tdr.encoding(sample))
+            standardise_features(self.network, self.tdr.encoding(sample)[:, : self.tdr.state_size])
         elif self.spread:
             self.shift.copy_(statistics.mean)
             self.scale.copy_(self._boost * statistics.standardise)
@@ -93,4 +94,10 @@ class PixelActor(Actor):
     def features(
         self, states: Tensor, directions: Tensor, hidden_dtype: torch.dtype = torch.float32
     ) -> Tensor:
+        encoding = self.tdr.encoding
+        if len(encoding.angles):
+            # The vectors come last in a row, as they do in a state.
+            count = encoding.size - min(encoding.angles)
+            inputs = encoding(functional.pad(states[:, -count:], (encoding.size - count, 0)))
+            states = torch.cat([states[:, :-count], inputs[:, encoding.size - count :]], dim=-1)
         return torch.cat([states, directions], dim=-1)

@@ -55,8 +55,10 @@ class TDR(nn.Module):
         if isinstance(self.network, ExtractorMLP):
             # A user's extractor takes the state in its own units, so its features are scaled.
             self.scale.copy_(used)
+            self.scale[self.state_size :] *= self.spread or 1.0
             self.step.copy_(statistics.step)
-            standardise_features(self, sample * used, self.spread or 1.0)
+            given = (self.encoding(sample) * used)[:, : self.state_size]
+            standardise_features(self, given, self.spread or 1.0)
         elif self.spread:
             self.shift.copy_(statistics.mean)
             self.scale.copy_(self.spread * statistics.weighted(used))

@@ -12,7 +12,7 @@ import torch
 
 from gas_gym._kernels.distance import distances
 from gas_gym.data.sampling import Trajectories, evenly
-from gas_gym.errors import GASValueError
+from gas_gym.errors import TooLittleDataError
 from gas_gym.preprocessing.statistics import InputStatistics
 from gas_gym.utils.types import Floats, Indices, Mask
 
@@ -188,7 +188,7 @@ class Events:
     def required(self, *, finished: bool = True) -> "Events":
         """Raise if there is no event. One that its episode cuts short will do unless `finished`."""
         if not len(self.origins if finished else self.stops):
-            raise GASValueError(
+            raise TooLittleDataError(
                 "inputs='objects' needs inputs that lie still for at least "
                 f"{_REST} steps between moves, and the data has none. Leave inputs unset."
             )

@@ -1,5 +1,6 @@
 """Routes of events for a goal, allowing for what is avoided and what has failed."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -13,7 +14,8 @@ from gas_gym.objects.planning import EventRoutes
 from gas_gym.objects.search import Route, search
 from gas_gym.objects.segments import by_object
 from gas_gym.objects.successors import MOST_DOUBT, Successors
-from gas_gym.planning.costs import Spots
+from gas_gym.planning.costs import Blockage, Spots
+from gas_gym.planning.edits import Change
 from gas_gym.planning.router import GOAL_AVOIDED, GOAL_OFF_THE_DATA, Router, check_size
 from gas_gym.utils.types import Floats, Mask
 
@@ -38,6 +40,15 @@ class EventRouter(Router):
         self.successors, self.owners, self.axes = successors, successors.owners, tdr.owners.numpy()
         self.unit, self.poses = float(tdr.unit), successors.poses.numpy()
         self.moved, self.nearly = successors.moved.numpy() > 0, successors.nearly.numpy()
+
+    def edit(self, changes: Sequence[Change]) -> None:
+        """A saved test cannot vouch for the new arrangements that the search visits."""
+        super().edit(
+            [
+                c._replace(zone=c.zone.near_nodes()) if isinstance(c, Blockage) else c
+                for c in changes
+            ]
+        )
 
     def forget(self) -> None:
         super().forget()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gas_gym.data.sampling import Trajectories, geometric, uniform
-from gas_gym.errors import GASValueError
+from gas_gym.errors import TooLittleDataError
 from gas_gym.objects.events import Events
 from gas_gym.objects.grouping import are_errands, stretches
 from gas_gym.torch_utils import on_device
@@ -92,7 +92,7 @@ class EventTargets:
         resting = (events.stops[rest] <= rows) & (rows < events.departures[rest])
         self.departures = tensor(np.where(resting, events.departures[rest], rows))
         if not is_event.any():
-            raise GASValueError(
+            raise TooLittleDataError(
                 "No object in the data is moved from one rest to another, so there is no event to "
                 "learn. Record longer episodes, or use inputs='slow'."
             )

@@ -41,6 +41,12 @@ class EventSubgoals:
         wait = (self.departures[latest] - rows).clamp_min(self.usual_rest)
         return torch.where(self.stops[upcoming] > rows, (self.usual_rest / wait).sqrt(), 1e-3)
 
+    def draw_targets(
+        self, rows: Tensor, generator: torch.Generator
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        always = torch.ones_like(rows, dtype=torch.bool)
+        return torch.maximum(self.stops[self._around(rows, 1)], rows), always[..., None], ~always
+
     def draw_moves(self, rows: Tensor, generator: torch.Generator) -> Tensor:
         here = self.embeddings[rows]
         latest, upcoming, after = (self._around(rows, ahead) for ahead in range(3))

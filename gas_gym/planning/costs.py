@@ -1,7 +1,7 @@
 """The graph as it stands now: what is avoided, and what costs and stalls have made dearer."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,6 +15,8 @@ from gas_gym.utils.types import Floats, Indices, Mask
 # In horizons: how far apart a move is checked, and how far away an obstacle still matters.
 _SPACING = 1 / 8
 _RANGE = 2
+# In horizons: how far round it a node stands for the states.
+_TESTED = 0.6
 _MOST_CHECKS = 16
 _MOVES_AT_ONCE = 4096
 # An edge costs this many times more right beside avoided states, and on the way out of them.
@@ -48,17 +50,34 @@ class Zone:
     """States to keep out of: those that pass a test, or lie within `radius` of an example."""
 
     test: Callable[[Floats], Mask] | None = None
-    examples: Lookup | None = None
+    examples: Floats | None = None
+    """Points in ψ."""
     radius: float = 0.0
-    among: Mask | None = None
-    """If set, only these of the examples count, where they are the nearest."""
+    cleared: Floats | None = None
+    """For a test that was saved: how far round each example it is known to be false. The zone is
+    then all that lies outside those balls, none of which is trusted past `radius`."""
+
+    @cached_property
+    def lookup(self) -> Lookup:
+        assert self.examples is not None
+        if self.cleared is None:
+            return Lookup.over(self.examples)
+        # On one more axis, a ball of any size is a slice of one of the full radius.
+        heights = np.sqrt((self.radius**2 - self.cleared**2).clip(min=0)) + (self.cleared == 0)
+        return Lookup.over(np.column_stack([self.examples, heights]))
 
     def holds(self, spots: Spots) -> Mask:
         if self.test is not None:
             return self.test(spots.states)
-        assert self.examples is not None
-        found = self.examples.nearest(spots.points, self.radius)[0]
-        return found >= 0 if self.among is None else np.append(self.among, False)[found]
+        if self.cleared is None:
+            return self.lookup.nearest(spots.points, self.radius)[0] >= 0
+        return self.lookup.nearest(np.pad(spots.points, ((0, 0), (0, 1))), self.radius)[0] < 0
+
+    def near_nodes(self) -> "Zone":
+        """Return the zone with a saved test trusted only right beside its nodes."""
+        return (
+            self if self.cleared is None else replace(self, radius=self.radius * _TESTED / _RANGE)
+        )
 
     def crossings(
         self, starts: Spots, ends: Spots, graph: NodeGraph, horizon: float
@@ -85,10 +104,14 @@ class Blockage(NamedTuple):
     closed: Mask
     """For each of the graph's `options`."""
     clearance: Floats
-    moves: Indices
-    """The closed options, as pairs of nodes."""
+    tested: Indices
+    """Those options, as pairs of nodes."""
     price: float | None = None
     """If set, nothing is closed: each step there costs this many more."""
+
+    @property
+    def moves(self) -> Indices:
+        return self.tested[self.closed]
 
     @classmethod
     def of(
@@ -106,13 +129,13 @@ class Blockage(NamedTuple):
             moves, points = zone.crossings(*ends, graph, horizon)
             closed[rows[moves]] = True
             hits.append(points)
-        if zone.examples is None or zone.among is not None:
+        if zone.examples is None or zone.cleared is not None:
             gaps = _gaps(graph.nodes, np.concatenate(hits), horizon) - _SPACING * horizon
         else:
             farthest = zone.radius + _RANGE * horizon
-            gaps = zone.examples.nearest(graph.nodes, farthest)[1] - zone.radius
+            gaps = zone.lookup.nearest(graph.nodes, farthest)[1] - zone.radius
         clearance = np.where(inside, 0, gaps.clip(_TOUCHING, _IN_THE_OPEN)).astype(np.float32)
-        return cls(zone, closed[kinds], clearance, graph.options[0][closed[kinds]], price)
+        return cls(zone, closed[kinds], clearance, graph.options[0], price)
 
     @classmethod
     def without_test(
@@ -123,23 +146,26 @@ class Blockage(NamedTuple):
         graph: NodeGraph,
         horizon: float,
     ) -> "Blockage":
-        """Close again what a test once closed. A later node goes by the nearest earlier one."""
-        count, edges = len(clearance), graph.options[0]
-        zone = Zone(None, Lookup.over(graph.nodes[:count]), horizon, clearance == 0)
-        closed = np.isin(edges @ [len(graph.nodes), 1], moves @ [len(graph.nodes), 1])
-        if count < len(graph.nodes):
-            later = cls.of(zone, graph, horizon)
-            closed |= later.closed & (edges.max(axis=1) >= count)
-            clearance = np.append(clearance, later.clearance[count:])
-        return cls(zone, closed, clearance, edges[closed], price)
+        """Close again what a test once closed. A file holds no code, so the test is gone."""
+        keys, edges = [len(graph.nodes), 1], graph.options[0]
+        closed = np.isin(edges @ keys, moves @ keys)
+        zone = Zone(None, graph.nodes, _RANGE * horizon, clearance)
+        return cls(zone, closed, clearance, edges, price)
 
-    def on(self, graph: NodeGraph, horizon: float) -> "Blockage":
-        """Return what it does to a graph that has grown."""
-        if self.zone.among is None:
-            return self.of(self.zone, graph, horizon, self.price)
-        count = len(self.zone.among)
-        moves = self.moves[self.moves.max(axis=1) < count]
-        return self.without_test(moves, self.clearance[:count], self.price, graph, horizon)
+    def on(self, graph: NodeGraph, horizon: float, zone: Zone, kept: int) -> "Blockage":
+        """Return what `zone` does to another graph, whose first `kept` nodes are the old ones."""
+        if zone.cleared is None:
+            return self.of(zone, graph, horizon, self.price)
+        new = self.of(zone.near_nodes(), graph, horizon, self.price)
+        keys, edges = [len(graph.nodes), 1], graph.options[0]
+        known = np.isin(edges @ keys, self.tested @ keys) & (kept > 0)
+        closed = np.where(known, np.isin(edges @ keys, self.moves @ keys), new.closed)
+        clearance = np.append(self.clearance[:kept], new.clearance[kept:])
+        closed |= (clearance[edges] == 0).any(axis=1)
+        assert zone.examples is not None
+        gaps = _gaps(zone.examples, graph.nodes[clearance == 0], horizon)
+        zone = replace(zone, cleared=np.minimum(zone.cleared, gaps))
+        return Blockage(zone, closed, clearance, edges, self.price)
 
 
 def _gaps(nodes: Floats, points: Floats, horizon: float) -> Floats:
@@ -161,6 +187,8 @@ class EdgeCosts:
     clearance: Floats
     """How far from each node an aim may leave the path. It is 0 at an avoided node."""
     zones: tuple[Zone, ...]
+    to_leave: Mask
+    """The nodes at which an agent with no route must not wait."""
 
     @classmethod
     def of(
@@ -169,7 +197,9 @@ class EdgeCosts:
         horizon: float,
         changes: Sequence[Blockage] = (),
         cost_weight: float = 0.0,
+        margin: float = 0.0,
     ) -> "EdgeCosts":
+        """Within `margin` of what is avoided, routes only lead away from it."""
         edges, weights = graph.options
         surcharges = [each.price * each.closed for each in changes if each.price is not None]
         if cost_weight:
@@ -181,10 +211,14 @@ class EdgeCosts:
             weights = weights - own + (own * factors).clip(max=_HIGHEST_PENALTY)
         clearance = np.full(len(graph.nodes), _IN_THE_OPEN, np.float32)
         blockages = [each for each in changes if each.price is None]
+        zones, to_leave = tuple(each.zone for each in blockages), clearance == 0
         if blockages:
             clearance = np.min([each.clearance for each in blockages], axis=0)
             closed = np.any([each.closed for each in blockages], axis=0)
-            lengths = graph.option_lengths
+            lengths, to_leave = graph.option_lengths, clearance <= margin
+            if margin and to_leave.any():
+                closed |= to_leave[edges[:, 1]] & (np.diff(clearance[edges])[:, 0] <= 0)
+                zones += (Zone(None, graph.nodes[to_leave], horizon / 2),)
             nearness = (1 - clearance[edges].min(axis=1) / horizon).clip(min=0)
             weights = np.where(
                 clearance[edges[:, 0]] == 0,
@@ -197,7 +231,7 @@ class EdgeCosts:
         if len(graph.outcomes):
             gaps = _gaps(graph.nodes, graph.nodes[_risky(graph)], horizon)
             clearance = np.minimum(clearance, gaps.clip(min=_TOUCHING))
-        return cls(graph, horizon, weights, clearance, tuple(each.zone for each in blockages))
+        return cls(graph, horizon, weights, clearance, zones, to_leave)
 
     @cached_property
     def risky(self) -> Mask:
@@ -242,4 +276,4 @@ class EdgeCosts:
             )
             penalties[near] = np.maximum(penalties[near], penalty * headway)
             clearance = np.minimum(clearance, (gaps - radius).clip(min=_TOUCHING))
-        return EdgeCosts(self.graph, horizon, self.weights + penalties, clearance, self.zones)
+        return replace(self, weights=self.weights + penalties, clearance=clearance)

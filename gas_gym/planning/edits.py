@@ -1,18 +1,26 @@
 """The user's changes to a planner's routes, each of which can be undone."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from gas_gym.errors import GASValueError
 from gas_gym.graph.graph import NodeGraph
-from gas_gym.planning.costs import Blockage
+from gas_gym.planning.costs import Blockage, Spots
 from gas_gym.preprocessing.observations import StateLayout
 from gas_gym.utils.types import Floats, Mask, unbatch
 
 Change = Blockage | Floats
 """States to keep out of, or stalls to plan round."""
+
+OTHER_TDR = (
+    "The planner's edits are places in ψ, so they cannot be carried over to a ψ that is learned "
+    "afresh. Undo them (planner.edits lists them), and make them again on the new graph."
+)
+# In horizons. Fine-tuning moves a usual node far less, and another ψ far more.
+_MOST_SHIFT = 2
 
 
 class Edit:
@@ -70,8 +78,46 @@ def well_inside(passes: Mask, graph: NodeGraph) -> Mask:
     return passes & (depths >= deepest)
 
 
-def carried_over(changes: Sequence[Change], graph: NodeGraph, horizon: float) -> tuple[Change, ...]:
-    """Return the same changes for a graph that has grown."""
-    return tuple(
-        each.on(graph, horizon) if isinstance(each, Blockage) else each for each in changes
+class Map(NamedTuple):
+    """What an edit is expressed in."""
+
+    graph: NodeGraph
+    embed: Callable[[Floats], Floats]
+    horizon: float
+
+
+def carried_over(changes: Sequence[Change], old: Map, new: Map) -> tuple[Change, ...]:
+    """Return the same changes on another graph, whose ψ is the old one or a fine-tuning of it."""
+    if not changes or old.graph is new.graph:
+        return tuple(changes)
+    states, count = old.graph.states, len(old.graph.nodes)
+    alike = [(each.nodes.shape[1], each.states.shape[1]) for each in (old.graph, new.graph)]
+    shifts = (
+        new.embed(states) - old.embed(states) if alike[0] == alike[1] else np.inf * states[:, :1]
     )
+    if not np.median(np.linalg.norm(shifts, axis=1)) <= _MOST_SHIFT * old.horizon:
+        raise GASValueError(OTHER_TDR)
+    kept = count * np.array_equal(new.graph.states[:count], states)
+
+    def moved(points: Floats) -> Floats:
+        return points + shifts[old.graph.lookup.nearest(points)[0]]
+
+    def carry(change: Change) -> Change:
+        if not isinstance(change, Blockage):
+            size = shifts.shape[1]
+            return np.hstack([moved(change[:, :size]), change[:, size:]])
+        zone = change.zone
+        zone = zone if zone.examples is None else replace(zone, examples=moved(zone.examples))
+        return change.on(new.graph, new.horizon, zone, kept)
+
+    return tuple(map(carry, changes))
+
+
+def untested_nodes(changes: Sequence[Change], graph: NodeGraph) -> int:
+    """Return how many nodes are in a zone only because its saved test was never run near them."""
+    untested = np.zeros(len(graph.nodes), bool)
+    for change in changes:
+        if isinstance(change, Blockage) and change.zone.cleared is not None:
+            zone = replace(change.zone.near_nodes(), cleared=None)
+            untested |= ~zone.holds(Spots(graph.states, graph.nodes))
+    return int(untested.sum())

@@ -90,7 +90,9 @@ def goal_rows(
         goal = by_name(goal, names, what) if goal.keys() == set(names) else goal
     if isinstance(goal, Mapping):
         return layout.flatten(goal, what)[0], False
-    array = as_numbers(goal, what, layout.goal_origin)
+    blank = next(iter(layout.blanks.values()), None) if len(layout.shapes) == 1 else None
+    is_partial = index is not None and index.goals.shape[1] == layout.size
+    array = as_numbers(goal, what, layout.goal_origin, None if is_partial else blank)
     if index and (fitted := as_rows(array, index.goals.shape[1:])):
         return fitted[0], True
     if len(layout.shapes) == 1 and as_rows(array, *layout.shapes.values()):

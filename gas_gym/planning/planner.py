@@ -1,6 +1,7 @@
 """The planner: from an observation and a goal to a route, and the ways to change that route."""
 
 import math
+import warnings
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
@@ -10,11 +11,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gas_gym._kernels.lookup import Lookup
-from gas_gym.errors import GASValueError
+from gas_gym.errors import GASValueError, GASWarning
 from gas_gym.planning import tours
 from gas_gym.planning.costs import Blockage, Zone
-from gas_gym.planning.edits import Change, Edit, carried_over, run_test, well_inside
+from gas_gym.planning.edits import (
+    Change,
+    Edit,
+    Map,
+    carried_over,
+    run_test,
+    untested_nodes,
+    well_inside,
+)
 from gas_gym.planning.goals import Goals, GoalSet, listed_rows, read_goals
 from gas_gym.planning.router import Router, check_size
 from gas_gym.planning.state import PlannerState
@@ -186,7 +194,8 @@ class Planner:
                 given one observation and returns True if it must be avoided.
             radius: How far around each example to avoid, in steps. By default, half the horizon.
         """
-        return self._add(self._blockage(states, radius, None))
+        with self._lock.held:
+            return self._add(self._blockage(states, radius, None))
 
     def penalize(
         self, states: Callable[[Any], Any] | Any, weight: float, *, radius: float | None = None
@@ -198,7 +207,8 @@ class Planner:
             weight: How many steps each step among them counts for, on top of its own.
             radius: As for `avoid`.
         """
-        return self._add(self._blockage(states, radius, _weight("weight", weight)))
+        with self._lock.held:
+            return self._add(self._blockage(states, radius, _weight("weight", weight)))
 
     @property
     def cost_weight(self) -> float:
@@ -237,7 +247,7 @@ class Planner:
                     "The examples are far from all of the data, where no route goes. Check their "
                     "units."
                 )
-            zone = Zone(examples=Lookup.over(router.examples(rows)), radius=radius)
+            zone = Zone(examples=router.examples(rows), radius=radius)
         return Blockage.of(zone, self._graph, router.horizon, price)
 
     def keep(self, state: Any) -> Edit:
@@ -260,6 +270,10 @@ class Planner:
     def _changes(self) -> tuple[Change, ...]:
         return tuple(edit._change for edit in self._edits)
 
+    @property
+    def _map(self) -> Map:
+        return Map(self._graph, self._router.tdr.embed, self._router.horizon)
+
     def __repr__(self) -> str:
         nodes, edges = len(self._graph.nodes), len(self._graph.edges)
         parts = [f"{nodes:,} nodes", f"{edges:,} edges", f"horizon {self._router.horizon:g}"]
@@ -278,8 +292,8 @@ class Planner:
 
     @locked
     def _add(self, *changes: Change) -> Edit:
+        self._router.edit([*self._changes, *changes])
         self._edits += [Edit(change, self._remove) for change in changes]
-        self._router.edit(self._changes)
         return self._edits[-1]
 
     @locked
@@ -292,8 +306,16 @@ class Planner:
     def _become(self, other: "Planner") -> None:
         """Take over another planner's ψ and graph, for all who hold this one. The edits stay."""
         router = other._router
-        changes = carried_over(self._changes, router.graph, router.horizon)
-        if self._graph.rates is not None:
+        changes = carried_over(self._changes, self._map, other._map)
+        if untested := untested_nodes(changes, router.graph):
+            warnings.warn(
+                f"An edit was saved without its test, which is code. The test never ran near "
+                f"{untested:,} of the graph's places, so the edit covers them too. To free them, "
+                "undo it (planner.edits lists it) and make it again.",
+                GASWarning,
+                stacklevel=5,
+            )
+        if self._graph.rates is not None and router.graph.rates is not None:
             router.cost_weight = self.cost_weight
         router.edit(changes)
         for edit, change in zip(self._edits, changes, strict=True):

@@ -74,17 +74,18 @@ class Router:
         self._examples = Lookup.over(graph.states * coverage.scale)
         spent = 0.0 if graph.rates is None else float(np.abs(graph.rates).sum())
         self.cost_weight = len(graph.edges) / spent if spent else 0.0
+        self.margin = 0.0
+        """How far routes keep from what is avoided."""
         self.edit([])
 
     def edit(self, changes: Sequence[Blockage | Floats]) -> None:
         """Replace what is avoided and the stalls that are kept."""
         blockages = [change for change in changes if isinstance(change, Blockage)]
-        edge_costs = EdgeCosts.of(self.graph, self.horizon, blockages, self.cost_weight)
+        edge_costs = EdgeCosts.of(
+            self.graph, self.horizon, blockages, self.cost_weight, self.margin
+        )
         self.penalised = [(each.zone, each.price) for each in blockages if each.price is not None]
         self.avoidance = edge_costs.clearance
-        closed = [each.clearance for each in blockages if each.price is None]
-        self.closed_gaps = np.min([np.full(len(self.graph.nodes), np.inf), *closed], axis=0)
-        """How far each node is from what is avoided."""
         kept = [change for change in changes if not isinstance(change, Blockage)]
         self.kept = np.concatenate(kept) if kept else np.empty(0, np.float32)
         self.edge_costs = edge_costs.after(self.kept) if kept else edge_costs

@@ -94,7 +94,7 @@ class Routes(ABC):
     @staticmethod
     def _leaving(distances: NDArray[np.float64], edge_costs: EdgeCosts) -> NDArray[np.float64]:
         """Return what it costs to leave the graph for the goal at a node that is not joined."""
-        return NO_ROUTE * (1 + (edge_costs.clearance == 0)) + _OFF_GRAPH_RATE * distances
+        return NO_ROUTE * (1 + edge_costs.to_leave) + _OFF_GRAPH_RATE * distances
 
     @abstractmethod
     def choose(self, points: Floats, table: Indices, handed_over: Mask, hand_over: int) -> Choice:

@@ -134,6 +134,27 @@ def find_period(before: Floats, after: Floats) -> float | None:
     return next((each for each in (2 * math.pi, 360.0) if abs(period / each - 1) < 0.02), period)
 
 
+def unwrapped_period(table: Floats, column: int) -> float:
+    """Return the period of an angle that the data never wraps, given (columns, 2, steps).
+
+    Values within one turn of a unit are read in the smallest such unit, which keeps them all
+    apart. More than a turn counts only if the state repeats with it, as a heading's moves do.
+    """
+    angle, width = table[column, 0].astype(float), float(np.ptp(table[column]))
+    others = np.delete(table[:, 0], column, axis=0)
+    effects = np.vstack([others, table[:, 1] - table[:, 0]]).T.astype(float)
+
+    def unexplained(period: float) -> np.ndarray:
+        phases = 2 * math.pi * angle / period
+        terms = np.column_stack([np.cos(phases), np.sin(phases), angle, np.ones(len(angle))])
+        return (effects - terms @ np.linalg.lstsq(terms, effects)[0]).var(axis=0)
+
+    for period in (2 * math.pi, 360.0):
+        if width <= 1.02 * period or (unexplained(period) < 0.8 * unexplained(math.inf)).any():
+            return period
+    return 2 * width
+
+
 def find_categories(before: Floats, after: Floats) -> list[float] | None:
     """Return a column's values, if they are codes: whole numbers that seldom lead to the next."""
     if (before % 1).any() or (after % 1).any():

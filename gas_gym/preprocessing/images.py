@@ -44,9 +44,8 @@ class ImageLayout(StateLayout):
 
     @cached_property
     def vectors(self) -> StateLayout:
-        return StateLayout(
-            {k: v for k, v in self.shapes.items() if k not in self.images}, origins=self.origins
-        )
+        shapes = {key: shape for key, shape in self.shapes.items() if key not in self.images}
+        return StateLayout(shapes, ignored=self.ignored, origins=self.origins)
 
     def new_extractor(
         self, config: GASConfig, policy_kwargs: PolicyKwargs, generator: torch.Generator

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +17,7 @@ from gas_gym.data.precision import needs_float64
 from gas_gym.errors import GASValueError
 from gas_gym.torch_layers.extractors import Architecture, ImageExtractor, StateExtractor
 from gas_gym.torch_layers.policy_kwargs import PolicyKwargs
-from gas_gym.utils.types import Floats, Shape, detached
+from gas_gym.utils.types import Floats, Mask, Shape, detached
 
 
 def lookup(observation: Mapping[str, Any], key: str) -> Any:
@@ -38,8 +38,10 @@ def origin_of(rows: np.ndarray | None) -> np.ndarray | None:
     return origin.reshape(rows.shape[1:]) if origin.any() else None
 
 
-def as_numbers(value: Any, what: str, origin: np.ndarray | None = None) -> Floats:
-    """Return `value` less `origin` as a finite float32 array, or raise an error naming `what`."""
+def as_numbers(
+    value: Any, what: str, origin: np.ndarray | None = None, blank: Mask | None = None
+) -> Floats:
+    """Return `value` less `origin` and with 0 at `blank`, as finite float32, or raise."""
     if isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], dict):
         raise GASValueError(
             f"The {what} is a pair (observation, info), as `env.reset()` returns. "
@@ -55,9 +57,11 @@ def as_numbers(value: Any, what: str, origin: np.ndarray | None = None) -> Float
         raise GASValueError(
             f"The {what} must be an array of numbers, not {type(value).__name__}."
         ) from error
+    if blank is not None and (array.shape[-blank.ndim :] == blank.shape or blank.size == 1):
+        array = np.where(blank.item() if blank.size == 1 else blank, np.float32(0), array)
     if not np.isfinite(array).all():
         raise GASValueError(
-            f"The {what} holds NaN or infinity. Check the env or sensor it is from."
+            f"The {what} holds NaN, infinity or a masked value. Check the env or sensor it is from."
         )
     return array
 
@@ -67,7 +71,8 @@ def by_name(values: Mapping[str, Any], names: Sequence[str], what: str) -> np.nd
     if missing := [name for name in names if name not in values]:
         raise GASValueError(f"The {what} lacks {missing}. The agent's columns are {list(names)}.")
     try:
-        return np.stack([np.asarray(values[name], np.float64) for name in names], axis=-1)
+        columns = [np.asarray(detached(values[name]), np.float64) for name in names]
+        return np.stack(np.broadcast_arrays(*columns), axis=-1)
     except (TypeError, ValueError) as error:
         raise GASValueError(
             f"The {what} must give one number for each of {list(names)}, or equally many for each."
@@ -128,6 +133,8 @@ class StateLayout:
     """Turns the images into columns. None until the first stage begins."""
     names: tuple[str, ...] | None = None
     """Of a flat state's columns, if the data gave any."""
+    ignored: tuple[int, ...] = ()
+    """The columns given in `ignore=`, counted without the images. A state has 0 there."""
     origins: Mapping[str, np.ndarray] = field(default_factory=dict)
     """Taken from the entries that lie too far from 0 for float32."""
     goal_origin: np.ndarray | None = None
@@ -142,6 +149,15 @@ class StateLayout:
     def feature_size(self) -> int:
         """How many of a state's first columns are features of its images."""
         return self.extractor.size if self.extractor else 0
+
+    @cached_property
+    def blanks(self) -> dict[str, Mask]:
+        """Which values are ignored, for each entry that has any."""
+        found, start = {}, 0
+        for key in [key for key in self.shapes if key not in self.images] if self.ignored else ():
+            places = start + np.arange(math.prod(self.shapes[key])).reshape(self.shapes[key])
+            found[key], start = np.isin(places, self.ignored), start + places.size
+        return {key: blank for key, blank in found.items() if blank.any()}
 
     @property
     def formats(self) -> dict[str, FrameFormat]:
@@ -168,9 +184,11 @@ class StateLayout:
         parts = [pixel_rows(entries[key], form) for key, form in self.formats.items()]
         for key, shape in self.shapes.items():
             if key not in self.images:
-                parts.append(
-                    centred(entries[key], self.origins.get(key)).reshape(-1, math.prod(shape))
-                )
+                values = centred(entries[key], self.origins.get(key)).reshape(-1, math.prod(shape))
+                if key in self.blanks:
+                    blank = torch.tensor(self.blanks[key].ravel(), device=values.device)
+                    values = values.masked_fill(blank, 0)
+                parts.append(values)
         return torch.cat(parts, dim=1)
 
     def features(self, rows: Tensor) -> Tensor:
@@ -191,7 +209,8 @@ class StateLayout:
                 f"as in the agent's data, not {type(observation).__name__}."
             )
         if self.names and "observation" not in observation:
-            return {"observation": by_name(observation, self.names, what)}
+            unread = {self.names[column]: 0 for column in self.ignored}
+            return {"observation": by_name({**observation, **unread}, self.names, what)}
         found = {key: lookup(observation, key) for key in self.shapes}
         if any(value is None for value in found.values()):
             raise GASValueError(
@@ -205,7 +224,7 @@ class StateLayout:
         parts = []
         for key, value in self.entries(observation, what).items():
             name = what if key == "observation" else f"{what}'s entry {key!r}"
-            array = as_numbers(value, name, self.origins.get(key))
+            array = as_numbers(value, name, self.origins.get(key), self.blanks.get(key))
             part = as_rows(array, self.shapes[key])
             if part is None:
                 raise GASValueError(

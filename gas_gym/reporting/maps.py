@@ -11,6 +11,7 @@ from matplotlib.collections import LineCollection
 from gas_gym._kernels.neighbours import main_axes
 from gas_gym.data.arrays import is_image
 from gas_gym.errors import GASValueError
+from gas_gym.utils.text import plain
 from gas_gym.utils.types import Floats
 
 Coordinates = Sequence[int | str] | str | None
@@ -36,7 +37,7 @@ class Map:
         self._columns = _choose_columns(coordinates, names)
         self._maze = env.unwrapped if in_maze and self._columns == [0, 1] else None
         if self._columns:
-            self._labels = [names[column] for column in self._columns]
+            self._labels = [plain(names[column]) for column in self._columns]
             self._nodes = self.place(states)
         else:
             self._labels = [f"ψ, {nth} main axis (steps)" for nth in ("first", "second")]

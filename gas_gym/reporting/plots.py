@@ -110,11 +110,6 @@ def plot(
     return figure
 
 
-def plot_agent(agent: Any, out: PathLike, env_id: str | None = None, seed: int = 0) -> None:
-    """`plot`, under the name and with the arguments that older programs use."""
-    plot(agent, env_id, out, seed=seed)
-
-
 def _planned(plan: Plan, number: int) -> _Route:
     length = f"about {plan.steps:.0f} steps" if plan.reachable else "unreachable"
     return _Route(f"Plan {number}: {length}", unbatch(plan.waypoints))

@@ -16,19 +16,29 @@ from numpy.typing import NDArray
 from gas_gym.errors import GASFileError, GASValueError
 from gas_gym.utils.files import File, PathLike, as_path, as_stream, atomic_write
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 MAX_FILE_BYTES = 4 * 2**30
 MAX_HEADER_BYTES = 4 * 2**20
 MAX_NESTING = 8
 
 Arrays = dict[str, NDArray[Any]]
 _KEY = "gas_gym"
+# The array that holds a manifest too long for the header.
+_MANIFEST = "manifest"
+_LIMITS = "the limits of 4 GiB in all and 4 MiB of header"
 
 
 def write_container(path: File, manifest: Mapping[str, Any], arrays: Arrays) -> None:
     arrays = {name: np.require(array, requirements="C") for name, array in arrays.items()}
     envelope = {"format": FORMAT_VERSION, "sha256": _digest(manifest, arrays), "agent": manifest}
+    if len(json.dumps(text := json.dumps(manifest))) > MAX_HEADER_BYTES / 2:
+        envelope["agent"], arrays[_MANIFEST] = None, np.frombuffer(text.encode(), np.uint8)
     content = safetensors.numpy.save(arrays, {_KEY: json.dumps(envelope)})
+    if len(content) > MAX_FILE_BYTES or int.from_bytes(content[:8], "little") > MAX_HEADER_BYTES:
+        raise GASValueError(
+            f"The agent needs {len(content):,} bytes in {len(arrays):,} arrays, past {_LIMITS}, so "
+            "its file could not be loaded. Merge its edits, or build a graph with fewer nodes."
+        )
     with atomic_write(path) as file:
         file.write(content)
 
@@ -54,7 +64,7 @@ def read_container(path: File) -> tuple[dict[str, Any], Arrays]:
         cause = error.strerror or error
         raise GASFileError(f"Cannot read {_name(path)}: {cause}. Check the path.") from error
     if content is None:
-        raise damaged(path, "it is past the limits of 4 GiB in all and 4 MiB of header")
+        raise damaged(path, f"it is past {_LIMITS}")
     try:
         text = (json.loads(content[8 : 8 + header_size]).get("__metadata__") or {}).get(_KEY)
         if text is None:
@@ -67,6 +77,9 @@ def read_container(path: File) -> tuple[dict[str, Any], Arrays]:
                 f"reads ({FORMAT_VERSION}). Upgrade gas_gym."
             )
         arrays = {name: np.array(each) for name, each in safetensors.numpy.load(content).items()}
+        if _MANIFEST in arrays:
+            envelope["agent"] = json.loads(arrays.pop(_MANIFEST).tobytes())
+            _check_nesting(envelope, MAX_NESTING)
         if envelope["sha256"] != _digest(envelope["agent"], arrays):
             raise ValueError("its checksum does not match")
     except GASValueError:

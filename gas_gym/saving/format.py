@@ -11,7 +11,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from gas_gym.config import GASConfig
-from gas_gym.model import Check, Column, Forecast, Model
+from gas_gym.model import PRACTICE, Check, Column, Forecast, Model
 from gas_gym.networks.tdr import LinearTDR
 from gas_gym.objects.successors import ARRAYS, Successors
 from gas_gym.preprocessing.actions import MAX_CHOICES, ActionScale
@@ -65,7 +65,7 @@ def save_model(path: File, model: Model, progress: Progress | None = None) -> No
     if model.seen is not None:
         arrays["seen.states"] = model.seen
     if model.correction is not None:
-        arrays["actuators.correction"] = model.correction
+        arrays["actuators.output"] = model.correction
     layout = model.layout
     if isinstance(layout, ImageLayout) and layout.frame_states is not None:
         arrays["album.states"] = layout.frame_states
@@ -89,6 +89,10 @@ def save_model(path: File, model: Model, progress: Progress | None = None) -> No
         "windows": layout.windows if isinstance(layout, ImageLayout) else {},
         **(model.tdr.encoding if model.tdr else Encoding(0)).saved(),
         "names": layout.names,
+        "blanked": layout.ignored,
+        "action_names": model.action_names,
+        "marks": model.marks,
+        "parts": model.parts,
         "origins": {key: origin.ravel().tolist() for key, origin in layout.origins.items()},
         "goal_origin": None if layout.goal_origin is None else layout.goal_origin.tolist(),
         "columns": [dataclasses.asdict(column) for column in model.columns],
@@ -167,7 +171,12 @@ def _model(manifest: Mapping[str, Any], reader: Reader, policy_kwargs: PolicyKwa
         practice_steps=_count(manifest.get("practice_steps", 0)),
         rehearsed=bool(manifest.get("rehearsed")),
         columns=[Column(**column) for column in manifest.get("columns", ())],
+        action_names=tuple(map(str, manifest.get("action_names") or ())) or None,
+        marks=dict(manifest.get("marks", {})),
+        parts=list(map(str, manifest.get("parts", ()))),
     )
+    if "parts" not in manifest and any(check.name == "familiar" for check in model.health):
+        model.parts = [model.fingerprint, PRACTICE if model.practice_steps else "added"]
     if forecast := manifest.get("forecast"):
         failures = {
             str(cause): _count(count) for cause, count in dict(forecast["failures"]).items()
@@ -196,8 +205,13 @@ def _model(manifest: Mapping[str, Any], reader: Reader, policy_kwargs: PolicyKwa
     model.tdr.requires_grad_("tdr" not in model.finished)
     if model.actor is not None:
         reader.fill(model.actor, "actor")
-    if reader.names("actuators"):
-        model.correction = reader.take("actuators.correction", (2, model.actions.size))
+    for name in reader.names("actuators"):
+        model.correction = reader.take(f"actuators.{name}", (2, model.actions.size))
+        if name == "correction":  # Format 4 has it in the actor's last layer too.
+            assert model.actor is not None
+            factor, offset = torch.from_numpy(model.correction)
+            model.actor.network.weights[-1].data.div_(factor)
+            model.actor.network.biases[-1].data.div_(factor).add_(offset)
     if reader.names("seen"):  # format 1 has none
         model.seen = reader.take("seen.states", (None, size))
         if not len(model.seen):
@@ -227,10 +241,13 @@ def _labelled(layout: StateLayout, manifest: Mapping[str, Any]) -> StateLayout:
     names, goal = manifest.get("names"), manifest.get("goal_origin")
     if names and len(names) != layout.size:
         raise ValueError("the columns' names do not fit the state")
-    origins = dict(manifest.get("origins", {})).items()
+    origins, ignored = dict(manifest.get("origins", {})).items(), manifest.get("blanked", ())
+    if max(map(_count, ignored), default=-1) >= layout.size:
+        raise ValueError("an ignored column is not in the state")
     return dataclasses.replace(
         layout,
         names=names and tuple(map(str, names)),
+        ignored=tuple(ignored),
         origins={key: np.array(each, float).reshape(layout.shapes[key]) for key, each in origins},
         goal_origin=goal and np.array(goal, float).ravel(),
     )

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from gas_gym._kernels.lookup import Lookup
 from gas_gym.graph.goal_index import Coverage, GoalIndex
 from gas_gym.graph.graph import NodeGraph
 from gas_gym.graph.outcomes import Outcomes
@@ -89,8 +88,8 @@ def saved_edit(change: Change, name: str, arrays: Arrays) -> dict[str, Any]:
         arrays[f"{name}.stalls"] = change
         return {"kind": "stalls"}
     zone = change.zone
-    if zone.examples is not None and zone.among is None:
-        arrays[f"{name}.points"] = zone.examples.sites
+    if zone.examples is not None and zone.cleared is None:
+        arrays[f"{name}.points"] = zone.examples
         return {"kind": "examples", "radius": zone.radius, "price": change.price}
     arrays |= {f"{name}.moves": change.moves, f"{name}.clearance": change.clearance}
     return {"kind": "closed", "price": change.price}
@@ -107,7 +106,7 @@ def read_edits(model: Model, manifest: Mapping[str, Any], reader: Reader) -> Non
         price = _amount(edit["price"])
         if edit["kind"] == "examples":
             points = reader.take(f"{name}.points", (None, size))
-            zone = Zone(examples=Lookup.over(points), radius=_amount(edit["radius"]) or 0.0)
+            zone = Zone(examples=points, radius=_amount(edit["radius"]) or 0.0)
             return Blockage.of(zone, graph, horizon, price)
         moves = reader.indices(f"{name}.moves", (None, 2), count)
         clearance = reader.take(f"{name}.clearance", (count,))

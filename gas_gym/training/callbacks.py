@@ -126,7 +126,7 @@ class CallbackRunner:
 
     def save(self, unfinished: Progress | None = None) -> None:
         if self.checkpoint is not None:
-            save_model(self.checkpoint, self.model, unfinished)
+            save_model(self.checkpoint, self.model.carrying(self.agent._planner), unfinished)
 
     def report(self, checks: list[Check]) -> None:
         for check in checks:

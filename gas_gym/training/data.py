@@ -158,6 +158,8 @@ class TrainingData:
     def events(self) -> Events:
         """The data may be new, but the objects are those that ψ sees."""
         objects = self.tdr.seen_columns.cpu().numpy()
+        if self.mode.learns_psi:
+            objects = ~np.isin(np.arange(len(objects)), self.tdr.ignored_columns)
         return Events.of(objects, self.trajectories, self.statistics())
 
     @cached_property

@@ -35,7 +35,6 @@ def extended(
 def prepared(model: Model, dataset: Dataset, device: torch.device) -> TrainingData:
     """Return the new data, with a model of its own that the next steps are free to change."""
     assert model.graph is not None
-    model.check_fits(dataset)
     # A file of format 1 has no sample of what ψ saw, and its nodes are the nearest thing.
     seen = model.graph.states if model.seen is None else model.seen
     # Any one of a few trajectories may be the only way to somewhere.
@@ -73,7 +72,10 @@ def grown(model: Model, data: TrainingData, *, is_learned: bool) -> Model:
         result.seen = _seen_after(result, sample)
     add_places(data)
     _merge_graphs(result, data)
-    result.graph, result.successors = with_outcomes(result, data), data.model.successors
+    result.graph, result.successors = (
+        with_outcomes(result, data, model.graph),
+        data.model.successors,
+    )
     # The graph's parts may have been joined, and its routes changed.
     stale = "connected", "familiar", "forecast"
     checks = [check for check in model.health if check.name not in stale]

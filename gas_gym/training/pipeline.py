@@ -21,6 +21,7 @@ from gas_gym.training.choices import settled
 from gas_gym.training.data import TrainingData
 from gas_gym.training.dynamics.forecast import Simulator, check_forecast
 from gas_gym.training.health import check_stage
+from gas_gym.training.held import marks_of
 from gas_gym.training.images.data import training_data
 from gas_gym.training.pace import estimate_pace
 
@@ -43,27 +44,23 @@ def run_stages(
     device: torch.device,
     runner: CallbackRunner,
     unfinished: Progress | None,
-) -> None:
+) -> bool:
+    """Run the stages on the runner's model. Returns False if a callback stopped one."""
     model, data = runner.model, None
     for name in names:
         resumed = unfinished if unfinished and unfinished.stage == name else None
         before = dataclasses.replace(model)
         if resumed is None:
             reset_stage(model, name, settings)
-        model.fingerprint = dataset.fingerprint
+        model.fingerprint, model.marks = dataset.fingerprint, marks_of(dataset)
         if name != "graph":
             _fit_precision(model, device, name in before.finished and "precision" not in settings)
         if not model.layout.images:
             model.config = for_dynamics(model.config)
         data = data or training_data(model, dataset, device, runner.group, runner.progress_bar)
-        try:
-            if not run_stage(name, data, runner, resumed):
-                break
-        except BaseException:
-            # A redo that fails or is interrupted must not cost what it was to replace.
-            if name in before.finished:
-                vars(model).update(vars(before))
-            raise
+        if not run_stage(name, data, runner, resumed):
+            runner.finish()
+            return False
         if model.graph is not None and model.actor is not None:
             model.graph = dataclasses.replace(model.graph, pace=estimate_pace(data))
         checks = check_stage(name, data) if runner.group.is_rank_zero else []
@@ -81,6 +78,7 @@ def run_stages(
         runner.save()
         runner.report(checks)
     runner.finish()
+    return True
 
 
 def _fit_precision(model: Model, device: torch.device, inherited: bool) -> None:
@@ -118,7 +116,7 @@ def forecast_anew(model: Model, dataset: Dataset | None, device: torch.device) -
     updates = model.config.dynamics_steps or None
     model.config = for_dynamics(model.config.replace(dynamics_steps=updates))
     simulator = Simulator(training_data(model, dataset, device))
-    model.forecast = simulator.forecast(dataclasses.replace(model, edits=())).forecast
+    model.forecast = simulator.forecast(model).forecast
 
 
 def reset_stage(model: Model, stage: str, settings: Mapping[str, Any]) -> None:
@@ -143,6 +141,7 @@ def reset_stage(model: Model, stage: str, settings: Mapping[str, Any]) -> None:
         model.layout = dataclasses.replace(
             make_layout(layout.shapes, layout.goal_key, layout.images, config),
             names=layout.names,
+            ignored=layout.ignored,
             origins=layout.origins,
             goal_origin=layout.goal_origin,
         )
@@ -168,5 +167,5 @@ def reset_stage(model: Model, stage: str, settings: Mapping[str, Any]) -> None:
     if "graph" in stale:
         model.graph = model.coverage = model.goal_index = model.successors = None
     if "policy" in stale:
-        model.actor, model.rehearsed, model.correction = None, False, None
+        model.actor, model.rehearsed = None, False
         model.updates = 0 if stage == "tdr" else (config.tdr_steps or 0) + (config.image_steps or 0)

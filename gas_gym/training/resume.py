@@ -1,13 +1,13 @@
 """What to do with a checkpoint that is already there."""
 
 import dataclasses
+import itertools
 import warnings
-from contextlib import suppress
 from pathlib import Path
 
 from gas_gym.errors import GASValueError, GASWarning
-from gas_gym.model import STAGES, Model
-from gas_gym.saving.format import Progress, load_checkpoint, load_model
+from gas_gym.model import Model
+from gas_gym.saving.format import Progress, load_checkpoint
 from gas_gym.utils.files import PathLike, check_writable
 
 
@@ -25,8 +25,8 @@ def open_checkpoint(
         saved, unfinished = load_checkpoint(path, wanted.policy_kwargs)
         check_same_run(saved, wanted, path, any_seed=any_seed)
         return saved, unfinished
-    if path.exists():
-        _set_aside(path, wanted)
+    if path.exists() and path.stat().st_size:
+        _set_aside(path)
     return None
 
 
@@ -38,7 +38,11 @@ def check_same_run(saved: Model, wanted: Model, path: PathLike, *, any_seed: boo
         values["the action space"] = model.actions.space
         values["goal_key"] = model.layout.goal_key
         values["net_arch"] = model.policy_kwargs.net_arch
+        values |= {name: model.marks.get(name) for name in saved.marks}
         values["seed"] = None if any_seed else model.seed
+    if not saved.marks and saved.columns:  # Formats 3 and 4 say it in the columns' evidence.
+        given = [at for at, each in enumerate(saved.columns) if each.evidence == "given in ignore="]
+        before["ignore="], now["ignore="] = given, wanted.marks.get("ignore=", given)
     differences = [
         f"{name} was {before[name]} and is now {now[name]}"
         for name in before
@@ -51,14 +55,10 @@ def check_same_run(saved: Model, wanted: Model, path: PathLike, *, any_seed: boo
         )
 
 
-def _set_aside(path: Path, wanted: Model) -> None:
-    """Keep a file that a fresh run would overwrite, unless it is a finished run's checkpoint."""
-    with suppress(GASValueError):
-        if path.stat().st_size == 0 or set(load_model(path, wanted.policy_kwargs).finished) == set(
-            STAGES
-        ):
-            return
-    kept = path.replace(path.with_name(f"{path.name}.old"))
+def _set_aside(path: Path) -> None:
+    """Keep a file that a fresh run would overwrite, under a name that is free."""
+    names = (path.with_name(f"{path.name}.old{number or ''}") for number in itertools.count())
+    kept = path.replace(next(name for name in names if not name.exists()))
     warnings.warn(
         f"Starting afresh, so the earlier {path} was moved to {kept.name}. To carry on from it "
         "instead, move it back and resume (--resume, or resume=True).",

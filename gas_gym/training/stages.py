@@ -11,7 +11,7 @@ import torch
 
 from gas_gym.config import GASConfig, fill
 from gas_gym.data.dataset import Dataset
-from gas_gym.errors import GASValueError
+from gas_gym.errors import TooLittleDataError
 from gas_gym.graph.attempts import with_attempts
 from gas_gym.graph.goal_index import (
     MAX_INDEXED_GOALS,
@@ -39,6 +39,7 @@ from gas_gym.training.callbacks import CallbackRunner
 from gas_gym.training.data import TrainingData
 from gas_gym.training.dynamics.columns import describe_columns
 from gas_gym.training.dynamics.inputs import find_events, objects_tdr, read_columns
+from gas_gym.training.held import blanked
 from gas_gym.training.images.data import training_data
 from gas_gym.training.trainers.base import Trainer
 from gas_gym.training.trainers.chunk_scales import fit_scales
@@ -75,7 +76,7 @@ def _tdr_trainer(data: TrainingData, resumed: Progress | None) -> TDRTrainer | N
     """Give the model its ψ, and return its trainer unless it needs none."""
     model, group, statistics = data.model, data.group, data.statistics()
     if not statistics.step.any():
-        raise GASValueError(
+        raise TooLittleDataError(
             "The observations never change within an episode, so there is nothing to learn. "
             "If they came from an env that reuses its array, copy each one as you record it."
         )
@@ -108,7 +109,7 @@ def build_graph(data: TrainingData, runner: CallbackRunner, resumed: Progress | 
 
     def whole() -> Dataset:
         assert read_all is not None
-        return mended(read_all(), model.config)
+        return mended(blanked(read_all(), model.layout), model.config)
 
     def build() -> GASConfig:
         shared = read_all and data.group.size > 1
@@ -127,16 +128,26 @@ def add_graph(data: TrainingData) -> None:
     data.model.graph = with_outcomes(data.model, data)
 
 
-def with_outcomes(model: Model, data: TrainingData) -> NodeGraph:
+def with_outcomes(model: Model, data: TrainingData, old: NodeGraph | None = None) -> NodeGraph:
+    """Add the data's outcomes and costs. `old` is the graph before the data was merged into it."""
     graph, horizon, costs = model.graph, model.config.horizon, data.dataset.costs
     assert graph is not None and horizon is not None
+    # How much of what is known of each node's moves is new.
+    before, after = (
+        np.bincount(each.edges[:, 0], each.support, len(graph.nodes))
+        for each in (old or graph, graph)
+    )
+    shares = (1 - before / after.clip(min=1)).astype(np.float32)
     if model.config.inputs == "objects":
         # An event is no line in ψ, so all that is known of its cost is its time.
-        usual = None if costs is None else costs.sum() / data.dataset.n_transitions
-        rates = graph.rates if usual is None else np.full(len(graph.edges), usual, np.float32)
+        if costs is None:
+            return graph
+        rates = np.full(len(graph.edges), costs.sum() / data.dataset.n_transitions, np.float32)
+        if graph.rates is not None:
+            rates += np.float32(before.sum() / max(after.sum(), 1)) * (graph.rates - rates)
         return dataclasses.replace(graph, rates=rates)
     exact = data.mode.routes.recovers and horizon == 1 and not isinstance(model.actions, BoxActions)
-    return with_attempts(graph, data.steps(), horizon, exact=exact)
+    return with_attempts(graph, data.steps(), horizon, shares, exact=exact)
 
 
 def add_places(data: TrainingData) -> None:

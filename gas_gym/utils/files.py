@@ -6,7 +6,7 @@ import os
 import stat
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -99,3 +99,22 @@ def atomic_write(path: File) -> Iterator[BinaryIO]:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def write_together(contents: Mapping[Path, bytes], stale: Iterable[Path]) -> None:
+    """Replace some files that only make sense as a set, and delete the `stale` ones of the set.
+
+    None is touched until all are on disk. The first is absent while the others change, so even a
+    kill leaves nothing that passes for a whole set.
+    """
+    first, *others = contents
+    with _writing(first.parent), tempfile.TemporaryDirectory(".partial", ".", first.parent) as new:
+        for path, content in contents.items():
+            with atomic_write(Path(new, path.name)) as file:
+                file.write(content)
+            if (mode := _mode_to_keep(path)) is not None:
+                Path(new, path.name).chmod(mode)
+        for path in (first, *stale):
+            path.unlink(missing_ok=True)
+        for path in (*others, first):
+            Path(new, path.name).replace(path)

@@ -13,7 +13,12 @@ Shape = tuple[int, ...]
 
 
 def detached(values: Any) -> Any:
-    """Return tensors and lists of them as arrays: from any device, in any float, with grad."""
+    """Return tensors and lists of them as arrays: from any device, in any float, with grad.
+
+    A masked value becomes NaN.
+    """
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        return np.ma.filled(values.astype(float), np.nan)
     if hasattr(values, "detach"):
         values = values.detach().cpu()
         is_narrow = values.is_floating_point() and values.element_size() < 4
@@ -21,21 +26,22 @@ def detached(values: Any) -> Any:
     first = values
     while isinstance(first, list | tuple) and first:
         first = first[0]
-    return [detached(each) for each in values] if hasattr(first, "detach") else values
+    is_wrapped = hasattr(first, "detach") or isinstance(first, np.ma.MaskedArray)
+    return [detached(each) for each in values] if is_wrapped and first is not values else values
 
 
 def copied(observation: Any) -> Any:
     """Return an array, or a dict of them, that its env cannot write to again."""
     if isinstance(observation, Mapping):
         return {key: copied(value) for key, value in observation.items()}
-    return np.array(observation)
+    return np.array(detached(observation))
 
 
 def stacked(items: Sequence[Any]) -> Any:
     """Return arrays, or dicts of them, as one batch."""
     if isinstance(items[0], Mapping):
         return {key: stacked([item[key] for item in items]) for key in items[0]}
-    return np.array(items)
+    return np.array(list(map(detached, items)))
 
 
 def unbatch(batch: Any) -> list[Any]:

@@ -7,7 +7,13 @@ import numpy as np
 
 from gas_gym.data.sampling import evenly
 from gas_gym.model import Column
-from gas_gym.preprocessing.encoding import Encoding, find_categories, find_period, find_quaternions
+from gas_gym.preprocessing.encoding import (
+    Encoding,
+    find_categories,
+    find_period,
+    find_quaternions,
+    unwrapped_period,
+)
 from gas_gym.training.data import TrainingData
 from gas_gym.training.dynamics.influence import influences, spread
 from gas_gym.training.trainers.dynamics import Dynamics, DynamicsTrainer
@@ -27,12 +33,15 @@ class Survey(NamedTuple):
     """It only drops the columns that are ignored."""
     findings: Findings
 
-    def unencoded(self) -> "Survey":
+    def unencoded(self, marked: list[int]) -> "Survey":
+        """Leave every column as it is, but for the angles that the user has `marked`."""
         findings = {
-            column: (role if role in _IGNORED else "", why)
+            column: (role if role in _IGNORED or column in marked else "", why)
             for column, (role, why) in self.findings.items()
         }
-        return Survey(self.plain, self.plain, findings)
+        angles = [each for each in self.encoding.angles.items() if each[0] in marked]
+        encoding = Encoding(self.plain.size, angles=angles, ignored=self.plain.ignored)
+        return Survey(encoding, self.plain, findings)
 
 
 def survey(data: TrainingData, *, guess: bool) -> Survey:
@@ -94,12 +103,14 @@ def _forms(data: TrainingData, *, guess: bool) -> tuple[Encoding, Findings]:
                 "category",
                 f"{len(values)} whole numbers that seldom lead to the next",
             )
-        elif (period := find_period(*steps)) or column in marked:
-            angles.append((column, period or 2 * math.pi))
-            findings[column] = (
-                "angle",
-                f"wraps round every {period:g}" if period else "given in angles=",
-            )
+        elif period := find_period(*steps):
+            angles.append((column, period))
+            findings[column] = "angle", f"wraps round every {period:g}"
+        elif column in marked:
+            period = unwrapped_period(table, column - first)
+            angles.append((column, period))
+            unit = {2 * math.pi: "radians", 360: "degrees"}.get(period, "a unit of its own")
+            findings[column] = "angle", f"given in angles=, and read in {unit}"
     return Encoding(size, (), angles, categories, ignored), findings
 
 

@@ -73,7 +73,8 @@ class Simulator:
         """Return the model with its forecast, and with the pace that it showed."""
         data, graph = self.data, model.graph
         assert graph is not None and model.config.horizon is not None
-        planner, policy, (starts, ends) = model.planner(), GASPolicy(model), self._pairs(graph)
+        bare = replace(model, edits=(), correction=None)  # The dynamics know of neither.
+        planner, policy, (starts, ends) = bare.planner(), GASPolicy(bare), self._pairs(graph)
         states, wanted = data.states[starts], self.achieved(data.states[ends])
         goals = data.states if data.partial_goals is None else data.partial_goals
         every = Goals(goals[ends], data.partial_goals is not None)

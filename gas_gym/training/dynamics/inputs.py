@@ -28,11 +28,8 @@ def read_columns(data: TrainingData) -> tuple[GASConfig, Survey]:
     ):
         raise GASValueError(f"search=True is not possible here: {problem}. Leave it unset.")
     config = config.replace(search=may_search and config.inputs == "objects")
-    # A learned ψ takes objects column by column, and a user's extractor takes the state as it is.
-    if (
-        config.inputs == "objects" and not config.search
-    ) or model.policy_kwargs.features_extractor_class:
-        found = found.unencoded()
+    if config.inputs == "objects" and not config.search:  # A learned ψ takes them column by column.
+        found = found.unencoded([model.layout.feature_size + at for at in data.dataset.angles])
     return config, found
 
 

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from gas_gym.config import GASConfig
-from gas_gym.data.sampling import Trajectories
+from gas_gym.data.sampling import Trajectories, evenly
 from gas_gym.errors import GASValueError
 from gas_gym.model import Model
 from gas_gym.networks.actor import Actor
-from gas_gym.preprocessing.encoding import Encoding
+from gas_gym.preprocessing.encoding import Encoding, find_period, unwrapped_period
 from gas_gym.preprocessing.frame_buffer import FrameBuffer
 from gas_gym.preprocessing.images import ImageLayout, PixelLayout
 from gas_gym.torch_layers.extractors import ImageExtractor
@@ -165,7 +165,14 @@ class PixelData(ImageData):
         config = self.group.broadcast(calibration.for_tdr(model.config, blind, **_UNKNOWN_WORLD))
         model.config = config
         extractor = self._new_extractor({})
-        model.tdr = model.new_tdr(Encoding(model.layout.size), seeded(model.seed, 0))
+        rows, vectors = evenly(blind.rows, 100_000).cpu().numpy(), self.frame_buffer.vectors
+        table = np.stack([vectors[rows].T, vectors[rows + 1].T], axis=1)
+        angles = [
+            (extractor.size + at, find_period(*table[at]) or unwrapped_period(table, at))
+            for at in self.dataset.angles
+        ]
+        encoding = Encoding(model.layout.size, angles=self.group.broadcast(angles))
+        model.tdr = model.new_tdr(encoding, seeded(model.seed, 0))
         tdr = PixelTDR(extractor, model.tdr)
         return PixelTDRTrainer(self.frame_buffer, tdr, blind, config, model.seed)
 

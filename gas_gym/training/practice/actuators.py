@@ -32,28 +32,10 @@ class Response(NamedTuple):
         felt = model.actions.restore(gain * model.actions.normalise(new.actions) + offset)
         return new._replace(actions=felt.reshape(new.actions.shape))
 
-    @torch.no_grad()
     def made_up_for(self, model: Model) -> Model:
-        """Return the model with an actor that asks for what now has its old actions' effect."""
-        assert model.actor is not None
-        actor = model.actor.copy()
+        """Return the model, which now asks for what has its old actions' effect."""
         inverse = self.gain / (self.gain.square() + _PRIOR)
-        actor.network.weights[-1].mul_(inverse)
-        actor.network.biases[-1].sub_(self.offset).mul_(inverse)
-        correction = torch.stack([inverse, self.offset]).cpu().numpy()
-        return replace(model, actor=actor, correction=correction)
-
-
-@torch.no_grad()
-def uncorrected(model: Model) -> Model:
-    """Undo `Response.made_up_for`, so that the actor's actions mean what the data's do."""
-    if model.correction is None or model.actor is None:
-        return model
-    actor = model.actor.copy()
-    inverse, offset = actor.network.biases[-1].new_tensor(model.correction)
-    actor.network.weights[-1].div_(inverse)
-    actor.network.biases[-1].div_(inverse).add_(offset)
-    return replace(model, actor=actor, correction=None)
+        return replace(model, correction=torch.stack([inverse, self.offset]).cpu().numpy())
 
 
 def changed_response(dynamics: Dynamics, new: TrainingData) -> Response | None:

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import iterate
 from gymnasium.wrappers.vector import DictInfoToList
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from gas_gym.envs.kitchen import with_flat_goals
 from gas_gym.envs.make import GoalEnv
@@ -34,6 +34,7 @@ class Step(NamedTuple):
     truncated: bool = False
     start: Seen | None = None
     """The next episode's first."""
+    reward: float = 0.0
 
 
 class Envs(Protocol):
@@ -43,6 +44,13 @@ class Envs(Protocol):
 
     def reset(self, seed: int) -> list[Seen]: ...
     def step(self, actions: np.ndarray) -> list[Step]: ...
+
+    def for_callbacks(self) -> VecEnv:
+        """Return what SB3's callbacks take for the training env. They read its size and spaces."""
+        blanks: list[Any] = [gymnasium.Env() for _ in range(self.size)]
+        for env in blanks:
+            env.observation_space, env.action_space = self.observation_space, self.action_space
+        return DummyVecEnv([lambda env=env: env for env in blanks])  # type: ignore[misc]
 
 
 def open_envs(env: Any, layout: StateLayout, made: ExitStack) -> Envs:
@@ -63,7 +71,7 @@ def open_envs(env: Any, layout: StateLayout, made: ExitStack) -> Envs:
     )
 
 
-class _Singles:
+class _Singles(Envs):
     def __init__(self, envs: Sequence[gymnasium.Env[Any, Any]], layout: StateLayout) -> None:
         self.envs, self.size = [with_flat_goals(env, layout.size) for env in envs], len(envs)
         if type(envs[0].unwrapped).__module__.startswith("ogbench"):  # It ignores its seed.
@@ -81,15 +89,16 @@ class _Singles:
     def step(self, actions: np.ndarray) -> list[Step]:
         steps = []
         for index, (env, action) in enumerate(zip(self.envs, actions, strict=True)):
-            observation, _, terminated, truncated, info = env.step(action)
+            observation, reward, terminated, truncated, info = env.step(action)
             if ended := terminated or truncated:
                 observation = copied(observation)
             start = self._start(index) if ended else None
-            steps.append(Step(Seen(observation, info), bool(terminated), bool(truncated), start))
+            flags = bool(terminated), bool(truncated)
+            steps.append(Step(Seen(observation, info), *flags, start, float(reward)))
         return steps
 
 
-class _VecEnv:
+class _VecEnv(Envs):
     def __init__(self, env: VecEnv) -> None:
         self.env, self.size = env, env.num_envs
         self.observation_space, self.action_space = env.observation_space, env.action_space
@@ -103,7 +112,7 @@ class _VecEnv:
         return Seen(_row(batch, index), self.env.unwrapped.reset_infos[index])
 
     def step(self, actions: np.ndarray) -> list[Step]:
-        batch, _, dones, infos = self.env.step(actions)
+        batch, rewards, dones, infos = self.env.step(actions)
         steps = []
         for index, info in enumerate(infos):
             if dones[index]:
@@ -112,10 +121,13 @@ class _VecEnv:
                 steps.append(Step(last, not cut, cut, self._start(batch, index)))
             else:
                 steps.append(Step(Seen(_row(batch, index), info)))
-        return steps
+        return _paid(steps, rewards)
+
+    def for_callbacks(self) -> VecEnv:
+        return self.env
 
 
-class _VectorEnv:
+class _VectorEnv(Envs):
     def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
         self.env: Any = DictInfoToList(env)
         self.size = env.num_envs
@@ -132,7 +144,7 @@ class _VectorEnv:
         return self._each(*self.env.reset(seed=seed))
 
     def step(self, actions: np.ndarray) -> list[Step]:
-        batch, _, terminated, truncated, infos = self.env.step(actions)
+        batch, rewards, terminated, truncated, infos = self.env.step(actions)
         ended, steps = terminated | truncated, []
         starts = seen = self._each(batch, infos)
         if self.mode == AutoresetMode.DISABLED and ended.any():
@@ -148,7 +160,11 @@ class _VectorEnv:
                 info = each.info.get("final_info", each.info)
                 steps.append(Step(Seen(last, info), *flags, starts[index]))
         self.waiting = ended & (self.mode == AutoresetMode.NEXT_STEP)
-        return steps
+        return _paid(steps, rewards)
+
+
+def _paid(steps: list[Step], rewards: Any) -> list[Step]:
+    return [step._replace(reward=float(paid)) for step, paid in zip(steps, rewards, strict=True)]
 
 
 def _row(batch: Any, index: int) -> Any:

@@ -1,11 +1,11 @@
 """Playing an agent in its envs, and recording all that it does."""
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
-from gas_gym.envs.goals import failed
+from gas_gym.envs.goals import failed, step_cost
 from gas_gym.model import Model
 from gas_gym.planning.goals import Goals
 from gas_gym.planning.planner import Planner
@@ -34,10 +34,12 @@ class Lesson(Protocol):
 
 
 class Player:
-    """`on_step` is told of each step of the envs, and returns False to stop."""
+    """`on_step` is given what SB3 tells its callbacks of each step, and returns False to stop."""
 
-    def __init__(self, envs: Envs, log: Log, on_step: Callable[[], bool]) -> None:
-        self.envs, self.log, self.on_step = envs, log, on_step
+    def __init__(
+        self, envs: Envs, log: Log, cost: str | None, on_step: Callable[[dict[str, Any]], bool]
+    ) -> None:
+        self.envs, self.log, self.cost, self.on_step = envs, log, cost, on_step
         self.stopped = False
 
     def play(self, model: Model, planner: Planner, lesson: Lesson, steps: int, seed: int) -> None:
@@ -60,10 +62,14 @@ class Player:
                 batch, states, directions, True, steering.embedded, history, starts
             )
             actions = lesson.actions(actions)
-            for env, step in enumerate(envs.step(actions)):
+            for env, step in enumerate(made := envs.step(actions)):
                 if step.seen:
                     seen[env] = step.seen
                     episodes[env].add(actions[env], step.seen.observation)
+                    if self.cost is not None:
+                        episodes[env].costs.append(
+                            step_cost(self.cost, step.reward, step.seen.info)
+                        )
                     lesson.note(env, step)
                     if step.terminated or step.truncated:
                         self.log.add(episodes[env], failed=failed(step.seen.info, step.terminated))
@@ -72,7 +78,15 @@ class Player:
                 if step.start:
                     seen[env], episodes[env] = step.start, Episode(model, step.start.observation)
                     lesson.begin(env, step.start)
-            self.stopped = not self.on_step()
+            self.stopped = not self.on_step(
+                {
+                    "actions": actions,
+                    "new_obs": stacked([layout.entries(each.observation) for each in seen]),
+                    "rewards": np.array([step.reward for step in made]),
+                    "dones": np.array([step.terminated or step.truncated for step in made]),
+                    "infos": [step.seen.info if step.seen else {} for step in made],
+                }
+            )
             if self.stopped or lesson.is_over():
                 break
         for episode in episodes:

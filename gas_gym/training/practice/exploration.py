@@ -45,8 +45,6 @@ class Exploration:
         self.graph, self.horizon = planner._graph, planner._router.horizon
         self.random, count = np.random.default_rng(seed), len(self.graph.nodes)
         self.moves = np.bincount(self.graph.edges[:, 0], self.graph.support, count) + 1
-        self.allowed = self.router.closed_gaps > 0
-        self.allowed[self.graph.portals] = False
         self.errands = [_Errand(self.graph.states[0]) for _ in range(size)]
         self.habits = np.zeros((size, model.actions.size), np.float32)
         self.space = deepcopy(model.actions.space)
@@ -71,8 +69,9 @@ class Exploration:
                 (state - done.origin) * router.coverage.scale
             )
         gaps = np.linalg.norm(self.graph.nodes - point, axis=1)
-        is_free = router.closed_gaps[gaps.argmin()] > self.horizon
-        if is_free and (done.style == _DRIVING or not router.near_data(state[None])[0]):
+        if not self._is_near_an_edit(point) and (
+            done.style == _DRIVING or not router.near_data(state[None])[0]
+        ):
             merits = np.square(np.square(self.distances / self.spent))
             style = self.random.choice(2, p=merits / merits.sum())
             length = 1 + self.random.exponential(_ROAM * self.horizon)
@@ -80,7 +79,9 @@ class Exploration:
             # Away from the nodes nearby is where the world is unknown.
             heading = point - self.graph.nodes[self.random.choice(gaps.argsort()[:16])]
             return _Errand(done.goal, style, length, state, heading)
-        doubts = (self.allowed + 1e-9) / self.moves / (1 + np.square(gaps / _NEAR / self.horizon))
+        allowed = ~router.edge_costs.to_leave
+        allowed[self.graph.portals] = False
+        doubts = (allowed + 1e-9) / self.moves / (1 + np.square(gaps / _NEAR / self.horizon))
         node = self.random.choice(len(doubts), p=doubts / doubts.sum())
         around = np.linalg.norm(self.graph.nodes - self.graph.nodes[node], axis=1) < self.horizon
         self.moves[around] += np.median(self.moves)
@@ -106,7 +107,10 @@ class Exploration:
     def _is_near_an_edit(self, point: Floats) -> bool:
         if not self.router.edge_costs.zones:
             return False
-        return self.router.closed_gaps[self.graph.lookup.nearest(point[None])[0][0]] <= self.horizon
+        return (
+            self.router.avoidance[self.graph.lookup.nearest(point[None])[0][0]]
+            <= 1.5 * self.horizon
+        )
 
     def actions(self, actions: np.ndarray) -> np.ndarray:
         wandering = np.array([errand.style == _WANDERING for errand in self.errands])

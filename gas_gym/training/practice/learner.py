@@ -15,9 +15,10 @@ from gas_gym.preprocessing.actions import BoxActions
 from gas_gym.training.callbacks import CallbackRunner
 from gas_gym.training.dynamics.columns import dynamics_of
 from gas_gym.training.extend import grown, prepared, tuned
+from gas_gym.training.held import joined
 from gas_gym.training.pipeline import run_stages
-from gas_gym.training.practice.actuators import changed_response, uncorrected
-from gas_gym.training.practice.log import Log, with_original
+from gas_gym.training.practice.actuators import Response, changed_response
+from gas_gym.training.practice.log import Log
 from gas_gym.training.trainers.caution import with_caution
 from gas_gym.training.trainers.dynamics import Dynamics
 
@@ -31,16 +32,20 @@ class Learner:
         self.given = self.networks = runner.model
         self.first = self.given.planner()
 
-    def next_version(self, log: Log, planner: Planner) -> Model:
-        new = log.dataset(self.given)
-        response = None
+    def next_version(self, log: Log, planner: Planner) -> tuple[Model, Dataset]:
+        """Return it, and the episodes with the actions that would have made them in the data."""
+        new, response = log.dataset(self.given), None
         if (dynamics := self._old_dynamics) is not None:
-            self.networks = uncorrected(self.networks)  # The response is measured from the data's.
+            self.networks = replace(self.networks, correction=None)
             response = changed_response(dynamics, prepared(self.given, new, self.device))
-        if response is None:
-            return self._learned(log, new, planner)
-        # Old and new rows can be learned together only if an action means the same in both.
-        return response.made_up_for(self._learned(log, response.as_felt(self.given, new), planner))
+        if response is not None:
+            # Old and new rows can be learned together only if an action means the same in both.
+            new = response.as_felt(self.given, new)
+            return response.made_up_for(self._learned(log, new, planner)), new
+        if self.networks.correction is not None:
+            inverse, offset = torch.from_numpy(self.networks.correction)
+            new = Response(1 / inverse, offset).as_felt(self.given, new)
+        return self._learned(log, new, planner), new
 
     @cached_property
     def _old_dynamics(self) -> Dynamics | None:
@@ -51,7 +56,7 @@ class Learner:
         return dynamics_of(prepared(given, self.original, self.device))
 
     def _learned(self, log: Log, new: Dataset, planner: Planner) -> Model:
-        both = with_original(new, self.original)
+        both = joined([self.original, new] if self.original else [new], self.given, self.device)
         if self._may_start_again(new) and not planner.edits:
             model = self._anew(both)
         else:
@@ -75,13 +80,15 @@ class Learner:
 
     def _anew(self, both: Dataset) -> Model:
         """Settings and a ψ that suited a little data would hold back what much of it can teach."""
-        model = replace(self.given)
+        model = replace(self.given, correction=None)
         with warnings.catch_warnings(action="ignore", category=GASWarning):  # The trial judges it.
             run_stages(
                 list(STAGES), {}, both, self.device, self.runner.without_callbacks(model), None
             )
         updates = self.given.updates + model.updates
-        return replace(model, fingerprint=self.given.fingerprint, updates=updates)
+        return replace(
+            model, fingerprint=self.given.fingerprint, marks=self.given.marks, updates=updates
+        )
 
     def _adapted(self, log: Log, new: Dataset, both: Dataset) -> Model:
         """The networks learn on from round to round. The graph is the given one, and the log's."""

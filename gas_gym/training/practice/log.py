@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from gas_gym.data.dataset import Dataset
-from gas_gym.data.rows import FAILURES, Rows, concatenate
 from gas_gym.model import Model
 from gas_gym.training.data import Stall
 
@@ -21,11 +20,16 @@ class Episode:
     def __init__(self, model: Model, observation: Any) -> None:
         self.layout, self.rows = model.layout, list[dict[str, np.ndarray]]()
         self.actions: list[np.ndarray] = []
+        self.costs: list[float] = []
         self.stalls: dict[int, Stall] = {}
         self._see(observation)
 
     def _see(self, observation: Any) -> None:
-        row = {f"state.{key}": each for key, each in self.layout.entries(observation).items()}
+        entries = self.layout.entries(observation)
+        entries |= {
+            key: np.where(blank, 0, entries[key]) for key, blank in self.layout.blanks.items()
+        }
+        row = {f"state.{key}": each for key, each in entries.items()}
         if isinstance(observation, Mapping) and np.ndim(observation.get(_ACHIEVED, 0)) == 1:
             row[_ACHIEVED] = observation[_ACHIEVED]
         self.rows.append({name: np.array(value) for name, value in row.items()})
@@ -51,6 +55,8 @@ class Log:
         new = {name: np.array([row[name] for row in rows]) for name in rows[0]}
         new["actions"] = np.array([*episode.actions, episode.actions[-1]])
         new["lengths"], new["failures"] = np.array([count]), np.arange(count) == count - failed
+        if episode.costs:
+            new["costs"] = np.array([*episode.costs, 0], np.float32)
         if episode.stalls:
             aims, lasted = zip(*episode.stalls.values(), strict=True)
             new |= {"aims": np.array(aims), "lasted": np.array(lasted)}
@@ -80,31 +86,7 @@ class Log:
             found["lengths"].cumsum(),
             achieved_goals=found.get(_ACHIEVED),
             action_space=model.actions.space,
+            ignore=model.layout.ignored,
+            costs=found.get("costs"),
             failures=found["failures"],
         )
-
-
-def with_original(new: Dataset, original: Dataset | None) -> Dataset:
-    """Return the episodes of both. Practice records no costs, so it has none."""
-    if original is None:
-        return new
-    old, more = original._rows(), new._rows()
-    has_goals = old.achieved_goals is not None and more.achieved_goals is not None
-    both = concatenate(
-        Rows(
-            each.observations,
-            each.actions.reshape(-1, *old.actions.shape[1:]),
-            each.episode_ends,
-            each.achieved_goals if has_goals else None,
-            marks={mark: each.marks[mark] for mark in each.marks.keys() & {FAILURES}},
-        )
-        for each in (old, more)
-    )
-    return original._replace(
-        observations=both.observations,
-        actions=both.actions,
-        episode_ends=both.episode_ends,
-        achieved_goals=both.achieved_goals,
-        costs=None,
-        failures=both.marks.get(FAILURES),
-    )

@@ -1,7 +1,6 @@
 """Practice goes in rounds: explore, learn from all that was recorded, and try the result."""
 
 import warnings
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,11 +9,11 @@ import numpy as np
 import torch
 
 from gas_gym.data.dataset import Dataset
-from gas_gym.errors import GASValueError, GASWarning
+from gas_gym.errors import GASValueError, GASWarning, TooLittleDataError
 from gas_gym.model import Model
-from gas_gym.planning.planner import Planner
 from gas_gym.saving.format import Progress, load_checkpoint, save_model
 from gas_gym.training.callbacks import CallbackRunner
+from gas_gym.training.held import with_part
 from gas_gym.training.practice.envs import Envs
 from gas_gym.training.practice.episodes import Player
 from gas_gym.training.practice.exploration import Exploration
@@ -34,22 +33,20 @@ _OVERRUN = 1.25
 
 
 class Practice:
-    """One call of `practice`.
+    """One call of `practice`. The agent has each version in turn, and the best at the end."""
 
-    Args:
-        adopt: Makes a model the agent's own, and returns its planner.
-    """
-
-    def __init__(
-        self,
-        runner: CallbackRunner,
-        original: Dataset | None,
-        envs: Envs,
-        steps: int,
-        adopt: Callable[[Model], Planner],
-    ) -> None:
-        self.runner, self.envs, self.adopt = runner, envs, adopt
-        self.learner = Learner(runner, original)
+    def __init__(self, runner: CallbackRunner, envs: Envs, steps: int, cost: str | None) -> None:
+        self.runner, self.agent, self.envs, self.cost = runner, runner.agent, envs, cost
+        self.learner = Learner(runner, self.agent._dataset)
+        index, keys = runner.model.goal_index, getattr(envs.observation_space, "spaces", {})
+        in_images = runner.model.layout.images and len(runner.model.layout.shapes) > 1
+        if index and not (len(index.columns) or in_images or "achieved_goal" in keys):
+            raise GASValueError(
+                "The agent's partial goals are not columns of its state, so practice needs an "
+                "'achieved_goal' in the env's observations. Add one with a wrapper."
+            )
+        self.episodes: Dataset | None = None
+        """Those that the best version has learned from."""
         self.given = self.best = self.current = runner.model
         self.steps, self.done, self.round = steps, 0, 0
         self.rounds = int(np.clip(steps // _STEPS_PER_ROUND, 1, _MOST_ROUNDS))
@@ -79,13 +76,15 @@ class Practice:
             raise GASValueError(
                 f"Cannot resume from {path}: it ran {len(quotas)} envs. Use as many."
             )
-        best.to(self.runner.agent.device)
+        if ("costs" in tensors) != (self.cost is not None):
+            raise GASValueError(f"Cannot resume from {path}: cost= has changed. Pass the same.")
+        best.to(self.agent.device)
         self.best, self.quotas, self.log = replace(best, edits=()), quotas, Log(tensors)
 
     def run(self) -> None:
         shown = self.runner.progress_bar
         with progress("Practising", self.steps, show=shown, done=self.done) as self.advance:
-            self.player = Player(self.envs, self.log, self._on_step)
+            self.player = Player(self.envs, self.log, self.cost, self._on_step)
             try:
                 self._take(self.best)
                 if self.quotas is None:
@@ -94,8 +93,15 @@ class Practice:
                     self._explore()
                     if not self.player.stopped:
                         self._learn_and_try()
+            except BaseException as error:
+                # A failed call changes nothing. Ctrl-C keeps what was gained, as a callback does.
+                if isinstance(error, Exception):
+                    self.best, self.episodes, self.done = self.given, None, 0
+                raise
             finally:
-                self._take(self.best)
+                self._take(self.best, margin=False)
+                if self.episodes is not None:
+                    self.agent._data.add(self.best.parts[-1], self.episodes)
         self.runner.finish()
         if self.best is self.given and not self.player.stopped:
             why = "no version did as well" if len(self.results) else "no episode could finish"
@@ -108,15 +114,21 @@ class Practice:
                 stacklevel=3,
             )
 
-    def _take(self, model: Model) -> None:
+    def _take(self, model: Model, *, margin: bool = True) -> None:
         self.version, total = model, self.given.practice_steps + self.done
         self.current = replace(model, practice_steps=total)
-        self.planner = self.adopt(self.current)
+        self.agent._adopt(self.current)
+        self.planner = self.agent.planner
+        if margin and model.config.inputs != "objects":
+            # An agent that explores, or waits at a closed way, drifts further than a route allows.
+            self.planner._router.margin = self.planner._router.horizon
+            self.planner._router.edit(self.planner._changes)
 
-    def _on_step(self) -> bool:
+    def _on_step(self, variables: dict[str, Any]) -> bool:
         self.done += self.envs.size
         self.current.practice_steps += self.envs.size
         self.advance(self.envs.size)
+        self.runner.callbacks.update_locals(variables)
         return self.runner.callbacks.on_step()
 
     def _explore(self) -> None:
@@ -128,13 +140,14 @@ class Practice:
     def _learn_and_try(self) -> None:
         self.round += 1
         try:
-            version = self.learner.next_version(self.log, self.planner)
-        except GASValueError as error:  # Such as that no object has moved yet.
+            version, episodes = self.learner.next_version(self.log, self.planner)
+        except TooLittleDataError as error:  # Such as that no object has moved yet.
             self.refusal = str(error)
             return
         self.refusal = ""
-        self._take(version)
+        self._take(with_part(version, f"{_STAGE} {self.seed}"))
         self._try()
+        self.episodes = episodes if self.best is self.version else self.episodes
 
     def _try(self) -> None:
         trial = Trial(self.learner.first, self.envs.size, self.quotas, self.seed)

@@ -52,7 +52,8 @@ class PolicyTrainer(Trainer):
                 networks[name] = actor.architecture.mlp(
                     "qf", members, sizes, generator, layer_norm=True, spread=actor.spread
                 )
-                standardise_features(networks[name], data.states[evenly(data.rows, 2000)])
+                sample = actor.tdr.encoding(data.states[evenly(data.rows, 2000)])
+                standardise_features(networks[name], sample[:, : actor.tdr.state_size])
             online = networks["critics"]
         super().__init__(
             networks, online, config, steps=config.policy_steps, seed=seed, device=device
