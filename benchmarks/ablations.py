@@ -13,10 +13,11 @@ from benchmarks import datasets
 from benchmarks.generality import table as generality
 from benchmarks.generality.flaws import first_episodes
 from benchmarks.measure import Result, describe, forgetful, score, timed, trained
-from gas_gym import GASAgent, evaluate, modes
-from gas_gym.graph import build as building
-from gas_gym.graph.subgoal_sampling import HorizonSubgoals
-from gas_gym.training.dynamics import columns
+from gas_gym import GASAgent, evaluate
+from gas_gym.dynamics import roles
+from gas_gym.routes.places import base as places
+from gas_gym.routes.places import edges, observed
+from gas_gym.paper.subgoal_sampling import HorizonSubgoals
 
 Change = Callable[[GASAgent], Any]
 """Changes an agent, and returns what is to be evaluated."""
@@ -52,7 +53,7 @@ def farthest_points(
 def _farthest_points(agent: GASAgent) -> GASAgent:
     """Choose as many nodes, from the same states."""
     cluster = partial(farthest_points, agent.summary()["nodes"])
-    return _graph_with(building, "cluster", cluster)(agent)
+    return _graph_with(places, "cluster", cluster)(agent)
 
 
 def _fixed_step_subgoals(agent: GASAgent) -> GASAgent:
@@ -66,12 +67,12 @@ def _fixed_step_subgoals(agent: GASAgent) -> GASAgent:
             )
             self.gaps = (self.embeddings[self.rows] - self.embeddings).norm(dim=-1)
 
-    with mock.patch.object(modes, "HorizonSubgoals", FixedSteps):
+    with mock.patch.object(places, "HorizonSubgoals", FixedSteps):
         return agent.learn_policy()
 
 
 def _plain_quaternions(agent: GASAgent) -> GASAgent:
-    with mock.patch.object(columns, "find_quaternions", return_value=()):
+    with mock.patch.object(roles, "find_quaternions", return_value=()):
         return agent.learn_tdr().learn()
 
 
@@ -86,8 +87,8 @@ def _graph_with(owner: Any, name: str, stand_in: Any) -> Change:
 # Whether the outcomes of edges can stand in for each of the graph's own rules.
 RULES: dict[str, Change] = {
     "all-rules": _graph(),
-    "no-barriers": _graph_with(building, "crosses_backwards", lambda e, *_: np.zeros(len(e), bool)),
-    "no-tolls": _graph_with(building, "_SURPRISE", 0),
+    "no-barriers": _graph_with(observed, "crosses_backwards", lambda e, *_: np.zeros(len(e), bool)),
+    "no-tolls": _graph_with(edges, "_SURPRISE", 0),
 }
 _ON_BOTH: dict[str, Change] = {
     "unchanged": lambda agent: agent,

@@ -13,8 +13,8 @@ from benchmarks.measure import Result, score, timed, trained
 from gas_gym import Dataset, evaluate
 from gas_gym.data.frames import FrameFormat
 from gas_gym.data.sampling import Trajectories, choose, evenly, uniform
-from gas_gym.torch_layers.light import LightCNN
-from gas_gym.torch_layers.mlp import StackedMLP
+from gas_gym.encoders.images.cnns import LightCNN
+from gas_gym.networks.mlp import StackedMLP
 from gas_gym.torch_utils import fastest_precision, seeded
 
 # Rendering is slow, and far slower for the arm.
@@ -39,7 +39,7 @@ class PixelGCBC:
 
     def act(self, frames: np.ndarray, goals: np.ndarray) -> Tensor:
         both = torch.cat([torch.tensor(frames), torch.tensor(goals)], dim=-1)
-        return self.actor(self.cnn.details(both, self.dtype), self.dtype)[0]
+        return self.actor(self.cnn.local_features(both, self.dtype), self.dtype)[0]
 
     def learn(self, seconds: float) -> int:
         def loss() -> Tensor:

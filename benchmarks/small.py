@@ -29,10 +29,10 @@ from benchmarks.chance import table as chance
 from benchmarks.generality import table as generality
 from benchmarks.measure import Result
 from gas_gym import GASAgent, GASConfig, GASWarning, make_env
+from gas_gym.dynamics import forecast
+from gas_gym.encoders.images import light
 from gas_gym.envs.make import count_tasks
 from gas_gym.recording.simulation.recipes import RECIPES, Recipe
-from gas_gym.torch_layers import light
-from gas_gym.training.dynamics import forecast
 
 _NETWORKS = {"batch_size": 16, "tdr_width": 32, "policy_width": 32, "critic_width": 16}
 _UPDATES = {"tdr_steps": 12, "policy_steps": 4, "image_steps": 2, "dynamics_steps": 2}

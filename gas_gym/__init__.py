@@ -11,15 +11,15 @@ from gas_gym.config import GASConfig
 from gas_gym.errors import GASDivergedError, GASError, GASFileError, GASValueError, GASWarning
 
 if TYPE_CHECKING:
+    from gas_gym.acting.edits import Edit
+    from gas_gym.acting.goals import GoalSet
+    from gas_gym.acting.planner import Plan, Planner
     from gas_gym.agent import GASAgent
     from gas_gym.data.dataset import Dataset
     from gas_gym.data.load import load_dataset
     from gas_gym.envs.make import make_env
     from gas_gym.envs.vector import GASVectorPlannerWrapper
     from gas_gym.envs.wrapper import GASPlannerWrapper
-    from gas_gym.planning.edits import Edit
-    from gas_gym.planning.goals import GoalSet
-    from gas_gym.planning.planner import Plan, Planner
     from gas_gym.policies import GASPolicy
     from gas_gym.recording.collect import collect
     from gas_gym.recording.recorder import record
@@ -55,15 +55,15 @@ __all__ = [
 
 _MODULES = {
     "Dataset": "data.dataset",
-    "Edit": "planning.edits",
+    "Edit": "acting.edits",
     "Evaluation": "reporting.evaluation",
     "GASAgent": "agent",
     "GASPlannerWrapper": "envs.wrapper",
     "GASPolicy": "policies",
     "GASVectorPlannerWrapper": "envs.vector",
-    "GoalSet": "planning.goals",
-    "Plan": "planning.planner",
-    "Planner": "planning.planner",
+    "GoalSet": "acting.goals",
+    "Plan": "acting.planner",
+    "Planner": "acting.planner",
     "collect": "recording.collect",
     "evaluate": "reporting.evaluation",
     "load_dataset": "data.load",

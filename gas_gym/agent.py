@@ -15,7 +15,11 @@ import torch
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
-from gas_gym._kernels.jit import hurried
+from gas_gym._kernels.jit import uncompiled_at_first
+from gas_gym.acting.edits import OTHER_TDR
+from gas_gym.acting.memory import Memory
+from gas_gym.acting.planner import Planner
+from gas_gym.acting.step import step
 from gas_gym.config import GASConfig
 from gas_gym.data.dataset import Dataset
 from gas_gym.data.load import load_dataset
@@ -28,23 +32,20 @@ from gas_gym.envs.attached import (
 )
 from gas_gym.errors import GASValueError, GASWarning
 from gas_gym.export.folder import export
-from gas_gym.model import STAGES, Check, Column, Forecast, Model, layout_of
-from gas_gym.planning.edits import OTHER_TDR
-from gas_gym.planning.planner import Planner
-from gas_gym.planning.state import PlannerState
+from gas_gym.model import STAGES, Check, Column, Forecast, Model
+from gas_gym.networks.distributed import SINGLE_PROCESS, ProcessGroup
+from gas_gym.networks.policy_kwargs import PolicyKwargs
 from gas_gym.policies import GASPolicy
 from gas_gym.preprocessing.actions import ActionScale
 from gas_gym.preprocessing.glitches import mended
 from gas_gym.preprocessing.spaces import check_env_fits, find_direction
-from gas_gym.presets import END_TO_END
 from gas_gym.reporting.summary import describe, summarise
+from gas_gym.resolve import entries_of, new_model, with_extractor
 from gas_gym.saving.format import Progress, load_model, save_model
-from gas_gym.torch_layers.policy_kwargs import PolicyKwargs
 from gas_gym.torch_utils import choose_device
 from gas_gym.training.callbacks import CallbackRunner, Callbacks, evaluation_env
-from gas_gym.training.distributed import SINGLE_PROCESS, ProcessGroup
 from gas_gym.training.extend import extended
-from gas_gym.training.held import HeldData, blanked, conformed, marks_of, with_part
+from gas_gym.training.held_data import HeldData, blanked, conformed, marks_of, with_part
 from gas_gym.training.pipeline import forecast_anew, run_stages
 from gas_gym.training.practice.envs import open_envs
 from gas_gym.training.practice.rounds import Practice
@@ -98,19 +99,18 @@ class GASAgent:
         networks = PolicyKwargs.read(policy_kwargs)
         chosen, attached = choose_device(device), attach(env)
         data = _prepared(load_dataset(dataset), attached, config)
-        if networks.features_extractor_class and layout_of(data, config).images:
-            config = config.replace(**END_TO_END)
-        layout = layout_of(data, config)
+        entries = entries_of(data)
+        config = with_extractor(config, entries, networks)
         actions = ActionScale.fit(
             np.delete(data.actions, data.episode_ends - 1, axis=0),
             attached.action_space if attached else data.action_space,
         )
         drawn = secrets.randbelow(2**31) if seed is None else int(seed)
-        model = Model(layout, actions, config, config, drawn, data.fingerprint)
-        model.policy_kwargs, model.action_names = networks, data.action_names
-        model.marks = marks_of(data)
+        model = new_model(entries, actions, config, networks, drawn)
+        model.fingerprint, model.marks = data.fingerprint, marks_of(data)
+        model.action_names = data.action_names
         self._hold(model, data, attached, chosen)
-        check_gives_goal(attached, data, layout)
+        check_gives_goal(attached, data, model.encoder)
         self._any_seed = seed is None
 
     def _hold(
@@ -155,7 +155,7 @@ class GASAgent:
             self._model.seed = group.broadcast(self._model.seed)
 
     def _check_env(self, observation_space: Any, action_space: Any) -> None:
-        check_env_fits(self._model.layout, observation_space)
+        check_env_fits(self._model.encoder, observation_space)
         self._model.actions.check(action_space)
 
     @property
@@ -312,9 +312,9 @@ class GASAgent:
         """
         model, _, _ = self._working_copy(), self.planner, self.policy
         steps = whole_number("steps", steps, 1)
-        check_can_evaluate(evaluation_env(callback), model.layout)
+        check_can_evaluate(evaluation_env(callback), model.encoder)
         with ExitStack() as made:
-            envs = open_envs(env, model.layout, made)
+            envs = open_envs(env, model.encoder, made)
             self._check_env(envs.observation_space, envs.action_space)
             made.callback(setattr, self, "_env", self._env)
             self._env = envs.for_callbacks() if callback else None
@@ -343,7 +343,7 @@ class GASAgent:
         if "tdr" in names and self._planner is not None and self._planner.edits:
             raise GASValueError(OTHER_TDR)
         if "policy" in names:
-            check_can_evaluate(evaluation_env(callback), model.layout)
+            check_can_evaluate(evaluation_env(callback), model.encoder)
         data, is_redo, finished = self._dataset, names[0] in before.finished, False
         assert data is not None
         # EvalCallback insists that its model has an env, though it only ever uses its own.
@@ -365,7 +365,7 @@ class GASAgent:
             )
         return self
 
-    @hurried
+    @uncompiled_at_first
     def predict(
         self,
         observation: Any,
@@ -383,19 +383,12 @@ class GASAgent:
         """
         policy = self.policy
         size = self._model.config.latent_size
-        if goal is None and find_direction(observation, self._model.layout, size) is not None:
+        if goal is None and find_direction(observation, self._model.encoder, size) is not None:
             return policy.predict(observation, state, episode_start, deterministic)
-        planner, layout = self.planner, self._model.layout
-        memory, history = PlannerState.split(state)
-        observation, history = layout.with_history(observation, history, episode_start)
-        states, batched = layout.flatten(observation)
-        goals = planner._read_goals(observation, goal, len(states))
-        if memory is None and goals.is_tour and not np.all(episode_start):
-            raise GASValueError(
-                "A tour's finished goals live in `state`. Begin an episode with "
-                "episode_start=True, then pass back the state that predict returns."
-            )
-        steering = planner._steer(states, goals, memory, episode_start)
+        planner, encoder = self.planner, self._model.encoder
+        slots = self._model.slots(planner, policy._player(), policy._noise(deterministic))
+        memory = Memory.of(state, encoder.history_size)
+        actions, memory, seen, steering = step(slots, observation, goal, memory, episode_start)
         if not steering.near_data:
             warnings.warn(
                 "The goal is far from all of the data, so it may not be reached. Check its units, "
@@ -403,20 +396,10 @@ class GASAgent:
                 GASWarning,
                 stacklevel=3,
             )
-        if policy._is_time_to_check() and not planner._router.near_data(states).all():
+        if policy._is_time_to_check() and not planner._router.near_data(seen.states).all():
             policy._warn_once("The observation is far from all of the data")
-        actions, history = policy._act(
-            observation,
-            states,
-            steering.directions,
-            deterministic,
-            steering.embedded,
-            history,
-            episode_start,
-        )
-        batched = layout.is_batch(batched, episode_start)
-        state = (*steering.memory, *history) if history else steering.memory
-        return (actions if batched else actions[0]), state
+        is_batch = encoder.is_batch(seen.batched, episode_start)
+        return (actions if is_batch else actions[0]), memory.as_state()
 
     def save(self, path: File) -> None:
         """Write one file, atomically, or to a stream. It is enough to act, after any stage."""
@@ -490,4 +473,4 @@ class GASAgent:
 
 def _prepared(dataset: Dataset, env: Attached | None, config: GASConfig) -> Dataset:
     dataset = fit_to_goals(dataset, env)
-    return mended(blanked(dataset, layout_of(dataset, config)), config)
+    return mended(blanked(dataset, entries_of(dataset)), config)

@@ -116,7 +116,8 @@ def train(
     _check_output(out, *data)
     checkpoint = out.with_name(f"{out.name}.checkpoint")
     options = _load_options(load, observation, action, episode, time, ignore, angles)
-    from gas_gym.training.distributed import joined
+
+    from gas_gym.networks.distributed import joined
 
     def read() -> "gas_gym.Dataset":
         return _load(data[0] if len(data) == 1 else data, options)
@@ -212,11 +213,7 @@ def inspect(
             warnings.simplefilter("always", GASWarning)
             data = _load(file, options)
             summary = {"kind": "dataset"} | data.summary()
-            if columns:
-                # The roles are settled before ψ's first update.
-                agent = gas_gym.GASAgent(data, seed=0)
-                agent.learn_tdr(callback=lambda *_: agent._model.tdr is None)
-                summary["columns"] = agent.summary()["columns"]
+            summary |= _outlook(data, columns)
         messages = (str(each.message) for each in caught if each.category is GASWarning)
         summary["warnings"] = list(dict.fromkeys(messages))
     print(json.dumps(summary) if as_json else text.contents(summary))
@@ -250,6 +247,24 @@ def export(
     """Write an agent's networks as ONNX and its graph as GraphML."""
     for path in gas_gym.GASAgent.load(file, device="cpu").export(out):
         print(plain(f"Wrote {path}"))
+
+
+def _outlook(data: "gas_gym.Dataset", columns: bool) -> dict[str, Any]:
+    """Return the kinds that training would pick, and with `columns` each column's role."""
+    from gas_gym.resolve import outlook
+    from gas_gym.training_data import TrainingData
+
+    config = GASConfig() if columns else GASConfig(mend=False, dynamics_steps=0)
+    try:
+        agent = gas_gym.GASAgent(data, config, seed=0)
+        assert agent._dataset is not None
+        if columns:  # The roles are settled before ψ's first update.
+            agent.learn_tdr(callback=lambda *_: agent._model.tdr is None)
+        found = {"columns": agent.summary()["columns"]} if columns else {}
+        return found | {"kinds": outlook(TrainingData(agent._model, agent._dataset, agent.device))}
+    except GASValueError as error:
+        warnings.warn(f"It cannot be learned from: {error}", GASWarning, stacklevel=1)
+        return {}
 
 
 @contextmanager

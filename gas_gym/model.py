@@ -1,56 +1,35 @@
 """Everything that an agent has learned, apart from the data that it learned from."""
 
-from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
+from gas_gym._kernels.lookup import Lookup
+from gas_gym.acting.edits import OTHER_TDR, Change, Map, carried_over
+from gas_gym.acting.planner import Planner
+from gas_gym.acting.step import Seen, Slots
 from gas_gym.config import GASConfig
-from gas_gym.data.arrays import is_image
-from gas_gym.data.dataset import Dataset
+from gas_gym.encoders.base import Encoder
 from gas_gym.errors import GASValueError
 from gas_gym.graph.goal_index import Coverage, GoalIndex
 from gas_gym.graph.graph import NodeGraph
-from gas_gym.modes import mode_of
-from gas_gym.networks.actor import Actor, PixelActor
-from gas_gym.networks.chunks import ChunkActor
-from gas_gym.networks.inference import compile_tdr
+from gas_gym.networks.actor import Actor
+from gas_gym.networks.policy_kwargs import PolicyKwargs
 from gas_gym.networks.tdr import TDR
-from gas_gym.objects.router import EventRouter
-from gas_gym.objects.steering import steer_events
-from gas_gym.objects.successors import Successors
-from gas_gym.planning.edits import OTHER_TDR, Change, Map, carried_over
-from gas_gym.planning.planner import Planner
-from gas_gym.planning.router import Router
-from gas_gym.planning.steering import steer
-from gas_gym.preprocessing.actions import ActionScale, BoxActions
+from gas_gym.preprocessing.actions import ActionScale
 from gas_gym.preprocessing.encoding import Encoding
-from gas_gym.preprocessing.images import PixelLayout, make_layout
-from gas_gym.preprocessing.observations import StateLayout, origin_of
-from gas_gym.torch_layers.policy_kwargs import PolicyKwargs
 from gas_gym.utils.intervals import wilson_interval
 from gas_gym.utils.types import Floats
+
+if TYPE_CHECKING:
+    from gas_gym.controllers.base import Controller, Player
+    from gas_gym.routes.base import RouteModel
 
 STAGES = ("tdr", "graph", "policy")
 PRACTICE = "practice"
 """Starts the name of each of a model's `parts` that is the episodes of a practice."""
-
-
-def layout_of(dataset: Dataset, config: GASConfig) -> StateLayout:
-    state = dataset.observations
-    entries = state if isinstance(state, dict) else {"observation": state}
-    shapes = {key: entries[key].shape[1:] for key in sorted(entries)}
-    images = tuple(key for key in shapes if is_image(entries[key]))
-    origins = {key: origin_of(entries[key]) for key in shapes}
-    return replace(
-        make_layout(shapes, dataset.goal_key, images, config),
-        names=dataset.column_names,
-        ignored=dataset.ignore,
-        origins={key: origin for key, origin in origins.items() if origin is not None},
-        goal_origin=origin_of(dataset.achieved_goals),
-    )
 
 
 @dataclass(frozen=True)
@@ -112,7 +91,7 @@ class Forecast:
 class Model:
     """The parts exist from the start of their stage; `finished` says which stages are complete."""
 
-    layout: StateLayout
+    encoder: Encoder
     actions: ActionScale
     requested: GASConfig
     """The settings as they were given."""
@@ -121,6 +100,9 @@ class Model:
     seed: int
     fingerprint: str
     """Of the data."""
+    routes: "RouteModel"
+    controller: "Controller"
+    """With the encoder, the kinds that `resolve` has picked so far."""
     finished: list[str] = field(default_factory=list)
     updates: int = 0
     health: list[Check] = field(default_factory=list)
@@ -128,14 +110,15 @@ class Model:
     graph: NodeGraph | None = None
     coverage: Coverage | None = None
     goal_index: GoalIndex | None = None
-    successors: Successors | None = None
+    route_network: Any = None
+    """The route model's own, if it has one beside ψ."""
     actor: Actor | None = None
     seen: Floats | None = None
     """A sample of the states that ψ has learned from."""
     policy_kwargs: PolicyKwargs = field(default_factory=PolicyKwargs)
     columns: list[Column] = field(default_factory=list)
     forecast: Forecast | None = None
-    rehearsed: bool = False
+    holds_goals: bool = False
     """Whether the actor has learned inside the dynamics to hold unstable goals."""
     edits: tuple[Change, ...] = ()
     """Those that a new planner starts with."""
@@ -143,6 +126,8 @@ class Model:
     practice_steps: int = 0
     correction: Floats | None = None
     """The factor and the offset that practice has found for the actor's output: see `restore`."""
+    reasons: dict[str, str] = field(default_factory=dict)
+    """Why each slot has its kind."""
     action_names: tuple[str, ...] | None = None
     marks: dict[str, Any] = field(default_factory=dict)
     """What the data was loaded with, beside what its fingerprint covers."""
@@ -161,52 +146,55 @@ class Model:
             outputs = (outputs - offset) * factor
         return self.actions.restore_tensor(outputs)
 
-    @property
-    def takes_chunks(self) -> bool:
-        plain = not (self.layout.images or self.policy_kwargs.features_extractor_class)
-        return plain and isinstance(self.actions, BoxActions)
-
     def new_tdr(self, encoding: Encoding, generator: torch.Generator) -> TDR:
-        architecture = self.layout.architectures(self.config, self.policy_kwargs)[0]
+        architecture = self.encoder.architectures(self)[0]
         return TDR(encoding, self.config, generator, architecture)
-
-    def new_actor(self, config: GASConfig, generator: torch.Generator) -> Actor:
-        assert self.tdr is not None
-        architecture = self.layout.architectures(config, self.policy_kwargs)[1]
-        kind: type[Actor] = PixelActor if isinstance(self.layout, PixelLayout) else Actor
-        kind = ChunkActor if (config.chunk or 1) > 1 else kind
-        return kind(self.tdr, self.actions.size, config, generator, architecture)
 
     def described_columns(self) -> list[Column]:
         if self.tdr is None:
             raise GASValueError("The columns have no roles yet. Call learn() or learn_tdr() first.")
-        names, unseen = self.layout.column_names(), self.tdr.ignored_columns
-        seen, hidden = mode_of(self.config).roles
+        names, unseen = self.encoder.column_names(), self.tdr.ignored_columns
+        seen, hidden = self.routes.roles
         return list(self.columns) or [
             Column(names[column], hidden if column in unseen else seen, "not measured")
-            for column in range(self.layout.feature_size, self.layout.size)
+            for column in range(self.encoder.feature_size, self.encoder.size)
         ]
 
     def to(self, device: torch.device) -> None:
-        for network in filter(None, (self.layout.extractor, self.tdr, self.successors, self.actor)):
+        for network in filter(
+            None, (self.encoder.extractor, self.tdr, self.route_network, self.actor)
+        ):
             network.to(device)
 
     def planner(self) -> Planner:
         if self.tdr is None or self.graph is None or self.coverage is None:
             raise GASValueError("The agent has no graph yet. Call learn() or build_graph() first.")
-        # Planning is a row at a time, which is quickest on the CPU wherever training ran.
         parts = self.graph, self.coverage, self.goal_index, self.config
-        if self.successors is not None:
-            router = EventRouter(deepcopy(self.successors).cpu(), *parts)
-            planner = Planner(self.layout, router, steer_events, self.seen)
-        else:
-            tdr, routes = compile_tdr(deepcopy(self.tdr).cpu()), mode_of(self.config).routes
-            planner = Planner(self.layout, Router(tdr, *parts, routes), steer, self.seen)
+        planner = Planner(self.encoder, *self.routes.planner(self, *parts), self.seen)
         if self.cost_weight is not None and self.graph.rates is not None:
             planner.cost_weight = self.cost_weight
         if self.edits:
             planner._add(*self.edits)
         return planner
+
+    def slots(self, planner: Planner, player: "Player | None" = None, random: Any = None) -> Slots:
+        """Return what `step` calls. With no `random` generator, actions are deterministic."""
+        play = player or self.controller.player(self.actor)
+
+        def act(seen: Seen, steering: Any, chunk: Any, starts: Any) -> tuple[np.ndarray, Any]:
+            inputs = self.encoder.for_actor(seen.observation, seen.states)
+            outputs, chunk = play(
+                inputs, steering.directions, steering.embedded, chunk, starts, random
+            )
+            return self.restore(outputs), chunk
+
+        return Slots(self.encoder.observe, planner._aim, act)
+
+    def gaps_from_seen(self, states: Floats, radius: float) -> Floats:
+        """Return each state's steps from the nearest that ψ has seen: infinity past `radius`."""
+        assert self.coverage is not None and self.seen is not None
+        scale = self.coverage.scale
+        return Lookup.over(self.seen * scale).nearest(states * scale, radius)[1]
 
     def carrying(self, planner: Planner | None) -> "Model":
         """Return the model with the edits and the weight that a planner has now."""

@@ -1,6 +1,5 @@
 """The low-level policy as a Stable-Baselines3 policy."""
 
-import dataclasses
 import re
 import warnings
 from collections.abc import Mapping
@@ -13,32 +12,29 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 
-from gas_gym._kernels.jit import hurried
+from gas_gym._kernels.jit import uncompiled_at_first
+from gas_gym.acting.planner import Planner
 from gas_gym.config import GASConfig
+from gas_gym.controllers.base import Player
+from gas_gym.controllers.one_step import NOISE
 from gas_gym.data.arrays import is_image
+from gas_gym.encoders.base import Encoder
 from gas_gym.errors import GASValueError, GASWarning
 from gas_gym.model import Model
-from gas_gym.networks.chunks import ChunkActor
-from gas_gym.networks.inference import CompiledActor, EagerActor, Embedded, compile_actor
-from gas_gym.networks.playback import ChunkPlayer
-from gas_gym.planning.planner import Planner
+from gas_gym.networks.architecture import UserModule
+from gas_gym.networks.fused import unfused
+from gas_gym.networks.policy_kwargs import PolicyKwargs
 from gas_gym.preprocessing.actions import ActionScale
 from gas_gym.preprocessing.encoding import Encoding
-from gas_gym.preprocessing.images import ImageLayout, make_layout
 from gas_gym.preprocessing.observations import as_numbers, as_rows
 from gas_gym.preprocessing.spaces import find_direction, steered_space
 from gas_gym.presets import END_TO_END
+from gas_gym.resolve import new_model
 from gas_gym.saving.format import load_model, save_model
-from gas_gym.torch_layers.cnns import UserModule
-from gas_gym.torch_layers.fused import unfused
-from gas_gym.torch_layers.policy_kwargs import PolicyKwargs
 from gas_gym.torch_utils import choose_device, seeded
 from gas_gym.utils.files import File
 from gas_gym.utils.locks import Lock, locked
-from gas_gym.utils.types import Floats
 
-# Of half the data's range of actions, or of a logit.
-_NOISE = 0.05
 _CHECK_EVERY = 16
 _NO_DIRECTION = (
     "The policy needs observations with a 'direction'. Wrap the env in GASPlannerWrapper, or call "
@@ -91,7 +87,7 @@ class GASPolicy(BasePolicy):
                 observation_space, action_space, PolicyKwargs.read(given), direction_key
             )
         else:
-            entries = model.layout.steered_spaces()
+            entries = model.encoder.steered_spaces()
             observation_space = steered_space(entries, model.config.latent_size)
         if model.actor is None:
             raise GASValueError(
@@ -107,14 +103,14 @@ class GASPolicy(BasePolicy):
             optimizer_class=optimizer_class,
             optimizer_kwargs=optimizer_kwargs,
         )
-        self.actor, self._model, self.image_extractor = model.actor, model, model.layout.extractor
+        self.actor, self._model, self.image_extractor = model.actor, model, model.encoder.extractor
         own = (
             each.custom for each in model.actor.network.modules() if isinstance(each, UserModule)
         )
         self.features_extractor = next(own, None)  # type: ignore[assignment]
         self._weights = list(model.actor.network.parameters())
         self.net_arch = [each.shape[1] for each in model.actor.network.weights[1:]]
-        self._compiled: tuple[object, CompiledActor | EagerActor | ChunkPlayer] | None = None
+        self._compiled: tuple[object, Player] | None = None
         self._lock = Lock()
         self._planner: Planner | None = None
         self._calls, self._has_warned = 0, False
@@ -123,7 +119,7 @@ class GASPolicy(BasePolicy):
             options: Any = {"lr": lr_schedule(1)} | self.optimizer_kwargs
             self.optimizer = optimizer_class(self._weights, **options)
 
-    @hurried
+    @uncompiled_at_first
     def predict(
         self,
         observation: Any,
@@ -132,7 +128,7 @@ class GASPolicy(BasePolicy):
         deterministic: bool = False,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
         """Return the action for one steered observation, or the actions for a batch."""
-        states, batched = self._model.layout.flatten(observation)
+        states, batched = self._model.encoder.flatten(observation)
         size = self._model.config.latent_size
         directions = as_rows(as_numbers(self._direction(observation), "direction"), (size,))
         if directions is None or len(directions[0]) != len(states):
@@ -144,14 +140,17 @@ class GASPolicy(BasePolicy):
             np.square(directions[0]).sum(1), 1, atol=0.1
         ):
             self._warn_once("The direction is not a unit vector")
-        memory = tuple(state or ()) if isinstance(self.actor, ChunkActor) else ()
-        actions, memory = self._act(
-            observation, states, directions[0], deterministic, None, memory, episode_start
+        inputs, random = (
+            self._model.encoder.for_actor(observation, states),
+            self._noise(deterministic),
         )
+        given = inputs, directions[0], None, tuple(state or ()), episode_start, random
+        outputs, memory = self._player()(*given)
+        actions = self._model.restore(outputs)
         return (actions if batched or directions[1] else actions[0]), memory or state
 
     def _direction(self, observation: Any) -> Any:
-        found = find_direction(observation, self._model.layout, self._model.config.latent_size)
+        found = find_direction(observation, self._model.encoder, self._model.config.latent_size)
         if found is None:
             raise GASValueError(_NO_DIRECTION)
         return found
@@ -172,49 +171,27 @@ class GASPolicy(BasePolicy):
             stacklevel=4,
         )
 
-    def _act(
-        self,
-        observation: Any,
-        states: Floats,
-        directions: Floats,
-        deterministic: bool,
-        embedded: Embedded | None = None,
-        memory: tuple[np.ndarray, ...] = (),
-        starts: Any = None,
-    ) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
-        """Return the actions, and `memory`: as it was, unless it is that of a chunk."""
-        inputs, actor = self._model.layout.for_actor(observation, states), self._compiled_actor()
-        if isinstance(actor, ChunkPlayer):
-            random = None if deterministic else self._random
-            outputs, memory = actor.act(inputs, directions, memory, starts, random)
-        else:
-            outputs = actor.run(inputs, directions, embedded)
-            outputs = outputs if deterministic else outputs + self._noise(outputs.shape)
-        return self._model.restore(outputs), memory
+    def _noise(self, deterministic: bool) -> np.random.Generator | None:
+        return None if deterministic else self._random
 
-    def _noise(self, shape: tuple[int, ...]) -> Floats:
-        return _NOISE * self._random.standard_normal(shape, np.float32)
-
-    def _compiled_actor(self) -> CompiledActor | EagerActor | ChunkPlayer:
+    def _player(self) -> Player:
         """Copy the weights again if they have changed, as they do between a callback's calls."""
         weights = self._weights
         stamp = self._model.updates, weights[0].data_ptr(), [each._version for each in weights]
         if self._compiled is None or self._compiled[0] != stamp:
-            actor = self.actor
-            self._compiled = (
-                stamp,
-                ChunkPlayer(actor) if isinstance(actor, ChunkActor) else compile_actor(actor),
-            )
+            self._compiled = stamp, self._model.controller.player(self.actor)
         return self._compiled[1]
 
     def forward(self, observation: PyTorchObs, deterministic: bool = False) -> torch.Tensor:
         """Return a batch's actions in the env's units, on the policy's device, with gradients."""
-        layout, directions = self._model.layout, self._direction(observation)
-        states = layout.actor_rows(layout.rows(layout.entries(observation)))
+        encoder, directions = self._model.encoder, self._direction(observation)
+        states = encoder.actor_rows(encoder.rows(encoder.entries(observation)))
         with unfused():
             outputs = self.actor(states, directions.float())
         if not deterministic:
-            outputs = outputs + torch.from_numpy(self._noise(outputs.shape)).to(outputs)
+            outputs = outputs + NOISE * outputs.new_tensor(
+                self._random.standard_normal(outputs.shape, np.float32)
+            )
         return self._model.restore_tensor(outputs)
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> torch.Tensor:
@@ -255,12 +232,9 @@ def _untrained(
         inputs="raw", pull_back=False, latent_size=size, tdr_width=1, policy_width=256
     )
     config = config.replace(**END_TO_END) if images else config
-    layout, seed = make_layout(shapes, "desired_goal", images, config), torch.randint(2**31, ())
-    model = Model(layout, ActionScale.spanning(action_space), config, config, int(seed), "")
-    model.policy_kwargs, generator = policy_kwargs, seeded(model.seed)
-    if isinstance(layout, ImageLayout):
-        extractor = layout.new_extractor(config, policy_kwargs, generator).requires_grad_(False)
-        model.layout = dataclasses.replace(layout, extractor=extractor)
-    model.tdr = model.new_tdr(Encoding(model.layout.size), generator).requires_grad_(False)
-    model.actor = model.new_actor(config, generator)
+    seed, actions = int(torch.randint(2**31, ())), ActionScale.spanning(action_space)
+    model = new_model(Encoder(shapes, images=images), actions, config, policy_kwargs, seed)
+    model.encoder = model.encoder.untrained(model, generator := seeded(seed))
+    model.tdr = model.new_tdr(Encoding(model.encoder.size), generator).requires_grad_(False)
+    model.actor = model.controller.blank_actor(model, config, generator)
     return model

@@ -10,10 +10,10 @@ import torch
 from gas_gym import GASConfig, cli
 from gas_gym.data.sampling import Trajectories
 from gas_gym.networks.tdr import TDR
+from gas_gym.paper.tdr import TDRTrainer
 from gas_gym.preprocessing.encoding import Encoding
 from gas_gym.torch_utils import seeded
 from gas_gym.training import callbacks
-from gas_gym.training.trainers.tdr import TDRTrainer
 
 
 def updated(group):

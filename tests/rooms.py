@@ -5,7 +5,7 @@ import numpy as np
 from gymnasium import spaces
 
 from gas_gym import Dataset, GASConfig
-from gas_gym.planning.costs import EdgeCosts, Spots
+from gas_gym.acting.costs import EdgeCosts, Spots
 
 # In float32, so that every machine trains nearly the same agents.
 QUICK = GASConfig(tdr_steps=500, policy_steps=400, precision="float32").replace(

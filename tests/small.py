@@ -9,7 +9,8 @@ from stable_baselines3 import PPO
 
 import gas_gym
 from gas_gym import GASAgent, GASConfig
-from gas_gym.training.dynamics import forecast, holding
+from gas_gym.controllers import holding
+from gas_gym.dynamics import forecast
 
 # An agent that is trained so little warns, as it should.
 UNTRAINED = "ignore:Health check|The goal is far from|Practice left"

@@ -9,10 +9,10 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from gas_gym import Dataset, GASAgent, GASConfig, GASWarning, evaluate
-from gas_gym.torch_layers import fused
+from gas_gym.networks import fused
+from gas_gym.networks import trainer as loop
 from gas_gym.torch_utils import fastest_precision, has_bfloat16
 from gas_gym.training.callbacks import CallbackRunner
-from gas_gym.training.trainers import base as loop
 from tests.fixtures.kinds import CHECKPOINTS, KINDS, answers, untrained
 from tests.rooms import INSTANT, QUICK, UNHEALTHY, across
 from tests.test_practice import WORLDS

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from gas_gym import GASError, GASPlannerWrapper, GASWarning, evaluate, make_env
-from gas_gym.reporting.evaluation import wilson_interval
+from gas_gym.utils.intervals import wilson_interval
 from tests.rooms import Room, across, room
 
 

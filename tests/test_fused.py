@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from gas_gym.torch_layers import fused
-from gas_gym.torch_layers.mlp import StackedMLP
+from gas_gym.networks import fused
+from gas_gym.networks.mlp import StackedMLP
 
 
 def outputs_and_gradients(network, inputs, dtype):

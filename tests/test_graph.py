@@ -4,16 +4,19 @@ import itertools
 
 import numpy as np
 import pytest
+from gas_gym.graph.build import join_observed
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.linalg import norm
 
 from gas_gym._kernels.neighbours import nearest_within
-from gas_gym.graph.build import build_graph, cluster, join_nearby, join_observed
-from gas_gym.graph.efficiency import subgoal_rows, temporal_efficiency
 from gas_gym.graph.graph import NodeGraph, components
-from gas_gym.objects.planning import EventRoutes, build_event_graph
-from gas_gym.planning.routes import NearbyRoutes, ObservedRoutes
+from gas_gym.paper.clustering import cluster, join_nearby
+from gas_gym.paper.te_filter import subgoal_rows, temporal_efficiency
+from gas_gym.routes.events.recorded import EventRoutes, build_event_graph
+from gas_gym.routes.places.nearby import NearbyRoutes
+from gas_gym.routes.places.observed import ObservedRoutes
+from gas_gym.training.stages import build_graph
 from tests.rooms import routes_to
 
 quick = settings(max_examples=25, deadline=None, derandomize=True)

@@ -17,8 +17,8 @@ from gas_gym import (
     GASValueError,
     evaluate,
 )
-from gas_gym.torch_layers.light import LightCNN
-from gas_gym.training.images.pixels import PixelPolicyTrainer
+from gas_gym.encoders.images.cnns import LightCNN
+from gas_gym.encoders.images.end_to_end import PixelPolicyTrainer
 from tests.rooms import INSTANT, QUICK, UNHEALTHY, across, part_of
 
 pytestmark = pytest.mark.filterwarnings(UNHEALTHY)
@@ -199,18 +199,18 @@ def test_details_come_from_a_window_only_if_the_body_stays_in_it(roams, scraps, 
         agent.learn(checkpoint=path, resume=True, callback=lambda *_: False)
         saved = GASAgent.load(path)
         assert saved.num_timesteps == stop
-        windows = saved._model.layout.windows
+        windows = saved._model.encoder.windows
         assert not windows if roams else windows["observation"] in [(0, 11), (0, 12)]
 
 
 def test_the_window_centres_on_the_body_though_a_bright_edge_passes_below(monkeypatch):
-    monkeypatch.setattr("gas_gym.training.images.data.outruns", lambda *_: True)
+    monkeypatch.setattr("gas_gym.encoders.images.light.outruns", lambda *_: True)
     random, frames = np.random.default_rng(0), np.zeros((200, 32, 32), np.uint8)
     frames[:, 11:19, 10:18] = random.integers(40, size=(200, 8, 8))
     frames[::20, 24] = 255
     agent = GASAgent(Dataset(frames, random.random((200, 2)), [200]), BRIEF, seed=0, device="cpu")
     agent.learn(callback=lambda *_: False)
-    assert agent._model.layout.windows == {"observation": (7, 6)}
+    assert agent._model.encoder.windows == {"observation": (7, 6)}
 
 
 def test_the_papers_policy_takes_its_moves_between_the_cropped_frames(clips, monkeypatch):

@@ -6,10 +6,10 @@ import torch
 
 from gas_gym import GASAgent, GASConfig
 from gas_gym._kernels.lookup import Lookup
+from gas_gym.acting.subgoals import directions_to
 from gas_gym.networks.actor import Actor
 from gas_gym.networks.inference import CompiledActor
 from gas_gym.networks.tdr import TDR, to_direction
-from gas_gym.planning.subgoals import directions_to
 from gas_gym.preprocessing.encoding import Encoding
 
 

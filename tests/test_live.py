@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from gas_gym import GASAgent, GASError, GASPlannerWrapper, GASVectorPlannerWrapper, evaluate
-from gas_gym.planning import router
-from gas_gym.planning.tours import good_order
+from gas_gym.acting import router
+from gas_gym.acting.tours import good_order
 from tests.rooms import across, room
 
 START, GOAL = np.array([2.0, 1.0]), np.array([10.0, 1.0])

@@ -5,8 +5,8 @@ import pytest
 import torch
 from pytest import approx
 
+from gas_gym.paper import ddpg_bc as losses
 from gas_gym.preprocessing.actions import ActionScale
-from gas_gym.training.trainers import losses
 
 
 def leaf(values):

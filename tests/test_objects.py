@@ -94,7 +94,7 @@ def handler(play, tmp_path_factory):
 
 
 def seen(agent):
-    names = agent._model.layout.column_names()
+    names = agent._model.encoder.column_names()
     return [i for i, name in enumerate(names) if name not in agent.summary()["ignored_by_tdr"]]
 
 

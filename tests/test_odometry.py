@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
+from gas_gym.training.images.data import ImageData
 
 from gas_gym import Dataset, GASAgent, GASConfig, GASValueError, evaluate
-from gas_gym.training.images.data import ImageData
 from tests.rooms import INSTANT, QUICK, UNHEALTHY, part_of
 from tests.test_images import BRIEF, draw, film, filmed
 
@@ -24,7 +24,7 @@ def test_headings_lead_round_the_wall_and_fine_tuning_teaches_them_new_places(sc
 @pytest.fixture
 def windowed(scraps, monkeypatch):
     """Make agents whose blob keeps to one part of a wide frame, and which take that window."""
-    monkeypatch.setattr("gas_gym.training.images.data.outruns", lambda *_: True)
+    monkeypatch.setattr("gas_gym.encoders.images.light.outruns", lambda *_: True)
     clips = film(scraps, "grey", 400)
     frames = np.pad(clips.observations[:, ::2], [(0, 0), (0, 1), (12, 13)])
     config = BRIEF.replace(tdr_steps=100, policy_steps=100, objective="bc")

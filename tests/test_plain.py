@@ -12,11 +12,12 @@ from benchmarks.plain import learning
 from benchmarks.plain.networks import copy_weights
 from benchmarks.speed import synthetic
 from gas_gym import Dataset, GASAgent
-from gas_gym.graph.build import build_graph, join_nearby
-from gas_gym.graph.efficiency import subgoal_rows, temporal_efficiency
-from gas_gym.planning.routes import NearbyRoutes
-from gas_gym.training.trainers.policy import PolicyTrainer
-from gas_gym.training.trainers.tdr import TDRTrainer
+from gas_gym.paper.clustering import join_nearby
+from gas_gym.paper.ddpg_bc import PolicyTrainer
+from gas_gym.paper.tdr import TDRTrainer
+from gas_gym.paper.te_filter import subgoal_rows, temporal_efficiency
+from gas_gym.routes.places.nearby import NearbyRoutes
+from gas_gym.training.stages import build_graph
 from tests.rooms import UNHEALTHY, routes_to
 
 pytestmark = pytest.mark.filterwarnings(UNHEALTHY)

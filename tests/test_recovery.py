@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+from gas_gym.acting.memory import PlannerState
 from gas_gym.graph.goal_index import in_any_pose
 from gas_gym.graph.graph import NodeGraph
-from gas_gym.planning.state import PlannerState
 
 HORIZON = 4.0
 NODES = np.float32([[0, 0, 0], [3, 0, 0], [0, 3, 0]])

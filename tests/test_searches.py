@@ -6,8 +6,8 @@ from numpy.linalg import norm
 
 from gas_gym._kernels import neighbours
 from gas_gym._kernels.lookup import Lookup
-from gas_gym.graph.build import bridges
 from gas_gym.graph.graph import components
+from gas_gym.paper.clustering import bridges
 
 
 def cloud(seed, count, size, spread):

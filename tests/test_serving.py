@@ -44,7 +44,7 @@ def test_a_deep_copy_has_its_own_edits_and_weights(agent_file):
 
 
 def test_threads_may_act_and_edit_at_once(agent_file, monkeypatch):
-    monkeypatch.setattr("gas_gym.planning.router.CACHE_BYTES", 1)
+    monkeypatch.setattr("gas_gym.acting.router.CACHE_BYTES", 1)
     agent = GASAgent.load(agent_file)
 
     def work(number):

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from gas_gym import GASAgent, GASValueError, evaluate, load_dataset
-from gas_gym.training.distributed import ProcessGroup
+from gas_gym.networks.distributed import ProcessGroup
 from tests import rank
 from tests.rooms import SHARED, across
 

@@ -14,9 +14,9 @@ from torch import Tensor, nn
 
 from gas_gym import Dataset
 from gas_gym.data.sampling import Trajectories, choose, geometric, uniform
-from gas_gym.torch_layers.mlp import StackedMLP
+from gas_gym.networks.mlp import StackedMLP
+from gas_gym.paper.ddpg_bc import ddpg_bc_loss
 from gas_gym.torch_utils import fastest_precision, seeded
-from gas_gym.training.trainers.losses import ddpg_bc_loss
 
 BATCH = (256,)
 ACTOR_WIDTH, CRITIC_WIDTH = 256, 128

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.baselines.base import GAIN, ActorCritic, follow
-from gas_gym.training.trainers import losses
+from gas_gym.paper import ddpg_bc as losses
 
 EXPECTILE = 0.9
 

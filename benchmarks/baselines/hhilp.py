@@ -8,8 +8,8 @@ from torch.nn import functional
 
 from benchmarks.baselines.base import BATCH, GAIN, Baseline, advantage_weights, follow, minimise
 from gas_gym.data.sampling import normal, uniform
-from gas_gym.training.trainers import losses
-from gas_gym.training.trainers.tdr import SAME_TRAJECTORY_SHARE
+from gas_gym.paper import ddpg_bc as losses
+from gas_gym.paper.tdr import SAME_TRAJECTORY_SHARE
 
 LATENT_SIZE, TDR_EXPECTILE, SKILL_EXPECTILE, SKILL_TEMPERATURE = 32, 0.95, 0.9, 10.0
 _TDR_SHARE = 0.3

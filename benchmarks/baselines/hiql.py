@@ -15,7 +15,7 @@ from benchmarks.baselines.base import (
     follow,
     minimise,
 )
-from gas_gym.training.trainers.losses import expectile_loss
+from gas_gym.paper.tdr import expectile_loss
 
 CODE_SIZE, EXPECTILE = 10, 0.7
 

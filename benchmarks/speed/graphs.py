@@ -7,9 +7,10 @@ from benchmarks.plain import graph as plain
 from benchmarks.speed import synthetic
 from benchmarks.speed.timing import Options, now, ratio
 from gas_gym import GASConfig
-from gas_gym.graph.build import build_graph, join_nearby
-from gas_gym.graph.efficiency import subgoal_rows, temporal_efficiency
 from gas_gym.graph.graph import NodeGraph
+from gas_gym.paper.clustering import join_nearby
+from gas_gym.paper.te_filter import subgoal_rows, temporal_efficiency
+from gas_gym.training.stages import build_graph
 
 
 def _ours(

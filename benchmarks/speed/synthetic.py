@@ -12,7 +12,7 @@ import torch
 from benchmarks.plain import acting
 from benchmarks.plain.networks import copy_weights, mlp
 from gas_gym import Dataset, GASAgent, GASConfig
-from gas_gym.graph.build import cluster
+from gas_gym.paper.clustering import cluster
 
 PAPER = GASConfig.preset("paper/antmaze-giant-stitch")
 # The largest sizes that the defaults derive.

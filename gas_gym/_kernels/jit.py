@@ -1,6 +1,6 @@
 """numba's `njit`, with a cache that never fails and a first action that never waits for it.
 
-Compiling what `predict` runs takes many seconds. So in a `hurried` call, a kernel that is not in
+Compiling what `predict` runs takes many seconds. So in a marked call, a kernel that is not in
 the cache runs as Python while a thread compiles it. The two agree up to rounding.
 """
 
@@ -45,7 +45,7 @@ def njit(*, cache: bool = True, plain: Callable[..., Any] | None = None, **optio
     return decorate
 
 
-def hurried(function: Callable[_P, _R]) -> Callable[_P, _R]:
+def uncompiled_at_first(function: Callable[_P, _R]) -> Callable[_P, _R]:
     """Mark a function that a control loop calls, whose kernels must not wait for the compiler."""
 
     @wraps(function)
@@ -62,7 +62,7 @@ def hurried(function: Callable[_P, _R]) -> Callable[_P, _R]:
 def wait_for_compiler() -> None:
     """Run compiled code only from now on, so that results repeat to the last digit.
 
-    Any kernel outside a `hurried` call does this too: a process that learns is in no hurry.
+    Any kernel outside a marked call does this too: a process that learns is in no hurry.
     """
     _patient.set()
 

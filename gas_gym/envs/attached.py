@@ -11,12 +11,12 @@ from stable_baselines3.common.vec_env import VecEnv
 from gas_gym.data.arrays import is_image
 from gas_gym.data.dataset import Dataset
 from gas_gym.data.frames import FrameFormat
+from gas_gym.encoders.base import Encoder
 from gas_gym.envs.goals import GoalSource, is_steered
 from gas_gym.envs.kitchen import with_flat_goals
 from gas_gym.envs.registry import make_registered
 from gas_gym.errors import GASValueError, GASWarning
 from gas_gym.graph.goal_index import copied_columns
-from gas_gym.preprocessing.observations import StateLayout
 from gas_gym.preprocessing.spaces import default_direction_key
 
 Attached = gymnasium.Env | VecEnv
@@ -35,31 +35,31 @@ def attach(env: Any) -> Attached | None:
     return with_flat_goals(env) if isinstance(env, gymnasium.Env) else env
 
 
-def _shows_goal(env: Attached, layout: StateLayout) -> bool:
+def _shows_goal(env: Attached, encoder: Encoder) -> bool:
     """Return whether an env's observations hold a goal, or a direction in its place."""
     keys = getattr(env.observation_space, "spaces", {})
-    named = any(key in keys for key in GoalSource(layout.goal_key).observation_keys)
-    return named or is_steered(env, default_direction_key(layout.shapes))
+    named = any(key in keys for key in GoalSource(encoder.goal_key).observation_keys)
+    return named or is_steered(env, default_direction_key(encoder.shapes))
 
 
-def check_gives_goal(env: Attached | None, dataset: Dataset, layout: StateLayout) -> None:
+def check_gives_goal(env: Attached | None, dataset: Dataset, encoder: Encoder) -> None:
     """Raise if a Dict env's goal is about to be learned as state, and warn if it has none.
 
     An env with no goal is no error, since `goal=` or `goal_fn=` may yet supply one.
     """
     if env is None or not isinstance(env.observation_space, spaces.Dict):
         return
-    if _shows_goal(env, layout):
+    if _shows_goal(env, encoder):
         return
     reset: Any = env.reset()
     info = env.unwrapped.reset_infos[0] if isinstance(env, VecEnv) else reset[1]
-    if any(info.get(key) is not None for key in GoalSource(layout.goal_key).info_keys):
+    if any(info.get(key) is not None for key in GoalSource(encoder.goal_key).info_keys):
         return
     problem = (
         f"The env gives no goal: its observation has the keys {list(env.observation_space)}, "
-        f"without {layout.goal_key!r}, and reset's info has no 'goal'."
+        f"without {encoder.goal_key!r}, and reset's info has no 'goal'."
     )
-    if key := _goal_in_state(dataset, layout):
+    if key := _goal_in_state(dataset, encoder):
         raise GASValueError(
             f"{problem} {key!r} never changes within an episode, as a goal would not, but it is "
             f"part of the data's state. If it is the goal, load or collect the data with "
@@ -73,23 +73,23 @@ def check_gives_goal(env: Attached | None, dataset: Dataset, layout: StateLayout
     )
 
 
-def _goal_in_state(dataset: Dataset, layout: StateLayout) -> str | None:
+def _goal_in_state(dataset: Dataset, encoder: Encoder) -> str | None:
     """Return an entry that has another's shape, and is fixed for the whole of each episode."""
-    shapes = list(layout.shapes.values())
-    for key, entry in layout.entries(dataset.observations).items():
-        if shapes.count(layout.shapes[key]) > 1 and key not in layout.images:
+    shapes = list(encoder.shapes.values())
+    for key, entry in encoder.entries(dataset.observations).items():
+        if shapes.count(encoder.shapes[key]) > 1 and key not in encoder.images:
             moves = np.flatnonzero((entry[1:] != entry[:-1]).reshape(len(entry) - 1, -1).any(1))
             if np.isin(moves + 1, dataset.episode_ends).all():
                 return key
     return None
 
 
-def check_can_evaluate(env: VecEnv | None, layout: StateLayout) -> None:
+def check_can_evaluate(env: VecEnv | None, encoder: Encoder) -> None:
     """Raise unless `predict` will find a goal in an `EvalCallback`'s env."""
-    if env is not None and not _shows_goal(env, layout):
+    if env is not None and not _shows_goal(env, encoder):
         raise GASValueError(
             f"EvalCallback's env has no goal in its observations, which need the key "
-            f"{layout.goal_key!r}. Make it with make_env, with goal_key= or goal_fn= if need be."
+            f"{encoder.goal_key!r}. Make it with make_env, with goal_key= or goal_fn= if need be."
         )
 
 

@@ -6,12 +6,12 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
+from gas_gym.acting.planner import Planner
 from gas_gym.data.kitchen import POSITIONS
 from gas_gym.envs.goals import GoalFunction
 from gas_gym.envs.guide import Guide, Reward, as_planner
 from gas_gym.envs.kitchen import has_nested_goals
 from gas_gym.errors import GASValueError
-from gas_gym.planning.planner import Planner
 from gas_gym.utils.files import PathLike
 
 Info = dict[str, Any]
@@ -46,7 +46,7 @@ class GASVectorPlannerWrapper(VectorWrapper):
             )
         super().__init__(env)
         self.planner = as_planner(planner)
-        takes_positions = self.planner._layout.size == len(POSITIONS)
+        takes_positions = self.planner._encoder.size == len(POSITIONS)
         if takes_positions and has_nested_goals(env.single_observation_space):
             raise GASValueError(
                 "The sub-envs are kitchens with 59 values and nested goals, but the agent takes "

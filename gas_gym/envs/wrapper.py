@@ -6,11 +6,11 @@ from typing import Any, SupportsFloat
 import gymnasium
 from gymnasium.utils import RecordConstructorArgs
 
+from gas_gym.acting.planner import Planner
 from gas_gym.envs.goals import GoalFunction
 from gas_gym.envs.guide import Guide, Reward, as_planner
 from gas_gym.envs.kitchen import with_flat_goals
 from gas_gym.errors import GASValueError
-from gas_gym.planning.planner import Planner
 from gas_gym.utils.files import PathLike
 
 
@@ -58,7 +58,7 @@ class GASPlannerWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructor
             _disable_deepcopy=True,
         )
         self.planner = as_planner(planner)
-        super().__init__(with_flat_goals(env, self.planner._layout.size))
+        super().__init__(with_flat_goals(env, self.planner._encoder.size))
         self._guide = Guide(
             self.planner, self.env.observation_space, reward, goal_key, goal_fn, direction_key
         )

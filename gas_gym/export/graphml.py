@@ -9,26 +9,24 @@ import numpy as np
 
 from gas_gym._kernels.neighbours import main_axes
 from gas_gym.model import Model
-from gas_gym.modes import mode_of
-from gas_gym.objects.successors import IN_PLACE
 
 
-def as_graphml(model: Model) -> bytes:
+def as_graphml(model: Model, settings: dict[str, Any]) -> bytes:
     """GraphML has no arrays, so each is JSON text."""
     assert model.graph is not None
-    graph, nodes, config, layout = (
+    graph, nodes, config, encoder = (
         model.graph.to_igraph(),
         model.graph.nodes,
         model.config,
-        model.layout,
+        model.encoder,
     )
     graph.vs["embedding"] = [json.dumps(point) for point in nodes.tolist()]
-    if not layout.images:
-        states = (layout.unflatten(state) for state in model.graph.states)
+    if not encoder.images:
+        states = (encoder.unflatten(state) for state in model.graph.states)
         graph.vs["observation"] = [json.dumps(each, default=np.ndarray.tolist) for each in states]
     graph.vs["x"], graph.vs["y"] = (nodes @ main_axes(nodes, 2)).T.tolist()
     costs = model.planner()._router.edge_costs
-    first, landings, chances = model.graph.gambles
+    first, landings, chances = model.graph.stochastic_edges
     outcomes = list(zip(landings.tolist(), chances.tolist(), strict=True))
     graph.es["outcomes"] = [json.dumps(outcomes[start:end]) for start, end in pairwise(first)]
     graph.es["weight"] = costs.weights[: graph.ecount()].tolist()
@@ -37,15 +35,15 @@ def as_graphml(model: Model) -> bytes:
     graph["settings"] = json.dumps(
         {
             "horizon": config.horizon,
-            "edges": mode_of(config).name,
+            "edges": model.routes.name,
             "hand_over": config.hand_over,
             "arrival": config.arrival,
-            "chunks": (config.chunk or 1) > 1,
+            "chunks": model.controller.keeps_memory,
             "avoids": bool(costs.zones),
-            "goal_key": layout.goal_key,
+            "goal_key": encoder.goal_key,
             "partial_goals": model.goal_index is not None,
         }
-        | _search_settings(model)
+        | settings
     )
     return _as_xml(graph)
 
@@ -72,18 +70,3 @@ def _as_xml(graph: Any) -> bytes:
                 SubElement(element, "data", key=key).text = text
     root.append(whole)
     return tostring(root, "utf-8", xml_declaration=True)
-
-
-def _search_settings(model: Model) -> dict[str, Any]:
-    """Return what it takes to search with `events.onnx`. Each list has a value for each column."""
-    if (successors := model.successors) is None:
-        return {}
-    origin = model.layout.unflatten(np.zeros(model.layout.size, np.float32))
-    entries = origin.values() if isinstance(origin, dict) else [origin]
-    return {
-        "origin": np.concatenate([entry.ravel() for entry in entries]).tolist(),
-        "grain": (successors.tdr.column_scales() / IN_PLACE).tolist(),
-        "body": successors.is_body.tolist(),
-        "errands": bool(successors.errands),
-        "goal_columns": model.goal_index and model.goal_index.columns.tolist(),
-    }

@@ -3,20 +3,20 @@
 import itertools
 import logging
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import torch
+
+from gas_gym.networks.portable import Traced
 
 OPSET = 18
 
 
-def as_onnx(
-    module: torch.nn.Module, inputs: Mapping[str, np.ndarray], output: str, *, batched: bool = True
-) -> bytes:
-    """Trace a module on example `inputs`. If `batched`, their first axis may have any size."""
+def as_onnx(traced: Traced) -> bytes:
+    """If it is `batched`, the inputs' first axis may have any size."""
+    module, inputs, output, batched = traced
     examples, batch = tuple(map(torch.tensor, inputs.values())), torch.export.Dim("batch")
     with _quiet():
         program = torch.onnx.export(

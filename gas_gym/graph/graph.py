@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gas_gym._kernels.distance import distances
 from gas_gym._kernels.lookup import Lookup
-from gas_gym.graph.outcomes import Gambles, Outcomes, find_edges
+from gas_gym.graph.outcomes import Outcomes, StochasticEdges, find_edges
 from gas_gym.utils.extras import extension_of
 from gas_gym.utils.types import Floats, Indices, Mask
 
@@ -17,10 +17,10 @@ if TYPE_CHECKING:
     import igraph
 
 # More than any real route costs.
-DOUBT = 1e7
+UNCERTAIN = 1e7
 # Any node may leave the graph for the goal at this price, plus a steep one for the distance. A node
 # that no route connects then still knows the way to the nearest place that it can reach.
-NO_ROUTE = 1e3 * DOUBT
+NO_ROUTE = 1e3 * UNCERTAIN
 # This many nodes that all reach each other are a place where the data moves about.
 _ROOMY = 8
 
@@ -44,7 +44,7 @@ class NodeGraph:
     outcomes: Outcomes = field(default_factory=Outcomes)
     rates: Floats | None = None
     """The data's cost for each step along each edge, if it has costs."""
-    portals: Indices = field(default_factory=lambda: np.empty(0, np.int64))
+    teleports: Indices = field(default_factory=lambda: np.empty(0, np.int64))
     """The nodes that lie beyond a jump. They are only aimed at, and their edges take one step."""
 
     def with_edges(self, edges: Indices, weights: np.ndarray, support: Indices) -> "NodeGraph":
@@ -77,13 +77,13 @@ class NodeGraph:
         return dearest[sources]
 
     @cached_property
-    def gambles(self) -> Gambles:
+    def stochastic_edges(self) -> StochasticEdges:
         return self.outcomes.by_edge(self.edges)
 
     @cached_property
     def chances(self) -> NDArray[np.float64]:
         """Each edge's chance of arriving at its target."""
-        first, landings, chances = self.gambles
+        first, landings, chances = self.stochastic_edges
         owners = np.repeat(np.arange(len(self.edges)), np.diff(first))
         lost = chances * (landings != self.edges[owners, 1])
         return (1 - np.bincount(owners, lost, len(self.edges))).clip(min=0)
@@ -118,22 +118,22 @@ class NodeGraph:
 
     @cached_property
     def options(self) -> tuple[Indices, NDArray[np.float64]]:
-        """The edges and their weights, then each one-way edge reversed at the price of `DOUBT`.
+        """The edges and their weights, then each one-way edge reversed at the price of `UNCERTAIN`.
 
         The data may simply lack the way back. Where nothing else reaches a goal, trying as few
         such moves as possible is the best guess, though the goal still counts as unreachable.
         """
         keys = [len(self.nodes), 1]
         one_way = ~np.isin(self.edges[:, ::-1] @ keys, self.edges @ keys)
-        one_way &= ~np.isin(self.edges[:, 0], self.portals)
+        one_way &= ~np.isin(self.edges[:, 0], self.teleports)
         edges = np.concatenate([self.edges, self.edges[one_way, ::-1]])
-        return edges, np.append(self.weights, DOUBT + self.weights[one_way].astype(np.float64))
+        return edges, np.append(self.weights, UNCERTAIN + self.weights[one_way].astype(np.float64))
 
     @cached_property
     def option_lengths(self) -> Floats:
         edges = self.options[0]
         lengths = edge_lengths(self.nodes, edges)
-        lengths[np.isin(edges[:, 0], self.portals)] = 1
+        lengths[np.isin(edges[:, 0], self.teleports)] = 1
         return lengths
 
     @cached_property

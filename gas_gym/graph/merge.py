@@ -51,7 +51,7 @@ def moved(graph: NodeGraph, shifts: Floats, horizon: float) -> NodeGraph:
     """Return the graph once ψ has changed, less the edges that this shows to be false."""
     nodes, edges = graph.nodes + shifts, graph.edges
     weights = _restretched(graph.weights, graph.nodes, edges, nodes, edges)
-    weights = np.where(np.isin(edges[:, 0], graph.portals), graph.weights, weights)
+    weights = np.where(np.isin(edges[:, 0], graph.teleports), graph.weights, weights)
     kept = weights - graph.weights <= horizon
     rates = None if graph.rates is None else graph.rates[kept]
     graph = replace(graph, nodes=nodes, edges=edges[kept], weights=weights[kept], rates=rates)

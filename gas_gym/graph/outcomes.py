@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from gas_gym.utils.types import Floats, Indices
 
 
-class Gambles(NamedTuple):
+class StochasticEdges(NamedTuple):
     """Edge e's outcomes are rows `first[e]` up to `first[e + 1]`."""
 
     first: Indices
@@ -32,13 +32,15 @@ class Outcomes:
         totals = np.bincount(kinds.ravel(), np.append(self.counts, counts), len(moves))
         return Outcomes(moves[totals > 0], totals[totals > 0].astype(np.float32))
 
-    def by_edge(self, edges: Indices) -> Gambles:
+    def by_edge(self, edges: Indices) -> StochasticEdges:
         """Return the chances for some sorted edges. Records of other edges are left out."""
         owners = find_edges(edges, self.moves[:, :2])
         landings, counts = self.moves[owners >= 0, 2], self.counts[owners >= 0]
         owners = owners[owners >= 0]
         chances = counts / np.bincount(owners, counts, len(edges))[owners]
-        return Gambles(np.searchsorted(owners, np.arange(len(edges) + 1)), landings, chances)
+        return StochasticEdges(
+            np.searchsorted(owners, np.arange(len(edges) + 1)), landings, chances
+        )
 
 
 def find_edges(edges: Indices, wanted: Indices) -> Indices:

@@ -1,1 +1,1 @@
-"""ψ and the low-level actor."""
+"""The networks that the slots share, and the loop that trains them."""

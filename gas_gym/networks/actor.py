@@ -5,19 +5,12 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from gas_gym.config import GASConfig
-from gas_gym.networks.heading import MOVE_SIZE, HeadingMLP
+from gas_gym.networks.architecture import PLAIN, Architecture, fit_extractors
+from gas_gym.networks.mlp import StackedMLP
 from gas_gym.networks.tdr import TDR
 from gas_gym.preprocessing.statistics import InputStatistics
-from gas_gym.torch_layers.extractors import (
-    PLAIN,
-    Architecture,
-    ExtractorMLP,
-    standardise_features,
-)
-from gas_gym.torch_layers.mlp import StackedMLP
 
 
 class Actor(nn.Module):
@@ -42,13 +35,7 @@ class Actor(nn.Module):
         sizes = [self.feature_size, *[config.policy_width] * config.depth, action_size]
         self.architecture, self.spread = architecture, min(tdr.spread, 1.0)
         options: Any = {"layer_norm": False, "last_scale": 0.01, "spread": self.spread}
-        self.network: StackedMLP
-        if config.odometry:
-            later = architecture.layers("pi", sizes)
-            heading = MOVE_SIZE + bool(config.arrival)
-            self.network = HeadingMLP(sizes[0], input_size, heading, later, generator, **options)
-        else:
-            self.network = architecture.mlp("pi", 1, sizes, generator, **options)
+        self.network = self.new_network(sizes, config, generator, options)
         self.register_buffer("shift", torch.zeros(input_size))
         self.register_buffer("scale", torch.ones(input_size))
         # A few inputs would be drowned by the direction's many, so they are turned up.
@@ -56,13 +43,18 @@ class Actor(nn.Module):
             1.0, (config.latent_size / (tdr.state_size - len(tdr.encoding.ignored))) ** 0.5
         )
 
+    def new_network(
+        self, sizes: list[int], config: GASConfig, generator: torch.Generator, options: Any
+    ) -> StackedMLP:
+        return self.architecture.mlp("pi", 1, sizes, generator, **options)
+
     def copy(self) -> Self:
         """Return an actor with weights of its own, on the same ψ."""
         return deepcopy(self, {id(self.tdr): self.tdr})
 
     def scale_inputs(self, statistics: InputStatistics, sample: Tensor) -> None:
-        if isinstance(self.network, ExtractorMLP):
-            standardise_features(self.network, self.tdr.encoding(sample)[:, : self.tdr.state_size])
+        if self.architecture.new_extractor:
+            fit_extractors(self.network, self.tdr.encoding(sample))
         elif self.spread:
             self.shift.copy_(statistics.mean)
             self.scale.copy_(self._boost * statistics.standardise)
@@ -86,18 +78,3 @@ class Actor(nn.Module):
     def forward(self, states: Tensor, directions: Tensor) -> Tensor:
         """Return outputs of shape (batch, action size)."""
         return self.network(self.features(states, directions))[0]
-
-
-class PixelActor(Actor):
-    """Reads rows that start with pixels, through a features extractor of its own."""
-
-    def features(
-        self, states: Tensor, directions: Tensor, hidden_dtype: torch.dtype = torch.float32
-    ) -> Tensor:
-        encoding = self.tdr.encoding
-        if len(encoding.angles):
-            # The vectors come last in a row, as they do in a state.
-            count = encoding.size - min(encoding.angles)
-            inputs = encoding(functional.pad(states[:, -count:], (encoding.size - count, 0)))
-            states = torch.cat([states[:, :-count], inputs[:, encoding.size - count :]], dim=-1)
-        return torch.cat([states, directions], dim=-1)

@@ -14,10 +14,9 @@ from gas_gym._kernels.activations import gelu, plain_gelu
 from gas_gym._kernels.jit import njit
 from gas_gym._kernels.matmul import LANES, PANEL, in_panels, multiply, multiply_back, padded
 from gas_gym.networks.actor import Actor
-from gas_gym.networks.tdr import TDR, LinearTDR
+from gas_gym.networks.mlp import StackedMLP
+from gas_gym.networks.tdr import TDR
 from gas_gym.preprocessing.encoding import MATRIX_SIZE
-from gas_gym.torch_layers.extractors import ExtractorMLP
-from gas_gym.torch_layers.mlp import StackedMLP
 from gas_gym.utils.types import Floats, Indices
 
 # So many rows' activations fit in the cache beside a layer's weights.
@@ -154,13 +153,12 @@ class EagerActor:
 
 
 def compile_tdr(tdr: TDR) -> CompiledTDR | EagerTDR:
-    is_eager = isinstance(tdr, LinearTDR) or isinstance(tdr.network, ExtractorMLP)
-    return EagerTDR(tdr) if is_eager else CompiledTDR(tdr)
+    return CompiledTDR(tdr) if tdr.is_plain else EagerTDR(tdr)
 
 
 def compile_actor(actor: Actor) -> CompiledActor | EagerActor:
-    is_eager = isinstance(actor.tdr, LinearTDR) or type(actor.network) is not StackedMLP
-    return EagerActor(actor) if is_eager else CompiledActor(actor)
+    is_plain = actor.tdr.is_plain and actor.network.is_plain
+    return CompiledActor(actor) if is_plain else EagerActor(actor)
 
 
 @njit(cache=True, fastmath=_LOOSE, error_model="numpy", plain=plain_gelu)

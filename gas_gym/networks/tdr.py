@@ -6,10 +6,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gas_gym.config import GASConfig
+from gas_gym.networks.architecture import PLAIN, Architecture, fit_extractors
 from gas_gym.preprocessing.encoding import Encoding
 from gas_gym.preprocessing.statistics import InputStatistics
-from gas_gym.torch_layers.extractors import PLAIN, Architecture, ExtractorMLP, standardise_features
-from gas_gym.utils.types import Floats, Indices
+from gas_gym.utils.types import Floats
 
 _ROWS_AT_ONCE = 4096
 # The root mean square of the scaled inputs. Above 1, ψ starts out with finer detail.
@@ -52,17 +52,21 @@ class TDR(nn.Module):
 
     def scale_inputs(self, statistics: InputStatistics, used: Tensor, sample: Tensor) -> None:
         """Fit the scaling to the data, of which `sample` holds some states."""
-        if isinstance(self.network, ExtractorMLP):
+        if not self.network.is_plain:
             # A user's extractor takes the state in its own units, so its features are scaled.
             self.scale.copy_(used)
             self.scale[self.state_size :] *= self.spread or 1.0
             self.step.copy_(statistics.step)
-            given = (self.encoding(sample) * used)[:, : self.state_size]
-            standardise_features(self, given, self.spread or 1.0)
+            fit_extractors(self, self.encoding(sample) * used, self.spread or 1.0)
         elif self.spread:
             self.shift.copy_(statistics.mean)
             self.scale.copy_(self.spread * statistics.weighted(used))
             self.step.copy_(statistics.step)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is one MLP, which `inference` can compile."""
+        return self.network.is_plain
 
     @property
     def seen_columns(self) -> Tensor:
@@ -102,45 +106,6 @@ class TDR(nn.Module):
             (inputs - self.shift) * self.scale, moves, hidden_dtype
         )
         return functional.normalize(gradient * (self.scale * self.step), dim=-1)
-
-
-class LinearTDR(TDR):
-    """Among objects ψ is no network: each axis is one input, scaled."""
-
-    projection: Tensor
-    unit: Tensor
-    """The steps that an event usually takes, which is also the length of an object's usual move."""
-    owners: Tensor
-    """Each axis's object, or -1 for the body."""
-
-    def __init__(self, encoding: Encoding, size: int, contacts: int) -> None:
-        nn.Module.__init__(self)
-        self.encoding, self.state_size, inputs = encoding, encoding.size, len(encoding.sources)
-        self.size, self.contacts, self.spread = size, contacts, 1.0
-        for name in ("shift", "scale", "step"):
-            self.register_buffer(name, torch.ones(inputs))
-        self.register_buffer("unit", torch.ones(()))
-        self.register_buffer("projection", torch.zeros(inputs, size))
-        self.register_buffer("owners", torch.zeros(size, dtype=torch.int64))
-
-    def column_owners(self) -> Indices:
-        """Return the object that each column of the state belongs to, or -1."""
-        return self._by_column(self.owners.cpu().numpy(), -1)
-
-    def column_scales(self, *, body: bool = False) -> Floats:
-        """Return how many usual moves a unit of each column is."""
-        scales = self.projection.sum(dim=0) / self.unit * (body | (self.owners >= 0))
-        return self._by_column(scales.cpu().numpy(), 0)
-
-    def _by_column(self, values: np.ndarray, blank: int) -> np.ndarray:
-        columns = np.full(self.state_size, blank, values.dtype)
-        columns[self.encoding.sources[self.projection.argmax(dim=0).cpu().numpy()]] = values
-        for start in self.encoding.quaternions:
-            columns[start : start + 4] = columns[start]
-        return columns
-
-    def forward(self, states: Tensor, hidden_dtype: torch.dtype = torch.float32) -> Tensor:
-        return ((self.encoding(states) - self.shift) @ self.projection)[None]
 
 
 def to_direction(moves: Tensor, arrival: float | None) -> Tensor:

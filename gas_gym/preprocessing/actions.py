@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -25,6 +25,8 @@ MAX_CHOICES = 4096
 @dataclass(frozen=True)
 class ActionScale(ABC):
     """An action space and the part of it that the data covers, with one class for each kind."""
+
+    is_continuous: ClassVar[bool] = False
 
     space: Any
     low: Floats
@@ -140,6 +142,8 @@ class BoxActions(ActionScale):
 
     Its range is the data's, so that wide or infinite bounds cost it no resolution.
     """
+
+    is_continuous = True
 
     def _within_space(self, rows: NDArray[Any]) -> ActionScale | None:
         if self.space.low.size != rows.shape[1]:

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gas_gym.data.sampling import Trajectories, evenly
 from gas_gym.utils.types import Floats, Mask
 
 MATRIX_SIZE = 9
@@ -134,12 +135,20 @@ def find_period(before: Floats, after: Floats) -> float | None:
     return next((each for each in (2 * math.pi, 360.0) if abs(period / each - 1) < 0.02), period)
 
 
-def unwrapped_period(table: Floats, column: int) -> float:
-    """Return the period of an angle that the data never wraps, given (columns, 2, steps).
+def step_table(states: Floats, data: Trajectories) -> Floats:
+    """Return each column before some steps and after them, shape (columns, 2, steps)."""
+    rows = evenly(data.rows, 100_000).cpu().numpy()
+    return np.stack([states[rows].T, states[rows + 1].T], axis=1)
 
-    Values within one turn of a unit are read in the smallest such unit, which keeps them all
-    apart. More than a turn counts only if the state repeats with it, as a heading's moves do.
+
+def marked_period(table: Floats, column: int) -> float:
+    """Return the period of a column of a `step_table` that is known to be an angle.
+
+    If it never wraps, it is read in the smallest unit that keeps all of its values apart. More than
+    a turn counts only if the state repeats with it, as a heading's moves do.
     """
+    if period := find_period(*table[column]):
+        return period
     angle, width = table[column, 0].astype(float), float(np.ptp(table[column]))
     others = np.delete(table[:, 0], column, axis=0)
     effects = np.vstack([others, table[:, 1] - table[:, 0]]).T.astype(float)

@@ -6,19 +6,20 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from gas_gym.encoders.base import Encoder
 from gas_gym.errors import GASValueError
-from gas_gym.preprocessing.observations import StateLayout, as_numbers
+from gas_gym.preprocessing.observations import as_numbers
 from gas_gym.utils.types import Mask
 
 
-def check_env_fits(layout: StateLayout, space: spaces.Space[Any]) -> dict[str, spaces.Space[Any]]:
+def check_env_fits(encoder: Encoder, space: spaces.Space[Any]) -> dict[str, spaces.Space[Any]]:
     """Return the space of each entry of the state, or raise if the env lacks one."""
-    entries = layout.entries(_plain(space), "env's observation")
+    entries = encoder.entries(_plain(space), "env's observation")
     for key, entry in entries.items():
-        if not layout.fits(key, entry.shape or ()):
+        if not encoder.fits(key, entry.shape or ()):
             raise GASValueError(
                 f"The env's {key!r} has shape {entry.shape}, but the agent's data has shape "
-                f"{layout.shapes[key]}. Use an env like the one that the data came from."
+                f"{encoder.shapes[key]}. Use an env like the one that the data came from."
             )
     return entries
 
@@ -38,16 +39,16 @@ def default_direction_key(keys: Iterable[str]) -> str:
     return key
 
 
-def find_direction(observation: Any, layout: StateLayout, size: int) -> Any:
+def find_direction(observation: Any, encoder: Encoder, size: int) -> Any:
     """Return a steered observation's direction, or None if it is not a steered one.
 
     Under a name of the user's, it is the one entry beside the state's, and a unit vector.
     """
     if not isinstance(observation, Mapping):
         return None
-    others = [key for key in observation if key not in layout.shapes]
-    has_goal = layout.goal_key in others or "desired_goal" in others
-    if (key := default_direction_key(layout.shapes)) in others:
+    others = [key for key in observation if key not in encoder.shapes]
+    has_goal = encoder.goal_key in others or "desired_goal" in others
+    if (key := default_direction_key(encoder.shapes)) in others:
         found = observation[key]
         # Beside a goal, an entry of another size is the env's own.
         return None if has_goal and np.shape(found)[-1:] != (size,) else found

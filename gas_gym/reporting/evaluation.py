@@ -17,12 +17,12 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from gas_gym._kernels.jit import wait_for_compiler
+from gas_gym.acting.planner import Planner
 from gas_gym.envs.goals import GoalFunction, is_steered
 from gas_gym.envs.kitchen import with_flat_goals
 from gas_gym.envs.make import GoalEnv, count_tasks, make_env
 from gas_gym.envs.pool import EnvPool, LastInfo, Outcome, Reset
 from gas_gym.errors import GASValueError, GASWarning
-from gas_gym.planning.planner import Planner
 from gas_gym.preprocessing.spaces import default_direction_key
 from gas_gym.reporting.failures import cause_of, look_back
 from gas_gym.utils.intervals import wilson_interval
@@ -183,11 +183,11 @@ def evaluate(
             "such as env=lambda: make_env(...)."
         )
     wait_for_compiler()
-    layout = agent._model.layout if hasattr(agent, "_model") else None
-    key, size = (goal_key or layout.goal_key, layout.size) if layout else (goal_key, None)
+    encoder = agent._model.encoder if hasattr(agent, "_model") else None
+    key, size = (goal_key or encoder.goal_key, encoder.size) if encoder else (goal_key, None)
     spec, direction = (
         _portable_spec(env) if workers > 1 else None,
-        default_direction_key(layout.shapes if layout else ()),
+        default_direction_key(encoder.shapes if encoder else ()),
     )
     make = partial(_make, env, spec, key, goal_fn, size, direction)
     with ExitStack() as made:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gas_gym.planning.planner import OFF_THE_DATA, Plan, Planner
+from gas_gym.acting.planner import OFF_THE_DATA, Plan, Planner
 
 CAUSES = "no route", "strayed", "stalled", "ended by the env", "missed the goal", "out of time"
 NO_ROUTE, STRAYED, STALLED, ENDED, MISSED, OUT_OF_TIME = CAUSES
@@ -38,5 +38,5 @@ def cause_of(
 
 
 def _plan(planner: Planner, observation: Any) -> Plan:
-    stacked, _ = planner._layout.with_history(observation, (), True)
+    stacked, _ = planner._encoder.with_history(observation, (), True)
     return planner.plan(stacked, observation["desired_goal"])

@@ -21,13 +21,13 @@ class Map:
     """Places observations in the plane, and draws the graph there."""
 
     def __init__(self, agent: Any, coordinates: Coordinates = None, env: Any = None) -> None:
-        self._planner, self._layout = agent.planner, agent._model.layout
+        self._planner, self._encoder = agent.planner, agent._model.encoder
         self._graph = agent.planner.graph
         states = self._graph.vs["observation"]
-        example = self._layout.entries(states[0])
+        example = self._encoder.entries(states[0])
         self._vectors = [key for key, value in example.items() if not is_image(value[None])]
         names = [f"{key}[{i}]" for key in self._vectors for i in range(example[key].size)]
-        names = list(self._layout.names or names)
+        names = list(self._encoder.names or names)
         is_plain = len(self._vectors) == len(example)
         # The states of OGBench's mazes start with x and y.
         in_maze = is_plain and env is not None and hasattr(env.unwrapped, "ij_to_xy")
@@ -53,14 +53,14 @@ class Map:
     def _position(self, observation: Any) -> Floats:
         if not self._columns:
             return self._planner.embed(observation) @ self._projection
-        state = self._layout.entries(observation)
+        state = self._encoder.entries(observation)
         return np.concatenate([np.ravel(state[key]) for key in self._vectors])[self._columns]
 
     def place_goal(self, goal: Any, waypoints: Sequence[Any]) -> Floats:
         """Return the goal's position. A part of a state has none: the last waypoint stands in."""
-        shapes = self._layout.shapes
+        shapes = self._encoder.shapes
         is_whole = isinstance(goal, Mapping) or (
-            len(shapes) == 1 and self._layout.fits(next(iter(shapes)), np.shape(goal))
+            len(shapes) == 1 and self._encoder.fits(next(iter(shapes)), np.shape(goal))
         )
         return self.place([goal] if is_whole else waypoints[-1:])
 

@@ -12,10 +12,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from gas_gym.acting.planner import Plan
 from gas_gym.data.frames import frame_of
 from gas_gym.envs.make import make_env
 from gas_gym.errors import GASValueError
-from gas_gym.planning.planner import Plan
 from gas_gym.reporting.evaluation import Evaluation, tasks_of
 from gas_gym.reporting.failures import CAUSES, cause_of, look_back
 from gas_gym.reporting.maps import Coordinates, Map
@@ -94,7 +94,7 @@ def plot(
     routes = [_planned(each, number) for number, each in enumerate(plans, start=1)]
     with ExitStack() as made:
         if isinstance(env, str):
-            env = made.enter_context(make_env(env, goal_key=agent._model.layout.goal_key))
+            env = made.enter_context(make_env(env, goal_key=agent._model.encoder.goal_key))
         if env is not None:
             agent._check_env(env.observation_space, env.action_space)
         chart = Map(agent, coordinates, env)

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import gymnasium
 
+from gas_gym.acting.planner import Planner
 from gas_gym.envs.goals import GoalSource, succeeded
 from gas_gym.envs.wrapper import GASPlannerWrapper
-from gas_gym.planning.planner import Planner
 from gas_gym.reporting.evaluation import step_limit
 
 
@@ -32,7 +32,7 @@ def play(
     max_steps: int | None = None,
 ) -> Iterator[Moment]:
     """Yield each moment from the reset on, while the env is in that state."""
-    source, goal = GoalSource(agent._model.layout.goal_key), None
+    source, goal = GoalSource(agent._model.encoder.goal_key), None
 
     def note_goal(observation: Any, info: dict[str, Any]) -> Any:
         nonlocal goal
@@ -57,7 +57,7 @@ def play(
 
 def route_tried(planner: Planner, moment: Moment) -> list[Any]:
     """Return the waypoints that the agent will follow. An unreachable `Plan` lists none."""
-    states, _ = planner._layout.flatten(moment.observation)
+    states, _ = planner._encoder.flatten(moment.observation)
     with planner._lock.held:
         steering = planner._steer(states, planner._read_goals(None, moment.goal, 1))
-        return [planner._layout.unflatten(state) for state in steering.waypoints(0)]
+        return [planner._encoder.unflatten(state) for state in steering.waypoints(0)]

@@ -4,25 +4,27 @@ import dataclasses
 from typing import Any
 
 from gas_gym.model import Model
+from gas_gym.resolve import picks
 
 
 def summarise(model: Model) -> dict[str, Any]:
     settings, requested = dataclasses.asdict(model.config), dataclasses.asdict(model.requested)
     ignored = [] if model.tdr is None else model.tdr.ignored_columns
-    ignored = [column for column in ignored if column >= model.layout.feature_size]
-    names = model.layout.column_names() if ignored else []
+    ignored = [column for column in ignored if column >= model.encoder.feature_size]
+    names = model.encoder.column_names() if ignored else []
     return {
         "stages": list(model.finished),
         "seed": model.seed,
         "updates": model.updates,
-        "state": {key: list(shape) for key, shape in model.layout.shapes.items()},
+        "kinds": picks(model),
+        "state": {key: list(shape) for key, shape in model.encoder.shapes.items()},
         "ignored_by_tdr": [names[column] for column in ignored],
         "columns": [dataclasses.asdict(each) for each in model.described_columns()]
         if model.tdr
         else [],
         "forecast": model.forecast and model.forecast.success_rate,
         "action_space": str(model.actions.space),
-        "goal_key": model.layout.goal_key,
+        "goal_key": model.encoder.goal_key,
         "partial_goal_size": model.goal_index and model.goal_index.goals.shape[1],
         "nodes": model.graph and len(model.graph.nodes),
         "edges": model.graph and len(model.graph.edges),
@@ -36,7 +38,7 @@ def summarise(model: Model) -> dict[str, Any]:
 
 def describe(model: Model) -> str:
     """Return the main facts, in one line."""
-    shapes = dict(model.layout.shapes)
+    shapes = dict(model.encoder.shapes)
     parts = [
         f"observations {shapes['observation'] if list(shapes) == ['observation'] else shapes}",
         f"actions {model.actions.space.shape or 'discrete'}",

@@ -27,8 +27,10 @@ def evaluation(summary: Mapping[str, Any]) -> str:
 
 def contents(summary: Mapping[str, Any]) -> str:
     """Return an agent's or a dataset's summary, one fact to a line."""
-    sections = {"settings", "derived", "health", "warnings", "columns"}
+    sections = {"settings", "derived", "health", "warnings", "columns", "kinds"}
     lines = [f"{key}: {_inline(value)}" for key, value in summary.items() if key not in sections]
+    for slot, pick in summary.get("kinds", {}).items():
+        lines.append(f"{slot}: {pick['kind']} ({pick['reason']})")
     if summary.get("columns"):
         lines.append("columns:")
         lines += [

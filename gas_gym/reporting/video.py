@@ -57,7 +57,7 @@ def write_video(
     """Play evaluated episodes again from their seeds, and film them one after another."""
     check_video_file(out)
     with (
-        closing(_Camera(env_id, agent._model.layout.goal_key)) as camera,
+        closing(_Camera(env_id, agent._model.encoder.goal_key)) as camera,
         progress("Filming", len(episodes), show=progress_bar) as advance,
     ):
         chart = Map(agent, env=camera.env)

@@ -11,21 +11,19 @@ from gymnasium import spaces
 from torch import Tensor
 
 from gas_gym.config import GASConfig
+from gas_gym.encoders.base import Encoder
 from gas_gym.model import PRACTICE, Check, Column, Forecast, Model
-from gas_gym.networks.tdr import LinearTDR
-from gas_gym.objects.successors import ARRAYS, Successors
+from gas_gym.networks.policy_kwargs import OtherNetworksError, PolicyKwargs
 from gas_gym.preprocessing.actions import MAX_CHOICES, ActionScale
 from gas_gym.preprocessing.encoding import Encoding
-from gas_gym.preprocessing.images import ImageLayout, make_layout
-from gas_gym.preprocessing.observations import StateLayout
+from gas_gym.resolve import kinds_of, new_encoder
 from gas_gym.saving.container import Arrays, damaged, read_container, write_container
-from gas_gym.saving.graph import chance_arrays, read_edits, read_graph, saved_edit
-from gas_gym.saving.names import FIELDS, saved_name
-from gas_gym.saving.reader import Reader, own_state
-from gas_gym.torch_layers.policy_kwargs import OtherNetworksError, PolicyKwargs
+from gas_gym.saving.graph import graph_arrays, read_edits, read_graph, saved_edit
+from gas_gym.saving.reader import Reader, own_state, saved_name
 from gas_gym.utils.files import File
 
 _NONE_GIVEN = PolicyKwargs()
+_count = Reader.count
 
 
 class Progress(NamedTuple):
@@ -56,25 +54,18 @@ def save_model(path: File, model: Model, progress: Progress | None = None) -> No
         arrays["actions.choices"] = np.array([space.start, space.start + space.n - 1], space.dtype)
     else:
         arrays["actions.bounds"] = np.stack([space.low, space.high])
-    for name, fields in FIELDS.items():
-        if part := getattr(model, name):
-            arrays |= {f"{name}.{field}": np.asarray(getattr(part, field)) for field in fields}
-    if model.graph is not None:
-        arrays |= chance_arrays(model.graph)
+    arrays |= graph_arrays(model)
     edits = [saved_edit(change, f"edits.{n}", arrays) for n, change in enumerate(model.edits)]
     if model.seen is not None:
         arrays["seen.states"] = model.seen
     if model.correction is not None:
         arrays["actuators.output"] = model.correction
-    layout = model.layout
-    if isinstance(layout, ImageLayout) and layout.frame_states is not None:
-        arrays["album.states"] = layout.frame_states
-        arrays |= {f"album.{n}": layout.node_frames[key] for n, key in enumerate(layout.images)}
+    encoder = model.encoder
     tensors: dict[str, Tensor] = {}
     for name, network in (
-        ("extractor", layout.extractor),
+        ("extractor", encoder.extractor),
         ("tdr", model.tdr),
-        ("successors", model.successors),
+        ("successors", model.route_network),
         ("actor", model.actor),
     ):
         if network is not None:
@@ -83,20 +74,21 @@ def save_model(path: File, model: Model, progress: Progress | None = None) -> No
         tensors |= {f"progress.{name}": tensor for name, tensor in progress.tensors.items()}
     arrays |= {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
     manifest = {
-        "state": [[key, list(shape)] for key, shape in model.layout.shapes.items()],
-        "goal_key": model.layout.goal_key,
-        "images": layout.images,
-        "windows": layout.windows if isinstance(layout, ImageLayout) else {},
+        "state": [[key, list(shape)] for key, shape in model.encoder.shapes.items()],
+        "goal_key": model.encoder.goal_key,
+        "images": encoder.images,
+        **encoder.saved(arrays),
+        "reasons": model.reasons,
         **(model.tdr.encoding if model.tdr else Encoding(0)).saved(),
-        "names": layout.names,
-        "blanked": layout.ignored,
+        "names": encoder.names,
+        "blanked": encoder.ignored,
         "action_names": model.action_names,
         "marks": model.marks,
         "parts": model.parts,
-        "origins": {key: origin.ravel().tolist() for key, origin in layout.origins.items()},
-        "goal_origin": None if layout.goal_origin is None else layout.goal_origin.tolist(),
+        "origins": {key: origin.ravel().tolist() for key, origin in encoder.origins.items()},
+        "goal_origin": None if encoder.goal_origin is None else encoder.goal_origin.tolist(),
         "columns": [dataclasses.asdict(column) for column in model.columns],
-        "rehearsed": model.rehearsed,
+        "rehearsed": model.holds_goals,
         "edits": edits,
         "practice_steps": model.practice_steps,
         "cost_weight": model.cost_weight,
@@ -147,31 +139,28 @@ def load_checkpoint(path: File, policy_kwargs: PolicyKwargs) -> tuple[Model, Pro
         raise damaged(path, f"{type(error).__name__}: {error}") from error
 
 
-def _count(value: Any) -> int:
-    if type(value) is not int or value < 0:
-        raise ValueError(f"{value!r} is not a count")
-    return value
-
-
 def _model(manifest: Mapping[str, Any], reader: Reader, policy_kwargs: PolicyKwargs) -> Model:
     shapes = {str(key): tuple(map(_count, shape)) for key, shape in manifest["state"]}
     images = tuple(map(str, manifest.get("images", ())))  # format 1 has none
     config = GASConfig(**manifest["config"])
+    entries = _labelled(Encoder(shapes, str(manifest["goal_key"]), images), manifest)
     model = Model(
-        _labelled(make_layout(shapes, str(manifest["goal_key"]), images, config), manifest),
+        new_encoder(entries, config, policy_kwargs),
         _actions(reader),
         GASConfig(**manifest["requested"]),
         config,
         _count(manifest["seed"]),
         str(manifest["fingerprint"]),
+        *kinds_of(config),
         [str(stage) for stage in manifest["finished"]],
         _count(manifest["updates"]),
         [Check(**check) for check in manifest["health"]],
         policy_kwargs=policy_kwargs,
         practice_steps=_count(manifest.get("practice_steps", 0)),
-        rehearsed=bool(manifest.get("rehearsed")),
+        holds_goals=bool(manifest.get("rehearsed")),
         columns=[Column(**column) for column in manifest.get("columns", ())],
         action_names=tuple(map(str, manifest.get("action_names") or ())) or None,
+        reasons={str(slot): str(why) for slot, why in dict(manifest.get("reasons", {})).items()},
         marks=dict(manifest.get("marks", {})),
         parts=list(map(str, manifest.get("parts", ()))),
     )
@@ -183,24 +172,17 @@ def _model(manifest: Mapping[str, Any], reader: Reader, policy_kwargs: PolicyKwa
         }
         model.forecast = Forecast(_count(forecast["successes"]), failures)
         assert model.forecast.episodes
-    if isinstance(model.layout, ImageLayout) and (model.finished or reader.names("eyes")):
-        windows = dict(manifest.get("windows", {})).items()
-        corners = {str(key): (_count(top), _count(left)) for key, (top, left) in windows}
-        layout = dataclasses.replace(model.layout, windows=corners)
-        model.layout = _image_layout(layout, model, reader)
+    model.encoder = model.encoder.restored(model, manifest, reader)
     if not (model.finished or reader.names("encoder")):
         return model
-    size = model.layout.size
+    size = model.encoder.size
     encoding = _encoding(manifest, size, reader)
     # The meta device allocates nothing, so sizes in the manifest cost nothing until the file's
     # own arrays have matched them.
     with torch.device("meta"):
-        if config.search:
-            model.tdr = LinearTDR(encoding, config.latent_size - 1, _count(manifest["contacts"]))
-        else:
-            model.tdr = model.new_tdr(encoding, torch.Generator())
+        model.tdr = model.routes.blank_tdr(model, encoding, _count(manifest.get("contacts", 0)))
         if "policy" in model.finished or reader.names("actor"):
-            model.actor = model.new_actor(config, torch.Generator())
+            model.actor = model.controller.blank_actor(model, config, torch.Generator())
     reader.fill(model.tdr, "tdr")
     model.tdr.requires_grad_("tdr" not in model.finished)
     if model.actor is not None:
@@ -219,36 +201,23 @@ def _model(manifest: Mapping[str, Any], reader: Reader, policy_kwargs: PolicyKwa
     if "graph" in model.finished:
         read_graph(model, model.tdr.size, reader)
         read_edits(model, manifest, reader)
-        if isinstance(model.tdr, LinearTDR):
-            model.successors = _successors(model.tdr, reader)
+        model.routes.restore(model, reader)
     return model
 
 
-def _successors(tdr: LinearTDR, reader: Reader) -> Successors:
-    assert tdr.unit > 0 and -1 <= tdr.owners.min() <= tdr.owners.max() < tdr.size
-    arrays = {name: torch.from_numpy(reader.take(f"successors.{name}")) for name in ARRAYS}
-    with torch.device("meta"):
-        successors = Successors(tdr, arrays, torch.Generator())
-    reader.fill(successors, "successors")
-    # Arrays whose shapes do not fit each other fail here.
-    pose = successors.poses[:1]
-    successors.requires_grad_(False)(pose, pose)
-    return successors
-
-
-def _labelled(layout: StateLayout, manifest: Mapping[str, Any]) -> StateLayout:
+def _labelled(encoder: Encoder, manifest: Mapping[str, Any]) -> Encoder:
     """Add the names and the origins, which formats 1 and 2 lack."""
     names, goal = manifest.get("names"), manifest.get("goal_origin")
-    if names and len(names) != layout.size:
+    if names and len(names) != encoder.size:
         raise ValueError("the columns' names do not fit the state")
     origins, ignored = dict(manifest.get("origins", {})).items(), manifest.get("blanked", ())
-    if max(map(_count, ignored), default=-1) >= layout.size:
+    if max(map(_count, ignored), default=-1) >= encoder.size:
         raise ValueError("an ignored column is not in the state")
     return dataclasses.replace(
-        layout,
+        encoder,
         names=names and tuple(map(str, names)),
         ignored=tuple(ignored),
-        origins={key: np.array(each, float).reshape(layout.shapes[key]) for key, each in origins},
+        origins={key: np.array(each, float).reshape(encoder.shapes[key]) for key, each in origins},
         goal_origin=goal and np.array(goal, float).ravel(),
     )
 
@@ -263,21 +232,6 @@ def _encoding(manifest: Mapping[str, Any], size: int, reader: Reader) -> Encodin
         [(_count(at), list(map(float, values))) for at, values in manifest.get("categories", ())],
         [_count(column) for column in manifest.get("ignored", ())],
     )
-
-
-def _image_layout(layout: ImageLayout, model: Model, reader: Reader) -> ImageLayout:
-    with torch.device("meta"):
-        extractor = layout.new_extractor(model.config, model.policy_kwargs, torch.Generator())
-    reader.fill(extractor, "extractor")
-    layout = dataclasses.replace(layout, extractor=extractor.requires_grad_(False))
-    if "graph" not in model.finished:
-        return layout
-    states = reader.take("album.states", (None, layout.size))
-    frames = {
-        key: reader.take(f"album.{index}", (max(len(states), 1), *layout.shapes[key]), np.uint8)
-        for index, key in enumerate(layout.images)
-    }
-    return dataclasses.replace(layout, frame_states=states, node_frames=frames)
 
 
 def _actions(reader: Reader) -> ActionScale:

@@ -7,18 +7,25 @@ from typing import Any
 
 import numpy as np
 
+from gas_gym.acting.costs import Blockage, Zone
+from gas_gym.acting.edits import Change
 from gas_gym.graph.goal_index import Coverage, GoalIndex
 from gas_gym.graph.graph import NodeGraph
 from gas_gym.graph.outcomes import Outcomes
 from gas_gym.model import Model
-from gas_gym.planning.costs import Blockage, Zone
-from gas_gym.planning.edits import Change
 from gas_gym.saving.container import Arrays
 from gas_gym.saving.reader import Reader
 
+# The arrays of each part that is not a network, under their attributes' names.
+_FIELDS = {
+    "graph": ("nodes", "states", "edges", "weights", "support", "pace"),
+    "coverage": ("scale", "reach"),
+    "goal_index": ("goals", "states", "speeds", "anchors", "columns", "scale", "reach"),
+}
+
 
 def read_graph(model: Model, size: int, reader: Reader) -> None:
-    nodes, state_size = reader.take("graph.nodes", (None, size)), model.layout.size
+    nodes, state_size = reader.take("graph.nodes", (None, size)), model.encoder.size
     edges = reader.indices("graph.edges", (None, 2), len(nodes))
     weights = reader.take("graph.weights", (len(edges),))
     if (
@@ -56,15 +63,22 @@ def read_graph(model: Model, size: int, reader: Reader) -> None:
         )
 
 
-def chance_arrays(graph: NodeGraph) -> Arrays:
-    """Return those of the outcomes, the portals and the costs that the graph has."""
-    found: dict[str, Any] = {
+def graph_arrays(model: Model) -> Arrays:
+    """Return the graph's arrays, with those of the outcomes, teleports and costs that it has."""
+    if (graph := model.graph) is None:
+        return {}
+    optional: dict[str, Any] = {
         "outcomes.moves": graph.outcomes.moves,
         "outcomes.counts": graph.outcomes.counts,
-        "graph.portals": graph.portals,
+        "graph.portals": graph.teleports,
         "graph.rates": graph.rates,
     }
-    return {name: array for name, array in found.items() if array is not None and len(array)}
+    return {
+        f"{name}.{field}": np.asarray(getattr(part, field))
+        for name, fields in _FIELDS.items()
+        if (part := getattr(model, name))
+        for field in fields
+    } | {name: array for name, array in optional.items() if array is not None and len(array)}
 
 
 def _with_chances(graph: NodeGraph, reader: Reader) -> NodeGraph:
@@ -76,7 +90,7 @@ def _with_chances(graph: NodeGraph, reader: Reader) -> NodeGraph:
             raise ValueError("an outcome's node is out of range, or its count is not positive")
         changes["outcomes"] = Outcomes().added(moves, counts)
     if "portals" in reader.names("graph"):
-        changes["portals"] = reader.indices("graph.portals", (None,), count)
+        changes["teleports"] = reader.indices("graph.portals", (None,), count)
     if "rates" in reader.names("graph"):
         changes["rates"] = reader.take("graph.rates", (len(graph.edges),))
     return dataclasses.replace(graph, **changes)

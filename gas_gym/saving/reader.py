@@ -7,11 +7,20 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from gas_gym.networks.architecture import UserModule
+from gas_gym.networks.policy_kwargs import OtherNetworksError
 from gas_gym.saving.container import Arrays
-from gas_gym.saving.names import saved_name
-from gas_gym.torch_layers.cnns import UserModule
-from gas_gym.torch_layers.policy_kwargs import OtherNetworksError
 from gas_gym.utils.types import Indices
+
+# The parts of a tensor's path that a file calls otherwise. Renaming an attribute adds one.
+_RENAMED = {"tdr": "encoder", "extractor": "eyes", "cnns": "lenses"}
+_RENAMED |= {"demonstrations": "errands", "heading_network": "compass"}
+
+
+def saved_name(path: str) -> str:
+    """Return the name under which a tensor is saved. Within a user's module, names are its own."""
+    ours, custom, theirs = path.partition(".custom.")
+    return ".".join(_RENAMED.get(part, part) for part in ours.split(".")) + custom + theirs
 
 
 def own_state(network: nn.Module) -> dict[str, Tensor]:
@@ -20,8 +29,16 @@ def own_state(network: nn.Module) -> dict[str, Tensor]:
 
 
 class Reader:
+    saved_name = staticmethod(saved_name)
+
     def __init__(self, arrays: Arrays) -> None:
         self.arrays = arrays
+
+    @staticmethod
+    def count(value: Any) -> int:
+        if type(value) is not int or value < 0:
+            raise ValueError(f"{value!r} is not a count")
+        return value
 
     def names(self, part: str) -> list[str]:
         return [name.partition(".")[2] for name in self.arrays if name.startswith(f"{part}.")]

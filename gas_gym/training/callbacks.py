@@ -17,9 +17,9 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from gas_gym.errors import GASValueError, GASWarning
 from gas_gym.model import Check, Model
+from gas_gym.networks.distributed import ProcessGroup
+from gas_gym.networks.trainer import Trainer
 from gas_gym.saving.format import Progress, save_model
-from gas_gym.training.distributed import ProcessGroup
-from gas_gym.training.trainers.base import Trainer
 from gas_gym.utils.files import PathLike
 from gas_gym.utils.progress import progress
 

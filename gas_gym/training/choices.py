@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from copy import copy
 from dataclasses import replace
 
-from gas_gym.graph.margins import inner_rows, with_thin_walls
+from gas_gym.controllers.holding import with_shortcuts
+from gas_gym.dynamics.forecast import Simulator
 from gas_gym.model import Model
-from gas_gym.training.data import TrainingData
-from gas_gym.training.dynamics.forecast import Simulator
-from gas_gym.training.dynamics.holding import learned_to_hold, with_shortcuts
+from gas_gym.routes.places.margins import inner_rows, with_thin_walls
 from gas_gym.training.stages import add_graph
+from gas_gym.training_data import TrainingData
 
 # A forecast must gain this much to be more than luck, so one this near to 1 is left alone.
 _GAIN = 0.04
@@ -20,12 +20,10 @@ _MOST_NODES = 2000
 def settled(data: TrainingData, *, may_rebuild: bool) -> Model:
     """Return the finished model with the graph and the actor that do best, and its forecast."""
     simulator, model = Simulator(data), data.model
-    if not data.mode.routes.recovers:
+    if not model.routes.can_refine:
         return simulator.forecast(model)
     # Recovery would hide a bad route, so the choice is made without it.
-    first = best = simulator.forecast(
-        learned_to_hold(data) if (model.config.chunk or 1) == 1 else model, recovers=False
-    )
+    first = best = simulator.forecast(model.controller.holding_goals(data), recovers=False)
     others = _other_graphs(data, first) if may_rebuild else iter(())
     while _rate(best) < 1 - _GAIN and (other := next(others, None)):
         other = simulator.forecast(other, recovers=False)
@@ -52,7 +50,7 @@ def _other_graphs(data: TrainingData, model: Model) -> Iterator[Model]:
         add_graph(finer)
         assert finer.model.graph is not None
         other = replace(finer.model, graph=replace(finer.model.graph, pace=graph.pace))
-        yield (other := with_shortcuts(data, other) if other.rehearsed else other)
+        yield (other := with_shortcuts(data, other) if other.holds_goals else other)
         yield _with_walls(data, other)
 
 

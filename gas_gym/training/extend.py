@@ -5,18 +5,16 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from gas_gym._kernels.lookup import Lookup
 from gas_gym.data.dataset import Dataset
 from gas_gym.errors import GASValueError
 from gas_gym.graph.merge import merge, merge_goals, moved
 from gas_gym.model import Check, Model
 from gas_gym.torch_utils import fastest_precision, has_bfloat16
 from gas_gym.training.callbacks import CallbackRunner
-from gas_gym.training.data import TrainingData
 from gas_gym.training.fine_tuning import fine_tune
-from gas_gym.training.images.data import training_data
-from gas_gym.training.stages import SEEN_STATES, add_places, with_outcomes
-from gas_gym.utils.types import Floats, Mask
+from gas_gym.training.stages import SEEN_STATES
+from gas_gym.training_data import TrainingData
+from gas_gym.utils.types import Floats
 
 _FAMILIAR_SHARE = 0.98
 
@@ -41,7 +39,7 @@ def prepared(model: Model, dataset: Dataset, device: torch.device) -> TrainingDa
     settings = model.config.replace(held_out=0.0, te_threshold=model.requested.te_threshold)
     if model.requested.precision == "auto" or not has_bfloat16(device):
         settings = settings.replace(precision=fastest_precision(device))
-    return training_data(replace(model, config=settings, seen=seen), dataset, device)
+    return TrainingData(replace(model, config=settings, seen=seen), dataset, device)
 
 
 def tuned(
@@ -70,16 +68,15 @@ def grown(model: Model, data: TrainingData, *, is_learned: bool) -> Model:
     )
     if is_learned:
         result.seen = _seen_after(result, sample)
-    add_places(data)
+    model.routes.add_graph(data)
     _merge_graphs(result, data)
-    result.graph, result.successors = (
-        with_outcomes(result, data, model.graph),
-        data.model.successors,
-    )
+    assert result.graph is not None
+    result.graph = model.routes.with_outcomes(data, result.graph, model.graph)
+    result.route_network = data.model.route_network
     # The graph's parts may have been joined, and its routes changed.
     stale = "connected", "familiar", "forecast"
     checks = [check for check in model.health if check.name not in stale]
-    judged = result if is_learned else replace(result, successors=model.successors)
+    judged = result if is_learned else replace(result, route_network=model.route_network)
     result.health = [*checks, _familiarity(judged, sample)]
     return result
 
@@ -98,35 +95,21 @@ def _match_goals(data: TrainingData) -> None:
         )
 
 
-def _gaps(model: Model, states: Floats, radius: float) -> Floats:
-    """Return the steps from each state to the nearest that ψ has seen: infinity past `radius`."""
-    assert model.coverage is not None and model.seen is not None
-    scale = model.coverage.scale
-    return Lookup.over(model.seen * scale).nearest(states * scale, radius)[1]
-
-
-def familiar(model: Model, states: Floats) -> Mask:
-    assert model.coverage is not None
-    if (successors := model.successors) is not None:
-        return successors.covers(torch.tensor(states, device=successors.low.device)).cpu().numpy()
-    return np.isfinite(_gaps(model, states, model.coverage.reach))
-
-
 def _seen_after(model: Model, sample: Floats) -> Floats:
     """Add the new places alone, so that the sample grows with the world and not with the data."""
     assert model.seen is not None
-    return np.vstack([model.seen, sample[np.isinf(_gaps(model, sample, 1.0))]])
+    return np.vstack([model.seen, sample[np.isinf(model.gaps_from_seen(sample, 1.0))]])
 
 
 def _merge_graphs(model: Model, data: TrainingData) -> None:
     old, new, coverage, config = model.graph, data.model.graph, model.coverage, model.config
     assert old and new and coverage and config.horizon and model.tdr
     twins, _ = old.lookup.nearest(new.nodes, config.horizon / 2)
-    twins[np.isin(twins, old.portals)] = -1
+    twins[np.isin(twins, old.teleports)] = -1
     apart = np.linalg.norm((new.states - old.states[twins]) * coverage.scale, axis=1)
     # ψ may put a place that it has never seen right onto another, and routes would jump between.
-    mistaken = (twins >= 0) & (apart > coverage.reach) & ~familiar(model, new.states)
-    nearby = data.mode.joins_nearby
+    mistaken = (twins >= 0) & (apart > coverage.reach) & ~model.routes.familiar(model, new.states)
+    nearby = model.routes.joins_nearby
     graph = model.graph = merge(old, new, twins, ~mistaken, config.horizon if nearby else None)
     if model.goal_index and (more := data.model.goal_index):
         kept = ~mistaken[more.anchors]
@@ -137,11 +120,11 @@ def _merge_graphs(model: Model, data: TrainingData) -> None:
         model.goal_index = merge_goals(model.goal_index, more, graph.lookup.nearest(points)[0])
     added = graph.states[len(old.nodes) :]
     if len(added):
-        model.layout = model.layout.with_node_frames(added, data.states, data.dataset.observations)
+        model.encoder = model.encoder.with_nodes(added, data, added=True)
 
 
 def _familiarity(model: Model, sample: Floats) -> Check:
-    share = float(familiar(model, sample).mean())
+    share = float(model.routes.familiar(model, sample).mean())
     problem = (
         f"Health check familiar: {1 - share:.0%} of the new states lie outside what ψ has seen, so "
         "plans there cannot be trusted, and places that ψ mistakes for others were left out. "

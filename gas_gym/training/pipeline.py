@@ -8,22 +8,18 @@ from typing import Any
 import torch
 
 from gas_gym.data.dataset import Dataset
+from gas_gym.dynamics.forecast import Simulator, check_forecast
+from gas_gym.dynamics.model import dynamics_settings
 from gas_gym.errors import GASValueError, GASWarning
-from gas_gym.model import STAGES, Model
-from gas_gym.modes import mode_of
-from gas_gym.preprocessing.images import make_layout
+from gas_gym.model import STAGES, Check, Model
+from gas_gym.resolve import assign, new_encoder, refuse_conflicts
 from gas_gym.saving.format import Progress
 from gas_gym.torch_utils import fastest_precision, has_bfloat16
 from gas_gym.training import stages
-from gas_gym.training.calibration import for_dynamics
 from gas_gym.training.callbacks import CallbackRunner
 from gas_gym.training.choices import settled
-from gas_gym.training.data import TrainingData
-from gas_gym.training.dynamics.forecast import Simulator, check_forecast
-from gas_gym.training.health import check_stage
-from gas_gym.training.held import marks_of
-from gas_gym.training.images.data import training_data
-from gas_gym.training.pace import estimate_pace
+from gas_gym.training.held_data import marks_of
+from gas_gym.training_data import TrainingData
 
 _STAGES = {"tdr": stages.learn_tdr, "graph": stages.build_graph, "policy": stages.learn_policy}
 _TRAINING = {"effort", "batch_size", "learning_rate", "decay_learning_rate", "target_rate"}
@@ -49,29 +45,33 @@ def run_stages(
     model, data = runner.model, None
     for name in names:
         resumed = unfinished if unfinished and unfinished.stage == name else None
-        before = dataclasses.replace(model)
+        is_redo = name in model.finished
         if resumed is None:
             reset_stage(model, name, settings)
         model.fingerprint, model.marks = dataset.fingerprint, marks_of(dataset)
         if name != "graph":
-            _fit_precision(model, device, name in before.finished and "precision" not in settings)
-        if not model.layout.images:
-            model.config = for_dynamics(model.config)
-        data = data or training_data(model, dataset, device, runner.group, runner.progress_bar)
-        if not run_stage(name, data, runner, resumed):
+            _fit_precision(model, device, is_redo and "precision" not in settings)
+        if model.encoder.is_modelled:
+            model.config = dynamics_settings(model.config)
+        data = data or TrainingData(model, dataset, device, runner.group, runner.progress_bar)
+        if not _STAGES[name](data, runner, resumed):
             runner.finish()
             return False
         if model.graph is not None and model.actor is not None:
-            model.graph = dataclasses.replace(model.graph, pace=estimate_pace(data))
-        checks = check_stage(name, data) if runner.group.is_rank_zero else []
+            model.graph = dataclasses.replace(model.graph, pace=model.routes.pace(data))
+        measured = model.routes.checks(name, data) if runner.group.is_rank_zero else ()
+        checks = [
+            Check(name, what, float(value), None if passes else f"Health check {what}: {problem}")
+            for what, value, passes, problem in measured
+        ]
         model.health += checks
         model.finished.append(name)
         forecasts = (
-            model.config.dynamics_steps and data.mode.has_forecast and not model.layout.images
+            model.config.dynamics_steps and model.routes.is_modelled and model.encoder.is_modelled
         )
         if forecasts and len(model.finished) == len(STAGES) and runner.group.is_rank_zero:
             # A graph that has been in use may have been extended. One process has part of the data.
-            is_new = name == "graph" or name not in before.finished
+            is_new = name == "graph" or not is_redo
             vars(model).update(vars(settled(data, may_rebuild=is_new and runner.group.size == 1)))
             checks.append(check_forecast(model))
             model.health.append(checks[-1])
@@ -89,15 +89,9 @@ def _fit_precision(model: Model, device: torch.device, inherited: bool) -> None:
         model.config = model.config.replace(precision=fastest_precision(device))
 
 
-def run_stage(
-    name: str, data: TrainingData, runner: CallbackRunner, resumed: Progress | None
-) -> bool:
-    return _STAGES[name](data, runner, resumed)
-
-
 def forecast_anew(model: Model, dataset: Dataset | None, device: torch.device) -> None:
     """Make the forecast of an agent that was learned without one, or raise."""
-    if model.layout.images:
+    if not model.encoder.is_modelled:
         raise GASValueError("There is no forecast for images. Use evaluate, in the env.")
     if len(model.finished) < len(STAGES):
         raise GASValueError("A forecast needs the graph and the policy. Call learn() first.")
@@ -106,7 +100,7 @@ def forecast_anew(model: Model, dataset: Dataset | None, device: torch.device) -
             "This agent was saved with no forecast, and making one needs its data. Use "
             "GASAgent.load(path, dataset=...)."
         )
-    if not mode_of(model.config).has_forecast:
+    if not model.routes.is_modelled:
         warnings.warn(
             "The model of the data knows contact only roughly, so a forecast among objects may be "
             "far off. Use evaluate, in the env.",
@@ -114,37 +108,18 @@ def forecast_anew(model: Model, dataset: Dataset | None, device: torch.device) -
             stacklevel=3,
         )
     updates = model.config.dynamics_steps or None
-    model.config = for_dynamics(model.config.replace(dynamics_steps=updates))
-    simulator = Simulator(training_data(model, dataset, device))
+    model.config = dynamics_settings(model.config.replace(dynamics_steps=updates))
+    simulator = Simulator(TrainingData(model, dataset, device))
     model.forecast = simulator.forecast(model).forecast
 
 
 def reset_stage(model: Model, stage: str, settings: Mapping[str, Any]) -> None:
     """Drop what redoing `stage` makes stale, and apply the changed `settings`."""
     requested = model.requested.replace(**settings)
-    if (requested.chunk or 1) > 1 and not model.takes_chunks:
-        raise GASValueError(
-            "A chunk above 1 needs actions in a Box, and a state with no images or features "
-            "extractor. Leave chunk unset."
-        )
-    if requested.odometry and (
-        not model.layout.images or model.policy_kwargs.features_extractor_class
-    ):
-        raise GASValueError(
-            "odometry=True needs images, and the light encoder to tell the body from the place. "
-            "Leave odometry unset."
-        )
     if stage == "tdr":
         stale, config = set(STAGES), requested
         model.tdr, model.seen, model.columns = None, None, []
-        layout = model.layout
-        model.layout = dataclasses.replace(
-            make_layout(layout.shapes, layout.goal_key, layout.images, config),
-            names=layout.names,
-            ignored=layout.ignored,
-            origins=layout.origins,
-            goal_origin=layout.goal_origin,
-        )
+        model.encoder, model.reasons = new_encoder(model.encoder, config, model.policy_kwargs), {}
     elif "tdr" not in model.finished:
         raise GASValueError(f"The {stage} needs ψ. Call learn_tdr() first, or learn().")
     elif foreign := sorted(settings.keys() - _OWN_SETTINGS[stage]):
@@ -157,15 +132,14 @@ def reset_stage(model: Model, stage: str, settings: Mapping[str, Any]) -> None:
         again = _OWN_SETTINGS[stage] - {"horizon"} | settings.keys()
         stale = {stage}
         config = model.config.replace(**{name: getattr(requested, name) for name in again})
-    model.requested, model.config = (
-        requested,
-        config.replace(pull_back=False) if config.search else config,
-    )
+    refuse_conflicts(model, requested)
+    model.requested = requested
+    assign(model, config)
     model.finished = [name for name in model.finished if name not in stale]
     model.health = [check for check in model.health if check.stage not in {*stale, "forecast"}]
     model.forecast = None
     if "graph" in stale:
-        model.graph = model.coverage = model.goal_index = model.successors = None
+        model.graph = model.coverage = model.goal_index = model.route_network = None
     if "policy" in stale:
-        model.actor, model.rehearsed = None, False
+        model.actor, model.holds_goals = None, False
         model.updates = 0 if stage == "tdr" else (config.tdr_steps or 0) + (config.image_steps or 0)

@@ -36,7 +36,7 @@ def check_same_run(saved: Model, wanted: Model, path: PathLike, *, any_seed: boo
     for values, model in ((before, saved), (now, wanted)):
         values["the data's fingerprint"] = model.fingerprint[:12]
         values["the action space"] = model.actions.space
-        values["goal_key"] = model.layout.goal_key
+        values["goal_key"] = model.encoder.goal_key
         values["net_arch"] = model.policy_kwargs.net_arch
         values |= {name: model.marks.get(name) for name in saved.marks}
         values["seed"] = None if any_seed else model.seed

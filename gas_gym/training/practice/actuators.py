@@ -8,10 +8,9 @@ from torch import Tensor
 
 from gas_gym.data.dataset import Dataset
 from gas_gym.data.sampling import evenly
+from gas_gym.dynamics.model import Dynamics
 from gas_gym.model import Model
-from gas_gym.training.data import TrainingData
-from gas_gym.training.extend import familiar
-from gas_gym.training.trainers.dynamics import Dynamics
+from gas_gym.training_data import TrainingData
 
 _ROWS, _FEWEST_ROWS, _UPDATES = 2000, 100, 80
 # The dynamics' own flaws can always be fitted a little. A change must explain this much error.
@@ -42,7 +41,7 @@ def changed_response(dynamics: Dynamics, new: TrainingData) -> Response | None:
     """Fit the response under which the old `dynamics` explain new steps in familiar places."""
     data = new.trajectories
     rows = evenly(data.rows, 4 * _ROWS)
-    known = familiar(new.model, new.states[rows.cpu().numpy()])
+    known = new.model.routes.familiar(new.model, new.states[rows.cpu().numpy()])
     rows = evenly(rows[torch.from_numpy(known).to(new.device)], _ROWS)
     if len(rows) < _FEWEST_ROWS:
         return None

@@ -11,28 +11,28 @@ from gymnasium.vector.utils import iterate
 from gymnasium.wrappers.vector import DictInfoToList
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
+from gas_gym.encoders.base import Encoder
 from gas_gym.envs.kitchen import with_flat_goals
 from gas_gym.envs.make import GoalEnv
 from gas_gym.envs.registry import make_registered
 from gas_gym.envs.vector import autoreset_mode
 from gas_gym.errors import GASValueError
-from gas_gym.preprocessing.observations import StateLayout
 from gas_gym.utils.types import copied
 
 _SIDE_BY_SIDE = 4
 
 
-class Seen(NamedTuple):
+class Observed(NamedTuple):
     observation: Any
     info: dict[str, Any]
 
 
 class Step(NamedTuple):
-    seen: Seen | None
+    seen: Observed | None
     """What the action led to. None if the env ignored it, and only began an episode."""
     terminated: bool = False
     truncated: bool = False
-    start: Seen | None = None
+    start: Observed | None = None
     """The next episode's first."""
     reward: float = 0.0
 
@@ -42,7 +42,7 @@ class Envs(Protocol):
     observation_space: Any
     action_space: Any
 
-    def reset(self, seed: int) -> list[Seen]: ...
+    def reset(self, seed: int) -> list[Observed]: ...
     def step(self, actions: np.ndarray) -> list[Step]: ...
 
     def for_callbacks(self) -> VecEnv:
@@ -53,17 +53,17 @@ class Envs(Protocol):
         return DummyVecEnv([lambda env=env: env for env in blanks])  # type: ignore[misc]
 
 
-def open_envs(env: Any, layout: StateLayout, made: ExitStack) -> Envs:
+def open_envs(env: Any, encoder: Encoder, made: ExitStack) -> Envs:
     """Whatever is made here is closed with `made`. The caller's own env stays open."""
     if isinstance(env, VecEnv):
         return _VecEnv(env)
     if isinstance(env, VectorEnv):
         return _VectorEnv(env)
     if isinstance(env, gymnasium.Env):
-        return _Singles([env], layout)
+        return _Singles([env], encoder)
     if isinstance(env, str):
         return _Singles(
-            [made.enter_context(make_registered(env)) for _ in range(_SIDE_BY_SIDE)], layout
+            [made.enter_context(make_registered(env)) for _ in range(_SIDE_BY_SIDE)], encoder
         )
     raise GASValueError(
         "env must be a Gymnasium env or vector env, an SB3 VecEnv or an id, not "
@@ -72,19 +72,19 @@ def open_envs(env: Any, layout: StateLayout, made: ExitStack) -> Envs:
 
 
 class _Singles(Envs):
-    def __init__(self, envs: Sequence[gymnasium.Env[Any, Any]], layout: StateLayout) -> None:
-        self.envs, self.size = [with_flat_goals(env, layout.size) for env in envs], len(envs)
+    def __init__(self, envs: Sequence[gymnasium.Env[Any, Any]], encoder: Encoder) -> None:
+        self.envs, self.size = [with_flat_goals(env, encoder.size) for env in envs], len(envs)
         if type(envs[0].unwrapped).__module__.startswith("ogbench"):  # It ignores its seed.
             self.envs = [GoalEnv(env) for env in self.envs]
         self.observation_space = self.envs[0].observation_space
         self.action_space = self.envs[0].action_space
 
-    def reset(self, seed: int) -> list[Seen]:
+    def reset(self, seed: int) -> list[Observed]:
         self.seeds = [np.random.default_rng([seed, index]) for index in range(self.size)]
         return [self._start(index) for index in range(self.size)]
 
-    def _start(self, index: int) -> Seen:
-        return Seen(*self.envs[index].reset(seed=int(self.seeds[index].integers(2**31))))
+    def _start(self, index: int) -> Observed:
+        return Observed(*self.envs[index].reset(seed=int(self.seeds[index].integers(2**31))))
 
     def step(self, actions: np.ndarray) -> list[Step]:
         steps = []
@@ -94,7 +94,7 @@ class _Singles(Envs):
                 observation = copied(observation)
             start = self._start(index) if ended else None
             flags = bool(terminated), bool(truncated)
-            steps.append(Step(Seen(observation, info), *flags, start, float(reward)))
+            steps.append(Step(Observed(observation, info), *flags, start, float(reward)))
         return steps
 
 
@@ -103,13 +103,13 @@ class _VecEnv(Envs):
         self.env, self.size = env, env.num_envs
         self.observation_space, self.action_space = env.observation_space, env.action_space
 
-    def reset(self, seed: int) -> list[Seen]:
+    def reset(self, seed: int) -> list[Observed]:
         self.env.seed(seed)
         batch = self.env.reset()
         return [self._start(batch, index) for index in range(self.size)]
 
-    def _start(self, batch: Any, index: int) -> Seen:
-        return Seen(_row(batch, index), self.env.unwrapped.reset_infos[index])
+    def _start(self, batch: Any, index: int) -> Observed:
+        return Observed(_row(batch, index), self.env.unwrapped.reset_infos[index])
 
     def step(self, actions: np.ndarray) -> list[Step]:
         batch, rewards, dones, infos = self.env.step(actions)
@@ -117,10 +117,10 @@ class _VecEnv(Envs):
         for index, info in enumerate(infos):
             if dones[index]:
                 cut = bool(info.get("TimeLimit.truncated"))
-                last = Seen(info["terminal_observation"], info)
+                last = Observed(info["terminal_observation"], info)
                 steps.append(Step(last, not cut, cut, self._start(batch, index)))
             else:
-                steps.append(Step(Seen(_row(batch, index), info)))
+                steps.append(Step(Observed(_row(batch, index), info)))
         return _paid(steps, rewards)
 
     def for_callbacks(self) -> VecEnv:
@@ -135,11 +135,11 @@ class _VectorEnv(Envs):
         self.action_space = env.single_action_space
         self.mode = autoreset_mode(env)
 
-    def _each(self, batch: Any, infos: Any) -> list[Seen]:
+    def _each(self, batch: Any, infos: Any) -> list[Observed]:
         rows = iterate(self.env.observation_space, copied(batch))
-        return [Seen(*pair) for pair in zip(rows, infos, strict=True)]
+        return [Observed(*pair) for pair in zip(rows, infos, strict=True)]
 
-    def reset(self, seed: int) -> list[Seen]:
+    def reset(self, seed: int) -> list[Observed]:
         self.waiting = np.zeros(self.size, bool)
         return self._each(*self.env.reset(seed=seed))
 
@@ -158,7 +158,7 @@ class _VectorEnv(Envs):
             else:
                 last = each.info.get("final_obs", each.observation)
                 info = each.info.get("final_info", each.info)
-                steps.append(Step(Seen(last, info), *flags, starts[index]))
+                steps.append(Step(Observed(last, info), *flags, starts[index]))
         self.waiting = ended & (self.mode == AutoresetMode.NEXT_STEP)
         return _paid(steps, rewards)
 

@@ -5,16 +5,16 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from gas_gym.acting import step as acting
+from gas_gym.acting.goals import Goals
+from gas_gym.acting.memory import Memory, PlannerState
+from gas_gym.acting.planner import Planner
+from gas_gym.acting.steering import Steering
 from gas_gym.envs.goals import failed, step_cost
 from gas_gym.model import Model
-from gas_gym.planning.goals import Goals
-from gas_gym.planning.planner import Planner
-from gas_gym.planning.state import PlannerState
-from gas_gym.planning.steering import Steering
-from gas_gym.policies import GASPolicy
-from gas_gym.training.data import Stall
-from gas_gym.training.practice.envs import Envs, Seen, Step
+from gas_gym.training.practice.envs import Envs, Observed, Step
 from gas_gym.training.practice.log import Episode, Log
+from gas_gym.training_data import Stall
 from gas_gym.utils.types import Floats, Mask, stacked
 
 # How many waypoints ahead stand for where a stalled agent was going.
@@ -24,7 +24,7 @@ _AHEAD = 3
 class Lesson(Protocol):
     """What the agent is asked to do."""
 
-    def begin(self, env: int, seen: Seen) -> None: ...
+    def begin(self, env: int, seen: Observed) -> None: ...
     def goals(self, states: Floats) -> Goals: ...
     def directions(self, steering: Steering) -> Floats: ...
     def actions(self, actions: np.ndarray) -> np.ndarray: ...
@@ -33,7 +33,7 @@ class Lesson(Protocol):
     def is_over(self) -> bool: ...
 
 
-class Player:
+class Recorder:
     """`on_step` is given what SB3 tells its callbacks of each step, and returns False to stop."""
 
     def __init__(
@@ -44,23 +44,24 @@ class Player:
 
     def play(self, model: Model, planner: Planner, lesson: Lesson, steps: int, seed: int) -> None:
         """Play from a reset, for at most this many steps over all of the envs."""
-        envs, layout, policy = self.envs, model.layout, GASPolicy(model)
+        envs, encoder, slots = self.envs, model.encoder, model.slots(planner)
         seen = envs.reset(seed)
         episodes = [Episode(model, each.observation) for each in seen]
         for env, each in enumerate(seen):
             lesson.begin(env, each)
-        memory, history, starts = None, tuple[np.ndarray, ...](), np.ones(envs.size, bool)
-        for _ in range(steps // envs.size):
-            batch = stacked([layout.entries(each.observation) for each in seen])
-            batch, history = layout.with_history(batch, history, starts)
-            states = layout.flatten(batch)[0].reshape(envs.size, -1)
-            steering = planner._steer(states, lesson.goals(states), memory, starts)
-            for env in np.flatnonzero(_new_stalls(memory, steering.memory)).tolist():
+
+        def steer(now: Any, _: Any, before: PlannerState | None, starts: Mask) -> Steering:
+            states = now.states.reshape(envs.size, -1)
+            steering = planner._steer(states, lesson.goals(states), before, starts)
+            for env in np.flatnonzero(_new_stalls(before, steering.memory)).tolist():
                 _note_stall(episodes[env], steering, env, lesson)
-            directions, memory = lesson.directions(steering), steering.memory
-            actions, history = policy._act(
-                batch, states, directions, True, steering.embedded, history, starts
-            )
+            steering.directions = lesson.directions(steering)
+            return steering
+
+        slots, memory, starts = slots._replace(steer=steer), Memory(), np.ones(envs.size, bool)
+        batch = stacked([encoder.entries(each.observation) for each in seen])
+        for _ in range(steps // envs.size):
+            actions, memory, *_ = acting.step(slots, batch, None, memory, starts)
             actions = lesson.actions(actions)
             for env, step in enumerate(made := envs.step(actions)):
                 if step.seen:
@@ -78,10 +79,11 @@ class Player:
                 if step.start:
                     seen[env], episodes[env] = step.start, Episode(model, step.start.observation)
                     lesson.begin(env, step.start)
+            batch = stacked([encoder.entries(each.observation) for each in seen])
             self.stopped = not self.on_step(
                 {
                     "actions": actions,
-                    "new_obs": stacked([layout.entries(each.observation) for each in seen]),
+                    "new_obs": batch,
                     "rewards": np.array([step.reward for step in made]),
                     "dones": np.array([step.terminated or step.truncated for step in made]),
                     "infos": [step.seen.info if step.seen else {} for step in made],

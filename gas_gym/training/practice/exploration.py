@@ -1,6 +1,6 @@
 """Going where the graph knows least, and roaming on from there.
 
-A node is doubtful if the data has seldom made its moves. That is so of a guessed edge, of the
+A node is uncertain if the data has seldom made its moves. That is so of a guessed edge, of the
 shores of a gap between components, and of the edge of the known world.
 """
 
@@ -9,13 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gas_gym.acting.goals import Goals
+from gas_gym.acting.planner import Planner
+from gas_gym.acting.steering import Steering
+from gas_gym.acting.subgoals import directions_to
 from gas_gym.model import Model
-from gas_gym.planning.goals import Goals
-from gas_gym.planning.planner import Planner
-from gas_gym.planning.steering import Steering
-from gas_gym.planning.subgoals import directions_to
-from gas_gym.preprocessing.actions import BoxActions
-from gas_gym.training.practice.envs import Seen, Step
+from gas_gym.training.practice.envs import Observed, Step
 from gas_gym.utils.types import Floats
 
 # In horizons: how long a roam lasts on average, and how far away a goal is half as attractive.
@@ -30,7 +29,7 @@ _DRIVING, _WANDERING, _PRESSING_ON = -1, 0, 1
 
 
 @dataclass
-class _Errand:
+class _Segment:
     goal: Floats
     style: int = _DRIVING
     left: float = 0.0
@@ -45,7 +44,7 @@ class Exploration:
         self.graph, self.horizon = planner._graph, planner._router.horizon
         self.random, count = np.random.default_rng(seed), len(self.graph.nodes)
         self.moves = np.bincount(self.graph.edges[:, 0], self.graph.support, count) + 1
-        self.errands = [_Errand(self.graph.states[0]) for _ in range(size)]
+        self.segments = [_Segment(self.graph.states[0]) for _ in range(size)]
         self.habits = np.zeros((size, model.actions.size), np.float32)
         self.space = deepcopy(model.actions.space)
         self.space.seed(seed)
@@ -53,16 +52,16 @@ class Exploration:
         # How far each style of roaming has got for each step. A legged body cannot wander.
         self.distances, self.spent = np.ones(2), np.ones(2)
 
-    def begin(self, env: int, seen: Seen) -> None:
-        self.errands[env] = _Errand(self.errands[env].goal, _WANDERING)
+    def begin(self, env: int, seen: Observed) -> None:
+        self.segments[env] = _Segment(self.segments[env].goal, _WANDERING)
 
     def goals(self, states: Floats) -> Goals:
-        for env, (errand, state) in enumerate(zip(self.errands, states, strict=True)):
-            if errand.left <= 0:
-                self.errands[env] = self._next(errand, state)
-        return Goals(np.array([errand.goal for errand in self.errands]), False)
+        for env, (segment, state) in enumerate(zip(self.segments, states, strict=True)):
+            if segment.left <= 0:
+                self.segments[env] = self._next(segment, state)
+        return Goals(np.array([segment.goal for segment in self.segments]), False)
 
-    def _next(self, done: _Errand, state: Floats) -> _Errand:
+    def _next(self, done: _Segment, state: Floats) -> _Segment:
         router, point = self.router, self.router.tdr.embed(state[None])[0]
         if done.origin is not None:
             self.distances[done.style] += np.linalg.norm(
@@ -78,28 +77,28 @@ class Exploration:
             self.spent[style] += length
             # Away from the nodes nearby is where the world is unknown.
             heading = point - self.graph.nodes[self.random.choice(gaps.argsort()[:16])]
-            return _Errand(done.goal, style, length, state, heading)
+            return _Segment(done.goal, style, length, state, heading)
         allowed = ~router.edge_costs.to_leave
-        allowed[self.graph.portals] = False
-        doubts = (allowed + 1e-9) / self.moves / (1 + np.square(gaps / _NEAR / self.horizon))
-        node = self.random.choice(len(doubts), p=doubts / doubts.sum())
+        allowed[self.graph.teleports] = False
+        uncertainty = (allowed + 1e-9) / self.moves / (1 + np.square(gaps / _NEAR / self.horizon))
+        node = self.random.choice(len(uncertainty), p=uncertainty / uncertainty.sum())
         around = np.linalg.norm(self.graph.nodes - self.graph.nodes[node], axis=1) < self.horizon
         self.moves[around] += np.median(self.moves)
-        return _Errand(self.graph.states[node], _DRIVING, np.inf)
+        return _Segment(self.graph.states[node], _DRIVING, np.inf)
 
     def directions(self, steering: Steering) -> Floats:
         directions, points = steering.directions.copy(), steering.memory.points
-        for env, errand in enumerate(self.errands):
-            if errand.left == np.inf:
-                errand.left = _PATIENCE * (steering.steps(env) + self.horizon)
-                errand.heading = self.router.tdr.embed(errand.goal[None])[0]
-            assert errand.heading is not None
-            if errand.style == _DRIVING:
-                errand.left *= np.linalg.norm(errand.heading - points[env]) > self.horizon / 2
+        for env, segment in enumerate(self.segments):
+            if segment.left == np.inf:
+                segment.left = _PATIENCE * (steering.steps(env) + self.horizon)
+                segment.heading = self.router.tdr.embed(segment.goal[None])[0]
+            assert segment.heading is not None
+            if segment.style == _DRIVING:
+                segment.left *= np.linalg.norm(segment.heading - points[env]) > self.horizon / 2
             elif self._is_near_an_edit(points[env]):
-                errand.style, errand.left, errand.origin = _DRIVING, 0, None
-            elif errand.style == _PRESSING_ON:
-                move = errand.heading * self.horizon / (np.linalg.norm(errand.heading) + 1e-9)
+                segment.style, segment.left, segment.origin = _DRIVING, 0, None
+            elif segment.style == _PRESSING_ON:
+                move = segment.heading * self.horizon / (np.linalg.norm(segment.heading) + 1e-9)
                 moves, arrival = np.float32(move[None]), self.router.config.arrival or 0.0
                 directions[env] = directions_to(moves, 0 * moves, arrival)[0]
         return directions
@@ -113,8 +112,8 @@ class Exploration:
         )
 
     def actions(self, actions: np.ndarray) -> np.ndarray:
-        wandering = np.array([errand.style == _WANDERING for errand in self.errands])
-        if isinstance(self.scale, BoxActions):
+        wandering = np.array([segment.style == _WANDERING for segment in self.segments])
+        if self.scale.is_continuous:
             jolts = self.random.standard_normal(self.habits.shape, np.float32)
             self.habits = (_HABIT * self.habits + 0.35 * jolts).clip(-1, 1)
             noisy = self.scale.normalise(actions.reshape(len(actions), -1)) + _NOISE * jolts
@@ -126,10 +125,10 @@ class Exploration:
         return actions
 
     def note(self, env: int, step: Step) -> None:
-        self.errands[env].left -= 1
+        self.segments[env].left -= 1
 
     def is_driving(self, env: int) -> bool:
-        return self.errands[env].style == _DRIVING
+        return self.segments[env].style == _DRIVING
 
     def is_over(self) -> bool:
         return False

@@ -7,20 +7,18 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from gas_gym.acting.planner import Planner
 from gas_gym.data.dataset import Dataset
+from gas_gym.dynamics.model import Dynamics
+from gas_gym.dynamics.roles import dynamics_of
 from gas_gym.errors import GASWarning
 from gas_gym.model import STAGES, Model
-from gas_gym.planning.planner import Planner
-from gas_gym.preprocessing.actions import BoxActions
 from gas_gym.training.callbacks import CallbackRunner
-from gas_gym.training.dynamics.columns import dynamics_of
 from gas_gym.training.extend import grown, prepared, tuned
-from gas_gym.training.held import joined
+from gas_gym.training.held_data import joined
 from gas_gym.training.pipeline import run_stages
 from gas_gym.training.practice.actuators import Response, changed_response
 from gas_gym.training.practice.log import Log
-from gas_gym.training.trainers.caution import with_caution
-from gas_gym.training.trainers.dynamics import Dynamics
 
 # The actor is free to change at a node once practice has this many rows there.
 _ENOUGH_ROWS = 32
@@ -50,8 +48,8 @@ class Learner:
     @cached_property
     def _old_dynamics(self) -> Dynamics | None:
         given, config = self.given, self.given.config
-        is_plain = isinstance(given.actions, BoxActions) and (config.chunk or 1) == 1
-        if self.original is None or not (is_plain and config.dynamics_steps) or given.layout.images:
+        is_known = config.dynamics_steps and given.encoder.is_modelled and given.routes.is_modelled
+        if self.original is None or not (given.actions.is_continuous and is_known):
             return None
         return dynamics_of(prepared(given, self.original, self.device))
 
@@ -61,13 +59,9 @@ class Learner:
             model = self._anew(both)
         else:
             model = self._adapted(log, new, both)
-        if both.failures is None or (model.config.chunk or 1) > 1 or model.layout.images:
-            return model
         assert model.actor is not None
         data = prepared(model, both, self.device)
-        trainer = data.policy_trainer(model.actor, data.model.config.replace(objective="bc"))
-        failures = torch.from_numpy(np.flatnonzero(both.failures)).to(self.device)
-        return replace(model, actor=with_caution(trainer, failures))
+        return replace(model, actor=model.controller.avoiding_failures(data, model.actor))
 
     def _may_start_again(self, new: Dataset) -> bool:
         """Return whether most of the data is new, and the rest holds all that the agent knows."""
@@ -92,10 +86,10 @@ class Learner:
 
     def _adapted(self, log: Log, new: Dataset, both: Dataset) -> Model:
         """The networks learn on from round to round. The graph is the given one, and the log's."""
-        if self.given.config.image_encoder != "impala":
+        if self.given.encoder.is_frozen:
             data = prepared(self.networks, both, self.device)
             quiet = self.runner.without_callbacks(replace(self.networks))
-            held = self._unpractised(self.networks.layout.flatten(new.observations)[0])
+            held = self._unpractised(self.networks.encoder.flatten(new.observations)[0])
             self.networks = replace(tuned(self.networks, data, quiet, held), seen=self.given.seen)
         data = prepared(self.networks, new, self.device)
         data.stalls = log.stalls()

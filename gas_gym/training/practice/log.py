@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gas_gym.data.dataset import Dataset
 from gas_gym.model import Model
-from gas_gym.training.data import Stall
+from gas_gym.training_data import Stall
 
 _ACHIEVED = "achieved_goal"
 
@@ -18,16 +18,16 @@ class Episode:
     """One that is under way."""
 
     def __init__(self, model: Model, observation: Any) -> None:
-        self.layout, self.rows = model.layout, list[dict[str, np.ndarray]]()
+        self.encoder, self.rows = model.encoder, list[dict[str, np.ndarray]]()
         self.actions: list[np.ndarray] = []
         self.costs: list[float] = []
         self.stalls: dict[int, Stall] = {}
         self._see(observation)
 
     def _see(self, observation: Any) -> None:
-        entries = self.layout.entries(observation)
+        entries = self.encoder.entries(observation)
         entries |= {
-            key: np.where(blank, 0, entries[key]) for key, blank in self.layout.blanks.items()
+            key: np.where(blank, 0, entries[key]) for key, blank in self.encoder.blanks.items()
         }
         row = {f"state.{key}": each for key, each in entries.items()}
         if isinstance(observation, Mapping) and np.ndim(observation.get(_ACHIEVED, 0)) == 1:
@@ -81,12 +81,12 @@ class Log:
     def dataset(self, model: Model) -> Dataset:
         found = self.joined()
         return Dataset(
-            {key: found[f"state.{key}"] for key in model.layout.shapes},
+            {key: found[f"state.{key}"] for key in model.encoder.shapes},
             found["actions"],
             found["lengths"].cumsum(),
             achieved_goals=found.get(_ACHIEVED),
             action_space=model.actions.space,
-            ignore=model.layout.ignored,
+            ignore=model.encoder.ignored,
             costs=found.get("costs"),
             failures=found["failures"],
         )

@@ -13,9 +13,9 @@ from gas_gym.errors import GASValueError, GASWarning, TooLittleDataError
 from gas_gym.model import Model
 from gas_gym.saving.format import Progress, load_checkpoint, save_model
 from gas_gym.training.callbacks import CallbackRunner
-from gas_gym.training.held import with_part
+from gas_gym.training.held_data import with_part
 from gas_gym.training.practice.envs import Envs
-from gas_gym.training.practice.episodes import Player
+from gas_gym.training.practice.episodes import Recorder
 from gas_gym.training.practice.exploration import Exploration
 from gas_gym.training.practice.learner import Learner
 from gas_gym.training.practice.log import Log
@@ -39,7 +39,7 @@ class Practice:
         self.runner, self.agent, self.envs, self.cost = runner, runner.agent, envs, cost
         self.learner = Learner(runner, self.agent._dataset)
         index, keys = runner.model.goal_index, getattr(envs.observation_space, "spaces", {})
-        in_images = runner.model.layout.images and len(runner.model.layout.shapes) > 1
+        in_images = runner.model.encoder.images and len(runner.model.encoder.shapes) > 1
         if index and not (len(index.columns) or in_images or "achieved_goal" in keys):
             raise GASValueError(
                 "The agent's partial goals are not columns of its state, so practice needs an "
@@ -84,7 +84,7 @@ class Practice:
     def run(self) -> None:
         shown = self.runner.progress_bar
         with progress("Practising", self.steps, show=shown, done=self.done) as self.advance:
-            self.player = Player(self.envs, self.log, self.cost, self._on_step)
+            self.player = Recorder(self.envs, self.log, self.cost, self._on_step)
             try:
                 self._take(self.best)
                 if self.quotas is None:
@@ -119,7 +119,7 @@ class Practice:
         self.current = replace(model, practice_steps=total)
         self.agent._adopt(self.current)
         self.planner = self.agent.planner
-        if margin and model.config.inputs != "objects":
+        if margin and model.routes.is_modelled:
             # An agent that explores, or waits at a closed way, drifts further than a route allows.
             self.planner._router.margin = self.planner._router.horizon
             self.planner._router.edit(self.planner._changes)

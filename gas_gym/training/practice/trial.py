@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from gas_gym.acting.goals import Goals
+from gas_gym.acting.planner import Planner
+from gas_gym.acting.steering import Steering
 from gas_gym.envs.goals import GoalSource, succeeded
 from gas_gym.envs.kitchen import subtask_score
 from gas_gym.errors import GASValueError
-from gas_gym.planning.goals import Goals
-from gas_gym.planning.planner import Planner
-from gas_gym.planning.steering import Steering
-from gas_gym.training.practice.envs import Seen, Step
+from gas_gym.training.practice.envs import Observed, Step
 from gas_gym.utils.types import Floats, Indices, stacked
 
 # An attempt that the env has not ended by then has failed.
@@ -31,14 +31,14 @@ def matches(results: np.ndarray, best: np.ndarray) -> bool:
 
 
 class Trial:
-    """Its goals are the env's. Where it gives none, they are nodes of the `judge`, in its ψ.
+    """Its goals are the env's. Where it gives none, they are nodes of the `given`, in its ψ.
 
     Args:
         quotas: How many episodes each env plays. With none, they play until they are stopped.
     """
 
-    def __init__(self, judge: Planner, size: int, quotas: Indices | None, seed: int) -> None:
-        self.judge, self.quotas, self.source = judge, quotas, GoalSource(judge._layout.goal_key)
+    def __init__(self, given: Planner, size: int, quotas: Indices | None, seed: int) -> None:
+        self.given, self.quotas, self.source = given, quotas, GoalSource(given._encoder.goal_key)
         self.played, self.lengths = np.zeros((2, size), np.int64)
         self.randoms = [np.random.default_rng([seed, env]) for env in range(size)]
         self.wanted: list[Any] = [None] * size
@@ -47,7 +47,7 @@ class Trial:
         """Each finished episode's number, success and steps."""
         self.arrived = np.zeros(size, bool)
 
-    def begin(self, env: int, seen: Seen) -> None:
+    def begin(self, env: int, seen: Observed) -> None:
         self.lengths[env] = 0
         try:
             self.wanted[env] = self.source.find(*seen)
@@ -56,12 +56,12 @@ class Trial:
             self._draw(env)
 
     def _draw(self, env: int) -> None:
-        self.wanted[env] = self.randoms[env].choice(self.judge._graph.states)
+        self.wanted[env] = self.randoms[env].choice(self.given._graph.states)
 
     def goals(self, states: Floats) -> Goals:
         if not self.has_own_goals:
-            return self.judge._read_goals(None, stacked(self.wanted), len(states))
-        router, rows = self.judge._router, np.array(self.wanted)
+            return self.given._read_goals(None, stacked(self.wanted), len(states))
+        router, rows = self.given._router, np.array(self.wanted)
         gaps = np.linalg.norm(router.tdr.embed(states) - router.tdr.embed(rows), axis=1)
         self.arrived = gaps <= router.horizon / 2
         return Goals(rows, False)

@@ -1,0 +1,1 @@
+"""From an observation and a goal to an action, one step at a time."""

@@ -1,0 +1,1 @@
+"""The controller slot: which action leads to a subgoal."""

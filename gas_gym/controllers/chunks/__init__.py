@@ -1,0 +1,1 @@
+"""The controller that draws short runs of actions, for handling objects."""

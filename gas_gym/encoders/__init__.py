@@ -1,0 +1,1 @@
+"""The encoder slot: what the state is, given an observation and the episode so far."""

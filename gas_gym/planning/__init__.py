@@ -1,1 +1,0 @@
-"""From the graph and a goal to a direction."""

@@ -1,0 +1,252 @@
+"""The one place that picks a kind for each slot, says why, and refuses what cannot work together.
+
+A choice is kept as settings, so `assign` finds the same kinds again for a saved agent.
+"""
+
+from dataclasses import fields
+from typing import Any
+
+from gas_gym.config import GASConfig
+from gas_gym.controllers.base import Controller
+from gas_gym.controllers.chunks.kind import Chunks
+from gas_gym.controllers.odometry import Odometry
+from gas_gym.controllers.one_step import OneStep
+from gas_gym.data.arrays import is_image
+from gas_gym.data.dataset import Dataset
+from gas_gym.dynamics.roles import Survey, survey
+from gas_gym.encoders.base import Encoder
+from gas_gym.encoders.custom import CustomEncoder
+from gas_gym.encoders.images.end_to_end import EndToEndEncoder
+from gas_gym.encoders.images.light import LightEncoder
+from gas_gym.errors import GASValueError
+from gas_gym.model import Model
+from gas_gym.networks.policy_kwargs import PolicyKwargs
+from gas_gym.preprocessing.actions import ActionScale
+from gas_gym.preprocessing.observations import origin_of
+from gas_gym.presets import END_TO_END
+from gas_gym.routes.base import RouteModel
+from gas_gym.routes.events.kind import EventSearch
+from gas_gym.routes.events.recorded import EventGraph, find_events
+from gas_gym.routes.places.nearby import PaperGraph
+from gas_gym.routes.places.observed import ObservedGraph
+from gas_gym.training_data import TrainingData
+
+# In values. With more, critics that are trained this briefly make the actor slower than cloning.
+_MOST_CRITIC_ACTIONS = 4
+# Of the steps in ψ: what the body's own moves must explain, for the actor to steer by them.
+_LEAST_EXPLAINED = 0.1
+_IN_IMAGES = "objects are not looked for in images"
+
+
+def entries_of(dataset: Dataset) -> Encoder:
+    """Return the dataset's entries, as columns."""
+    state = dataset.observations
+    entries = state if isinstance(state, dict) else {"observation": state}
+    shapes = {key: entries[key].shape[1:] for key in sorted(entries)}
+    origins = {key: found for key in shapes if (found := origin_of(entries[key])) is not None}
+    return Encoder(
+        shapes,
+        dataset.goal_key,
+        tuple(key for key in shapes if is_image(entries[key])),
+        names=dataset.column_names,
+        ignored=dataset.ignore,
+        origins=origins,
+        goal_origin=origin_of(dataset.achieved_goals),
+    )
+
+
+def with_extractor(config: GASConfig, entries: Encoder, networks: PolicyKwargs) -> GASConfig:
+    """A user's extractor of images is learned end to end, as the paper's is."""
+    is_learned = networks.features_extractor_class and entries.images
+    return config.replace(**END_TO_END) if is_learned else config
+
+
+def new_encoder(entries: Encoder, config: GASConfig, networks: PolicyKwargs) -> Encoder:
+    """Return an encoder of these entries that has learned nothing."""
+    kind = CustomEncoder if networks.features_extractor_class else Encoder
+    if entries.images:
+        kind = EndToEndEncoder if config.image_encoder == "impala" else LightEncoder
+    given: dict[str, Any] = {each.name: getattr(entries, each.name) for each in fields(Encoder)}
+    given["extractor"] = None
+    return kind(**given)
+
+
+def kinds_of(config: GASConfig) -> tuple[RouteModel, Controller]:
+    routes: RouteModel = PaperGraph() if config.edges == "nearby" else ObservedGraph()
+    if config.inputs == "objects":
+        routes = EventSearch() if config.search else EventGraph()
+    return routes, Chunks() if (
+        config.chunk or 1
+    ) > 1 else Odometry() if config.odometry else OneStep()
+
+
+def assign(model: Model, config: GASConfig) -> None:
+    model.config = config.replace(pull_back=False) if config.search else config
+    model.routes, model.controller = kinds_of(config)
+
+
+def refuse_conflicts(model: Model, config: GASConfig) -> None:
+    """Raise if the settings ask for kinds that cannot serve this data, or each other."""
+    encoder, has_images = model.encoder, bool(model.encoder.images)
+    for is_asked, is_possible, problem in (
+        (
+            config.frame_stack > 1 or config.image_encoder == "impala",
+            has_images,
+            "frame_stack and image_encoder are for images, and the data has none. Store frames as "
+            "uint8, or use settings or a preset for states.",
+        ),
+        (
+            config.search or config.inputs == "objects",
+            not has_images,
+            "search=True and inputs='objects' read objects from the state's own columns, not from "
+            "images. Leave them unset.",
+        ),
+        (
+            config.search,
+            config.inputs in (None, "objects"),
+            "search=True is not possible here: it needs inputs='objects'. Leave it unset.",
+        ),
+        (
+            (config.chunk or 1) > 1,
+            model.actions.is_continuous
+            and config.image_encoder != "impala"
+            and not config.odometry,
+            "A chunk above 1 needs actions in a Box, and cannot go with odometry or with an image "
+            "encoder that is learned end to end. Leave chunk unset.",
+        ),
+        (
+            config.odometry,
+            isinstance(encoder, LightEncoder),
+            "odometry=True needs images, and the light encoder to tell the body from the place. "
+            "Leave odometry unset.",
+        ),
+    ):
+        if is_asked and not is_possible:
+            raise GASValueError(problem)
+
+
+def resolve(data: TrainingData, stage: str, *, resumed: bool = False) -> Any:
+    """Pick the kinds that the "tdr" or the "policy" stage needs. For ψ, return the `Survey`."""
+
+    def pick() -> tuple[GASConfig, dict[str, str], Survey | None]:
+        config, found, reasons = model.config, None, {}
+        if stage == "tdr":
+            config, found, reasons["routes"] = _routes(data)
+        changes, reasons["controller"] = _controller(data, config, stage == "policy", resumed)
+        return config.replace(**changes) if stage == "policy" else config, reasons, found
+
+    model = data.model
+    config, reasons, found = data.group.on_rank_zero(pick)
+    assign(model, config)
+    model.reasons = reasons | model.reasons if resumed else model.reasons | reasons
+    return found
+
+
+def outlook(data: TrainingData) -> dict[str, dict[str, str]]:
+    """Return the `picks` for a new model, as far as they can be told before any network learns."""
+    model = data.model
+    model.reasons = {"routes": _IN_IMAGES} | model.reasons
+    if model.tdr is None and not model.encoder.images:
+        data.check_changes(data.statistics().step)
+        resolve(data, "tdr")
+    changes, model.reasons["controller"] = _controller(data, model.config, False, False)
+    assign(model, model.config.replace(**changes))
+    return picks(model)
+
+
+def _why_encoder(model: Model) -> str:
+    if model.policy_kwargs.features_extractor_class:
+        return "policy_kwargs gives a features extractor"
+    if model.config.image_encoder == "impala":
+        return "image_encoder='impala'"
+    return "the observation holds " + ("images" if model.encoder.images else "no images")
+
+
+def _routes(data: TrainingData) -> tuple[GASConfig, Survey, str]:
+    model, config = data.model, data.model.config
+    may_search = config.search is not False and bool(data.goal_columns().any(axis=1).all())
+    if config.search and not may_search:
+        raise GASValueError(
+            "search=True is not possible here: a partial goal must be made of the state's own "
+            "columns. Leave it unset."
+        )
+    found = survey(data, guess=config.inputs in (None, "slow", "objects"))
+    if not data.statistics(found.plain).step.any():
+        raise GASValueError("Every column that moves is in ignore=. Leave some to learn from.")
+    why = f"inputs={config.inputs!r}" if model.requested.inputs else _IN_IMAGES
+    if config.inputs is None:
+        arguments = data.trajectories, data.statistics(found.plain), data.goal_columns()
+        events, chunks = find_events(data, found), may_search and model.actions.is_continuous
+        suits = events.outweigh_body(*arguments, chunks=chunks)
+        config = config.replace(inputs="objects" if suits else "slow")
+        why = "no objects lie still between moves of a body that is too large to map"
+        if suits:
+            why = f"{events.objects.sum()} column(s) lie still between {len(events.stops):,} rests"
+    refuse_conflicts(model, config)
+    if config.inputs == "objects" and not may_search:
+        why += ", and search=False" if config.search is False else ", and goals are not columns"
+        # A learned ψ takes objects column by column.
+        found = found.unencoded([model.encoder.feature_size + at for at in data.dataset.angles])
+    return config.replace(search=may_search and config.inputs == "objects"), found, why
+
+
+def _controller(
+    data: TrainingData, config: GASConfig, is_due: bool, resumed: bool
+) -> tuple[dict[str, Any], str]:
+    """Return the controller's settings, and the reason. Until it `is_due`, that is an outlook."""
+    model, values = data.model, data.dataset.actions[0].size
+    handles = config.search and model.actions.is_continuous and config.objective != "ddpg+bc"
+    chosen = {"chunk": config.chunk or (8 if handles else 1), "odometry": False, "objective": "bc"}
+    if chosen["chunk"] > 1:  # type: ignore[operator]
+        return chosen, "chunks, since " + (
+            "chunk is set" if model.requested.chunk else "it handles objects"
+        )
+    # Setting the critics' weight asks for them.
+    is_weighted = config.alpha is not None or config.q_scale == "value"
+    if config.objective:
+        chosen["objective"], why = config.objective, f"objective={config.objective!r}"
+    elif config.odometry:
+        why = "odometry=True"
+    elif config.inputs == "objects":
+        why = "cloning, since ψ stands still while the body reaches, which leaves critics no reward"
+    elif config.horizon == 1:
+        why = "cloning, since every state is a node, which leaves critics nothing to add"
+    elif values > _MOST_CRITIC_ACTIONS and not is_weighted:
+        why = f"cloning, since an action has {values} values, more than brief critics can judge"
+    else:
+        chosen["objective"], why = "ddpg+bc", f"DDPG+BC, since an action has {values} value(s)"
+    # A checkpoint holds the choice, unless it is older than odometry.
+    follows = (
+        getattr(model.encoder, "windows", None) and chosen["objective"] == "bc" and not resumed
+    )
+    chosen["odometry"] = bool(config.odometry)
+    if is_due and follows and config.odometry is None:
+        trial = Odometry().settings(data, config.replace(**chosen | {"odometry": True}))
+        share = Odometry().measured(data, trial).explained()
+        chosen["odometry"] = share >= _LEAST_EXPLAINED
+        why += f"; the body's own moves explain {share:.0%} of the steps in ψ"
+    return chosen, why
+
+
+def picks(model: Model) -> dict[str, dict[str, str]]:
+    """Return each slot's kind and the reason for it."""
+    kinds = {"encoder": model.encoder, "routes": model.routes, "controller": model.controller}
+    reasons = (
+        {"encoder": _why_encoder(model)}
+        | model.reasons
+        | ({"routes": "edges='nearby'"} if model.routes.joins_nearby else {})
+    )
+    return {
+        slot: {"kind": kind.name, "reason": reasons.get(slot, "its settings fix it")}  # type: ignore[attr-defined]
+        for slot, kind in kinds.items()
+    }
+
+
+def new_model(
+    entries: Encoder, actions: ActionScale, config: GASConfig, networks: PolicyKwargs, seed: int
+) -> Model:
+    """Return a model that has learned nothing, with the kinds that its settings already fix."""
+    encoder = new_encoder(entries, config, networks)
+    return Model(
+        encoder, actions, config, config, seed, "", *kinds_of(config), policy_kwargs=networks
+    )

@@ -1,0 +1,103 @@
+"""The default route model: an edge is a move that the data makes, with its outcomes."""
+
+import numpy as np
+
+from gas_gym._kernels.neighbours import nearest, pairs_within
+from gas_gym.acting.recovery import recover
+from gas_gym.acting.routes import Routes
+from gas_gym.acting.subgoals import Choice, choose_subgoals
+from gas_gym.graph.goal_index import Coverage, place_of
+from gas_gym.graph.graph import NodeGraph
+from gas_gym.routes.places.attempts import FAILED, JUMPED, STALLED
+from gas_gym.routes.places.barriers import crosses_backwards
+from gas_gym.routes.places.base import Places
+from gas_gym.routes.places.edges import Traffic, edge_weights, observed_edges
+from gas_gym.routes.places.margins import with_margins
+from gas_gym.training_data import TrainingData
+from gas_gym.utils.types import Floats, Indices, Mask
+
+# In horizons: how deep a dead end may be that the data only ever leaves.
+_DEAD_END = 2.0
+
+
+class ObservedRoutes(Routes):
+    """A point near a node may only be joined to it along the graph's edges."""
+
+    react = staticmethod(recover)
+
+    @staticmethod
+    def _joined(targets: Floats, graph: NodeGraph, distances: Floats, horizon: float) -> Mask:
+        # Near is not enough: a wall or a drop may lie between a node and the goal.
+        anchors, gaps = nearest(targets, graph.nodes)
+        joined = np.zeros(len(graph.nodes), bool)
+        joined[anchors] = True
+        joined[graph.edges[joined[graph.edges[:, 1]], 0]] = True
+        joined &= distances <= horizon
+        joined[anchors[gaps.argmin()]] = True
+        return joined
+
+    def choose(self, points: Floats, table: Indices, handed_over: Mask, hand_over: int) -> Choice:
+        settings = False, self.horizon, hand_over
+        return choose_subgoals(points, table, handed_over, *settings, *self.graph.arrays)
+
+    def _length(self, line: Floats, span: float) -> float:
+        if self.horizon == 1 and self.graph.whole_columns.all():
+            # Every state is a node, and every edge one step, however ψ has stretched it.
+            return float(np.sum(np.linalg.norm(np.diff(line, axis=0), axis=1) > 0.5))
+        return super()._length(line, span)
+
+    def _is_dead_end(self, rest: Indices, entered: Indices) -> bool:
+        """Return whether a path only ends, against the traffic, where episodes happen to start.
+
+        Nobody was seen to go in, but nobody was seen to try. The top of a ledge is different: the
+        data moves about up there.
+        """
+        shallow = self.lengths[rest[0]] <= _DEAD_END * self.horizon
+        return bool(shallow and self.graph.only_left[entered].all())
+
+
+class ObservedGraph(Places):
+    name, routes, can_refine = "observed", ObservedRoutes, True
+
+    def join(
+        self, data: TrainingData, nodes: Floats, labels: Indices, traffic: Traffic
+    ) -> tuple[Indices, Floats]:
+        pairs, ends, horizon = pairs_within(nodes, data.horizon), data.episode_ends, data.horizon
+        edges = observed_edges(np.concatenate([pairs, pairs[:, ::-1]]), traffic)
+        # The rows at which a jump or a failure ends a trajectory.
+        failures = np.setdiff1d(ends, data.dataset.episode_ends) - 1
+        if data.dataset.failures is not None:
+            failures = np.union1d(failures, np.flatnonzero(data.dataset.failures) + 1)
+        wrong = crosses_backwards(edges, nodes, data.embeddings, labels, ends, horizon, failures)
+        return edges[~wrong], edge_weights(nodes, edges[~wrong], traffic, horizon)
+
+    def _has_room(self, data: TrainingData) -> bool:
+        """Where every state is a node, each move is exact and needs no room."""
+        return data.horizon > 1 and data.model.encoder.is_modelled
+
+    def build_graph(self, data: TrainingData) -> NodeGraph:
+        graph = super().build_graph(data)
+        if not self._has_room(data):
+            return graph
+        places = data.places(data.states[data.spread_rows(50_000)])
+        return with_margins(graph, data.places(graph.states), places)
+
+    def coverage(self, data: TrainingData) -> Coverage:
+        if not self._has_room(data):
+            return super().coverage(data)
+        # A place must be near the data. A pose, such as being at rest there, need only be in range.
+        statistics, others = data.statistics(), data.states[data.spread_rows(2000)]
+        scale = statistics.novelty(data.tdr.seen_columns).cpu().numpy()
+        spread = statistics.spread.cpu().numpy()
+        strict = place_of(spread * scale) | statistics.two_valued.cpu().numpy()
+        scale = np.where(strict, scale, np.minimum(scale, 0.5 / spread.clip(min=1e-30)))
+        return Coverage.of(data.graph.states, scale, others, data.horizon, 0.999)
+
+    def step_kinds(self, data: TrainingData) -> tuple[np.ndarray, bool]:
+        kinds, _ = super().step_kinds(data)
+        kinds[data.episode_ends - 1] = JUMPED
+        for row, stall in data.stalls.items():
+            kinds[row] = FAILED if stall.lasted else STALLED
+        if data.dataset.failures is not None:
+            kinds[data.dataset.failures] = FAILED
+        return kinds, data.horizon == 1 and not data.model.actions.is_continuous

@@ -1,1 +1,0 @@
-"""The MLP, the CNNs and the features extractors that the networks are made of."""

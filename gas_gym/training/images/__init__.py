@@ -1,1 +1,0 @@
-"""What learning from images adds: their data, their encoders and the odometry."""

@@ -1,1 +1,0 @@
-"""The losses, the trainers and the update loop that they share."""
