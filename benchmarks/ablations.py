@@ -15,9 +15,9 @@ from benchmarks.generality.flaws import first_episodes
 from benchmarks.measure import Result, describe, forgetful, score, timed, trained
 from gas_gym import GASAgent, evaluate
 from gas_gym.dynamics import roles
+from gas_gym.paper.subgoal_sampling import HorizonSubgoals
 from gas_gym.routes.places import base as places
 from gas_gym.routes.places import edges, observed
-from gas_gym.paper.subgoal_sampling import HorizonSubgoals
 
 Change = Callable[[GASAgent], Any]
 """Changes an agent, and returns what is to be evaluated."""

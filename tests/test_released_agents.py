@@ -27,7 +27,12 @@ def each(pattern):
 @each("*.gas")
 def test_an_agent_acts_and_plans_as_it_did(path):
     found = answers(GASAgent.load(path, device="cpu"), path.stem)
-    for name, expected in json.loads(path.with_suffix(".json").read_text()).items():
+    recorded = json.loads(path.with_suffix(".json").read_text())
+    if path.match("format-4/edited.gas"):
+        # This goal is inside what is avoided, yet that release planned a way to it after loading.
+        assert KINDS["edited"].data().observations[599 - 63, 0] < 1
+        recorded["steps"][1], recorded["waypoints"][1] = -1, 0
+    for name, expected in recorded.items():
         np.testing.assert_allclose(found[name], expected, rtol=1e-4, atol=1e-3, err_msg=name)
 
 

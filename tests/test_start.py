@@ -79,7 +79,7 @@ def test_it_runs_where_no_cache_can_be_written(tmp_path):
 import gas_gym
 assert gas_gym.__path__ == [{str(copy)!r}]
 gas_gym.GASAgent.load({str(FIXTURES / "vectors.gas")!r}).predict([1, 1], goal=[2, 2])
-from gas_gym.planning.state import _blank
+from gas_gym.acting.recovery import _blank
 _blank(1)
 """
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=os.environ | nowhere, check=True)

@@ -20,7 +20,7 @@ _FLAT = _f(5.5)
 _CDF = _f([3.989408e-1, 5.565220e-2, 6.986180e-3, 4.705688e-4, 1.889999e-5, 1.667643e-7])
 _SLOPE = _f([7.978841e-1, -2.170923e-2, 1.320277e-2, 2.137608e-4, 2.431075e-5, 1.205914e-7])
 _Q = _f([1, 3.0614475e-1, 4.357029e-2, 3.738731e-3, 2.132623e-4, 4.609723e-6, 1.057238e-8])
-_OPTIONS: dict[str, Any] = {"cache": True, "fastmath": True, "error_model": "numpy", "nogil": True}
+_OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "nogil": True}
 
 
 @_intrinsic

@@ -1,7 +1,8 @@
 """numba's `njit`, with a cache that never fails and a first action that never waits for it.
 
-Compiling what `predict` runs takes many seconds. So in a marked call, a kernel that is not in
-the cache runs as Python while a thread compiles it. The two agree up to rounding.
+Compiling what `predict` runs takes many seconds. So in a call that is `uncompiled_at_first`, a
+kernel that is not in the cache runs as Python while a thread compiles it. The two agree up to
+rounding.
 """
 
 import atexit
@@ -10,15 +11,13 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
-from functools import partial, wraps
+from functools import cached_property, partial, wraps
+from pathlib import Path
+from types import FunctionType
 from typing import Any, ParamSpec, TypeVar
 
 import numba
 import numpy as np
-from llvmlite.binding import ffi
-from numba.core.caching import FunctionCache, NullCache
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.runtime import rtsys
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -26,23 +25,76 @@ _R = TypeVar("_R")
 # In seconds: the compiler shares the interpreter, so it lets the first action finish.
 _HEAD_START = 0.5
 
-_hurry, _in_python = ContextVar("hurry", default=False), ContextVar("in_python", default=False)
-_compiling: dict[Any, threading.Timer] = {}
-_patient = threading.Event()
+_may_skip, _in_python = ContextVar("may_skip", default=False), ContextVar("python", default=False)
+_patient, _compiler = threading.Event(), threading.RLock()
+_waiting: set["Kernel"] = set()
+_loaded: list[Any] = []
 
 
-def njit(*, cache: bool = True, plain: Callable[..., Any] | None = None, **options: Any) -> Any:
-    """Decorate a kernel. `plain` stands in for a body that Python cannot run, or not quickly."""
+class Kernel:
+    """A compiled function. `plain` stands in for a body that Python cannot run, or not quickly."""
 
-    def decorate(function: Callable[..., Any]) -> Any:
-        kernel: Any = numba.njit(**options)(function)
-        if cache:
-            kernel._cache = _Cache(function)
-        # numba asks this for something to call, whenever it has no code for the arguments' types.
-        kernel._compile_for_args = partial(_code_for, kernel, plain or function)
-        return kernel
+    def __init__(self, function: Any, plain: Any = None, **options: Any) -> None:
+        self.function, self.plain, self.options = function, plain or function, options
+        self.is_ready = False
 
-    return decorate
+    @cached_property
+    def compiled(self) -> Any:
+        """numba's own, which calls numba's own in place of other kernels."""
+        code, names = self.function.__code__, dict(self.function.__globals__)
+        names |= {n: names[n].compiled for n in code.co_names if isinstance(names.get(n), Kernel)}
+        function = FunctionType(code, names)
+        try:
+            _loaded.append(numba.njit(**self.options)(function))
+        except RuntimeError:  # There is no folder to write to.
+            _loaded.append(numba.njit(**self.options)(function))
+        return _loaded[-1]
+
+    def __call__(self, *arguments: Any) -> Any:
+        if _in_python.get():
+            return self.plain(*arguments)
+        if not self.is_ready:
+            compile_it = partial(self._compile, tuple(map(numba.typeof, arguments)))
+            if not _may_skip.get():
+                wait_for_compiler()
+            # Even reading the cache would wait for a compiler that is at work.
+            elif _waiting or not self._is_cached():
+                return self._meanwhile(compile_it, arguments)
+            compile_it()
+        return self.compiled(*arguments)
+
+    def _is_cached(self) -> bool:
+        folder = self.compiled.stats.cache_path
+        return bool(folder) and any(Path(folder).glob(f"*.{self.function.__name__}-*"))
+
+    def _compile(self, types: tuple[Any, ...]) -> None:
+        with _compiler:
+            try:
+                self.compiled.compile(types)
+            except Exception:  # A damaged file of the cache may raise anything, as may a full disk.
+                for each in [each for each in _loaded if not each.signatures]:
+                    with suppress(OSError):
+                        each.recompile()
+                self.compiled.compile(types)
+            self.is_ready = True
+            _waiting.discard(self)
+
+    def _meanwhile(self, compile_it: Callable[[], None], arguments: tuple[Any, ...]) -> Any:
+        if self not in _waiting:
+            _waiting.add(self)
+            thread = threading.Timer(_HEAD_START, compile_it)
+            thread.daemon = True
+            thread.start()
+        token = _in_python.set(True)
+        try:
+            with np.errstate(all="ignore"):
+                return self.plain(*arguments)
+        finally:
+            _in_python.reset(token)
+
+
+def njit(**options: Any) -> Any:
+    return partial(Kernel, **options)
 
 
 def uncompiled_at_first(function: Callable[_P, _R]) -> Callable[_P, _R]:
@@ -50,11 +102,11 @@ def uncompiled_at_first(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
     @wraps(function)
     def call(*arguments: _P.args, **options: _P.kwargs) -> _R:
-        token = _hurry.set(not _patient.is_set())
+        token = _may_skip.set(not _patient.is_set())
         try:
             return function(*arguments, **options)
         finally:
-            _hurry.reset(token)
+            _may_skip.reset(token)
 
     return call
 
@@ -62,82 +114,14 @@ def uncompiled_at_first(function: Callable[_P, _R]) -> Callable[_P, _R]:
 def wait_for_compiler() -> None:
     """Run compiled code only from now on, so that results repeat to the last digit.
 
-    Any kernel outside a marked call does this too: a process that learns is in no hurry.
+    Any kernel outside a marked call does this too: a process that learns can wait.
     """
     _patient.set()
 
 
-class _NotCachedError(Exception):
-    pass
-
-
-class _Cache(NullCache):
-    """numba's cache, but that a folder or a file that cannot be used is as good as none."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._files: Any = None
-        with suppress(RuntimeError, OSError):
-            self._files = FunctionCache(function)
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        found = None
-        if self._files is not None:
-            # `load_overload` would first import all that compiling needs, SciPy included.
-            rtsys.initialize(context)
-            try:
-                found = self._files._load_overload(signature, context)
-            except Exception:  # A damaged pickle may raise anything.
-                with suppress(OSError):
-                    self._files.flush()
-        if found is None and _hurry.get():
-            raise _NotCachedError
-        return found
-
-    def save_overload(self, signature: Any, result: Any) -> None:
-        if self._files is not None:
-            with suppress(Exception):
-                self._files.save_overload(signature, result)
-
-
-def _code_for(kernel: Any, plain: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
-    if _in_python.get():
-        return plain
-    compiled = partial(type(kernel)._compile_for_args, kernel, *arguments)
-    if not _hurry.get():
-        wait_for_compiler()
-        return compiled()
-    # Even reading the cache would wait for a compiler that is at work.
-    if not any(thread.is_alive() for thread in list(_compiling.values())):
-        with suppress(_NotCachedError):
-            return compiled()
-    types = tuple(map(numba.typeof, arguments))
-    thread = threading.Timer(_HEAD_START, kernel.compile, [types])
-    if _compiling.setdefault((kernel, types), thread) is thread:
-        thread.daemon = True
-        thread.start()
-    return partial(_as_python, plain)
-
-
-def _as_python(plain: Callable[..., Any], *arguments: Any) -> Any:
-    token = _in_python.set(True)
-    try:
-        with np.errstate(all="ignore"):
-            return plain(*arguments)
-    finally:
-        _in_python.reset(token)
-
-
-@atexit.register
-def _leave_llvm() -> None:
-    """A thread that is inside LLVM as the process ends would crash it."""
-    if any(thread.is_alive() for thread in list(_compiling.values())):
-        ffi.lib._lock.__enter__()
-
-
+# A thread that is inside LLVM as the process ends, or forks, would crash it or the child.
+atexit.register(_compiler.acquire)
 if hasattr(os, "register_at_fork"):
-    # A child has none of the threads, so it must not inherit their lock, or count on them.
-    _lock = global_compiler_lock
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
-    os.register_at_fork(after_in_child=_compiling.clear)
+    os.register_at_fork(before=_compiler.acquire, after_in_parent=_compiler.release)
+    os.register_at_fork(after_in_child=_compiler.release)
+    os.register_at_fork(after_in_child=_waiting.clear)

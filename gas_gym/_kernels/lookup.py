@@ -42,7 +42,7 @@ class Lookup(NamedTuple):
         return _nearest(np.array(points, np.float32, order="C"), float(radius), *self)
 
 
-@njit(cache=True, fastmath=True)
+@njit(fastmath=True)
 def sweep(points: Floats, row: int, lookup: Lookup, radius: float, found: Indices) -> int:
     """Fill `found` with the sites within `radius` of a point, and return how many.
 
@@ -83,7 +83,7 @@ def sweep(points: Floats, row: int, lookup: Lookup, radius: float, found: Indice
     return result
 
 
-@njit(cache=True)
+@njit()
 def _nearest(
     points: Floats, radius: float, sites: Floats, axes: Floats, keys: Floats, order: Indices
 ) -> tuple[Indices, Floats]:

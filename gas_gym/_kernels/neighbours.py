@@ -50,7 +50,7 @@ class Grid(NamedTuple):
         return cls(axes / width[:, None], projected.min(axis=1) / width)
 
 
-@njit(cache=True, fastmath=True)
+@njit(fastmath=True)
 def _cell(points: Floats, row: int, axes: np.ndarray, corner: np.ndarray) -> int:
     x = y = z = 0.0
     for column in range(points.shape[1]):
@@ -66,7 +66,7 @@ def _cell(points: Floats, row: int, axes: np.ndarray, corner: np.ndarray) -> int
     return cell
 
 
-@njit(cache=True)
+@njit()
 def _cells(points: Floats, rows: Indices, axes: np.ndarray, corner: np.ndarray) -> Indices:
     cells = np.empty(len(rows), np.int64)
     for index, row in enumerate(rows):
@@ -92,19 +92,19 @@ class _Bins(NamedTuple):
         return bins
 
 
-@njit(cache=True, inline="always")
+@njit(inline="always")
 def _slot(cell: int, head: Indices) -> int:
     return (cell * _GOLDEN >> 24) & (len(head) - 1)
 
 
-@njit(cache=True)
+@njit()
 def _fill(new: Indices, head: Indices, link: Indices, cells: Indices) -> None:
     for site, cell in enumerate(new):
         slot = _slot(cell, head)
         cells[site], link[site], head[slot] = cell, head[slot], site
 
 
-@njit(cache=True)
+@njit()
 def _around(cell: int, head: Indices, link: Indices, cells: Indices, found: Indices) -> int:
     """Fill `found` with the sites of the 27 cells around one, and return how many."""
     count = 0
@@ -117,7 +117,7 @@ def _around(cell: int, head: Indices, link: Indices, cells: Indices, found: Indi
     return count
 
 
-@njit(cache=True)
+@njit()
 def _closest(
     points: Floats, row: int, sites: Floats, among: Indices, count: int, radius: float
 ) -> int:
@@ -144,7 +144,7 @@ def leader_labels(
     return _lead(points, rows, float(radius), *grid, *bins)
 
 
-@njit(cache=True)
+@njit()
 def _lead(
     points: Floats,
     rows: Indices,
@@ -184,7 +184,7 @@ def nearest_within(points: Floats, sites: Floats, radius: float) -> Indices:
     return _assign(points, sites, float(radius), *mates, *grid, *_Bins.of(sites, grid))
 
 
-@njit(cache=True)
+@njit()
 def _mates(
     sites: Floats, reach: float, head: Indices, link: Indices, cells: Indices
 ) -> tuple[np.ndarray, Floats]:
@@ -203,7 +203,7 @@ def _mates(
     return mates, gaps
 
 
-@njit(cache=True)
+@njit()
 def _assign(
     points: Floats,
     sites: Floats,
@@ -247,7 +247,7 @@ def pairs_within(points: Floats, radius: float) -> Indices:
     return _pairs(points, float(radius), *_Bins.of(points, Grid.over(points, radius)))
 
 
-@njit(cache=True)
+@njit()
 def _pairs(points: Floats, radius: float, head: Indices, link: Indices, cells: Indices) -> Indices:
     pairs, near = [0][:0], np.empty(len(points), np.int64)
     for row in range(len(points)):
@@ -268,7 +268,7 @@ def _plain_nearest(points: Floats, sites: Floats) -> tuple[Indices, Floats]:
     return gaps.argmin(axis=1), gaps.min(axis=1)
 
 
-@njit(cache=True, fastmath=True, plain=_plain_nearest)
+@njit(fastmath=True, plain=_plain_nearest)
 def nearest(points: Floats, sites: Floats) -> tuple[Indices, Floats]:
     """Return each point's nearest site and its distance, however far, by trying every site."""
     found, least = np.zeros(len(points), np.int64), np.full(len(points), 3e38, np.float32)
@@ -294,7 +294,7 @@ def nearest_strangers(points: Floats, groups: Indices) -> Indices:
     return np.sort(order[pairs], axis=1)
 
 
-@njit(cache=True)
+@njit()
 def _strangers(points: Floats, keys: np.ndarray, groups: Indices, sizes: Indices) -> Indices:
     """Sweep both ways along the sorted `keys`. Ties go to the first pair, so none make a cycle."""
     found, least = np.full(len(sizes), -1), np.full(len(sizes), np.inf)

@@ -55,7 +55,7 @@ def _links(graph: NodeGraph) -> tuple[np.ndarray, ...]:
     return first_edges, targets, *graph.stochastic_edges
 
 
-@njit(cache=True)
+@njit()
 def _reweighted(
     weights: Values,
     exits: Values,
@@ -104,7 +104,7 @@ def _reweighted(
     return result
 
 
-@njit(cache=True)
+@njit()
 def _chances(
     following: np.ndarray,
     costs: Values,

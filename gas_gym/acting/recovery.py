@@ -110,7 +110,7 @@ def _after_stall(
     return memory._replace(stalls=stalls)
 
 
-@njit(cache=True)
+@njit()
 def _blank(count: int) -> tuple[np.ndarray, np.ndarray, Indices]:
     flags, counts = np.empty((2, count), np.bool_), np.empty((2, count), np.int64)
     fewest = np.empty(count, np.float64)
@@ -120,7 +120,7 @@ def _blank(count: int) -> tuple[np.ndarray, np.ndarray, Indices]:
     return flags, fewest, counts
 
 
-@njit(cache=True)
+@njit()
 def _goes_on(
     same: np.ndarray,
     points: Floats,
@@ -139,7 +139,7 @@ def _goes_on(
     return everywhere
 
 
-@njit(cache=True)
+@njit()
 def _note_progress(
     lengths: np.ndarray,
     horizon: float,
@@ -166,7 +166,7 @@ def _note_progress(
     return troubled
 
 
-@njit(cache=True, error_model="numpy")
+@njit(error_model="numpy")
 def _write_stall(own: Floats, point: Floats, aim: Floats, near_goal: Any, horizon: float) -> None:
     """Fill the last row. One stall alone is mostly a stumble, but each repeat raises a penalty."""
     last, size, length = len(own) - 1, len(point), 1e-18
@@ -185,7 +185,7 @@ def _write_stall(own: Floats, point: Floats, aim: Floats, near_goal: Any, horizo
     own[last, -1] = max(level, 0)
 
 
-@njit(cache=True)
+@njit()
 def _any_neighbour(
     points: Floats,
     env: int,
@@ -211,7 +211,7 @@ def _any_neighbour(
     return choices[seed % count]
 
 
-@njit(cache=True)
+@njit()
 def _turn_aside(aims: Floats, chosen: Indices, detours: Indices, nodes: Floats) -> None:
     for env in range(len(aims)):
         if detours[env] >= 0:

@@ -198,7 +198,7 @@ def _at_goal(distances: Floats, horizon: float) -> Mask:
     return distances <= distances.min() + horizon / 2
 
 
-@njit(cache=True)
+@njit()
 def _follow(
     following: np.ndarray,
     lengths: Floats,
@@ -220,7 +220,7 @@ def _follow(
             lengths[node] += lengths[following[node]]
 
 
-@njit(cache=True)
+@njit()
 def _path(following: np.ndarray, vertex: int) -> Indices:
     path, length = np.empty(len(following) + 1, np.int64), 1
     path[0] = vertex
@@ -229,7 +229,7 @@ def _path(following: np.ndarray, vertex: int) -> Indices:
     return path[:length]
 
 
-@njit(cache=True)
+@njit()
 def _smoothed(line: Floats, span: float) -> float:
     """Return the length of a line, taking each stretch of `span` or more as straight."""
     total, walked, corner = 0.0, 0.0, 0

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 from numba import carray, types
-from numba.core import cgutils
 from numba.extending import intrinsic, overload
 
 from gas_gym._kernels.distance import squared_distance
@@ -33,7 +32,7 @@ _index: Any = np.int64
 
 def _as_pointer(_: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.inttoptr(values[0], cgutils.voidptr_t)
+        return builder.inttoptr(values[0], context.get_value_type(types.voidptr))
 
     return types.voidptr(address), generate
 
@@ -48,7 +47,7 @@ def _compiled_pointer(address):  # type: ignore[no-untyped-def]
     return lambda address: cast(address)
 
 
-@njit(cache=True, inline="always")
+@njit(inline="always")
 def route_of(table: Indices, env: int, nodes: Floats) -> Any:
     """Return an env's costs, following vertices, lengths, clearance and targets, and `waits`."""
     row, (count, size) = table[env * _ROW_SIZE : (env + 1) * _ROW_SIZE], nodes.shape
@@ -62,14 +61,14 @@ def route_of(table: Indices, env: int, nodes: Floats) -> Any:
     )
 
 
-@njit(cache=True, fastmath=True)
+@njit(fastmath=True)
 def away(points: Floats, row: int, vertex: int, nodes: Floats, targets: Floats) -> Any:
     if vertex < len(nodes):
         return np.sqrt(squared_distance(points, row, nodes, vertex))
     return np.sqrt(squared_distance(points, row, targets, vertex - len(nodes)))
 
 
-@njit(cache=True, fastmath=True)
+@njit(fastmath=True)
 def anchor_of(
     points: Floats, env: int, lookup: Lookup, clearance: Floats, horizon: float, spare: Indices
 ) -> int:
@@ -84,7 +83,7 @@ def anchor_of(
     return anchor
 
 
-@njit(cache=True, fastmath=True, error_model="numpy")
+@njit(fastmath=True, error_model="numpy")
 def _slide(aim: Floats, here: Floats, beyond: Floats, reach: float, horizon: float) -> None:
     """Move `aim` towards `beyond` until it is `reach` from `here`, so that it never jumps."""
     length, lead, slack = 0.0, 0.0, reach * reach
@@ -99,7 +98,7 @@ def _slide(aim: Floats, here: Floats, beyond: Floats, reach: float, horizon: flo
             aim[axis] = here[axis] + (aim[axis] - here[axis]) * horizon / reach
 
 
-@njit(cache=True, fastmath=True, error_model="numpy")
+@njit(fastmath=True, error_model="numpy")
 def choose_subgoals(
     points: Floats,
     table: Indices,
@@ -187,7 +186,7 @@ def choose_subgoals(
     return aims, chosen, left
 
 
-@njit(cache=True, error_model="numpy")
+@njit(error_model="numpy")
 def directions_to(aims: Floats, points: Floats, arrival: float) -> Floats:
     """Return what `to_direction` does for the move from each point to its aim."""
     count, size = points.shape

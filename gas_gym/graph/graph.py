@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from gas_gym._kernels.distance import distances
 from gas_gym._kernels.lookup import Lookup
 from gas_gym.graph.outcomes import Outcomes, StochasticEdges, find_edges
-from gas_gym.utils.extras import extension_of
 from gas_gym.utils.types import Floats, Indices, Mask
 
 if TYPE_CHECKING:
@@ -104,9 +103,7 @@ class NodeGraph:
 
     def to_igraph(self) -> "igraph.Graph":
         """Return a new `igraph.Graph` that the caller is free to change."""
-        import igraph
-
-        graph = igraph.Graph(n=len(self.nodes), edges=self.edges.tolist(), directed=True)
+        graph = _directed(len(self.nodes), self.edges)
         graph.vs["embedding"] = list(self.nodes.copy())
         graph.es["weight"] = self.weights.tolist()
         graph.es["length"] = self.option_lengths[: len(self.edges)].tolist()
@@ -168,9 +165,7 @@ class NodeGraph:
         count = len(self.nodes)
         exits = np.stack([np.arange(count), np.full(count, count)], axis=1)
         edges = np.concatenate([self.options[0], exits])
-        # igraph's Python half imports pyplot, which takes longer than all else before an action.
-        core = extension_of("igraph", "_igraph")
-        return core.GraphBase(count + 1, zip(*edges.T.tolist(), strict=True), True)
+        return _directed(count + 1, edges)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_with_goal"}
@@ -195,8 +190,11 @@ def unit(vectors: np.ndarray) -> Floats:
 
 def components(count: int, edges: Indices, mode: str = "weak") -> Indices:
     """Return each node's component. With `mode="strong"`, its nodes can all reach each other."""
+    return np.array(_directed(count, edges).connected_components(mode).membership)
+
+
+def _directed(count: int, edges: Indices) -> "igraph.Graph":
     import igraph
 
     # One pair at a time: a list for each edge would set off the garbage collector again and again.
-    graph = igraph.Graph(n=count, edges=zip(*edges.T.tolist(), strict=True), directed=True)
-    return np.array(graph.connected_components(mode).membership)
+    return igraph.Graph(n=count, edges=zip(*edges.T.tolist(), strict=True), directed=True)

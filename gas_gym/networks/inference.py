@@ -10,55 +10,43 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gas_gym._kernels.activations import gelu, plain_gelu
+from gas_gym._kernels.activations import activate, deactivate
 from gas_gym._kernels.jit import njit
-from gas_gym._kernels.matmul import LANES, PANEL, in_panels, multiply, multiply_back, padded
+from gas_gym._kernels.matmul import in_panels, multiply
 from gas_gym.networks.actor import Actor
 from gas_gym.networks.mlp import StackedMLP
 from gas_gym.networks.tdr import TDR
 from gas_gym.preprocessing.encoding import MATRIX_SIZE
 from gas_gym.utils.types import Floats, Indices
 
-# So many rows' activations fit in the cache beside a layer's weights.
-_BLOCK = 64
 _ROWS_AT_ONCE = 1024
 # Any larger, and a squared distance would overflow.
 _LARGEST = 1e18
-# The columns of `_Network.layers` after those that `multiply` reads.
-_TARGET, _OUTPUTS, _SLOPES = 4, 5, 6
-_LOOSE = {"contract", "reassoc", "nsz", "arcp"}
 _f = np.float32
 
 
 class _Network(NamedTuple):
-    """An MLP that works in a table, with a row for each state and columns for each layer."""
+    """An MLP, laid out for `multiply`."""
 
     weights: Floats
     layers: Indices
-    width: int
-    """Of the table."""
+    """Where each starts in `weights`, its inputs and its outputs."""
 
     @classmethod
-    def of(cls, network: StackedMLP) -> "_Network":
-        weights, biases, gains, shifts = (
-            [_array(tensor)[0] for tensor in group]
-            for group in (network.weights, network.biases, network.norm_gains, network.norm_shifts)
-        )
-        for layer, (gain, shift) in enumerate(zip(gains, shifts, strict=True), start=1):
-            biases[layer] = biases[layer] + shift @ weights[layer]
-            weights[layer] = gain.T * weights[layer]
+    def of(cls, network: StackedMLP, *, backwards: bool = False) -> "_Network":
+        with torch.no_grad():
+            weights, biases = ([_array(each[0]) for each in group] for group in network.folded())
+        if backwards:
+            weights, biases = [each.T for each in weights], [0 * each[:, :1].T for each in weights]
         packed = [in_panels(*layer) for layer in zip(weights, biases, strict=True)]
-        layers, start, source, width = [], 0, 0, padded(len(weights[0]), LANES)
-        for (inputs, outputs), panels in zip(map(np.shape, weights), packed, strict=True):
-            span = padded(outputs, PANEL)
-            product = start, padded(inputs, LANES), span // PANEL, source, width
-            layers.append([*product, outputs, width + span])
-            start, source, width = start + len(panels), width, width + 2 * span
+        starts = np.cumsum([0, *map(len, packed[:-1])])
         # Vectors load fastest from the start of a cache line.
-        room = np.empty(start + LANES, np.float32)
-        aligned = room[-room.ctypes.data % 64 // 4 :][:start]
-        # An odd number of cache lines keeps a tile's rows out of each other's way.
-        return cls(np.concatenate(packed, out=aligned), np.array(layers), width | LANES)
+        room = np.empty(sum(map(len, packed)) + 16, np.float32)
+        aligned = room[-room.ctypes.data % 64 // 4 :][: len(room) - 16]
+        return cls(
+            np.concatenate(packed, out=aligned),
+            np.column_stack([starts, list(map(np.shape, weights))]),
+        )
 
 
 def _array(tensor: Tensor) -> Floats:
@@ -71,7 +59,8 @@ class Embedded(NamedTuple):
     points: Floats
     inputs: Floats
     """The states, encoded."""
-    table: Floats
+    kept: Floats
+    """Each hidden layer's values and slopes."""
     finite: bool
 
 
@@ -109,24 +98,16 @@ class CompiledActor:
 
     def __init__(self, actor: Actor) -> None:
         self.tdr, self._network = CompiledTDR(actor.tdr), _Network.of(actor.network)
+        self._backwards = _Network.of(actor.tdr.network, backwards=True)
         self._scaling = np.stack([_array(actor.shift), _array(actor.scale)])
         self._pulls_back = actor.pulls_back
 
     def run(self, states: Floats, directions: Floats, embedded: Embedded | None = None) -> Floats:
         """Return the outputs. `embedded` saves running ψ again, if the planner has just done so."""
-        tdr = self.tdr
-        embedded = embedded or tdr.run(states)
-        return _act(
-            embedded.inputs,
-            embedded.table,
-            np.array(directions, np.float32, order="C"),
-            self._pulls_back,
-            tdr.scaling,
-            tdr.network.weights,
-            tdr.network.layers,
-            self._scaling,
-            *self._network,
-        )
+        _, inputs, kept, _ = embedded or self.tdr.run(states)
+        directions = np.array(directions, np.float32, order="C")
+        given = inputs, kept, directions, self._pulls_back, self.tdr.scaling, self._scaling
+        return _act(*given, *self._backwards, *self._network)
 
 
 class EagerTDR:
@@ -161,70 +142,7 @@ def compile_actor(actor: Actor) -> CompiledActor | EagerActor:
     return CompiledActor(actor) if is_plain else EagerActor(actor)
 
 
-@njit(cache=True, fastmath=_LOOSE, error_model="numpy", plain=plain_gelu)
-def _gelu(values: Floats, slopes: Floats) -> None:
-    for index in range(len(values)):
-        values[index], slopes[index] = gelu(values[index])
-
-
-@njit(cache=True, fastmath=_LOOSE, error_model="numpy")
-def _normalise(values: Floats, slopes: Floats) -> None:
-    mean = variance = _f(0)
-    for index in range(len(values)):
-        mean += values[index]
-    mean /= _f(len(values))
-    for index in range(len(values)):
-        variance += (values[index] - mean) * (values[index] - mean)
-    # A variance that overflows must spoil the result, not turn it into zeros.
-    factor = _f(1) / np.sqrt(variance / _f(len(values)) + _f(1e-6)) + _f(0) * variance
-    for index in range(len(values)):
-        values[index] = (values[index] - mean) * factor
-        slopes[index] *= factor
-
-
-@njit(cache=True, fastmath=_LOOSE, error_model="numpy")
-def _through_activation(gradient: Floats, normed: Floats, slopes: Floats) -> None:
-    """Take a gradient back through LayerNorm and GELU, in place."""
-    mean = along = _f(0)
-    for index in range(len(gradient)):
-        mean += gradient[index]
-        along += gradient[index] * normed[index]
-    mean, along = mean / _f(len(gradient)), along / _f(len(gradient))
-    for index in range(len(gradient)):
-        gradient[index] = (gradient[index] - mean - along * normed[index]) * slopes[index]
-
-
-@njit(cache=True)
-def _forward(table: Floats, weights: Floats, layers: np.ndarray, layer_norm: np.bool_) -> None:
-    for index in range(len(layers)):
-        layer = layers[index]
-        multiply(table, weights, layer)
-        first, slope, size = layer[_TARGET], layer[_SLOPES], layer[_OUTPUTS]
-        for row in range(len(table) if index < len(layers) - 1 else 0):
-            values, slopes = table[row, first : first + size], table[row, slope : slope + size]
-            _gelu(values, slopes)
-            if layer_norm:
-                _normalise(values, slopes)
-
-
-@njit(cache=True)
-def _backward(gradients: Floats, table: Floats, weights: Floats, layers: np.ndarray) -> None:
-    for index in range(len(layers) - 1, -1, -1):
-        layer = layers[index]
-        first, slope, size = layer[_TARGET], layer[_SLOPES], layer[_OUTPUTS]
-        for row in range(len(table)):
-            for column in range(first + size, slope):
-                gradients[row, column] = 0
-            if index < len(layers) - 1:
-                _through_activation(
-                    gradients[row, first : first + size],
-                    table[row, first : first + size],
-                    table[row, slope : slope + size],
-                )
-        multiply_back(gradients, weights, layer)
-
-
-@njit(cache=True, error_model="numpy")
+@njit(error_model="numpy")
 def _encode(state: Floats, encoding: Any, inputs: Floats) -> None:
     kept, quaternions, columns, constants, angles = encoding
     for column in range(len(state)):
@@ -248,85 +166,71 @@ def _encode(state: Floats, encoding: Any, inputs: Floats) -> None:
             inputs[at + entry] = twice * halves[entry] + (entry % 4 == 0)
 
 
-@njit(cache=True)
+@njit()
+def _forward(values: Floats, weights: Floats, layers: Indices, norm: np.bool_) -> Any:
+    count, widest = len(values), layers[:-1, 2].max()
+    kept = np.empty((len(layers) - 1, 2, count * widest), np.float32)
+    for index in range(len(layers) - 1):
+        values = multiply(values, weights, layers[index])
+        shape, flat = (1, count, values.shape[1]), values.ravel()
+        slopes = kept[index, 1, : len(flat)].reshape(shape)
+        activate(values.reshape(shape), np.zeros((1, 1, shape[2]), np.float32), norm, slopes)
+        for at in range(len(flat)):
+            kept[index, 0, at] = flat[at]
+    return multiply(values, weights, layers[-1]), kept
+
+
+@njit()
 def _embed(
-    states: Floats,
-    encoding: Any,
-    scaling: Floats,
-    gain: float,
-    weights: Floats,
-    layers: np.ndarray,
-    width: int,
+    states: Floats, encoding: Any, scaling: Floats, gain: float, weights: Floats, layers: Indices
 ) -> tuple[Floats, Floats, Floats, bool]:
-    count, size = len(states), scaling.shape[1]
-    inputs, table = np.empty((count, size), np.float32), np.empty((count, width), np.float32)
-    points, finite = np.empty((count, layers[-1, _OUTPUTS]), np.float32), True
-    for start in range(0, count, _BLOCK):
-        stop = min(count, start + _BLOCK)
-        for row in range(start, stop):
-            _encode(states[row], encoding, inputs[row])
-            for column in range(size):
-                table[row, column] = (inputs[row, column] - scaling[0, column]) * scaling[1, column]
-            for column in range(size, layers[0, _TARGET]):
-                table[row, column] = 0
-        _forward(table[start:stop], weights, layers, np.bool_(True))
-        for row in range(start, stop):
-            for axis in range(points.shape[1]):
-                points[row, axis] = _f(gain) * table[row, layers[-1, _TARGET] + axis]
-                finite &= abs(points[row, axis]) < _LARGEST
-    return points, inputs, table, finite
+    inputs = np.empty((len(states), scaling.shape[1]), np.float32)
+    scaled, finite = np.empty_like(inputs), True
+    for row in range(len(states)):
+        _encode(states[row], encoding, inputs[row])
+        for column in range(scaling.shape[1]):
+            scaled[row, column] = (inputs[row, column] - scaling[0, column]) * scaling[1, column]
+            finite &= abs(scaled[row, column]) < _LARGEST
+    points, kept = _forward(scaled, weights, layers, np.bool_(True))
+    for row, axis in np.ndindex(points.shape):
+        points[row, axis] *= _f(gain)
+        finite &= abs(points[row, axis]) < _LARGEST
+    return points, inputs, kept, finite
 
 
-@njit(cache=True, fastmath=_LOOSE, error_model="numpy")
-def _length(values: Floats) -> np.float32:
-    total = _f(0)
-    for index in range(len(values)):
-        total += values[index] * values[index]
-    return np.sqrt(total)
-
-
-@njit(cache=True, error_model="numpy")
+@njit(error_model="numpy")
 def _act(
     inputs: Floats,
-    psi_table: Floats,
+    kept: Floats,
     directions: Floats,
     pulls_back: bool,
     psi_scaling: Floats,
-    psi_weights: Floats,
-    psi_layers: np.ndarray,
     scaling: Floats,
+    back_weights: Floats,
+    back_layers: Indices,
     weights: Floats,
-    layers: np.ndarray,
-    width: int,
+    layers: Indices,
 ) -> Floats:
-    (count, size), latent, axes = inputs.shape, directions.shape[1], psi_layers[-1, _OUTPUTS]
-    outputs = np.empty((count, layers[-1, _OUTPUTS]), np.float32)
-    table = np.empty((min(count, _BLOCK), width), np.float32)
-    gradients = np.empty((len(table), psi_table.shape[1]), np.float32)
-    for start in range(0, count, _BLOCK):
-        rows = min(count - start, _BLOCK)
-        for row in range(rows):
-            for column in range(size):
-                centred = inputs[start + row, column] - scaling[0, column]
-                table[row, column] = centred * scaling[1, column]
-            for axis in range(latent):
-                table[row, size + axis] = directions[start + row, axis]
-            for column in range(size + latent, layers[0, _TARGET]):
-                table[row, column] = 0
-            for axis in range(axes):
-                gradients[row, psi_layers[-1, _TARGET] + axis] = directions[start + row, axis]
-        if pulls_back:
-            _backward(gradients[:rows], psi_table[start : start + rows], psi_weights, psi_layers)
-            for row in range(rows):
-                way = table[row, size + latent : 2 * size + latent]
-                for column in range(size):
-                    way[column] = gradients[row, column] * psi_scaling[2, column]
-                length = max(float(_length(way)), 1e-12)
-                factor = 3 * _length(directions[start + row, :axes]) / length
-                for column in range(size):
-                    way[column] *= _f(factor)
-        _forward(table[:rows], weights, layers, np.bool_(False))
-        for row in range(rows):
-            for column in range(outputs.shape[1]):
-                outputs[start + row, column] = table[row, layers[-1, _TARGET] + column]
-    return outputs
+    (count, size), latent = inputs.shape, directions.shape[1]
+    way = directions[:, : back_layers[-1, 1]].copy()
+    for index in range(len(back_layers) - 1 if pulls_back else -1, -1, -1):
+        way = multiply(way, back_weights, back_layers[index])
+        if index:
+            shape, own = (1, count, way.shape[1]), kept[index - 1]
+            hidden, slopes = own[0, : way.size].reshape(shape), own[1, : way.size].reshape(shape)
+            deactivate(way.reshape(shape), hidden, np.bool_(True), slopes)
+    features = np.empty((count, layers[0, 1]), np.float32)
+    for row in range(count):
+        length = wanted = 0.0
+        for axis in range(latent):
+            features[row, size + axis] = directions[row, axis]
+            wanted += directions[row, axis] ** 2 * (axis < back_layers[-1, 1])
+        for column in range(size):
+            features[row, column] = (inputs[row, column] - scaling[0, column]) * scaling[1, column]
+            length += (way[row, column] * psi_scaling[2, column]) ** 2 if pulls_back else 0.0
+        factor = 3 * np.sqrt(wanted / max(length, 1e-24))
+        for column in range(size if pulls_back else 0):
+            features[row, size + latent + column] = (
+                way[row, column] * psi_scaling[2, column] * factor
+            )
+    return _forward(features, weights, layers, np.bool_(False))[0]

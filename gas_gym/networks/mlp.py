@@ -56,6 +56,18 @@ class StackedMLP(nn.Module):
         self.norm_gains = nn.ParameterList(torch.ones(members, 1, size) for size in normed)
         self.norm_shifts = nn.ParameterList(torch.zeros(members, 1, size) for size in normed)
 
+    def folded(self, frozen: bool = False) -> tuple[list[Tensor], list[Tensor]]:
+        """Return the weights and the biases, with each LayerNorm's gain and shift in the next."""
+        groups: Any = self.weights, self.biases, self.norm_gains, self.norm_shifts
+        weights, biases, gains, shifts = (
+            [tensor.detach() if frozen else tensor for tensor in group._parameters.values()]
+            for group in groups
+        )
+        for layer, (gain, shift) in enumerate(zip(gains, shifts, strict=True), start=1):
+            biases[layer] = torch.baddbmm(biases[layer], shift, weights[layer])
+            weights[layer] = gain.mT * weights[layer]
+        return weights, biases
+
     def forward(
         self, inputs: Tensor, hidden_dtype: torch.dtype = torch.float32, *, frozen: bool = False
     ) -> Tensor:
@@ -64,15 +76,7 @@ class StackedMLP(nn.Module):
         The first and last layers stay float32 whatever `hidden_dtype` is: bfloat16 would round
         a position by about one step. With `frozen`, gradients reach the inputs alone.
         """
-        groups: Any = self.weights, self.biases, self.norm_gains, self.norm_shifts
-        weights, biases, gains, shifts = (
-            [tensor.detach() if frozen else tensor for tensor in group._parameters.values()]
-            for group in groups
-        )
-        for layer, (gain, shift) in enumerate(zip(gains, shifts, strict=True), start=1):
-            # Folding gain and shift into the weights saves two passes over the batch.
-            biases[layer] = torch.baddbmm(biases[layer], shift, weights[layer])
-            weights[layer] = gain.mT * weights[layer]
+        (weights, biases), gains = self.folded(frozen), len(self.norm_gains)
         if fused.suits(inputs):
             options = bool(gains), hidden_dtype, torch.is_grad_enabled()
             return fused.FusedMLP.apply(*options, inputs, *weights, *biases)

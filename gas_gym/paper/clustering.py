@@ -28,7 +28,7 @@ def cluster(points: Floats, horizon: float, rows: Indices | None = None) -> tupl
     return _centres(points, rows, labels, np.bincount(labels))
 
 
-@njit(cache=True)
+@njit()
 def _centres(
     points: Floats, rows: Indices, labels: Indices, sizes: Indices
 ) -> tuple[Floats, Indices]:

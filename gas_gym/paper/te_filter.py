@@ -12,7 +12,7 @@ _EFFICIENT_SHARE = 0.1
 _FEWEST_KEPT_ROWS = 30_000
 
 
-@njit(cache=True, fastmath=True)
+@njit(fastmath=True)
 def subgoal_rows(embeddings: Floats, episode_ends: Indices, horizon: float) -> Indices:
     """Return each row's first later row at distance `horizon` or more, else its episode's last."""
     found = np.empty(len(embeddings), np.int64)
@@ -38,7 +38,7 @@ def subgoal_rows(embeddings: Floats, episode_ends: Indices, horizon: float) -> I
     return found
 
 
-@njit(cache=True, fastmath=True)
+@njit(fastmath=True)
 def temporal_efficiency(
     embeddings: Floats, episode_ends: Indices, subgoals: Indices, steps: int
 ) -> Floats:

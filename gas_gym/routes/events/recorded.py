@@ -75,7 +75,7 @@ class EventRoutes(Routes):
         return path[1:-2], 0.0
 
 
-@njit(cache=True, fastmath=True)
+@njit(fastmath=True)
 def _next_rests(
     points: Floats,
     table: Indices,

@@ -63,7 +63,7 @@ def crosses_backwards(
     return wrong
 
 
-@njit(cache=True)
+@njit()
 def _passes(
     embeddings: Floats, labels: Indices, episode_ends: Indices, nodes: Floats, radius: float
 ) -> Indices:
@@ -119,7 +119,7 @@ def _barrier(
     return (normal, normal @ node + np.median(offsets[closed])) if closed.any() else None
 
 
-@njit(cache=True, fastmath=True)
+@njit(fastmath=True)
 def _crossings(heights: Floats, ends: Indices, lowest: Floats, spacing: float) -> NDArray[np.int32]:
     """Count the passes that cross each plane. Shape (forwards or backwards, offsets, normals).
 
@@ -150,6 +150,6 @@ def _crossings(heights: Floats, ends: Indices, lowest: Floats, spacing: float) -
     return counts
 
 
-@njit(cache=True, fastmath=True, inline="always")
+@njit(fastmath=True, inline="always")
 def _planes_from(level: np.float32) -> np.int32:
     return np.int32(-1 << np.int32(min(max(level, np.float32(0)), np.float32(_OFFSETS))))

@@ -50,7 +50,7 @@ class Traffic:
         return np.append(self.counts, 0)[found] * (np.append(self.keys, -1)[found] == wanted)
 
 
-@njit(cache=True)
+@njit()
 def _visits(labels: Indices, episode_ends: Indices, nodes: Floats) -> tuple[Indices, Floats]:
     """Return the nodes in the order of their visits, and the hop to each: -1 to a first one."""
     path, hops = np.empty(len(labels), np.int64), np.empty(len(labels), np.float32)
@@ -65,7 +65,7 @@ def _visits(labels: Indices, episode_ends: Indices, nodes: Floats) -> tuple[Indi
     return path[:count], hops[:count]
 
 
-@njit(cache=True)
+@njit()
 def _count(path: Indices, hops: Floats, visits: Indices, nodes: Floats, reach: float) -> Indices:
     """Return (key, count, whether ever direct) for each move, taking one source at a time."""
     size = len(nodes)

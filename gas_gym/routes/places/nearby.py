@@ -49,7 +49,7 @@ class PaperGraph(Places):
         return join_nearby(nodes, data.horizon)
 
 
-@njit(cache=True)
+@njit()
 def keep_path(
     points: Floats,
     aims: Floats,
