@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable
 from contextlib import closing
-from numbers import Integral
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -58,27 +58,18 @@ def collect(
         Dataset(3 episodes, 450 transitions, observations (3,), actions (1,))
     """
     steps = whole_number("steps", steps, 1)
-    if seed is not None and (not isinstance(seed, Integral) or seed < 0):
-        raise GASValueError(f"seed must be None or a whole number of at least 0, not {seed!r}.")
+    seed = None if seed is None else whole_number("seed", seed, 0)
+    keys: dict[str, Any] = {"goal_key": goal_key, "achieved_key": achieved_key}
     if isinstance(env, str):
         with closing(make_registered(env)) as made:
-            keys = {"goal_key": goal_key, "achieved_key": achieved_key, "cost": cost}
-            return collect(made, policy, steps, seed, **keys, progress_bar=progress_bar)
+            return collect(made, policy, steps, seed, **keys, cost=cost, progress_bar=progress_bar)
     if not isinstance(env, gymnasium.Env):
         raise GASValueError(f"collect takes one Gymnasium env or its id, not {env!r}.")
     _check_spaces(env, goal_key)
-    seed = None if seed is None else int(seed)
     act = _actor(policy, env.action_space, seed)
     space: Any = env.action_space
-
-    def as_dataset(source: Any) -> Dataset:
-        return load_dataset(
-            source,
-            goal_key=goal_key,
-            achieved_key=achieved_key,
-            action_space=space,
-            split_at_jumps=False,  # Every reset is known.
-        )
+    # Every reset is known, so a jump is the env's own.
+    as_dataset = partial(load_dataset, **keys, action_space=space, split_at_jumps=False)
 
     pending: list[Any] = []
     actions: list[np.ndarray] = []

@@ -3,14 +3,14 @@
 import shutil
 import zipfile
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
 
 from gas_gym.envs.graphics import start_graphics
 from gas_gym.envs.registry import make_registered
-from gas_gym.errors import GASValueError
+from gas_gym.errors import GASFileError, GASValueError
 from gas_gym.recording.simulation.recipes import MAZE_SIZES, RECIPES, Recipe
 from gas_gym.recording.simulation.simulator import Chunk
 from gas_gym.recording.workers import count_cores, play_chunks
@@ -42,6 +42,7 @@ def record(
         seed: Fixes the data, whatever the number of workers.
         workers: How many processes to use. The default is one per core; 1 uses this process.
         validation: Also write a tenth as many further episodes to OGBench's `-val.npz` sibling.
+            One that exists is replaced only if it was recorded together with `out`.
         progress_bar: Show progress on standard error.
     """
     name = _known_name(name)
@@ -52,11 +53,16 @@ def record(
     out = Path(out).expanduser()
     if out.suffix != ".npz":
         raise GASValueError(f"Cannot record to {out}: give a file name that ends in .npz.")
-    counts = {out: episodes}
-    if validation:
-        counts[out.with_stem(f"{out.stem}-val")] = max(1, episodes // 10)
+    stamp, sibling = f"{name}, seed {seed}, {episodes} episodes", out.with_stem(f"{out.stem}-val")
+    counts = {out: episodes} | ({sibling: max(1, episodes // 10)} if validation else {})
     for path in counts:
         check_writable(path)
+    own = {f"{each}, split 1" for each in (stamp, _stamp_of(out).removesuffix(", split 0"))}
+    if validation and sibling.exists() and _stamp_of(sibling) not in own:
+        raise GASFileError(
+            f"The validation episodes would replace {sibling}, which was not recorded together "
+            f"with {out.name}. Move or delete it, or record to another name."
+        )
     folder, size = out.with_name(f"{out.name}.chunks"), recipe.episodes_per_chunk
     _check_space(recipe, sum(counts.values()), out, folder)
     if recipe.visual:
@@ -75,9 +81,21 @@ def record(
         _play_missing(name, paths, workers, advance)
     # `out` comes last, so that its presence means that the recording is complete.
     for split, (path, count) in reversed(list(enumerate(counts.items()))):
-        _write_dataset(path, recipe, count, [paths[each] for each in chunks if each.split == split])
-    shutil.rmtree(folder)
+        files = [paths[each] for each in chunks if each.split == split]
+        _write_dataset(path, recipe, count, files, f"{stamp}, split {split}")
+    # The folder may be the user's own, or hold chunks that an interrupted recording left.
+    for path in [path for known in RECIPES for path in folder.glob(f"{known}-*-[01]-*-*.npy")]:
+        path.unlink()
+    with suppress(OSError):
+        folder.rmdir()
     return out
+
+
+def _stamp_of(path: Path) -> str:
+    """Return the note that says which recording a file is from, if it has one."""
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return archive.comment.decode(errors="replace")
+    return ""
 
 
 def _known_name(name: str) -> str:
@@ -108,17 +126,13 @@ def _play_missing(
     name: str, paths: dict[Chunk, Path], workers: int, advance: Callable[[int], None]
 ) -> None:
     """Play each chunk whose file is absent or damaged."""
-    recipe, missing = RECIPES[name], []
+    recipe, missing = RECIPES[name], list(paths)
     for chunk, path in paths.items():
-        try:
+        with suppress(OSError, ValueError, EOFError):
             kept = np.load(path, mmap_mode="r")
-            whole = kept.dtype == recipe.row and kept.shape == chunk.shape(recipe)
-        except (OSError, ValueError, EOFError):
-            whole = False
-        if whole:
-            advance(chunk.stop - chunk.start)
-        else:
-            missing.append(chunk)
+            if kept.dtype == recipe.row and kept.shape == chunk.shape(recipe):
+                missing.remove(chunk)
+                advance(len(kept))
     with closing(play_chunks(name, missing, workers)) as played:
         for chunk, episodes in played:
             with atomic_write(paths[chunk]) as file:
@@ -126,9 +140,10 @@ def _play_missing(
             advance(len(episodes))
 
 
-def _write_dataset(path: Path, recipe: Recipe, episodes: int, chunks: list[Path]) -> None:
+def _write_dataset(path: Path, recipe: Recipe, episodes: int, chunks: list[Path], stamp: str) -> None:
     """Join the chunks into an .npz, holding one of them in memory at a time."""
     with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.comment = stamp.encode()
         for key in ("observations", "actions"):
             field = recipe.row[key]
             shape = (episodes * recipe.rows, *field.shape)

@@ -30,10 +30,7 @@ def count_cores() -> int:
 
 def play_chunks(name: str, chunks: list[Chunk], workers: int) -> Played:
     """Yield each chunk with its episodes, in any order. Closing the generator ends the workers."""
-    if workers > 1:
-        yield from _play_in_workers(name, chunks, workers)
-    else:
-        yield from _play_here(name, chunks)
+    return _play_in_workers(name, chunks, workers) if workers > 1 else _play_here(name, chunks)
 
 
 def _play_here(name: str, chunks: list[Chunk]) -> Played:

@@ -24,6 +24,7 @@ _ONE_THREAD = dict.fromkeys(
 ) | {"LP_NUM_THREADS": "0"}  # Mesa's software renderer counts its extra threads.
 # Set aside before any import, since what an env prints must not land among the answers.
 _START = f"import os; out = os.dup(1); os.dup2(2, 1); import {__name__} as m; m._main(out)"
+_CLOSED_PIPE = OSError  # Not only BrokenPipeError: Windows gives EINVAL.
 
 
 class Worker:
@@ -46,7 +47,7 @@ class Worker:
 
     def send(self, message: Any) -> None:
         assert self._process.stdin
-        with suppress(BrokenPipeError):  # a dead worker shows when its answer is read
+        with suppress(_CLOSED_PIPE):  # a dead worker shows when its answer is read
             pickle.dump(message, self._process.stdin)
             self._process.stdin.flush()
 
@@ -64,19 +65,20 @@ class Worker:
         self.kill()
 
     def kill(self) -> None:
-        with suppress(BrokenPipeError), self._process:
+        with suppress(_CLOSED_PIPE), self._process:
             self._process.kill()
 
 
 def _main(out: int) -> None:
     """Answer messages until the parent goes away."""
-    messages = _messages()
-    with suppress(BrokenPipeError), os.fdopen(out, "wb") as pipe:
-        serve = next(messages)
-        with closing(serve(messages)) as answers:
-            for answer in answers:
-                pipe.write(cloudpickle.dumps(answer))
+    messages, pipe = _messages(), os.fdopen(out, "wb")
+    with closing(next(messages)(messages)) as answers:
+        for answer in map(cloudpickle.dumps, answers):
+            try:
+                pipe.write(answer)
                 pipe.flush()
+            except _CLOSED_PIPE:
+                return
 
 
 def _messages() -> Iterator[Any]:

@@ -1,4 +1,6 @@
 import dataclasses
+import errno
+import io
 import os
 import signal
 import subprocess
@@ -17,6 +19,7 @@ from gas_gym.recording.recorder import record
 from gas_gym.recording.simulation import arms
 from gas_gym.recording.simulation.recipes import RECIPES
 from gas_gym.recording.simulation.simulator import Simulator
+from gas_gym.utils.workers import Worker
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*precision lowered")
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="finds processes through /proc")
@@ -51,6 +54,41 @@ def test_ogbench_loads_both_files(out):
     assert not np.isin(validation["observations"][0], train["observations"]).any()
     assert np.abs(train["actions"]).max() == 1
     assert sorted(path.name for path in out.parent.iterdir()) == ["data-val.npz", "data.npz"]
+
+
+def test_no_file_that_was_not_named_is_lost(out):
+    sibling, notes = out.with_name("data-val.npz"), Path(f"{out}.chunks/notes.npy")
+    notes.parent.mkdir()
+    notes.write_text("mine")
+    for make in (
+        lambda: sibling.write_text("mine"),
+        lambda: record(POINT, sibling, episodes=1, workers=1, validation=False),
+    ):
+        make()
+        before = sibling.read_bytes()
+        with pytest.raises(GASFileError, match=r"would replace .*data-val\.npz"):
+            record(POINT, out, episodes=1, workers=1)
+        assert sibling.read_bytes() == before and not out.exists()
+    sibling.unlink()
+    record(POINT, out, episodes=1, workers=1)
+    before = sibling.read_bytes()
+    record(POINT, out, episodes=1, workers=1, seed=1)  # The pair is replaced together.
+    assert sibling.read_bytes() != before
+    assert list(notes.parent.iterdir()) == [notes]
+
+
+def test_a_pipe_that_is_closed_as_on_windows():
+    class Closed(io.BufferedWriter):
+        def flush(self):
+            raise OSError(errno.EINVAL, "Invalid argument")
+
+    worker = Worker(iter, "ended with {status}")
+    worker._process.kill()
+    worker._process.stdin = Closed(worker._process.stdin.detach())
+    worker.send("a message")
+    with pytest.raises(GASError, match="ended with"):
+        worker.receive()
+    worker.kill()
 
 
 def test_only_the_dataset_is_left_behind(out, monkeypatch):

@@ -7,12 +7,11 @@ import gymnasium
 import mujoco
 import numpy as np
 
+from gas_gym.data.kitchen import POSITIONS
 from gas_gym.recording.simulation.recipes import Recipe
 
 ARM = slice(7)
 FINGERS = slice(7, 9)
-# The 30 positions among the env's 59 values.
-POSITIONS = np.r_[:9, 18:39]
 # Where the joints tend when the hand leaves them a choice, and how strongly.
 POSTURE = np.array([-1.0, -1.7, 1.6, -2.0, 0.2, 1.5, 1.5])
 HABIT = 1e-3
