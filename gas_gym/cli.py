@@ -38,6 +38,7 @@ LoadOptions = Annotated[
     list[str] | None,
     typer.Option("--load", metavar="KEY=VALUE", help="An option of load_dataset. May repeat."),
 ]
+_FLAGS = "observation", "action", "episode", "time", "ignore", "angles"
 
 
 def _columns(what: str) -> Any:
@@ -294,12 +295,17 @@ def _load(source: str | list[str], options: dict[str, Any]) -> "gas_gym.Dataset"
     try:
         return gas_gym.load_dataset(source, **options)
     except GASError as error:
-        if not re.search(r"[a-z]=", str(error)):
+        from gas_gym.data.options import Options
+
+        names = dict.fromkeys(re.findall(r"(\w+)=", str(error)))
+        flags = [
+            f"{name}= is --{name}" if name in _FLAGS else f"{name}= is --load {name}=VALUE"
+            for name in names
+            if name in Options.__annotations__ and name not in options
+        ]
+        if not flags:
             raise
-        raise GASValueError(
-            f"{error}\nOn the command line, write --observation x,y --action v,w --episode run "
-            "--time t, and any other option as --load KEY=VALUE."
-        ) from error
+        raise GASValueError(f"{error}\nOn the command line, {', and '.join(flags)}.") from error
 
 
 def _pairs(items: list[str] | None) -> dict[str, Any]:

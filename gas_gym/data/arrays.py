@@ -41,6 +41,12 @@ def entries(observations: Observations) -> dict[str, np.ndarray]:
     return {"observations": observations}
 
 
+def map_entries(observations: Observations, function: Callable[[str, Any], Any]) -> Observations:
+    """Apply `function` to each name and array that `entries` gives."""
+    done = [function(*entry) for entry in entries(observations).items()]
+    return dict(zip(observations, done, strict=True)) if isinstance(observations, dict) else done[0]
+
+
 def count_rows(observations: Observations) -> int:
     return len(next(iter(entries(observations).values())))
 
@@ -58,13 +64,13 @@ def check_fit(first: Observations, part: Observations, index: int) -> None:
             f"The data does not fit together: rows have shape {row_shapes(first)} in "
             f"part 0 and {row_shapes(part)} in part {index}. Use data from one env."
         )
-    models = entries(first)
-    for name, array in entries(part).items():
-        if is_image(array) != is_image(models[name]):
-            raise GASValueError(
-                f"The data does not fit together: '{name}' is {models[name].dtype} in part 0 and "
-                f"{array.dtype} in part {index}. Give images as uint8 throughout."
-            )
+    if any(
+        is_image(each) != is_image(entries(first)[name]) for name, each in entries(part).items()
+    ):
+        raise GASValueError(
+            f"The data does not fit together: of parts 0 and {index}, only one has its images as "
+            "uint8. Give images as uint8 throughout."
+        )
 
 
 def combine(parts: Sequence[Any], function: Callable[[list[np.ndarray]], np.ndarray]) -> Any:
@@ -77,7 +83,11 @@ def combine(parts: Sequence[Any], function: Callable[[list[np.ndarray]], np.ndar
 
 
 def as_array(values: Any) -> np.ndarray:
-    """`np.asarray`, also for tensors and lists of them: on any device, in any float, with grad."""
+    """`np.asarray`, also for tensors on any device. Masked cells become NaN."""
+    if isinstance(values, list | tuple) and np.ma.MaskedArray in set(map(type, values)):
+        values = np.ma.array(values)
+    if np.ma.is_masked(values) and values.dtype.kind in "biuf":
+        return values.astype(np.promote_types(values.dtype, np.float32)).filled(np.nan)
     return np.asarray(detached(values))
 
 
@@ -114,12 +124,6 @@ def as_floats(array: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(array, dtype=np.float64)
 
 
-def filled(values: Any) -> Any:
-    """Return NaN in place of masked cells."""
-    is_masked = isinstance(values, np.ma.MaskedArray)
-    return np.ma.filled(values.astype(np.float64), np.nan) if is_masked else values
-
-
 def as_columns(array: np.ndarray) -> np.ndarray:
     """Return `array` with shape (rows, columns)."""
     return array.reshape(len(array), int(np.prod(array.shape[1:])))
@@ -149,7 +153,7 @@ def check_finite(array: np.ndarray, name: str) -> None:
 def check_rows(array: np.ndarray, name: str, n_rows: int) -> None:
     if len(array) != n_rows:
         raise GASValueError(
-            f"'{name}' has {len(array)} rows, but 'observations' has {n_rows}. "
+            f"'{name}' has {len(array)} rows, but there are {n_rows} observations. "
             "Give every array one row per step."
         )
 
@@ -157,28 +161,25 @@ def check_rows(array: np.ndarray, name: str, n_rows: int) -> None:
 def as_declared(values: Any, name: str) -> Any:
     """`as_numbers`, but images stay where they are."""
     # Told by their shape and dtype, since an array on disk must not be read whole.
-    is_declared = isinstance(getattr(values, "dtype", None), np.dtype)
+    is_declared = isinstance(getattr(values, "dtype", 0), np.dtype) and not np.ma.is_masked(values)
     return values if is_declared and is_image(values) else as_numbers(values, name)
 
 
-def as_inputs(values: Any, name: str, *, finite: bool = True) -> np.ndarray:
+def as_inputs(values: Any, name: str) -> np.ndarray:
     """Return float rows of at least one column; uint8 images stay as they are."""
     array = as_declared(values, name)
     if is_image(array) and array.size:
         if isinstance(array, np.ndarray) and array.flags.c_contiguous:
-            return array if isinstance(array, np.memmap) else np.asarray(array)
+            return mapped.watched(array) if isinstance(array, np.memmap) else np.asarray(array)
         return mapped.gather(mapped.blocks(array), array.shape)
     array = as_numbers(array, name)
     if array.dtype == np.uint8 and array.ndim > 3:
         return np.ascontiguousarray(array)
-    array = as_floats(array[:, None] if array.ndim == 1 else array)
-    if finite:
-        check_finite(array, name)
-    return array
+    return as_floats(array[:, None] if array.ndim == 1 else array)
 
 
-def as_goals(values: Any, name: str, n_rows: int, *, finite: bool = True) -> np.ndarray:
-    goals = as_inputs(values, name, finite=finite)
+def as_goals(values: Any, name: str, n_rows: int) -> np.ndarray:
+    goals = as_inputs(values, name)
     if is_image(goals):
         raise GASValueError(
             f"'{name}' gives images, of shape {goals.shape[1:]}. Leave it out: a goal that is an "
@@ -240,8 +241,7 @@ def by_key(values: Any, name: str) -> Any:
 
 def as_entries(values: Any, name: str, goal_key: str) -> Any:
     """Return an array, or a flat dict of arrays without the goal and without text."""
-    values = by_key(values, name)
-    if not isinstance(values, Mapping):
+    if not isinstance(values := by_key(values, name), Mapping):
         return as_declared(values, name)
     flat = flatten(values)
     keys = [key for key in sorted(flat) if not is_goal(key, goal_key)]
@@ -253,24 +253,27 @@ def as_entries(values: Any, name: str, goal_key: str) -> Any:
     return {key: as_declared(flat[key], f"{name}/{key}") for key in keys if key not in text}
 
 
-def as_observations(values: Any, name: str, goal_key: str, *, finite: bool = True) -> Observations:
+def as_observations(values: Any, name: str, goal_key: str) -> Observations:
     """Return an array, a nested mapping or a list of mappings as inputs, without the goal."""
     values = as_entries(values, name, goal_key)
     if not isinstance(values, dict):
-        return as_inputs(values, name, finite=finite)
-    state = {key: as_inputs(each, f"{name}/{key}", finite=finite) for key, each in values.items()}
+        return as_inputs(values, name)
+    state = {key: as_inputs(each, f"{name}/{key}") for key, each in values.items()}
     lengths = {key: len(array) for key, array in state.items()}
     if len(set(lengths.values())) > 1:
         raise GASValueError(f"The entries of '{name}' differ in their number of rows: {lengths}.")
     return state
 
 
+def is_image_shaped(row: Sequence[int]) -> bool:
+    # With no axis of colours, only a large array is plainly no table of sensors.
+    least = 16 if len(row) > 2 and min(row) <= 4 else 32
+    return sum(length >= least for length in row) >= 2
+
+
 def warn_if_images_are_not_uint8(observations: Observations) -> None:
     for name, array in entries(observations).items():
-        shape = array.shape[1:]
-        # With no axis of colours, only a large array is plainly no table of sensors.
-        least = 16 if len(shape) > 2 and min(shape) <= 4 else 32
-        if array.dtype == np.uint8 or sum(length >= least for length in shape) < 2:
+        if array.dtype == np.uint8 or not is_image_shaped(shape := array.shape[1:]):
             continue
         sample = array[:: max(len(array) // 64, 1)]
         low, high = sample.min(), sample.max()
@@ -278,7 +281,7 @@ def warn_if_images_are_not_uint8(observations: Observations) -> None:
             continue
         scaled = "x" if high > 1 else "(255 * x)" if low >= 0 else "(127.5 * (x + 1))"
         warnings.warn(
-            f"'{name}' looks like images of shape {shape}, but is not uint8, so it is learned "
+            f"{name.partition('/')[2] or 'The state'} looks like images of shape {shape}, but is not uint8, so it is learned "
             f"from as {array[0].size:,} unrelated numbers. If they are images, pass "
             f"{scaled}.round().astype(np.uint8), in the data and from the env alike.",
             GASWarning,
@@ -314,7 +317,7 @@ def as_actions(values: Any, last_rows: np.ndarray, space: ActionSpace | None) ->
         actions[last_rows] = 0
     width = actions.shape[1]
     if space is not None and width != int(np.prod(space.shape or ())):
-        raise GASValueError(f"'actions' has {width} column(s), which does not fit {space}.")
+        raise GASValueError(f"An action has {width} column(s), which does not fit {space}.")
     if bounds := choices(space):
         check_finite(actions, "actions")
         outside = ((actions < bounds[0]) | (actions > bounds[1]) | (actions % 1 != 0)).any(axis=1)
@@ -322,7 +325,7 @@ def as_actions(values: Any, last_rows: np.ndarray, space: ActionSpace | None) ->
         outside[last_rows] = False
         if outside.any():
             row = outside.argmax()
-            raise GASValueError(f"'actions' has {indices[row]} at row {row}, outside {space}.")
+            raise GASValueError(f"The action is {indices[row]} at row {row}, outside {space}.")
         return np.ascontiguousarray(indices, dtype=np.int64)
     if space is None and width == 1 and actions.dtype.kind != "f":
         return np.ascontiguousarray(actions[:, 0], dtype=np.int64)

@@ -1,6 +1,8 @@
 """The names of a state's columns, and finding the ones that the user means."""
 
 import math
+import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -56,16 +58,28 @@ def listing(names: Iterable[Any]) -> str:
     return ", ".join(quoted[:_MAX_LISTED]) + more
 
 
+def folded(name: str) -> str:
+    """Return the form in which names that differ only in letter case or Unicode form are equal."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def natural(name: object) -> str:
+    """A key that sorts run2 before run10."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(24), str(name))
+
+
 def matching(pattern: str, names: Sequence[str]) -> list[str]:
-    """Return the name itself, or else the names that fit its * and ?, in their own order.
+    """Return the name itself, or else those that fit its * and ?, or else those in another case.
 
     Example:
-        >>> matching("q[*]", ["q[1]", "t", "q[0]"])
-        ['q[1]', 'q[0]']
+        >>> matching("q[*]", ["q[1]", "t", "q[0]"]), matching("x*", ["X0", "Y0"])
+        (['q[1]', 'q[0]'], ['X0'])
     """
     if pattern in names:
         return [pattern]
-    return [name for name in names if fnmatchcase(name, pattern.replace("[", "[[]"))]
+    pattern = pattern.replace("[", "[[]")
+    exact = [name for name in names if fnmatchcase(name, pattern)]
+    return exact or [name for name in names if fnmatchcase(folded(name), folded(pattern))]
 
 
 def default_names(state: Observations) -> list[str]:

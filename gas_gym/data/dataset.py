@@ -27,8 +27,9 @@ class Dataset:
 
     Attributes:
         observations: float32 of shape (n_rows, ...), or a flat dict of such arrays with sorted
-            keys. Images stay uint8, and large ones may be a read-only `np.memmap`. The goal is
-            never part of it. An array whose motion float32 would round away stays float64.
+            keys. Images stay uint8, and large ones may be a read-only `np.memmap`, which raises
+            once its file is rewritten. The goal is never part of it. An array whose motion
+            float32 would round away stays float64.
         actions: float32 (n_rows, action_dim); int64 (n_rows,) when discrete; int64 (n_rows, k) for
             MultiDiscrete and MultiBinary. The last row of an episode has no successor, and its
             action is zero.
@@ -73,6 +74,9 @@ class Dataset:
         state = arrays.as_observations(observations, "observations", goal_key)
         if isinstance(state, dict) and list(state) == ["observation"]:
             state = state["observation"]
+        for name, array in arrays.entries(state).items():
+            if array.dtype.kind == "f":
+                arrays.check_finite(array, name)
         n_rows = arrays.count_rows(state)
         lengths = _episode_lengths(episode_ends, n_rows)
         actions = arrays.as_numbers(actions, "actions")
@@ -80,22 +84,24 @@ class Dataset:
         actions = arrays.as_actions(actions, lengths.cumsum() - 1, action_space)
         if achieved_goals is not None:
             achieved_goals = arrays.as_goals(achieved_goals, "achieved_goals", n_rows)
-
+            arrays.check_finite(achieved_goals, "achieved_goals")
         arrays.warn_if_images_are_not_uint8(state)
 
         usable = lengths > 1
-        rows = slice(None) if usable.all() else np.repeat(usable, lengths)
-        self.observations: Observations = precision.settled(
-            arrays.combine([state], lambda one: mapped.keep(one[0], rows))
+        kept = np.repeat(usable, lengths)
+        state = arrays.map_entries(state, lambda _, array: mapped.keep(array, kept))
+        achieved_goals, costs, failures = (
+            None if each is None else mapped.keep(each, kept)
+            for each in (achieved_goals, *_marks(costs, failures, lengths))
         )
-        self.actions: np.ndarray = actions[rows]
+        self.observations = precision.settled(state)[0]
+        self.actions: np.ndarray = mapped.keep(actions, kept)
         self.episode_ends: np.ndarray = lengths[usable].cumsum()
         self.achieved_goals: np.ndarray | None = (
-            None if achieved_goals is None else precision.settle([achieved_goals[rows]])[0]
+            None if achieved_goals is None else precision.settled(achieved_goals)[0]
         )
-        costs, failures = _marks(costs, failures, lengths)
-        self.costs: np.ndarray | None = None if costs is None else costs[rows]
-        self.failures: np.ndarray | None = None if failures is None else failures[rows]
+        self.costs: np.ndarray | None = costs
+        self.failures: np.ndarray | None = failures
         self.goal_key = goal_key
         self.action_space = action_space
         self.n_skipped = n_skipped + int((~usable).sum())
@@ -109,6 +115,16 @@ class Dataset:
         self.action_names = columns.as_names(action_names, "action_names", actions[0].size)
         self.ignore = columns.indices(ignore, "ignore", state, self.column_names)
         self.angles = columns.indices(angles, "angles", state, self.column_names)
+
+    @property
+    def observations(self) -> Observations:
+        # np.asarray and torch read an array's memory without asking the array.
+        mapped.check_unchanged(*arrays.entries(vars(self)["observations"]).values())
+        return vars(self)["observations"]
+
+    @observations.setter
+    def observations(self, state: Observations) -> None:
+        vars(self)["observations"] = state
 
     @property
     def n_rows(self) -> int:
@@ -134,7 +150,8 @@ class Dataset:
         digest = hashlib.sha256()
         for name, array in content.items():
             digest.update(f"{name} {array.dtype} {array.shape}".encode())
-            digest.update(array.data)
+            for block in mapped.blocks(array):
+                digest.update(block.data)
         return digest.hexdigest()
 
     def __eq__(self, other: object) -> bool:
@@ -207,7 +224,7 @@ class Dataset:
         both = {COSTS: self.costs, FAILURES: self.failures}
         marks = {mark: values for mark, values in both.items() if values is not None}
         about = self.goal_key, self.action_space, self.n_skipped, self._labels()
-        return Rows(*data, *about, marks=marks)
+        return Rows(*data, *about, is_saved=True, marks=marks)
 
     def _labels(self, names: Sequence[str] | None = None) -> Labels:
         """Return the labels, with the marked columns under `names`, or under their default ones."""
@@ -232,10 +249,7 @@ def _episode_lengths(episode_ends: Any, n_rows: int) -> np.ndarray:
     if lengths.sum() != n_rows or lengths.min() < 1:
         raise GASValueError(f"'episode_ends' must rise strictly and finish at {n_rows}, the rows.")
     if lengths.max() == 1:
-        raise GASValueError(
-            f"The data holds no transition: each of its {n_rows} episode(s) has only one row. "
-            "If its flags do not mark resets, load it with one_trajectory=True."
-        )
+        raise GASValueError("The data holds no transition: each episode has only one row.")
     return lengths
 
 

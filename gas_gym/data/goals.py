@@ -54,8 +54,6 @@ def separate_goals(rows: Rows, options: Options) -> Rows:
 
 def warn_if_goal_key_is_a_typo(observations: Any, goal_key: str | None) -> None:
     """Logs need not hold their goal, but a misspelt key would leave it in the state."""
-    if isinstance(observations, list | tuple) and observations:
-        observations = observations[0]
     if goal_key is None or not isinstance(observations, Mapping):
         return
     keys = sorted(map(str, observations))
@@ -122,4 +120,6 @@ def _select(state: Observations, achieved_goal: Any, names: Names | None) -> np.
                 f"achieved_goal={achieved_goal!r} must be a function or a list of column "
                 f"indices below {columns.shape[1]}."
             ) from error
-    return arrays.as_goals(goals, "achieved_goal", arrays.count_rows(state))
+    goals = arrays.as_goals(goals, "achieved_goal", arrays.count_rows(state))
+    arrays.check_finite(goals, "achieved_goal")
+    return goals

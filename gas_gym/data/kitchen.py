@@ -29,7 +29,7 @@ _ACHIEVED_KEYS = {f"achieved_goal/{subtask}" for subtask in SUBTASK_COLUMNS}
 
 def kitchen_positions(rows: Rows) -> Rows:
     """Return the kitchen's rows without their velocities or goal, and other rows as they are."""
-    if rows.actions.shape[1:] != (_ACTION_SIZE,) or rows.labels != Labels():
+    if rows.is_saved or rows.actions.shape[1:] != (_ACTION_SIZE,) or rows.labels != Labels():
         return rows
     entries = rows.observations
     entries = entries if isinstance(entries, dict) else {"observation": entries}

@@ -1,9 +1,12 @@
 """load_dataset: any recorded data, as a Dataset."""
 
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from gas_gym.data import precision
 from gas_gym.data.arrays import ActionSpace
 from gas_gym.data.columns import Choice, default_names
 from gas_gym.data.dataset import Dataset
@@ -11,9 +14,9 @@ from gas_gym.data.goals import separate_goals
 from gas_gym.data.jumps import handle_jumps
 from gas_gym.data.kitchen import kitchen_positions
 from gas_gym.data.options import DEFAULT_MAX_BYTES, AchievedGoal, Mark, Options
-from gas_gym.data.rows import COSTS, FAILURES, concatenate, settle_precision
+from gas_gym.data.rows import COSTS, FAILURES, Rows, concatenate, warn_of_dropped
 from gas_gym.data.sources.dispatch import read_source
-from gas_gym.data.tables import marks, missing
+from gas_gym.data.tables import amounts, marks, missing
 from gas_gym.errors import GASValueError
 from gas_gym.utils.files import PathLike
 
@@ -47,7 +50,7 @@ def load_dataset(
 
     Args:
         source: A CSV, TSV or Parquet file or a DataFrame; an .npz or HDF5 file (OGBench, D4RL,
-            d3rlpy, robomimic); a folder of such files; a LeRobot folder or a zarr store; an
+            d3rlpy, robomimic, ManiSkill); a folder of those; a LeRobot folder or a zarr store; an
             OGBench name; a Minari id, folder or object; an SB3 replay buffer; a mapping with
             `observations`, `actions` and `terminals` and/or `timeouts`; a list of episodes or
             of steps; a Dataset; or a list of any of these.
@@ -87,65 +90,63 @@ def load_dataset(
         ... })
         Dataset(2 episodes, 3 transitions, observations (1,), actions (1,))
     """
-    if unknown:
-        raise GASValueError(
-            f"load_dataset has no option {', '.join(map(repr, unknown))}. "
-            f"Its options are {', '.join(field.name for field in fields(Options))}."
-        )
-    options = Options(
-        observation=observation,
-        action=action,
-        episode=episode,
-        time=time,
-        n_envs=n_envs,
-        split_at_missing=split_at_missing,
-        goal_key=goal_key,
-        achieved_key=achieved_key,
-        achieved_goal=achieved_goal,
-        action_space=action_space,
-        one_trajectory=one_trajectory,
-        ignore_terminals=ignore_terminals,
-        split_at_jumps=split_at_jumps,
-        trim_kitchen=trim_kitchen,
-        dataset_dir=dataset_dir,
-        max_bytes=max_bytes,
-        cost=cost,
-        failure=failure,
-    )
-    if isinstance(source, Dataset) and achieved_goal is None and options == Options():
-        given = {"ignore": ignore, "angles": angles}
-        changes = {name: choice for name, choice in given.items() if choice is not None}
+    options = Options.checked(locals())
+    if isinstance(source, Dataset) and options.passed <= {"ignore", "angles"}:
+        changes = {name: getattr(options, name) for name in options.passed}
         return source._replace(**changes) if changes else source
+    try:
+        return _as_dataset(_read(source, options), options)
+    except MemoryError as error:
+        raise GASValueError(
+            "The data does not fit in memory. Load fewer of its episodes or columns, and store "
+            "images as uint8, which stay on disk."
+        ) from error
 
+
+def _read(source: Any, options: Options) -> Rows:
     parts = read_source(source, options)
-    if split_at_missing:
+    if options.split_at_missing:
         parts = [missing.split_at_missing(rows) for rows in parts]
-    parts = settle_precision(parts)
-    names_columns = achieved_key is not None or achieved_goal is not None
-    if trim_kitchen and not names_columns and not isinstance(source, Dataset):
+    states = precision.settled(*(rows.observations for rows in parts))
+    parts = [replace(rows, observations=state) for rows, state in zip(parts, states, strict=True)]
+    if options.trim_kitchen and not options.passed & {"achieved_key", "achieved_goal"}:
         parts = [kitchen_positions(rows) for rows in parts]
     parts = [marks.settled(separate_goals(rows, options), options) for rows in parts]
-    if split_at_jumps or (split_at_jumps is None and not isinstance(source, Dataset)):
-        parts = [handle_jumps(rows, split=bool(split_at_jumps)) for rows in parts]
+    split = options.split_at_jumps
+    if split or (split is None and not isinstance(source, Dataset)):
+        parts = [handle_jumps(rows, split=bool(split)) for rows in parts]
     rows = concatenate(parts)
-    labels = rows.labels
+    is_lone = np.diff(rows.episode_ends, prepend=0) == 1
+    if is_lone.all():
+        cuts = sorted(options.passed & {"episode", "time", "split_at_jumps", "split_at_missing"})
+        cause = f" once it is cut by {'=, '.join(cuts)}=" * bool(cuts)
+        advice = "If its flags do not mark resets, load it with one_trajectory=True."
+        raise GASValueError(
+            f"The data holds no transition: each of its episodes has only one row{cause}."
+            + ("" if "episode" in cuts else options.advice(one_trajectory=advice))
+        )
+    lone = rows.source_rows(rows.episode_ends[is_lone] - 1)
+    warn_of_dropped(lone, "each is an episode of its own, and so holds no transition")
+    return rows
 
-    def remaining(names: tuple[str, ...]) -> list[int]:
+
+def _as_dataset(rows: Rows, options: Options) -> Dataset:
+    def marked(given: Choice | None, names: tuple[str, ...]) -> Choice:
         known = default_names(rows.observations) if names else []
-        return [index for index, name in enumerate(known) if name in names]
+        return [at for at, name in enumerate(known) if name in names] if given is None else given
 
     return Dataset(
         rows.observations,
-        rows.actions,
+        rows.actions.astype(np.float32) if amounts.are_amounts(rows) else rows.actions,
         rows.episode_ends,
         achieved_goals=rows.achieved_goals,
         goal_key=rows.goal_key,
         action_space=rows.action_space,
         n_skipped=rows.n_skipped,
-        column_names=labels.column_names,
-        action_names=labels.action_names,
-        ignore=remaining(labels.ignore) if ignore is None else ignore,
-        angles=remaining(labels.angles) if angles is None else angles,
+        column_names=rows.labels.column_names,
+        action_names=rows.labels.action_names,
+        ignore=marked(options.ignore, rows.labels.ignore),
+        angles=marked(options.angles, rows.labels.angles),
         costs=rows.marks.get(COSTS),
         failures=rows.marks.get(FAILURES),
     )

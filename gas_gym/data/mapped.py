@@ -1,12 +1,17 @@
-"""Images too large for memory: mapped from disk, and handled a block of rows at a time."""
+"""Images too large for memory: mapped from disk, and handled a block of rows at a time.
+
+Images that lie uncompressed in a file are mapped in place, and watched for changes to that file.
+All others are unpacked into a scratch file, which has no name, so the system frees it with the
+array however the process ends.
+"""
 
 import math
 import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,6 +26,69 @@ BLOCK_BYTES = 8 * 2**20
 
 class NoRoomError(GASFileError):
     """The fault is with the folder that images are unpacked into, not with their source."""
+
+
+class _Watched(np.memmap):
+    """A map that checks its file before each read: past a file's new end, one kills the process."""
+
+    _check: Callable[[], None] | None = None
+
+    def __array_finalize__(self, source: Any) -> None:  # NumPy calls it before it fills a copy.
+        check_unchanged(source)
+        super().__array_finalize__(source)
+        self._check = getattr(source, "_check", None) if self.filename else None
+
+    def __getattribute__(self, name: str) -> Any:
+        if callable(getattr(np.ndarray, name, None)) or name in ("data", "flat"):
+            check_unchanged(self)
+        return super().__getattribute__(name)
+
+    def __getitem__(self, index: Any) -> Any:
+        check_unchanged(self)
+        rows = super().__getitem__(index)
+        return np.asarray(rows) if isinstance(rows, _Watched) and not rows._check else rows
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        check_unchanged(*inputs)
+        plain = [np.asarray(each) if isinstance(each, _Watched) else each for each in inputs]
+        return getattr(ufunc, method)(*plain, **options)
+
+    def __array_function__(self, *arguments: Any) -> Any:
+        check_unchanged(self)
+        return super().__array_function__(*arguments)
+
+
+def check_unchanged(*images: Any) -> None:
+    """Raise if any of these arrays is mapped from a file that has since been written to."""
+    for array in images:
+        if isinstance(array, _Watched) and array._check:
+            array._check()
+
+
+def watched(images: np.memmap) -> np.ndarray:
+    """Return a read-only map as one that notices when its file is written to."""
+    if (
+        isinstance(images, _Watched)
+        or images.mode != "r"
+        or not Path(images.filename or "").is_file()
+    ):
+        return images
+    # The open file and not its name, since replacing a file leaves the mapped one as it was.
+    file = os.open(str(images.filename), os.O_RDONLY)
+    loaded = os.fstat(file)
+
+    def check() -> None:
+        now = os.fstat(file)
+        if (now.st_size, now.st_mtime_ns) != (loaded.st_size, loaded.st_mtime_ns):
+            raise GASFileError(
+                f"{images.filename} was changed after it was loaded, and the dataset reads its "
+                "images from there. Load it again, and write new data to another file."
+            )
+
+    weakref.finalize(check, os.close, file)
+    view = images.view(_Watched)
+    view._check = check
+    return view
 
 
 def is_large(shape: Sequence[int]) -> bool:
@@ -46,10 +114,7 @@ def differences(first: np.ndarray, second: np.ndarray) -> Iterator[np.ndarray]:
 
 
 class Spool:
-    """Joins uint8 rows in memory while they are few, and after that in a file.
-
-    The file has no name, so the system frees it with the array, however the process ends.
-    """
+    """Joins rows in memory, or in a scratch file once they make large images."""
 
     def __init__(self) -> None:
         self._pieces: list[np.ndarray] = []
@@ -59,17 +124,18 @@ class Spool:
     def add(self, rows: np.ndarray) -> None:
         self._pieces.append(rows)
         self._shape = (self._shape[0] + len(rows), *rows.shape[1:])
-        if not is_large(self._shape):
+        if rows.dtype != np.uint8 or not is_large(self._shape):
             return
         try:
-            self._file = self._file or tempfile.TemporaryFile(dir=_folder())  # noqa: SIM115
+            if self._file is None:
+                self._file = tempfile.TemporaryFile(dir=_folder())  # noqa: SIM115
+                weakref.finalize(self, self._file.close)  # An array that maps it stays valid.
             # Written, not mapped: a full disk is then an error and not a bus fault.
             for piece in self._pieces:
                 for block in blocks(piece):
-                    self._file.write(np.ascontiguousarray(block).data)
-            self._file.flush()
+                    np.ascontiguousarray(block).tofile(self._file)
         except OSError as error:
-            raise _cannot_keep(error.strerror) from error
+            raise _cannot_keep(error.strerror or "the disk is full") from error
         self._pieces.clear()
 
     def array(self) -> np.ndarray:
@@ -77,41 +143,36 @@ class Spool:
             return np.ascontiguousarray(np.concatenate(self._pieces))
         return np.memmap(self._file, np.uint8, "r", shape=self._shape)
 
-    def close(self) -> None:
-        """Let go of the file. An array that maps it stays valid."""
-        if self._file is not None:
-            with suppress(OSError):  # Closing repeats a write that failed.
-                self._file.close()
-
 
 def gather(pieces: Iterable[np.ndarray], shape: Sequence[int]) -> np.ndarray:
-    """Return uint8 images of `shape` from their rows in order, mapped from disk when large."""
-    if is_large(shape):
-        _check_room(math.prod(shape))
-    show = math.prod(shape) > 2**30 and sys.stderr.isatty()
-    with (
-        closing(Spool()) as spool,
-        progress(f"Unpacking images into {_folder()}", shape[0], show=show) as advance,
-    ):
+    """Return images of `shape` from their rows in order, mapped from disk when large."""
+    spool, n_bytes = Spool(), math.prod(shape)
+    # A folder that cannot be used is reported at the first write.
+    if is_large(shape) and Path(_folder()).is_dir():
+        free = shutil.disk_usage(_folder()).free
+        if n_bytes > free:
+            raise _cannot_keep(f"they take {n_bytes:,} bytes, and {free:,} are free")
+    show = n_bytes > 2**30 and sys.stderr.isatty()
+    with progress(f"Unpacking images into {_folder()}", shape[0], show=show) as advance:
         for piece in pieces:
             spool.add(piece)
             advance(len(piece))
-        return spool.array()
+    return spool.array()
 
 
-def keep(images: np.ndarray, kept: slice | np.ndarray) -> np.ndarray:
-    """Return the rows that a mask keeps. Anything but images is simply indexed."""
-    if isinstance(kept, slice) or images.dtype != np.uint8:
-        return images[kept]
+def keep(array: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """Return the rows that a mask keeps. One run of images is not copied."""
+    if kept.all():
+        return array
     runs = np.flatnonzero(np.diff(kept, prepend=False, append=False)).reshape(-1, 2)
-    if len(runs) == 1:
-        return images[runs[0, 0] : runs[0, 1]]
-    return gather((images[a:b] for a, b in runs), (int(kept.sum()), *images.shape[1:]))
+    if len(runs) == 1 and array.dtype == np.uint8:
+        return array[slice(*runs[0])]
+    return take(array, np.flatnonzero(kept))
 
 
 def take(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Return `array[rows]`, on disk if they are large images."""
-    if array.dtype != np.uint8 or not is_large(array.shape):
+    if array.dtype != np.uint8 or not is_large(array.shape) or not len(rows):
         return array[rows]
     some = blocks(rows, rows_per_block(array.shape))
     return gather((array[each] for each in some), (len(rows), *array.shape[1:]))
@@ -123,16 +184,7 @@ def _folder() -> str:
     return os.environ.get("TMPDIR") or on_disk
 
 
-def _check_room(n_bytes: int) -> None:
-    try:
-        free = shutil.disk_usage(_folder()).free
-    except OSError as error:
-        raise _cannot_keep(error.strerror) from error
-    if n_bytes > free:
-        raise _cannot_keep(f"they take {n_bytes:,} bytes, and {free:,} are free")
-
-
-def _cannot_keep(reason: str | None) -> NoRoomError:
+def _cannot_keep(reason: str) -> NoRoomError:
     return NoRoomError(
         f"Cannot keep the unpacked images in {_folder()}: {reason}. "
         "Set TMPDIR to a folder on a disk that you can write to and that has free space."

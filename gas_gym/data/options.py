@@ -2,75 +2,89 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields
+from typing import Annotated, Any, get_args, get_origin
 
 import numpy as np
 
 from gas_gym.data.arrays import ActionSpace, check_action_space
-from gas_gym.data.columns import Choice, as_names
+from gas_gym.data.columns import Choice, Names, as_names
 from gas_gym.errors import GASValueError
-from gas_gym.utils.files import PathLike
 
 AchievedGoal = Sequence[int] | Sequence[str] | slice | Callable[[Any], Any]
 Mark = str | int | Callable[[Any, np.ndarray], Any]
 
-_MARK = str | int | np.integer | Callable | None, "a key, a column or a function"
-_TYPES: dict[str, tuple[Any, str]] = {
-    "cost": _MARK,
-    "failure": _MARK,
-    "episode": (str | None, "the name of a column"),
-    "time": (str | None, "the name of a column"),
-    "n_envs": (int | np.integer | None, "a whole number"),
-    "split_at_missing": (bool | np.bool_, "True or False"),
-    "goal_key": (str | None, "a key"),
-    "achieved_key": (str | None, "a key"),
-    "one_trajectory": (bool | np.bool_, "True or False"),
-    "ignore_terminals": (bool | np.bool_, "True or False"),
-    "split_at_jumps": (bool | np.bool_ | None, "True, False or None"),
-    "trim_kitchen": (bool | np.bool_, "True or False"),
-    "dataset_dir": (str | os.PathLike | None, "a folder"),
-    "max_bytes": (int | float, "a number"),
-}
-
 DEFAULT_MAX_BYTES = 16 * 2**30
+
+# A type that is checked, and what a message calls it.
+_Switch = Annotated[bool | np.bool_, "True or False"]
+_Name = Annotated[str | None, "the name of a column or key"]
+_Mark = Annotated[str | int | np.integer | Callable | None, "a key, a column or a function"]
 
 
 @dataclass(frozen=True)
 class Options:
     """See `load_dataset`."""
 
-    observation: str | Sequence[str] | None = None
-    action: str | Sequence[str] | None = None
-    episode: str | None = None
-    time: str | None = None
-    n_envs: int | None = None
-    split_at_missing: bool = False
-    goal_key: str | None = None
-    achieved_key: str | None = None
-    achieved_goal: AchievedGoal | None = None
-    action_space: ActionSpace | None = None
-    one_trajectory: bool = False
-    ignore_terminals: bool = False
-    split_at_jumps: bool | None = None
-    trim_kitchen: bool = True
-    dataset_dir: PathLike | None = None
-    max_bytes: int = DEFAULT_MAX_BYTES
+    observation: Names | None = None
+    action: Names | None = None
+    episode: _Name = None
+    time: _Name = None
     ignore: Choice | None = None
     angles: Choice | None = None
-    cost: Mark | None = None
-    failure: Mark | None = None
+    cost: _Mark = None
+    failure: _Mark = None
+    goal_key: _Name = None
+    achieved_key: _Name = None
+    achieved_goal: AchievedGoal | None = None
+    action_space: ActionSpace | None = None
+    one_trajectory: _Switch = False
+    ignore_terminals: _Switch = False
+    split_at_jumps: Annotated[bool | np.bool_ | None, "True, False or None"] = None
+    split_at_missing: _Switch = False
+    n_envs: Annotated[int | np.integer | None, "a whole number"] = None
+    trim_kitchen: _Switch = True
+    dataset_dir: Annotated[str | os.PathLike | None, "a folder"] = None
+    max_bytes: Annotated[int | float, "a number"] = DEFAULT_MAX_BYTES
+    # Those that the user gave. A reader may fill in others, which no message must blame.
+    passed: frozenset[str] = frozenset()
 
-    def __post_init__(self) -> None:
-        for name, (kind, description) in _TYPES.items():
-            if not isinstance(getattr(self, name), kind):
-                raise GASValueError(f"{name} must be {description}, not {getattr(self, name)!r}.")
-        for name in ("observation", "action"):
-            object.__setattr__(self, name, as_names(getattr(self, name), name) or None)
-        if self.n_envs is not None and self.n_envs < 1:
-            raise GASValueError(f"n_envs must be at least 1, not {self.n_envs}.")
-        if self.one_trajectory and self.episode is not None:
-            raise GASValueError("Pass episode= or one_trajectory=True, not both.")
-        check_action_space(self.action_space)
-        if self.achieved_key is not None and self.achieved_goal is not None:
-            raise GASValueError("Pass achieved_key= or achieved_goal=, not both.")
+    @classmethod
+    def checked(cls, given: dict[str, Any]) -> "Options":
+        """Return the options among `load_dataset`'s arguments."""
+        known = {field.name: field for field in fields(cls) if field.name != "passed"}
+        if given["unknown"]:
+            raise GASValueError(
+                f"load_dataset has no option {', '.join(map(repr, given['unknown']))}. "
+                f"Its options are {', '.join(known)}."
+            )
+        given = given | {
+            key: as_names(given[key], key) or None for key in ("observation", "action")
+        }
+        passed = {
+            key: given[key] for key, field in known.items() if given[key] is not field.default
+        }
+        for name, value in passed.items():
+            if get_origin(known[name].type) is Annotated:
+                kind, description = get_args(known[name].type)
+                if not isinstance(value, kind):
+                    raise GASValueError(f"{name} must be {description}, not {value!r}.")
+        if passed.get("n_envs", 1) < 1:
+            raise GASValueError(f"n_envs must be at least 1, not {passed['n_envs']}.")
+        if passed.get("one_trajectory") and "episode" in passed:
+            raise GASValueError("episode= and one_trajectory=True contradict each other. Drop one.")
+        if {"achieved_key", "achieved_goal"} <= passed.keys():
+            raise GASValueError("achieved_key= and achieved_goal= do one job: give one, not both.")
+        check_action_space(passed.get("action_space"))
+        return cls(**passed, passed=frozenset(passed))
+
+    def advice(self, **sentences: str) -> str:
+        """Return a message's sentences about those options that the user has not passed yet."""
+        return "".join(f" {text}" for name, text in sentences.items() if name not in self.passed)
+
+    def refuse_to_join(self) -> None:
+        if self.one_trajectory:
+            raise GASValueError(
+                "one_trajectory=True ignores the flags of a file or mapping. This source is "
+                "already cut into episodes, with no action between them: leave that option out."
+            )

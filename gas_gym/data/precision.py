@@ -1,6 +1,6 @@
 """Choosing float32, unless it would round a column's motion away."""
 
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -42,12 +42,12 @@ def needs_float64(array: np.ndarray) -> bool:
     return False
 
 
-def settle(parts: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Return the parts of one array as float32, or as they are if any needs more."""
-    if any(map(needs_float64, parts)):
-        return list(parts)
-    return [arrays.as_float32(part) if part.dtype == np.float64 else part for part in parts]
+def settled(*parts: Any) -> list[Any]:
+    """Round to float32 each entry of some observations that no part needs as float64."""
+    entries = [item for part in parts for item in arrays.entries(part).items()]
+    fine = {name for name, array in entries if needs_float64(array)}
 
+    def rounded(name: str, array: np.ndarray) -> np.ndarray:
+        return array if name in fine or array.dtype != np.float64 else arrays.as_float32(array)
 
-def settled(state: arrays.Observations) -> arrays.Observations:
-    return arrays.combine([state], lambda one: settle(one)[0])
+    return [arrays.map_entries(part, rounded) for part in parts]

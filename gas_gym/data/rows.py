@@ -1,17 +1,18 @@
 """Rows: what every reader produces, before it is checked as a Dataset."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
-from gas_gym.data import arrays, columns, mapped, precision
+from gas_gym.data import arrays, columns, mapped
 from gas_gym.data.arrays import ActionSpace, Observations
 from gas_gym.data.columns import Labels
-from gas_gym.errors import GASValueError
+from gas_gym.errors import GASValueError, GASWarning
 
 # The marks of a step, under the keys that a saved dataset gives them.
 COSTS, FAILURES, TERMINATIONS = "gas_gym_costs", "gas_gym_failures", "gas_gym_terminations"
@@ -29,12 +30,26 @@ class Rows:
     action_space: ActionSpace | None = None
     n_skipped: int = 0
     labels: Labels = field(default_factory=Labels)
+    # True for what was a Dataset before, about which nothing needs to be inferred again.
+    is_saved: bool = False
     # True when each episode's last row came from next_observations, and is no row of the source.
     ends_added: bool = False
     # Each row's number in the source, where rows were sorted or left out.
     origins: np.ndarray | None = None
     # Each has a value for each action.
     marks: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def is_step(self) -> np.ndarray:
+        """Return whether each row has a successor."""
+        return ~np.isin(np.arange(1, len(self.actions) + 1), self.episode_ends)
+
+    def vectors(self, rows: np.ndarray, most_columns: int | None = None) -> np.ndarray:
+        """Return the state's numbers in some rows, side by side and without the images."""
+        state = arrays.entries(self.observations).values()
+        tables = [
+            arrays.as_columns(e)[rows, :most_columns] for e in state if not arrays.is_image(e)
+        ]
+        return np.hstack([np.empty((len(rows), 0)), *tables])
 
     def source_rows(self, rows: np.ndarray) -> np.ndarray:
         """Return the numbers by which the user knows these rows."""
@@ -43,56 +58,31 @@ class Rows:
         return rows if self.origins is None else self.origins.take(rows, mode="clip")
 
 
+def warn_of_dropped(rows: np.ndarray, reason: str) -> None:
+    if len(rows := np.unique(rows)):
+        listed = ", ".join(map(str, rows[:6])) + (", ..." if len(rows) > 6 else "")
+        message = f"{len(rows):,} row(s) are left out, since {reason}: row {listed}."
+        warnings.warn(message, GASWarning, stacklevel=2)
+
+
 class ObservationPile:
     """Joins observations as they arrive, so that their images are never all in memory."""
 
     def __init__(self) -> None:
         self._first: Observations = {}
         self._count = 0
-        self._vectors: dict[str, list[np.ndarray]] = {}
-        self._images: dict[str, mapped.Spool] = {}
+        self._spools: dict[str, mapped.Spool] = defaultdict(mapped.Spool)
 
     def add(self, observations: Observations) -> None:
         if self._count == 0:
-            self._first = arrays.combine([observations], lambda one: one[0][:0].copy())
+            self._first = arrays.map_entries(observations, lambda _, array: array[:0].copy())
         arrays.check_fit(self._first, observations, self._count)
         self._count += 1
         for name, array in arrays.entries(observations).items():
-            if arrays.is_image(array):
-                self._images.setdefault(name, mapped.Spool()).add(array)
-            else:
-                self._vectors.setdefault(name, []).append(array)
+            self._spools[name].add(array)
 
     def joined(self) -> Observations:
-        whole = [
-            self._images[name].array()
-            if name in self._images
-            else np.concatenate(self._vectors[name])
-            for name in arrays.entries(self._first)
-        ]
-        return _like(self._first, whole)
-
-    def close(self) -> None:
-        for spool in self._images.values():
-            spool.close()
-
-
-def settle_precision(parts: Sequence[Rows]) -> list[Rows]:
-    """Round to float32 each entry that no part needs as float64."""
-    states = [arrays.entries(part.observations) for part in parts]
-    for name in {name for state in states for name in state}:
-        holders = [state for state in states if name in state]
-        settled = precision.settle([state[name] for state in holders])
-        for state, array in zip(holders, settled, strict=True):
-            state[name] = array
-    return [
-        replace(part, observations=_like(part.observations, list(state.values())))
-        for part, state in zip(parts, states, strict=True)
-    ]
-
-
-def _like(model: Observations, entries: list[np.ndarray]) -> Observations:
-    return dict(zip(model, entries, strict=True)) if isinstance(model, dict) else entries[0]
+        return arrays.map_entries(self._first, lambda name, _: self._spools[name].array())
 
 
 def concatenate(source: Iterable[Rows]) -> Rows:
@@ -101,12 +91,13 @@ def concatenate(source: Iterable[Rows]) -> Rows:
     leading = list(itertools.islice(source, 2))
     if len(leading) == 1:
         return leading[0]
-    parts = []
-    with closing(ObservationPile()) as pile:
-        for part in itertools.chain(leading, source):
-            pile.add(part.observations)
-            parts.append(replace(part, observations={}))
-        return _join(parts, pile.joined())
+    parts, pile = [], ObservationPile()
+    for part in itertools.chain(leading, source):
+        pile.add(part.observations)
+        parts.append(replace(part, observations={}))
+    if not parts:
+        raise GASValueError("The data is empty: it has no episodes.")
+    return _join(parts, pile.joined())
 
 
 @contextmanager
@@ -118,28 +109,18 @@ def naming(label: str) -> Iterator[None]:
         raise GASValueError(f"{label}: {error}") from error.__cause__
 
 
-def read_each(episodes: Iterable[Any], read: Callable[[Any], Rows]) -> Rows:
-    """Read episodes one at a time, and join them."""
-
-    def parts() -> Iterator[Rows]:
-        index = None
-        for index, episode in enumerate(episodes):
-            with naming(f"Episode {index}"):
-                rows = read(episode)
-            yield rows
-        if index is None:
-            raise GASValueError("The data is empty: it has no episodes.")
-
-    return concatenate(parts())
-
-
 def _join(parts: Sequence[Rows], observations: Observations) -> Rows:
     goals = [part.achieved_goals for part in parts if part.achieved_goals is not None]
-    if 0 < len(goals) < len(parts):
-        raise GASValueError(
-            "Some parts of the data have achieved goals and some have none. "
-            "Pass achieved_goal= or achieved_key= to give them to all."
-        )
+    costs = [part for part in parts if COSTS in part.marks]
+    for found, what, option in (
+        (goals, "achieved goals", "achieved_goal"),
+        (costs, "costs", "cost"),
+    ):
+        if 0 < len(found) < len(parts):
+            raise GASValueError(
+                f"Some parts of the data have {what} and some have none. "
+                f"Pass {option}= to give them to all."
+            )
     goal_keys = {part.goal_key for part in parts} - {"desired_goal"}
     if len(goal_keys) > 1:
         raise GASValueError(f"The goal keys {sorted(goal_keys)} differ. Choose with goal_key=.")
@@ -150,10 +131,6 @@ def _join(parts: Sequence[Rows], observations: Observations) -> Rows:
                 f"The action spaces {action_spaces[0]} and {space} differ. "
                 "Choose with action_space=."
             )
-    if len({COSTS in part.marks for part in parts}) > 1:
-        raise GASValueError(
-            "Some parts of the data have costs and some have none. Pass cost= to give them to all."
-        )
     marks = {
         mark: np.concatenate([p.marks.get(mark, np.zeros(len(p.actions))) for p in parts])
         for mark in {mark for part in parts for mark in part.marks}
@@ -170,6 +147,7 @@ def _join(parts: Sequence[Rows], observations: Observations) -> Rows:
         action_space=action_spaces[0] if action_spaces else None,
         n_skipped=sum(part.n_skipped for part in parts),
         labels=columns.join([part.labels for part in parts]),
+        is_saved=any(part.is_saved for part in parts),
         marks=marks,
     )
 

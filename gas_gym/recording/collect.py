@@ -73,13 +73,9 @@ def collect(
 
     pending: list[Any] = []
     actions: list[np.ndarray] = []
-    last_rows: list[int] = []
-    marks: list[tuple[float, bool]] = []
-    is_first = True
-    with (
-        closing(ObservationPile()) as pile,
-        progress("Collecting", steps, show=progress_bar) as advance,
-    ):
+    marks: list[tuple[float, bool, bool]] = []  # A row's cost, failure, and being the last.
+    is_first, pile = True, ObservationPile()
+    with progress("Collecting", steps, show=progress_bar) as advance:
         for step in range(steps):
             if is_first:
                 observation, _ = env.reset(seed=None if step else seed)
@@ -90,24 +86,21 @@ def collect(
                 action.item() if isinstance(space, spaces.Discrete) else action
             )
             pending.append(copy.deepcopy(observation))
-            marks.append((step_cost(cost, reward, info), failed(info, terminated)))
+            marks.append((step_cost(cost, reward, info), failed(info, terminated), False))
             if step == 0:  # Report unusable keys or observations before the long part.
                 as_dataset([{"observations": pending, "actions": actions}])
             is_first = bool(terminated or truncated or step == steps - 1)
             if is_first:
-                last_rows.append(len(actions))
                 actions.append(np.zeros_like(action))
-                marks.append((0.0, False))
+                marks.append((0.0, False, True))
             if is_first or len(pending) >= _MAX_PENDING:
                 pile.add(
                     arrays.as_observations(pending, "observations", goal_key or "desired_goal")
                 )
                 pending = []
             advance(1)
-        observations = pile.joined()
-    timeouts = np.isin(np.arange(len(actions)), last_rows)
-    costs, failures = np.transpose(marks)
-    table = {"observations": observations, "actions": actions, "timeouts": timeouts}
+    costs, failures, timeouts = np.transpose(marks)
+    table = {"observations": pile.joined(), "actions": actions, "timeouts": timeouts}
     return as_dataset(table | {FAILURES: failures, COSTS: costs if cost else None})
 
 

@@ -140,7 +140,9 @@ def _play_missing(
             advance(len(episodes))
 
 
-def _write_dataset(path: Path, recipe: Recipe, episodes: int, chunks: list[Path], stamp: str) -> None:
+def _write_dataset(
+    path: Path, recipe: Recipe, episodes: int, chunks: list[Path], stamp: str
+) -> None:
     """Join the chunks into an .npz, holding one of them in memory at a time."""
     with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.comment = stamp.encode()

@@ -190,3 +190,39 @@ def test_a_failed_save_leaves_nothing_half_written(tmp_path, monkeypatch):
             save(name)
     assert [path.name for path in tmp_path.iterdir()] == ["data.npz"]
     assert load_dataset(tmp_path / "data.npz") == first
+
+
+@pytest.mark.parametrize(
+    ("keys", "refused_by"),
+    [
+        ([f"k{at}" for at in range(1024)], ()),
+        ([f"k{at}" for at in range(1025)], ("npz", "minari")),
+        (["/".join("abcdefgh"), "z"], ()),
+        (["/".join("abcdefghi")], ("npz", "minari")),
+        (["a\0b"], ("npz", "minari")),
+        (["a", "a/b"], ("minari",)),
+        (["/odom", "", "z"], ("minari",)),
+        (["eye0", "eye1", "eye2"], ("minari",)),
+    ],
+    ids=["1024", "1025", "8 levels", "9 levels", "null", "clash", "empty parts", "cameras"],
+)
+@pytest.mark.parametrize("form", ["npz", "minari"])
+def test_what_is_saved_loads(tmp_path, monkeypatch, form, keys, refused_by):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    monkeypatch.setattr("gas_gym.data.formats.limits.MAX_METADATA_BYTES", 2**18)
+    entry = np.zeros((2, 64, 64, 3), np.uint8) if "eye0" in keys else values(2, 1)
+    data = Dataset(dict.fromkeys(keys, entry), values(2, 1), [2])
+    name, save = (tmp_path / "a.npz", data.save) if form == "npz" else ("a-v0", data.save_minari)
+    if form in refused_by:
+        with pytest.raises(GASValueError, match=r"limit|Rename"):
+            save(name)
+        assert not list(tmp_path.iterdir())
+    else:
+        save(name)
+        assert load_dataset(name) == data
+
+
+def test_a_saved_dataset_is_not_taken_for_another_layout(tmp_path):
+    matrices = np.arange(10.0)[:, None, None] + 0.01 * values(10, 2, 3)
+    (data := Dataset(matrices, values(10, 2), ENDS)).save(tmp_path / "data.npz")
+    assert load_dataset(tmp_path / "data.npz") == data

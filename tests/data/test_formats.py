@@ -65,20 +65,20 @@ def csv_folder(folder):
     return folder, NAMES | {"episode": None}
 
 
-def write_video(path, frames):
+def write_video(path, frames, codec="libx264rgb", form="rgb24"):
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(path, "w") as video:
-        stream = video.add_stream("libx264rgb", rate=10, options={"crf": "0"})
-        stream.width, stream.height, stream.pix_fmt = 32, 32, "rgb24"
+        stream = video.add_stream(codec, rate=10, options={"crf": "0"})
+        stream.width, stream.height, stream.pix_fmt = 32, 32, form
         for pixels in frames:
-            video.mux(stream.encode(av.VideoFrame.from_ndarray(pixels.copy(), format="rgb24")))
+            video.mux(stream.encode(av.VideoFrame.from_ndarray(pixels.copy(), format=form)))
         video.mux(stream.encode())
 
 
-def lerobot(folder, version, camera=None):
+def lerobot(folder, version, camera=None, action="action"):
     table = {
         "observation.state": list(ROWS.astype(np.float32)),
-        "action": list(MOVES),
+        action: list(MOVES),
         "timestamp": np.float32(TICK / 10),
         "frame_index": TICK,
         "episode_index": RUN,
@@ -86,7 +86,7 @@ def lerobot(folder, version, camera=None):
     }
     features = {name: {"dtype": "float32", "shape": [1], "names": None} for name in table}
     features["observation.state"] |= {"shape": [3], "names": {"motors": ["x", "y", "z"]}}
-    features["action"] |= {"shape": [2], "names": ["u0", "u1"]}
+    features[action] |= {"shape": [2], "names": ["u0", "u1"]}
     key = "observation.images.top"
     if camera:
         features[key] = {"dtype": camera, "shape": [32, 32, 3]}
@@ -135,6 +135,36 @@ def robomimic(folder):
                 demo[f"{group}/task"] = ["lift"] * STEPS
         file["mask/train"] = [b"demo_0"]
     return folder / "demos.hdf5", {"observation": "eef_pos"}
+
+
+def grouped(folder, state="obs", name="traj_{}"):
+    with h5py.File(folder / "trajectory.h5", "w") as file:
+        for index, (states, actions) in enumerate(zip(STATES, ACTIONS, strict=True)):
+            episode = file.create_group(name.format(index))
+            episode[state], episode["actions"] = states, actions[:-1]
+            episode["env_states/actors/cube"] = 2 * states
+            episode["terminated"] = episode["success"] = np.arange(STEPS) > 5
+            episode["truncated"] = np.zeros(STEPS, bool)
+    return folder / "trajectory.h5", {}
+
+
+def padded(extra=0, key="mask", mark=lambda real: real, before=0, mode="constant"):
+    """Episodes with T or T + 1 observations, filled up with 3 more steps."""
+
+    def pad(array, mode=mode):
+        return np.pad(array, [(0, 0), (before, 3 - before), (0, 0)][: array.ndim], mode)
+
+    actions = ACTIONS[:, : STEPS + 1 - extra]
+    real = pad(np.ones(actions.shape[:2], bool), "constant")
+    return {"observations": pad(STATES), "actions": pad(actions), key: mark(real)}
+
+
+def extension_columns(folder):
+    tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(ROWS)
+    runs = pd.period_range("2024-01", periods=COUNT, freq="M")[RUN]
+    table = pa.table({"observations": tensors, "actions": list(MOVES), "run": pa.array(runs)})
+    pq.write_table(table, folder / "log.parquet", row_group_size=50)
+    return folder / "log.parquet", {"episode": "run"}
 
 
 def zarr_store(folder, version=2):
@@ -215,7 +245,42 @@ FORMS = {
     "shuffled": lambda _: (frame().sample(frac=1, random_state=0), NAMES | {"time": "t"}),
     "lerobot 2.1": lambda folder: lerobot(folder, "v2.1"),
     "lerobot 3": lambda folder: lerobot(folder, "v3.0"),
+    "lerobot with actions": lambda folder: lerobot(folder, "v2.1", action="actions"),
     "robomimic": robomimic,
+    "maniskill": grouped,
+    "maniskill with a dict": lambda folder: grouped(folder, "obs/observation"),
+    "maniskill by name": lambda folder: (grouped(folder, "obs/a/q")[0], {"observation": "a/*"}),
+    "groups": lambda folder: grouped(folder, "observations", "data/run {}"),
+    "extension columns": extension_columns,
+    "padded": lambda _: (padded(), {}),
+    "padded T + 1": lambda _: (padded(1), {}),
+    "padded in front": lambda _: (padded(1, "attention_mask", np.float32, before=2), {}),
+    "padded with copies": lambda _: (padded(mode="edge"), {}),
+    "padding marked": lambda _: (padded(mark=lambda real: ~real[..., None]), {}),
+    "padded to lengths": lambda _: (padded(1, "lengths", lambda real: real.sum(1)), {}),
+    "padded episodes": lambda _: (
+        [{k: v[at] for k, v in padded(1).items()} for at in RUN[LAST]],
+        {},
+    ),
+    "masks that are no padding": lambda _: (
+        FLAT | {"masks": ~LAST, "actions": EXPECTED.actions},
+        {},
+    ),
+    "obs with next_observations": lambda _: (
+        {"obs": ROWS[~LAST], "next_observations": ROWS[TICK > 0], "actions": MOVES[~LAST]},
+        {},
+    ),
+    "obs with dones in runs": lambda _: (
+        [
+            {"obs": s, "actions": a, "dones": TICK[:9] > 5}
+            for s, a in zip(STATES, ACTIONS, strict=True)
+        ],
+        {},
+    ),
+    "episodes of columns": lambda _: (
+        [dict(zip("xyz", s.T, strict=True), u=a) for s, a in zip(STATES, ACTIONS, strict=True)],
+        NAMES | {"episode": None},
+    ),
     "zarr 2": zarr_store,
     "zarr 3": lambda folder: zarr_store(folder, 3),
     "zarr zip": zarr_zip,
@@ -308,6 +373,88 @@ def test_lerobot_frames_and_names(tmp_path, version, camera):
     data = load_dataset(tmp_path, observation="observation.state", angles="z")
     assert (data.column_names, data.action_names) == (("x", "y", "z"), ("u0", "u1"))
     assert data.angles == (2,)
+
+
+@pytest.mark.parametrize(
+    "names", [[["x", "y", "z"]], {"y": 1, "x": 0, "z": 2}, {"arm": {"a": ["x", "y"]}, "grip": "z"}]
+)
+def test_lerobot_names_in_other_shapes(tmp_path, names):
+    info = json.loads((path := lerobot(tmp_path, "v2.1")[0] / "meta/info.json").read_text())
+    info["features"]["observation.state"]["names"] = names
+    path.write_text(json.dumps(info))
+    assert load_dataset(tmp_path).column_names == ("x", "y", "z")
+
+
+@pytest.mark.parametrize("camera", ["image", "video"])
+@pytest.mark.parametrize("bits", [8, 12])
+def test_lerobot_depth(tmp_path, camera, bits):
+    from PIL import Image
+
+    depths = FRAMES[..., 0].astype(np.uint8 if bits == 8 else np.uint16) << (bits - 8)
+    info = json.loads((path := lerobot(tmp_path, "v3.0", camera)[0] / "meta/info.json").read_text())
+    info["features"][key := "observation.images.top"]["shape"] = [32, 32, 1]
+    path.write_text(json.dumps(info))
+    files = sorted(tmp_path.glob("data/*/*" if camera == "image" else "videos/*/*/*"))
+    for file, frames in zip(files, np.split(depths, 2), strict=True):
+        if camera == "video":
+            write_video(file, frames, "ffv1", "gray" if bits == 8 else "gray12le")
+            continue
+        streams = [io.BytesIO() for _ in frames]
+        for pixels, stream in zip(frames, streams, strict=True):
+            Image.fromarray(pixels).save(stream, "PNG")
+        cells = [[{"bytes": stream.getvalue()} for stream in streams]]
+        pq.write_table(pq.read_table(file).drop_columns(key).append_column(key, cells), file)
+    if bits > 8:
+        with pytest.warns(GASWarning, match=f"set aside: '{key}'"):
+            assert load_dataset(tmp_path) == EXPECTED
+    loaded = load_dataset(tmp_path, observation=None if bits == 8 else ["observation.*"])
+    np.testing.assert_array_equal(loaded.observations[key], depths[..., None])
+
+
+@pytest.mark.parametrize("name", ["episode_000007.parquet", "episode_000003.mp4"])
+def test_lerobot_names_a_file_that_is_cut_off(tmp_path, name):
+    (path,) = lerobot(tmp_path, "v2.1", "video" if "mp4" in name else None)[0].rglob(name)
+    path.write_bytes(path.read_bytes()[:300])
+    with pytest.raises(GASError, match=f"{name}: it is truncated"):
+        load_dataset(tmp_path)
+
+
+def test_an_episode_group_that_lacks_its_actions_is_named(tmp_path):
+    with h5py.File(path := grouped(tmp_path)[0], "a") as file:
+        del file["traj_10/actions"]
+    with pytest.raises(GASError, match="traj_10: The data lacks 'actions'"):
+        load_dataset(path)
+
+
+@pytest.mark.parametrize("form", ["list", "batch"])
+def test_episodes_of_one_length_with_entries_of_several_shapes(form):
+    source = {"position": STATES[:5, :, :2], "yaw": STATES[:5, :, 2], "action": ACTIONS[:5]}
+    if form == "list":
+        source = [{key: each[at] for key, each in source.items()} for at in range(5)]
+    state = {"position": ROWS[:45, :2], "yaw": ROWS[:45, 2]}
+    expected = Dataset(state, MOVES[:45], EXPECTED.episode_ends[:5])
+    assert load_dataset(source, observation=["position", "yaw"]) == expected
+
+
+def test_episodes_of_one_length_with_single_columns():
+    episodes = [{"x": np.arange(20.0) + 50 * at, "u": np.ones(20)} for at in range(5)]
+    assert load_dataset(episodes, observation="x", action="u").episode_ends[-1] == 100
+
+
+def test_padded_episodes_of_different_lengths():
+    lengths = np.arange(COUNT) % 4 + 5
+    real = np.arange(STEPS) < lengths[:, None]
+    batch = {
+        "observations": STATES * (np.arange(STEPS + 1) <= lengths[:, None])[..., None],
+        "actions": ACTIONS[:, :-1] * real[..., None],
+        "terminals": np.arange(STEPS) >= lengths[:, None] - 1,
+        "mask": real,
+    }
+    episodes = [
+        {"observations": STATES[at, : n + 1], "actions": ACTIONS[at, :n]}
+        for at, n in enumerate(lengths)
+    ]
+    assert load_dataset(batch) == load_dataset(episodes)
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,11 @@
 """Images stay uint8, and large ones stay on disk all the way into the Dataset."""
 
+import io
 import resource
 import shutil
 import tracemalloc
 import zipfile
+from contextlib import nullcontext
 from pathlib import Path
 
 import gymnasium
@@ -11,8 +13,9 @@ import h5py
 import numpy as np
 import pytest
 from gymnasium import spaces
+from PIL import Image
 
-from gas_gym import collect, load_dataset
+from gas_gym import GASAgent, GASConfig, collect, load_dataset
 from gas_gym.data.arrays import is_image
 from gas_gym.data.dataset import Dataset
 from gas_gym.errors import GASFileError, GASValueError, GASWarning
@@ -115,7 +118,8 @@ def test_large_images_are_never_held_whole(tmp_path, scratch, form):
     source = FORMS[form](table_of(frames()), tmp_path)
     tracemalloc.start()
     try:
-        data = load_dataset(source, max_bytes=2**21)
+        with pytest.warns(GASWarning, match="^2 row") if "one-row" in form else nullcontext():
+            data = load_dataset(source, max_bytes=2**21)
         summary = data.summary()
         peak = tracemalloc.get_traced_memory()[1]
     finally:
@@ -141,6 +145,107 @@ def test_a_mapped_dataset_can_be_saved_over_its_own_file(tmp_path):
     data = load_dataset(npz(table_of(frames()), tmp_path))
     data.save(tmp_path / "data.npz")
     assert load_dataset(tmp_path / "data.npz") == data == load_dataset(table_of(frames()))
+
+
+@pytest.mark.parametrize("n_rows", [ROWS, 100], ids=["same size", "shorter"])
+@pytest.mark.parametrize("form", ["stored", "hdf5", "own", "batch"])
+def test_a_mapped_file_that_is_rewritten(tmp_path, form, n_rows):
+    def write(table):
+        if form == "own":
+            return table | {"observations": on_disk(table["observations"], tmp_path / "own.npy")}
+        if form == "batch":
+            return npz({k: v.reshape(-1, LENGTH, *v.shape[1:]) for k, v in table.items()}, tmp_path)
+        return FORMS[form](table, tmp_path)
+
+    data = load_dataset(write(table_of(frames())), n_envs=1)
+    held, part, copied = data.observations, data.observations[-5:], data.observations[[-1]]
+    write(table_of(255 - frames(n_rows), n_rows))
+    for read in (
+        lambda: np.asarray(data.observations),
+        lambda: data.fingerprint,
+        data.summary,
+        lambda: data.save(tmp_path / "copy.npz"),
+        lambda: held[np.array([ROWS - 1])],
+        lambda: held[-1, 0, 0, 0],
+        lambda: part + 1,
+        lambda: part.max(),
+        lambda: part.tobytes(),
+        lambda: np.concatenate([copied, part]),
+    ):
+        with pytest.raises(GASFileError, match="changed after it was loaded"):
+            read()
+    assert copied.max() == 200 and not (tmp_path / "copy.npz").exists()
+
+
+def test_training_notices_a_rewritten_file(tmp_path):
+    def rewrite(*_):
+        npz(table_of(frames(4), 4), tmp_path)
+        return True
+
+    config = GASConfig(image_steps=40, tdr_steps=40, batch_size=2, tdr_width=8)
+    agent = GASAgent(npz(table_of(frames(700, (16, 16, 3)), 700), tmp_path), config, device="cpu")
+    with pytest.raises(GASFileError, match="changed after it was loaded"):
+        agent.learn_tdr(callback=rewrite)
+
+
+def as_file(frame, kind):
+    Image.fromarray(frame).save(file := io.BytesIO(), kind)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+@pytest.mark.parametrize("layout", ["padded", "aloha", "ragged", "strings", "npz", "mapping"])
+def test_frames_that_are_stored_as_files(tmp_path, kind, layout):
+    images = np.zeros((6, 24, 32, 3), np.uint8) + np.uint8([200, 90, 0])
+    images[..., 2] = 20 * np.arange(6)[:, None, None]
+    # ALOHA encodes with OpenCV, which takes the first channel for blue.
+    files = [as_file(each[..., ::-1] if layout == "aloha" else each, kind) for each in images]
+    padded = np.array(files, "S2700").view(np.uint8).reshape(6, 2700)
+    source = table = table_of(padded, 6)
+    if layout == "npz":
+        source = npz(table, tmp_path)
+    elif layout != "mapping":
+        with h5py.File(source := hdf5(table, tmp_path), "a") as file:
+            if layout == "aloha":
+                file["compress_len"] = [list(map(len, files))]
+            elif layout != "padded":
+                del file["observations"]
+                dtype = h5py.vlen_dtype(np.uint8) if layout == "ragged" else "S2700"
+                stored = file.create_dataset("observations", (6,), dtype)
+                for at, each in enumerate(files):
+                    stored[at] = np.frombuffer(each, np.uint8) if layout == "ragged" else each
+    loaded = load_dataset(source).observations
+    assert loaded.dtype == np.uint8
+    np.testing.assert_allclose(loaded.astype(int), images, atol=3)
+
+
+@pytest.mark.parametrize("top", [1, 255])
+@pytest.mark.parametrize("form", ["zarr", "hdf5", "npz"])
+def test_float_images_in_files(tmp_path, form, top):
+    table = table_of(np.float32(frames(200) / 255 * top), 200)
+    if form == "zarr":
+        root = pytest.importorskip("zarr").open_group(source := tmp_path / "a.zarr", mode="w")
+        root["data/img"], root["data/action"] = table["observations"], table["actions"]
+        root["meta/episode_ends"] = np.array([100, 200])
+    else:
+        source = (hdf5 if form == "hdf5" else npz)(table, tmp_path)
+    options = {} if form == "npz" else {"max_bytes": table["observations"].nbytes // 2}
+    assert load_dataset(source, **options) == load_dataset(table_of(frames(200), 200))
+
+
+def test_depths_and_saved_floats_are_not_rounded(tmp_path):
+    metres = 3 * np.random.default_rng(0).random((4, 32, 32, 1), np.float32)
+    with pytest.warns(GASWarning, match="looks like images"):
+        assert (load_dataset(hdf5(table_of(metres, 4), tmp_path)).observations == metres).all()
+        data = Dataset(frames(4) / 255, np.ones(4), [4])
+        data.save(tmp_path / "floats.npz")
+        assert load_dataset(tmp_path / "floats.npz") == data
+
+
+def test_data_that_does_not_fit_in_memory():
+    huge = np.broadcast_to(np.float16(0), (2**20, 2**30))
+    with pytest.raises(GASValueError, match="does not fit in memory"):
+        load_dataset({"observations": huge, "actions": np.ones(2**20)}, one_trajectory=True)
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])

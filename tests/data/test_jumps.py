@@ -40,6 +40,18 @@ def bouncing(rows):
     return np.array(states)
 
 
+def laps(rows=3000):
+    """A car on an oval: position, heading and speed. Each position follows the other's steps."""
+    speed = 1 + 0.3 * np.sin(np.arange(rows) / 37)
+    turned = 0.02 * speed.cumsum()
+    return np.c_[90 * np.cos(turned), 50 * np.sin(turned), turned % (2 * np.pi), speed]
+
+
+def crashing_car():
+    speed = np.minimum(0.01 * (TIME % 700), 1 + 0.2 * np.sin(TIME / 40))
+    return np.c_[(speed * [np.cos(TIME / 60), np.sin(TIME / 60)]).T.cumsum(axis=0), speed]
+
+
 TIME = np.arange(2000)
 TWO_WALKS = np.concatenate([walk(50), walk(50, seed=1) + 50])
 LINE = np.outer(np.arange(50), [0.1, 0])
@@ -57,6 +69,9 @@ HEALTHY = {
     "noise": np.c_[walk(2000), noise(2000, 4, seed=1) / noise(2000, 4, seed=2)],
     "units": walk(2000, 3) * [1e-6, 1, 1e6],
     "collisions": bouncing(5000),
+    "laps": laps(),
+    "speed at a crash": crashing_car(),
+    "angle in turns": np.c_[walk(2000), (TIME / 300) % 1],
     "toggles": np.c_[walk(2000), TIME > 900, TIME > 900, TIME % 150 > 100],
     "wrapping angle": np.c_[walk(2000), (0.02 * TIME) % (2 * np.pi)],
     "angle resting near zero": np.c_[walk(2000), 0.3 * np.sin(TIME / 50) % (2 * np.pi)],
@@ -120,3 +135,32 @@ def test_healthy_data_is_quiet(name):
 def test_real_envs_are_quiet(env_id):
     data = collect(env_id, steps=600)
     assert load_dataset(data, split_at_jumps=True) == data
+
+
+@pytest.mark.parametrize("width", [1, 2])
+@pytest.mark.parametrize("row", [200, 398], ids=["first", "last"])
+def test_a_leap_next_to_a_reset(row, width):
+    states = np.concatenate([walk(200, seed=seed) + 20 * (seed % 2) for seed in range(4)])
+    states[row + 1 : 400, :width] += 38 * 0.1
+    with pytest.warns(GASWarning, match=f"row {row} to row {row + 1} inside an episode\\."):
+        load_dataset(table(states, [199, 399, 599]))
+
+
+def test_flags_that_are_all_a_row_early():
+    states = np.concatenate([walk(100, seed=seed) + 7 * (seed % 3) for seed in range(6)])
+    with pytest.warns(GASWarning, match="row 99 to row 100.*4 more"):
+        load_dataset(table(states, np.arange(98, 500, 100)))
+
+
+def test_teleports_on_a_track_in_one_column_or_in_two():
+    states, rows = laps(), [400, 900, 1300, 1800, 2200, 2700]
+    for row, shift in zip(rows, [40, -35, 30, -45, 35, -30], strict=True):
+        states[row + 1 :, 0] += shift
+    assert (load_dataset(table(states), split_at_jumps=True).episode_ends[:-1] - 1).tolist() == rows
+    states[401:, 1] += 30
+    assert load_dataset(table(states), split_at_jumps=True).n_episodes == 7
+
+
+def test_a_thing_that_drops_into_place_is_quiet():
+    lying = 1e-4 * noise(2000, 2) + 0.01 * (TIME % 200 == 0)[:, None]
+    assert load_dataset(table(np.c_[walk(2000), lying], TIME[199::200])).n_episodes == 10

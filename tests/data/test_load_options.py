@@ -22,7 +22,8 @@ def table(observations=WALK, **flags):
 
 def test_one_smooth_run_with_timeouts():
     run = table(timeouts=[9, 10, 35])
-    data = load_dataset(run)
+    with pytest.warns(GASWarning, match=r"^1 row\(s\) are left out.*: row 10\."):
+        data = load_dataset(run)
     assert (data.episode_ends.tolist(), data.n_skipped) == ([10, 35, 59], 1)
     whole = load_dataset(run, one_trajectory=True)
     assert (whole.n_episodes, whole.n_transitions, whole.n_skipped) == (1, 59, 0)
@@ -30,7 +31,8 @@ def test_one_smooth_run_with_timeouts():
 
 @pytest.mark.skipif(not D4RL_FILE.exists(), reason="the D4RL sample is absent")
 def test_real_d4rl_file():
-    data = load_dataset(D4RL_FILE)
+    with pytest.warns(GASWarning, match="^36 row"):
+        data = load_dataset(D4RL_FILE)
     assert data.n_episodes + data.n_skipped == 251
     whole = load_dataset(D4RL_FILE, one_trajectory=True)
     assert (whole.n_episodes, whole.n_transitions) == (1, 19_999)
@@ -38,7 +40,10 @@ def test_real_d4rl_file():
 
 def test_terminals_in_runs():
     logs = table(timeouts=[29, 59], terminals=range(20, 26))
-    with pytest.warns(GASWarning, match="row 20.*ignore_terminals=True"):
+    with (
+        pytest.warns(GASWarning, match="^5 row"),
+        pytest.warns(GASWarning, match="row 20.*ignore_terminals=True"),
+    ):
         assert load_dataset(logs).n_episodes == 3
     assert load_dataset(logs, ignore_terminals=True).episode_ends.tolist() == [30, 60]
 
@@ -51,7 +56,8 @@ def test_either_flag_ends_an_episode():
 def test_one_row_episodes_are_skipped_and_counted():
     lone = [{"observations": WALK[:1], "actions": actions} for actions in ([], [[1.0]])]
     walk = {"observations": WALK, "actions": np.ones(59, int)}
-    data = load_dataset([lone[0], walk, lone[1]])
+    with pytest.warns(GASWarning, match="^2 row"):
+        data = load_dataset([lone[0], walk, lone[1]])
     assert data == load_dataset([walk])
     assert data.n_skipped == 2
     assert load_dataset([data, data]).n_skipped == 4

@@ -3,6 +3,8 @@
 import json
 import re
 import warnings
+from contextlib import nullcontext
+from datetime import UTC, datetime, timedelta, timezone
 
 import numpy as np
 import pytest
@@ -24,6 +26,7 @@ NAMES = {"observation": ["x", "y"], "action": ["v"], "episode": "run"}
 STATES = [[0.5, 1.25], [0.75, 1.5], [1, 1.75], [2.5, 1], [2.75, 0.5]]
 EXPECTED = Dataset(STATES, [1.5, -0.5, 0, 0.25, 0], [3, 5])
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
+SPACED = CLEAN.replace("left, then right", "stop").replace(",", " ")
 WALK = 0.1 * np.random.default_rng(0).normal(size=(40, 2)).cumsum(axis=0)
 
 
@@ -47,6 +50,12 @@ def load(tmp_path):
         "Robot log, May,,,,\n\n,,,,,\n" + CLEAN,
         CLEAN.replace("\nb,0.0", "\n\n,,,,,\n  \nb,0.0") + ",,,,,\n",
         "# " + CLEAN,
+        "# " + SPACED,
+        "# A log of each run with its x and y\n# "
+        + SPACED.replace(" ", " \t  ").replace("\n", " \n  "),
+        CLEAN.replace("note\n", "note\n,s,m,m,1/s,\n"),
+        GERMAN.replace("note\n", "note\n-;[s];[m];[m];[m/s];-\n"),
+        CLEAN.replace("run,t,x,y,v", "RUN,T,X,Y,V"),
         CLEAN.replace('"left, then right"', "go").replace(",", " , "),
         CLEAN.replace("\n", ",,\n"),
         CLEAN.replace("left, then right", "1,2"),
@@ -69,6 +78,13 @@ def test_a_spreadsheets_file_reads_like_a_clean_one(load, text):
         (CLEAN.replace("2.75", "2.75 m"), {"observation": "?"}, "'2.75 m' at row 4"),
         (CLEAN.replace("2.75", '"1,234"'), {}, "'1,234' at row 4"),
         (GERMAN.replace("2,75", "1.234"), {}, r"'1\.234 \(among decimal commas\)' at row 4"),
+        (CLEAN.replace("t,x,y", "XY,Xy,y"), {"observation": "xy"}, "'xy' could be 'XY', 'Xy'"),
+        (CLEAN.replace("a,0.0,0.5,1.25,1.5", "a,,,NA,"), {}, "'x' has an empty cell.*row 0"),
+        (
+            re.sub(r"(?m)^(.),0.", r"\1,04/03/2024 12:00:0", CLEAN),
+            {"time": "t"},
+            "day or the month",
+        ),
         (CLEAN.replace("note", "x"), {}, "2 columns are called 'x'"),
         (CLEAN + "b,0.2,2", {}, "'b,0.2,2' has 3 cell"),
         (CLEAN.replace("0.75", ""), {}, "'x' has an empty cell.*row 1.*split_at_missing=True"),
@@ -101,6 +117,22 @@ def test_dates_and_far_coordinates(load):
     data = load("\n".join(["run,t,x,y,v", *rows]), time="t")
     assert data.episode_ends.tolist() == [3, 5]
     assert data.observations[:3, 0].tolist() == [5300000.0, 5300000.001, 5300000.002]
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["%Y/%m/%d", "%d %b %Y", "%b %d, %Y %H:%M", "%d.%m.%Y", "%m/%d/%Y", "%Y-%m-%dT%H:%M:%S%z"],
+)
+@pytest.mark.parametrize("separator", [",", ";"])
+def test_dates_order_the_rows(load, form, separator):
+    days, start = [2, 0, 1, 40, 41], datetime(2024, 5, 30, tzinfo=UTC)
+    zones = [timezone(timedelta(hours=day % 3 if "z" in form else 0)) for day in days]
+    times = [(start + timedelta(day)).astimezone(at) for day, at in zip(days, zones, strict=True)]
+    rows = [f'0;"{time:{form}}";{day};0;1,5' for time, day in zip(times, days, strict=True)]
+    text = "\n".join(["run;t;x;y;v", *rows])
+    text = text if separator == ";" else text.replace(";", ",").replace("1,5", "1.5")
+    data = load(text, time="t", split_at_jumps=False)
+    assert (data.observations[:, 0].tolist(), data.episode_ends.tolist()) == (sorted(days), [3, 5])
 
 
 def log(**more):
@@ -149,7 +181,8 @@ def test_a_missing_value_cuts_the_episode(key, ends):
         load_dataset(holed, time="t")
     states = WALK if key == "actions" else np.delete(WALK, 17, axis=0)
     expected = Dataset(states, np.ones((len(states), 1)), ends)
-    assert load_dataset(holed, time="t", split_at_missing=True) == expected
+    with nullcontext() if key == "actions" else pytest.warns(GASWarning, match="left out.*row 17"):
+        assert load_dataset(holed, time="t", split_at_missing=True) == expected
 
 
 def test_a_missing_value_in_transitions_and_in_a_list():
@@ -158,13 +191,49 @@ def test_a_missing_value_in_transitions_and_in_a_list():
     expected = Dataset(np.delete(WALK, 17, axis=0), np.ones((39, 1)), [17, 39])
     pairs = {"observations": holed[:-1], "next_observations": holed[1:], "actions": np.ones(39)}
     for source in (pairs, [log(observations=holed)]):
-        assert load_dataset(source, split_at_missing=True) == expected
+        with pytest.warns(GASWarning, match="left out.*row 17"):
+            assert load_dataset(source, split_at_missing=True) == expected
+
+
+@pytest.mark.parametrize("form", ["array", "rows", "episode", "columns", "images"])
+def test_a_masked_cell_is_missing(form):
+    plain = np.zeros((40, 8, 8), np.uint8) if form == "images" else WALK
+    masked = np.ma.array(plain, mask=False)
+    masked[17, 1] = np.ma.masked
+    source, options = log(observations=list(masked) if form == "rows" else masked), {}
+    if form == "columns":
+        source, options = log(x=masked[:, 0], y=masked[:, 1]), {"observation": ["x", "y"]}
+    source = [source] if form == "episode" else source | {"timeouts": np.zeros(40)}
+    with pytest.raises(GASError, match="empty cell or NaN at row 17"):
+        load_dataset(source, **options)
+    with pytest.warns(GASWarning, match="left out.*row 17"):
+        data = load_dataset(source, **options, split_at_missing=True)
+    assert data.episode_ends.tolist() == [17, 39]
+    with pytest.raises(GASError, match="NaN at row 17"):
+        Dataset(masked, np.ones(40), [40])
+
+
+def test_a_mask_that_hides_nothing_changes_nothing():
+    plain = log(actions=np.arange(40) % 3, timeouts=np.zeros(40))
+    assert load_dataset({k: np.ma.array(v) for k, v in plain.items()}) == load_dataset(plain)
+
+
+def test_a_label_in_another_unicode_form_is_the_same_label(load, run, tmp_path):
+    text = CLEAN.replace("a,", "\u00e9,").replace("\u00e9,0.1", "e\u0301,0.1")
+    assert load(text) == load(text, time="t") == EXPECTED
+    with pytest.warns(GASWarning, match=r"^1 row\(s\) are left out.*row 2\."):
+        load(CLEAN.replace("a,0.2", "A,0.2"))
+    report = run("inspect", tmp_path / "log.csv", "--observation=x", "--action=v", "--episode=run")
+    assert "1 row(s) are left out" in report[1] and "health: ok" not in report[1]
 
 
 def test_the_advice_on_runs_of_terminals_gives_the_episodes():
     states = WALK + 50 * (np.arange(40) >= 20)[:, None]
     runs = log(observations=states, terminals=np.arange(40) % 20 >= 17)
-    with pytest.warns(GASWarning, match="ignore_terminals=True and split_at_jumps=True"):
+    with (
+        pytest.warns(GASWarning, match="^4 row"),
+        pytest.warns(GASWarning, match="ignore_terminals=True and split_at_jumps=True"),
+    ):
         load_dataset(runs)
     data = load_dataset(runs, ignore_terminals=True, split_at_jumps=True)
     assert data.episode_ends.tolist() == [20, 40]

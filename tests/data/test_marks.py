@@ -1,7 +1,10 @@
 """Each step's cost, and which steps end in failure."""
 
+import h5py
 import numpy as np
 import pytest
+from gymnasium import spaces
+from stable_baselines3.common.buffers import ReplayBuffer
 
 from benchmarks.chance.worlds import Cliff
 from gas_gym import GASError, collect, load_dataset
@@ -74,3 +77,48 @@ def test_terminations_are_failures_if_they_lie_apart_and_not_if_they_are_arrival
     np.testing.assert_array_equal(load_dataset(as_a_log(falls, fallen)).failures, falls.failures)
     arrivals = collect(room(), steps=6000)
     assert arrivals.failures is None and load_dataset(as_a_log(arrivals, True)).failures is None
+
+
+def corridor(lengths):
+    """Walks to the right. The short ones fall into one pit, and the rest time out further on."""
+    random = np.random.default_rng(0)
+    ends = [(3, -5) if length < 10 else (9, 0) for length in lengths]
+    return [
+        np.linspace(random.normal(size=2), end + 0.01 * random.normal(size=2), length + 1)
+        for length, end in zip(lengths, ends, strict=True)
+    ]
+
+
+@pytest.mark.parametrize("lengths", [[10] * 30, [10, 6, 10, 7, 10] * 6], ids=["none", "some"])
+@pytest.mark.parametrize("form", ["buffer", "episodes", "d3rlpy 1", "d3rlpy 2", "flagged"])
+def test_only_the_falls_are_failures(form, lengths, tmp_path):
+    walks, fell = corridor(lengths), np.less(lengths, 10)
+    source = [{"observations": walk, "actions": np.ones((len(walk), 1))} for walk in walks]
+    if form == "buffer":
+        box = spaces.Box(-1, 1, (2,))
+        source = ReplayBuffer(sum(lengths) - 3, box, box, "cpu", handle_timeout_termination=False)
+        for walk in walks:
+            for at in range(1, len(walk)):
+                source.add(walk[at - 1], walk[at], np.ones(2), 0, at == len(walk) - 1, [{}])
+    elif form == "episodes":  # One flag marks every end.
+        source = [
+            each | {"terminals": each["actions"].cumsum() == n + 1}
+            for each, n in zip(source, lengths, strict=True)
+        ]
+    elif form == "flagged":
+        source = [
+            each | {"terminated": True, "success": not f}
+            for each, f in zip(source, fell, strict=True)
+        ]
+    else:
+        lasts = np.concatenate([np.arange(n + 1) == n for n in lengths])
+        flat = {"observations": np.concatenate(walks), "actions": 1.0 * lasts}
+        flat |= {"episode_terminals": lasts, "terminals": lasts & fell.repeat(np.add(lengths, 1))}
+        split = {"columns": ["observations", "actions", "terminated"], "num_episodes": 30}
+        for at, each in enumerate(source):
+            split |= {f"{key}_{at}": v for key, v in (each | {"terminated": fell[at]}).items()}
+        with h5py.File(source := tmp_path / "data.h5", "w") as file:
+            file.update(flat if form == "d3rlpy 1" else split)
+    data = load_dataset(source)
+    failed = [] if data.failures is None else np.flatnonzero(data.failures).tolist()
+    assert failed == (data.episode_ends[fell] - 2).tolist()

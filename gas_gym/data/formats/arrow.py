@@ -15,7 +15,7 @@ from gas_gym.data.tables.lazy import Lazy
 from gas_gym.errors import GASValueError
 from gas_gym.utils.extras import need_extra
 
-_NO_VALUE = ["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None"]
+NO_VALUE = ["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None"]
 _TIME_OF_DAY = r"^\d\d:\d\d:\d\d(\.\d+)?$"
 
 
@@ -91,6 +91,13 @@ def to_numpy(column: Any, name: str, decimal: str = ".") -> np.ndarray:
     import pyarrow.compute as pc
 
     kind, types = column.type, pa.types
+    if isinstance(kind, pa.BaseExtensionType):
+        column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+        values = to_numpy(column.storage, name, decimal)
+        if not isinstance(kind, pa.FixedShapeTensorType):
+            return values
+        axes = [0, *np.add(kind.permutation or range(len(kind.shape)), 1)]
+        return values.reshape(len(column), *kind.shape).transpose(axes)
     if types.is_dictionary(kind):
         return to_numpy(column.cast(kind.value_type), name, decimal)
     if types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind):
@@ -124,15 +131,23 @@ def _from_text(column: Any, name: str, decimal: str) -> np.ndarray:
     encoded = pc.dictionary_encode(column.fill_null(""))
     encoded = encoded.combine_chunks() if isinstance(encoded, pa.ChunkedArray) else encoded
     cells = pc.utf8_trim_whitespace(encoded.dictionary)
-    cells = pc.if_else(pc.is_in(cells, pa.array(_NO_VALUE, cells.type)), None, cells)
+    cells = pc.if_else(pc.is_in(cells, pa.array(NO_VALUE, cells.type)), None, cells)
     if decimal != ".":
         # Beside decimal commas a point groups thousands, and must not pass for a decimal mark.
-        marked = pc.replace_substring_regex(cells, "$", " (among decimal commas)")
-        has_point = pc.match_substring(cells, ".")
-        cells = pc.if_else(has_point, marked, pc.replace_substring(cells, decimal, "."))
+        marked = pc.replace_substring_regex(
+            cells, r"^[^.:]*\.[^.:]*$", r"\0 (among decimal commas)"
+        )
+        is_marked = pc.not_equal(marked, cells)
+        cells = pc.if_else(is_marked, marked, pc.replace_substring(cells, decimal, "."))
     numbers = pc.replace_substring(cells, "\N{MINUS SIGN}", "-")
     numbers = pc.replace_substring_regex(numbers, _TIME_OF_DAY, r"1970-01-01 \0")
-    for kind in (pa.int64(), pa.float64(), pa.bool_(), pa.timestamp("ns")):
+    for kind in (
+        pa.int64(),
+        pa.float64(),
+        pa.bool_(),
+        pa.timestamp("ns"),
+        pa.timestamp("ns", "UTC"),
+    ):
         try:
             return to_numpy(numbers.cast(kind).take(encoded.indices), name)
         except pa.ArrowInvalid:

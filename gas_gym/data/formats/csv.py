@@ -1,10 +1,14 @@
-"""CSV and TSV files, as programs and spreadsheets write them."""
+"""CSV and TSV files, as programs and spreadsheets write them.
+
+The dialect is found here, since no library's sniffer gets past both titles and decimal commas.
+"""
 
 import csv
 import functools
 import itertools
 import mmap
 import re
+import statistics
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,14 +16,15 @@ from typing import Any
 import numpy as np
 
 from gas_gym.data import columns
-from gas_gym.data.formats.arrow import read_columns
+from gas_gym.data.formats.arrow import NO_VALUE, read_columns
 from gas_gym.data.formats.limits import Budget, parsing
 from gas_gym.data.options import Options
 from gas_gym.data.rows import Rows
+from gas_gym.data.tables.cells import is_number
 from gas_gym.errors import GASValueError
 from gas_gym.utils.extras import need_extra
 
-_SEPARATORS = ",;\t|"
+_SEPARATORS = ",;\t| "
 _HEADER_LINES = 100  # The header is looked for in this many lines,
 _SAMPLE_LINES = 1000  # and the decimal mark in this many.
 _MAX_LINE = 2**20
@@ -34,8 +39,10 @@ def read_csv(path: Path, options: Options) -> Rows:
         size = path.stat().st_size
         Budget(size, options.max_bytes).spend("the text", (size,), np.dtype("uint8"))
         lines = _first_lines(path)
-        separator, n_lines, names = _find_header(lines[:_HEADER_LINES], options)
-        decimal = _decimal_mark(lines[n_lines:], separator)
+        separator, n_lines, names = _find_header(lines, options)
+        below = list(_cells(lines[n_lines:], separator))
+        n_lines += _has_units(below)
+        decimal = _decimal_mark(below)
         table = _read_rows(path, separator, lines[:n_lines], len(names), decimal)
         Budget(size, options.max_bytes).spend("the cells", (table.nbytes,), np.dtype("uint8"))
         return read_columns(names, table.column, options, decimal)
@@ -49,41 +56,64 @@ def _first_lines(path: Path) -> list[str]:
         raise GASValueError('The text is not UTF-8. Save it again as "CSV UTF-8".') from error
 
 
+def _cells(lines: Sequence[str], separator: str) -> Any:
+    """Return a reader of rows, without the "#" that savetxt puts before a header."""
+    lines = [line.removeprefix("#") for line in lines]
+    if separator == " ":
+        lines = [" ".join(line.split()) for line in lines]
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+
 def _find_header(lines: Sequence[str], options: Options) -> tuple[str, int, list[str]]:
     """Return the separator, the lines up to the header's last, and the columns' names.
 
-    The header is the first row with the most of the user's names, and then with the most words.
+    The header is the first row with the most of the user's names, then with as many cells as most
+    rows have, and then with the most words.
     """
     wanted = [*(options.observation or ()), *(options.action or ()), options.episode, options.time]
-    best, header = (0, 1), None
+    best, header = (0, False, False, 0), None
     for separator in _SEPARATORS:
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        for row in reader:
+        width = statistics.mode([*filter(None, map(len, _cells(lines, separator))), 0])
+        for row in (reader := _cells(lines[:_HEADER_LINES], separator)):
             cells = [cell.strip() for cell in row]
             words = [cell for cell in cells if _WORD.match(cell)]
             named = sum(
                 name in cells or bool(columns.matching(name, words)) for name in wanted if name
             )
-            score = named if len(cells) > 1 else 0, len(set(words))
-            if score > best:
+            score = named, len(cells) == width, separator != " ", len(set(words))
+            is_header = len(cells) > 1 and (named or len(set(words)) > 1)
+            if is_header and (separator != " " or len(cells) == width) and score > best:
                 best, header = score, (separator, reader.line_num, cells)
     if header is None:
         raise GASValueError(
             f"No header row is in the first {_HEADER_LINES} lines. Put the columns' names above "
-            "them, and separate cells by commas, semicolons, tabs or bars."
+            "them, and separate cells by commas, semicolons, tabs, bars or spaces."
         )
-    separator, n_lines, names = header
-    return separator, n_lines, [names[0].removeprefix("#").strip(), *names[1:]]  # As savetxt's.
+    return header
 
 
-def _decimal_mark(lines: Sequence[str], separator: str) -> str:
-    cells = [cell.strip() for row in csv.reader(lines, delimiter=separator) for cell in row]
+def _has_units(rows: list[list[str]]) -> bool:
+    """Tell whether the first row has no number, and has a word where the second has a number."""
+    first, second = (
+        [cell.strip().replace(",", ".") for cell in row] for row in [*rows, [], []][:2]
+    )
+    words = [cell for cell, below in zip(first, second, strict=False) if is_number(below)]
+    return not any(map(is_number, first)) and not set(words) <= set(NO_VALUE)
+
+
+def _decimal_mark(rows: list[list[str]]) -> str:
+    cells = [cell.strip() for row in rows for cell in row]
     fractions = list(filter(_FRACTION.fullmatch, cells))
     commas = [cell for cell in fractions if "," in cell]
     # If 1,234 might be a thousand and more, its column stays text, which is refused by name.
     return (
         "." if 2 * len(commas) < len(fractions) or all(map(_THOUSANDS.fullmatch, commas)) else ","
     )
+
+
+def _one_space(path: Path) -> bytes:
+    """Return a file's text with one space between cells, since Arrow takes no runs of them."""
+    return b"\n".join(b" ".join(line.split()) for line in path.read_bytes().splitlines())
 
 
 def _read_rows(path: Path, separator: str, above: Sequence[str], width: int, decimal: str) -> Any:
@@ -103,7 +133,9 @@ def _read_rows(path: Path, separator: str, above: Sequence[str], width: int, dec
         return "error"
 
     try:
-        with pa.OSFile(str(path)) as file:
+        with (
+            pa.BufferReader(_one_space(path)) if separator == " " else pa.OSFile(str(path)) as file
+        ):
             table = pyarrow.csv.read_csv(
                 file,
                 pyarrow.csv.ReadOptions(

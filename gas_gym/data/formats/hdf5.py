@@ -1,19 +1,20 @@
 """Reading HDF5 without following it out of the file."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from copy import copy
+from dataclasses import dataclass
 from typing import Any
 
 import h5py
 import numpy as np
 
-from gas_gym.data import mapped
-from gas_gym.data.arrays import holds_images, is_goal
+from gas_gym.data import arrays, mapped
 from gas_gym.data.formats.limits import Budget, check_entries
+from gas_gym.data.tables import pictures
+from gas_gym.data.tables.lazy import Lazy
 from gas_gym.errors import GASValueError
 
 _MAX_BLOCK_BYTES = 128 * 2**20
-
-Reader = Callable[[h5py.Dataset, str, Budget], np.ndarray]
 
 
 def open_child(group: h5py.Group, name: str) -> Any:
@@ -30,51 +31,65 @@ def open_child(group: h5py.Group, name: str) -> Any:
     return child
 
 
-def read_array(stored: h5py.Dataset, name: str, budget: Budget) -> np.ndarray:
-    if h5py.check_string_dtype(stored.dtype):
-        return np.array(["(text)"])  # It is only ever set aside, and its size is not declared.
-    # HDF5 allocates a whole chunk, which may be declared larger than its array.
-    shape = tuple(map(max, stored.shape, stored.chunks or stored.shape))
-    budget.spend(name, shape, stored.dtype)
-    if not (holds_images(stored.shape, stored.dtype) and mapped.is_large(stored.shape)):
-        return stored[()]
-    offset = stored.id.get_offset()  # None unless the array is one plain run of bytes.
-    if offset is not None:
-        return np.memmap(stored.file.filename, np.uint8, "r", offset, stored.shape)
-    # A block that cuts through chunks unpacks them again, so take whole ones where they fit.
-    chunk = (stored.chunks or (1,))[0]
-    n_rows = max(mapped.rows_per_block(shape) // chunk, 1) * chunk
-    n_rows = min(n_rows, mapped.rows_per_block(shape, _MAX_BLOCK_BYTES))
-    return mapped.gather(mapped.blocks(stored, n_rows), stored.shape)
+@dataclass(frozen=True)
+class Reader:
+    """Reads the arrays of an HDF5 file or a zarr store, within a budget."""
+
+    budget: Budget
+    goal_key: str | None = None
+    keeps_floats: bool = False  # For data whose env is known to give float images.
+    is_bgr: bool = False  # Whether OpenCV wrote the image files, which reverses their colours.
+
+    def members(self, group: h5py.Group) -> Lazy:
+        return Lazy(group, lambda name: self.member(group, name))
+
+    def member(self, group: h5py.Group, name: str) -> Any:
+        """Return an array, or a group's arrays by their paths in it. The goal's are None."""
+        root = open_child(group, name)
+        if isinstance(root, h5py.Dataset):
+            return self.array(root, name)
+        found: dict[str, Any] = {}
+        for count, (path, child) in enumerate(_descendants(root), start=1):
+            check_entries(name, depth=path.count("/") + 1, count=count)
+            found |= {path: child} if isinstance(child, h5py.Dataset) else {}
+
+        def read(path: str) -> Any:
+            is_goal = arrays.is_goal(path, self.goal_key)
+            return None if is_goal else self.array(found[path], f"{name}/{path}")
+
+        return Lazy(found, read) if found else None
+
+    def array(self, stored: Any, name: str) -> np.ndarray:
+        # A whole chunk is allocated, which may be declared larger than its array.
+        chunks = stored.chunks or (1, *stored.shape[1:])
+        if stored.chunks and not stored.dtype.hasobject:
+            copy(self.budget).spend(
+                name, tuple(map(max, chunks, (1, *stored.shape[1:]))), stored.dtype
+            )
+        frames = pictures.decoded(stored, name, self.budget.spend, is_bgr=self.is_bgr)
+        if frames is not stored:
+            return frames
+        if stored.dtype.kind in "SUT" or h5py.check_string_dtype(stored.dtype):
+            return np.array(["(text)"])  # It is only ever set aside, and its size is not declared.
+        frames = (
+            None if self.keeps_floats else pictures.from_floats(stored, name, self.budget.spend)
+        )
+        if frames is not None:
+            return frames
+        self.budget.spend(name, stored.shape, stored.dtype)
+        if not (arrays.is_image(stored) and mapped.is_large(stored.shape)):
+            return np.asarray(stored[()])
+        # There is an offset only if the array is one plain run of bytes.
+        if isinstance(stored, h5py.Dataset) and (offset := stored.id.get_offset()) is not None:
+            return np.memmap(stored.file.filename, np.uint8, "r", offset, stored.shape)
+        # A block that cuts through chunks unpacks them again, so take whole ones where they fit.
+        n_rows = max(mapped.rows_per_block(stored.shape) // chunks[0], 1) * chunks[0]
+        n_rows = min(n_rows, mapped.rows_per_block(stored.shape, _MAX_BLOCK_BYTES))
+        return mapped.gather(mapped.blocks(stored, n_rows), stored.shape)
 
 
-def read_tree(
-    group: h5py.Group,
-    name: str,
-    budget: Budget,
-    goal_key: str | None = None,
-    read: Reader = read_array,
-) -> Any:
-    """Return an array, or a group's arrays as a flat dict with keys joined by "/".
-
-    The goal's entries are not read: they are None.
-    """
-    root = open_child(group, name)
-    if isinstance(root, h5py.Dataset):
-        return read(root, name, budget)
-    found: dict[str, np.ndarray | None] = {}
-    pending = [("", root)]
-    count = 0
-    while pending:
-        prefix, parent = pending.pop()
-        count += len(parent)
-        check_entries(name, depth=prefix.count("/") + 1, count=count)
-        for key in parent:
-            child = open_child(parent, key)
-            if is_goal(prefix + key, goal_key):
-                found[prefix + key] = None
-            elif isinstance(child, h5py.Dataset):
-                found[prefix + key] = read(child, f"{name}/{prefix}{key}", budget)
-            else:
-                pending.append((f"{prefix}{key}/", child))
-    return found
+def _descendants(group: h5py.Group, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key in group:
+        yield prefix + key, (child := open_child(group, key))
+        if isinstance(child, h5py.Group):
+            yield from _descendants(child, f"{prefix}{key}/")

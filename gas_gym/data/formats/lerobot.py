@@ -1,22 +1,22 @@
 """LeRobot's folders, versions 2 and 3: Parquet tables, with each camera's frames in videos."""
 
-import io
 import itertools
-import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gas_gym.data import arrays, columns, mapped
+from gas_gym.data import arrays, columns
 from gas_gym.data.formats.arrow import read_column, to_numpy
 from gas_gym.data.formats.limits import Budget, bytes_in, parsing, read_json
 from gas_gym.data.options import Options
 from gas_gym.data.rows import Rows
+from gas_gym.data.tables import pictures
 from gas_gym.data.tables.episodes import read_table
+from gas_gym.data.tables.keys import ACTION_KEYS, only_observation
 from gas_gym.data.tables.lazy import Lazy
 from gas_gym.errors import GASFileError, GASValueError, GASWarning
 from gas_gym.utils.extras import need_extra
@@ -26,12 +26,13 @@ INFO = "meta/info.json"
 
 def read_lerobot(folder: Path, options: Options) -> Rows:
     need_extra("lerobot", "Reading a LeRobot folder", "pyarrow")
+    options.refuse_to_join()
     with parsing(folder, "a LeRobot dataset"):
-        stored = _Folder(folder, options.max_bytes)
+        stored = _Folder(folder, options)
         options = replace(
             options,
-            observation=options.observation or "observation.*",
-            action=options.action or "action",
+            observation=options.observation or stored.usual_observation(),
+            action=options.action or tuple(key for key in ACTION_KEYS if key in stored.table)[:1],
             episode=options.episode or "episode_index",
             time=options.time or "frame_index",
             n_envs=1,
@@ -53,8 +54,8 @@ def read_lerobot(folder: Path, options: Options) -> Rows:
 
 
 class _Folder:
-    def __init__(self, folder: Path, max_bytes: int) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, options: Options) -> None:
+        self.folder, self.options = folder, options
         self.info = read_json(folder / INFO)
         self.version = str(self.info.get("codebase_version"))
         if not self.version.startswith(("v2.", "v3.")):
@@ -62,67 +63,81 @@ class _Folder:
                 f"LeRobot's format {self.version!r} is not read. Convert it to v2.1 or v3.0."
             )
         self.features = self.info["features"]
-        self.budget = Budget(bytes_in(folder), max_bytes)
+        self.budget = Budget(bytes_in(folder), options.max_bytes)
         self.table = Lazy(self.features, self._read)
+
+    def usual_observation(self) -> columns.Names:
+        """Return every observation but the cameras whose depths do not fit in an image's bytes."""
+        keys = columns.matching("observation.*", list(self.features))
+        cameras = [key for key in keys if self.features[key]["dtype"] in ("video", "image")]
+        depths = [key for key in cameras if 1 in self.features[key]["shape"]]
+        depths = [key for key in depths if next(self._frames(key)).dtype != np.uint8]
+        if depths and len(depths) < len(keys):
+            warnings.warn(
+                f"Images hold 8 bits, so depth is set aside: {columns.listing(depths)}. To load its "
+                "values as numbers, name it in observation=.",
+                GASWarning,
+                stacklevel=2,
+            )
+            keys = [key for key in keys if key not in depths]
+        text = [key for key in keys if self.features[key]["dtype"] == "string"]
+        if text:
+            arrays.warn_of_text(text)
+        return tuple(key for key in keys if key not in text) or only_observation(
+            list(self.features)
+        )
 
     def names(self, wanted: Any, values: arrays.Observations) -> columns.Names | None:
         """Return the names that the folder gives to these columns, if it names each one once."""
-        names: list[Any] = []
-        for key in (key for each in wanted for key in columns.matching(each, list(self.features))):
-            own = self.features[key].get("names") or []
-            names += itertools.chain(*own.values()) if isinstance(own, dict) else own
+        keys = [key for each in wanted for key in columns.matching(each, list(self.features))]
+        names = _flat([self.features[key].get("names") for key in keys])
         if isinstance(values, dict) or values.ndim > 2:
             return None
-        return tuple(map(str, names)) if len(set(names)) == len(names) == values[0].size else None
+        return tuple(names) if len(set(names)) == len(names) == values[0].size else None
 
-    def _files(self, part: str) -> Iterator[Any]:
+    def _from_files(self, part: str, read: Callable[[Any], Any]) -> Iterator[Any]:
+        """Yield what `read` yields from each Parquet file."""
         import pyarrow.parquet
 
         paths = sorted((self.folder / part).rglob("*.parquet"))
         if not paths:
             raise GASFileError(f"{self.folder / part} has no Parquet files. Download them too.")
         for path in paths:
-            with pyarrow.parquet.ParquetFile(path) as file:
-                yield file
+            with parsing(path, "a Parquet file"), pyarrow.parquet.ParquetFile(path) as file:
+                yield from read(file)
 
     def _column(self, part: str, name: str) -> np.ndarray:
         import pyarrow as pa
 
-        pieces = [read_column(file, name, self.budget) for file in self._files(part)]
-        return to_numpy(pa.chunked_array([c for piece in pieces for c in piece.chunks]), name)
+        chunks = self._from_files(part, lambda file: read_column(file, name, self.budget).chunks)
+        return to_numpy(pa.chunked_array(list(chunks)), name)
 
     def _read(self, name: str) -> np.ndarray:
-        kind = self.features[name]["dtype"]
-        if kind not in ("video", "image"):
+        if self.features[name]["dtype"] not in ("video", "image"):
             return self._column("data", name)
-        shape = (len(self.table["episode_index"]), *self.features[name]["shape"])
-        self.budget.spend(name, shape, np.dtype("uint8"))
+        count, shape = len(self.table["episode_index"]), self.features[name]["shape"]
+        frames = pictures.joined(self._frames(name), count, name, self.budget.spend)
+        if frames.shape[1] * frames.shape[2] not in (shape[0] * shape[1], shape[-2] * shape[-1]):
+            raise GASValueError(f"A frame of {name!r} is {frames.shape[1:]}, not {tuple(shape)}.")
+        return frames
 
-        def checked(frame: np.ndarray) -> np.ndarray:
-            if frame.size != math.prod(shape[1:]):
-                raise GASValueError(f"A frame of {name!r} is {frame.shape}, not {shape[1:]}.")
-            return frame[None]
+    def _frames(self, name: str) -> Iterator[np.ndarray]:
+        """Yield a camera's frames, with three colours unless the folder declares one channel."""
+        is_grey = 1 in self.features[name]["shape"]
+        if self.features[name]["dtype"] == "video":
+            return self._video_frames(name, is_grey)
+        batches = self._from_files("data", lambda file: file.iter_batches(64, columns=[name]))
+        files = (cell["bytes"] for batch in batches for cell in batch[name].to_pylist())
+        return (np.atleast_3d(pictures.read_frame(file, name, rgb=not is_grey)) for file in files)
 
-        frames = self._video_frames(name) if kind == "video" else self._image_frames(name)
-        return mapped.gather(map(checked, frames), shape)
-
-    def _image_frames(self, name: str) -> Iterator[np.ndarray]:
-        from PIL import Image
-
-        for file in self._files("data"):
-            for batch in file.iter_batches(64, columns=[name]):
-                for cell in batch[name].to_pylist():
-                    with Image.open(io.BytesIO(cell["bytes"]), formats=["PNG", "JPEG"]) as image:
-                        yield np.asarray(image.convert("RGB"))
-
-    def _video_frames(self, name: str) -> Iterator[np.ndarray]:
-        need_extra("lerobot", f"Decoding {name!r} (which observation= can leave out)", "av")
+    def _video_frames(self, name: str, is_grey: bool) -> Iterator[np.ndarray]:
+        need_extra("lerobot", f"Decoding {name!r}", "av")
         episodes, times = self.table["episode_index"], self.table["timestamp"].astype(np.float64)
         places = self._places(name, np.unique(episodes).tolist())
         rows = zip(episodes.tolist(), times.tolist(), strict=True)
         for path, own in itertools.groupby(rows, lambda row: places[row[0]][0]):
             wanted = [places[episode][1] + time for episode, time in own]
-            yield from _decode(self._inside(path), wanted, self.info["fps"])
+            yield from _decode(self._inside(path), wanted, self.info["fps"], is_grey)
 
     def _places(self, name: str, episodes: list[int]) -> dict[int, tuple[str, float]]:
         """Return each episode's video, and the second at which it starts there."""
@@ -144,22 +159,36 @@ class _Folder:
         if Path(name).is_absolute() or ".." in Path(name).parts:
             raise GASValueError(f"The video {name!r} is outside the folder, and is not followed.")
         if not (self.folder / name).is_file():
-            raise GASFileError(
-                f"The video {self.folder / name} is missing. Download it too, or leave the camera "
-                'out with observation="observation.state".'
-            )
+            advice = self.options.advice(observation="Or choose other entries with observation=.")
+            raise GASFileError(f"The video {self.folder / name} is missing. Download it.{advice}")
         return self.folder / name
 
 
-def _decode(path: Path, times: list[float], fps: float) -> Iterator[np.ndarray]:
+def _flat(names: Any) -> list[str]:
+    """Return the names in nested lists and dicts. A dict may also give each name its index."""
+    if isinstance(names, dict):
+        is_indexed = all(isinstance(value, int) for value in names.values())
+        names = sorted(names, key=names.__getitem__) if is_indexed else list(names.values())
+    if isinstance(names, list):
+        return [name for each in names for name in _flat(each)]
+    return [] if names is None else [str(names)]
+
+
+def _decode(path: Path, times: list[float], fps: float, is_grey: bool) -> Iterator[np.ndarray]:
     """Yield the frame at each of these rising times."""
     import av
 
     # The format is fixed, since others are playlists that would open what they name.
-    with path.open("rb") as file, av.open(file, "r", format="mp4") as video:
+    with (
+        parsing(path, "a video"),
+        path.open("rb") as file,
+        av.open(file, "r", format="mp4") as video,
+    ):
         frames = video.decode(video=0)
         for time in times:
             frame = next((each for each in frames if each.time > time - 0.5 / fps), None)
             if frame is None or frame.time > time + 0.5 / fps:
                 raise GASValueError(f"{path.name} has no frame at {time:.3f} s. Copy it again.")
-            yield frame.to_ndarray(format="rgb24")
+            bits = frame.format.components[0].bits
+            form = "rgb24" if not is_grey else "gray" if bits <= 8 else f"gray{bits}le"
+            yield np.atleast_3d(frame.to_ndarray(format=form))

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ MAX_METADATA_BYTES = 16 * 2**20
 class Budget:
     """The bytes that the arrays read from some files may take in all."""
 
-    def __init__(self, stored_bytes: int, max_bytes: int) -> None:
+    def __init__(self, stored_bytes: float, max_bytes: float) -> None:
         self._stored_bytes = stored_bytes
         self._max_bytes = max_bytes
         self._least_stored = 0.0
@@ -59,25 +59,31 @@ class Budget:
         if spent > self._max_bytes:
             raise GASValueError(
                 f"With '{name}' the arrays take {spent:,} bytes, past the limit of "
-                f"{self._max_bytes:,}. If that fits in memory, raise max_bytes=."
+                f"{self._max_bytes:,} that max_bytes sets. If that fits in memory, raise it."
             )
 
-    def release_images(self) -> None:
-        """Note that the images read so far have gone to a spool."""
-        self._image_bytes = 0
+    def each(self, episodes: Iterable[Any]) -> Iterator[Any]:
+        """Yield episodes whose images go to a spool, and so no longer count, before the next."""
+        for episode in episodes:
+            yield episode
+            self._image_bytes = 0
 
 
 def check_entries(name: str, *, depth: int, count: int) -> None:
     if depth > MAX_NESTING or count > MAX_ENTRIES:
         raise GASValueError(
             f"'{name}' is past the limit of {MAX_NESTING} levels of nesting "
-            f"or {MAX_ENTRIES} entries."
+            f"or {MAX_ENTRIES} entries. Join some of its entries into one array."
         )
 
 
+def check_metadata(name: str, n_bytes: int) -> None:
+    if n_bytes > MAX_METADATA_BYTES:
+        raise GASValueError(f"{name} is past the limit of {MAX_METADATA_BYTES:,} bytes.")
+
+
 def read_json(path: Path) -> dict[str, Any]:
-    if path.stat().st_size > MAX_METADATA_BYTES:
-        raise GASValueError(f"{path.name} is past the limit of {MAX_METADATA_BYTES:,} bytes.")
+    check_metadata(path.name, path.stat().st_size)
     return json.loads(path.read_bytes())
 
 

@@ -4,12 +4,12 @@ They are read here, and not by Minari, since Minari builds the env that a folder
 when a space is missing, and that imports whatever module the file asks for.
 """
 
-import io
+import json
 import math
 import shutil
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -18,15 +18,18 @@ import h5py
 import numpy as np
 from gymnasium import spaces
 
-from gas_gym.data import arrays, mapped
+from gas_gym.data import arrays
 from gas_gym.data.columns import Labels
-from gas_gym.data.formats.hdf5 import open_child, read_array, read_tree
-from gas_gym.data.formats.limits import Budget, check_entries, parsing, read_json
+from gas_gym.data.formats import limits
+from gas_gym.data.formats.arrow import to_numpy
+from gas_gym.data.formats.hdf5 import Reader, open_child
 from gas_gym.data.options import Options
 from gas_gym.data.rows import TERMINATIONS, Rows
-from gas_gym.data.tables import marks
+from gas_gym.data.tables import pictures
 from gas_gym.data.tables.keys import LABELS
+from gas_gym.data.tables.lazy import Lazy
 from gas_gym.errors import GASFileError, GASValueError
+from gas_gym.utils.extras import need_extra
 
 _OWN_METADATA = "gas_gym"
 
@@ -54,192 +57,96 @@ def is_minari(folder: Path) -> bool:
     return is_data or (folder / "data" / "metadata.json").exists()
 
 
-def read_minari(
-    folder: Path, options: Options, indices: Iterable[int] | None = None
-) -> Iterator[dict[str, Any]]:
+def episode_table(stored: Lazy, own: Iterable[str] = (), **shared: Any) -> Lazy:
+    """Return an episode under the keys that we read. Those in `own` are among its infos."""
+    # Its flags may be set whenever the goal is met, so they must not end anything.
+    paths = {key: key for key in stored if key not in ("terminations", "truncations")}
+    paths |= {key: f"infos/{key}" for key in own} | {TERMINATIONS: "terminations"}
+    return Lazy(
+        [*paths, *shared], lambda key: shared[key] if key in shared else stored.find(paths[key])
+    )
+
+
+def read_minari(folder: Path, options: Options, indices: Iterable[int] | None) -> Iterator[Lazy]:
     """Yield the episodes of a dataset's folder, or of the `data` folder inside it."""
     from minari.serialization import deserialize_space
 
     data = folder / "data" if (folder / "data" / "metadata.json").exists() else folder
     if not (data / "metadata.json").is_file():
         raise GASFileError(f"{folder} is no Minari dataset: it has no data/metadata.json.")
-    with parsing(folder, "a Minari dataset"):
-        metadata = read_json(data / "metadata.json")
-        leaves = {}
-        if "observation_space" in metadata:
-            leaves = _leaves(deserialize_space(metadata["observation_space"]))
-            _check_readable(leaves)
-        own = metadata.get(_OWN_METADATA, {})
-        shared = {"goal_key": own.get("goal_key", "desired_goal")}
-        shared[LABELS] = Labels(**own.get("labels", {}))
-        if "action_space" in metadata:
-            shared["action_space"] = deserialize_space(metadata["action_space"])
-            arrays.check_action_space(shared["action_space"])
-
-        budget = Budget(sum(path.stat().st_size for path in data.rglob("*")), options.max_bytes)
-        indices = range(metadata["total_episodes"]) if indices is None else indices
-        storage = metadata["data_format"]
-        # What else to read of each episode, by its name in the table and its path in the store.
-        saved = [*own.get("marks", ()), *["achieved_goals"] * own.get("achieved_goals", False)]
-        extras = {key: key for key in marks.keys(options)} | {TERMINATIONS: "terminations"}
-        extras |= {key: f"infos/{key}" for key in saved}
-        goal_key = options.goal_key
-        if storage == "hdf5":
-            episodes = _hdf5_episodes(data, indices, budget, leaves, goal_key, extras)
-        elif storage in ("arrow", "parquet"):
-            episodes = _arrow_episodes(data, indices, budget, storage, leaves, goal_key, extras)
-        else:
-            raise GASValueError(f"The Minari format {storage!r} is not hdf5, arrow or parquet.")
-        for episode in episodes:
-            yield episode | shared
-            budget.release_images()
+    metadata = limits.read_json(data / "metadata.json")
+    shapes, own = {}, metadata.get(_OWN_METADATA, {})
+    if "observation_space" in metadata:
+        shapes = dict(_shapes(deserialize_space(metadata["observation_space"])))
+    shared = {"goal_key": own["goal_key"], LABELS: Labels(**own.get("labels", {}))} if own else {}
+    if "action_space" in metadata:
+        shared["action_space"] = deserialize_space(metadata["action_space"])
+        arrays.check_action_space(shared["action_space"])
+    infos = [*own.get("marks", ()), *["achieved_goals"] * own.get("achieved_goals", False)]
+    budget, storage = (
+        limits.Budget(limits.bytes_in(data), options.max_bytes),
+        metadata["data_format"],
+    )
+    if storage not in ("hdf5", "arrow", "parquet"):
+        raise GASValueError(f"The Minari format {storage!r} is not hdf5, arrow or parquet.")
+    reader = Reader(budget, options.goal_key, keeps_floats=True)
+    with h5py.File(data / "main_data.hdf5") if storage == "hdf5" else nullcontext() as file:
+        for index in budget.each(range(metadata["total_episodes"]) if indices is None else indices):
+            if file is None:
+                stored = _arrow_episode(data / str(index), storage, shapes, reader)
+            else:
+                stored = reader.members(open_child(file, f"episode_{index}"))
+            yield episode_table(stored, infos, **shared)
 
 
-def _leaves(space: spaces.Space, name: str = "observations") -> dict[str, spaces.Space]:
-    if not isinstance(space, spaces.Dict):
-        return {name: space}
-    check_entries(name, depth=name.count("/") + 1, count=len(space))
-    return {
-        leaf_name: leaf
-        for key, child in space.items()
-        for leaf_name, leaf in _leaves(child, f"{name}/{key}").items()
-    }
+def _shapes(space: spaces.Space, name: str = "observations") -> Iterator[tuple[str, Any]]:
+    """Yield the path and the shape of each entry of an observation."""
+    if isinstance(space, spaces.Dict):
+        limits.check_entries(name, depth=name.count("/") + 1, count=len(space))
+        for key, child in space.items():
+            yield from _shapes(child, f"{name}/{key}")
+    elif space.shape is None and not isinstance(space, spaces.Text):
+        raise GASValueError(f"'{name}' is a {type(space).__name__}. Use arrays or a Dict.")
+    else:
+        yield name, space.shape
 
 
-def _check_readable(leaves: dict[str, spaces.Space]) -> None:
-    for name, space in leaves.items():
-        if space.shape is None and not isinstance(space, spaces.Text):
-            raise GASValueError(f"'{name}' is a {type(space).__name__}. Use arrays or a Dict.")
+def _arrow_episode(folder: Path, storage: str, shapes: dict[str, Any], reader: Reader) -> Lazy:
+    need_extra("arrow", f"Reading {storage}", "pyarrow")
+    import pyarrow as pa
+    import pyarrow.dataset
 
+    stored = pyarrow.dataset.dataset(folder, format=storage, ignore_prefixes=["metadata", "."])
+    n_rows, steps = stored.count_rows(), limits.read_json(folder / "metadata.json")["total_steps"]
 
-def _image_shape(leaves: dict[str, spaces.Space], name: str) -> tuple[int, ...] | None:
-    """Return the shape of an entry's frames, if Minari would store them as JPEG."""
-    from minari.dataset.minari_storage import is_image_space
+    def leaves(fields: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+        for field in fields:
+            name, kind = prefix + field.name, field.type
+            yield from leaves(kind, f"{name}/") if pa.types.is_struct(kind) else [(name, kind)]
 
-    return leaves[name].shape if name in leaves and is_image_space(leaves[name]) else None
-
-
-def _decode_jpegs(
-    files: Iterable[Any], shape: tuple[int, ...], name: str, budget: Budget
-) -> np.ndarray:
-    """Return frames of `shape`, (rows, height, width[, colours]), from the bytes of each."""
-    from PIL import Image
-
-    def decode(file: Any) -> np.ndarray:
-        with Image.open(io.BytesIO(file), formats=["JPEG"]) as image:
-            if (image.height, image.width) != shape[1:3]:
-                raise ValueError(f"a frame of '{name}' does not have the size of its space")
-            return np.asarray(image).reshape(1, *shape[1:])
-
-    budget.spend(name, shape, np.dtype("uint8"))
-    return mapped.gather(map(decode, files), shape)
-
-
-def _hdf5_episodes(
-    data: Path,
-    indices: Iterable[int],
-    budget: Budget,
-    leaves: dict[str, spaces.Space],
-    goal_key: str | None,
-    extras: dict[str, str],
-) -> Iterator[dict[str, Any]]:
-    def read(stored: h5py.Dataset, name: str, budget: Budget) -> np.ndarray:
-        shape = _image_shape(leaves, name)
-        if shape is None or stored.shape[1:] == shape:
-            return read_array(stored, name, budget)
-        # One row of bytes per file: of variable length, unless all are equally long.
-        if stored.ndim > 1:
-            budget.spend(name, stored.shape[1:], stored.dtype)
-        n_rows = min(mapped.rows_per_block(stored.shape), 256)
-        files = (file for block in mapped.blocks(stored, n_rows) for file in block)
-        return _decode_jpegs(files, (len(stored), *shape), name, budget)
-
-    with h5py.File(data / "main_data.hdf5", "r") as file:
-        for index in indices:
-            group = open_child(file, f"episode_{index}")
-            episode = {
-                key: read_tree(group, key, budget, goal_key, read)
-                for key in ("observations", "actions")
-            }
-            for name, path in extras.items():
-                with suppress(KeyError):  # One that is needed is reported with those that exist.
-                    *parents, leaf = path.split("/")
-                    episode[name] = read_tree(reduce(open_child, parents, group), leaf, budget)
-            yield episode
-
-
-def _arrow_episodes(
-    data: Path,
-    indices: Iterable[int],
-    budget: Budget,
-    storage: str,
-    leaves: dict[str, spaces.Space],
-    goal_key: str | None,
-    extras: dict[str, str],
-) -> Iterator[dict[str, Any]]:
-    try:
-        import pyarrow as pa
-        import pyarrow.dataset
-    except ImportError as error:
-        raise GASValueError(f"Reading {storage} needs: pip install 'gas_gym[arrow]'") from error
-
-    def spend(kind: Any, name: str, n_rows: int) -> None:
-        leaf = leaves.get(name)
-        if pa.types.is_struct(kind):
-            for field in kind:
-                spend(field.type, f"{name}/{field.name}", n_rows)
-        elif pa.types.is_string(kind):
-            return
-        elif pa.types.is_binary(kind) and _image_shape(leaves, name):
-            return  # JPEG files, which are counted as they are decoded.
-        elif (
-            leaf is not None
-            and leaf.dtype == np.uint8
-            and width(kind) == math.prod(leaf.shape or ())
-        ):
-            budget.spend(name, (n_rows, *(leaf.shape or ())), np.dtype("uint8"), whole=True)
-        else:
-            budget.spend(name, (n_rows, width(kind)), np.dtype("uint8"))
-
-    def width(kind: Any) -> int:
-        """Return the bytes that one row of this type takes."""
+    def read(name: str) -> Any:
+        kind, row = kinds[name], ()
+        if arrays.is_goal(name.partition("/")[2], reader.goal_key) or pa.types.is_string(kind):
+            return np.array(["(text)"])  # Neither is ever part of the state.
         if pa.types.is_fixed_size_list(kind):
-            return kind.list_size * width(kind.value_type)
-        return math.ceil(kind.bit_width / 8)
+            kind, row = kind.value_type, shapes.get(name, (kind.list_size,))
+        if not pa.types.is_binary(kind):  # JPEG files are counted as they are decoded.
+            size = getattr(kinds[name], "list_size", 1)
+            shape = (n_rows, *row) if math.prod(row) == size else (n_rows, size)
+            reader.budget.spend(name, shape, np.dtype(kind.to_pandas_dtype()), whole=True)
+        column = stored.to_table({name: pyarrow.dataset.field(*name.split("/"))})[name]
+        column.validate(full=True)
+        values = pictures.decoded(to_numpy(column, name), name, reader.budget.spend)
+        values = values if pa.types.is_binary(kind) else values.reshape(n_rows, *row)
+        # What belongs to a step is padded to the length of the observations.
+        return values if name.split("/")[0] in ("observations", "infos") else values[:steps]
 
-    def decode(column: Any, name: str) -> Any:
-        if arrays.is_goal(name.partition("/")[2], goal_key):
-            return None
-        if pa.types.is_binary(column.type):
-            shape = (len(column), *(leaves[name].shape or ()))
-            return _decode_jpegs((file.as_py() for file in column), shape, name, budget)
-        if pa.types.is_struct(column.type):
-            keys = [field.name for field in column.type]
-            return {key: decode(column.field(key), f"{name}/{key}") for key in keys}
-        if pa.types.is_fixed_size_list(column.type):
-            shape = (leaves[name].shape or ()) if name in leaves else (-1,)
-            return column.flatten().to_numpy(zero_copy_only=False).reshape(len(column), *shape)
-        return column.to_numpy(zero_copy_only=False)
-
-    for index in indices:
-        folder = data / str(index)
-        stored = pyarrow.dataset.dataset(folder, format=storage, ignore_prefixes=["metadata", "."])
-        n_rows, roots = stored.count_rows(), {path.split("/")[0] for path in extras.values()}
-        names = ["observations", "actions", *sorted(roots & set(stored.schema.names))]
-        for name in names:
-            spend(stored.schema.field(name).type, name, n_rows)
-        table = stored.to_table(columns=names)
-        table.validate(full=True)
-        episode = {name: decode(table[name].combine_chunks(), name) for name in names}
-        # Actions are padded to the length of the observations.
-        steps = read_json(folder / "metadata.json")["total_steps"]
-        for name in episode.keys() - {"observations", "infos"}:
-            episode[name] = episode[name][:steps]
-        yield episode | {TERMINATIONS: episode.pop("terminations", None)}
+    return Lazy(kinds := dict(leaves(stored.schema)), read)
 
 
 def write_minari(dataset: Rows, dataset_id: str) -> None:
     import minari
+    from minari.serialization import serialize_space
 
     folder = minari_folder(dataset_id) if isinstance(dataset_id, str) else None
     if folder is None:
@@ -247,12 +154,13 @@ def write_minari(dataset: Rows, dataset_id: str) -> None:
     if folder.exists():
         raise GASFileError(f"The Minari dataset {dataset_id} exists at {folder}. Use another id.")
     action_space = dataset.action_space or _range_of_actions(dataset)
-    observations = _nest(dataset.observations)
-    own: dict[str, Any] = {
-        "goal_key": dataset.goal_key,
-        "achieved_goals": dataset.achieved_goals is not None,
-    }
+    _check_paths(list(dataset.observations) if isinstance(dataset.observations, dict) else [])
+    space = _space_of(_nest(dataset.observations))
+    own = {"goal_key": dataset.goal_key, "achieved_goals": dataset.achieved_goals is not None}
     own |= {"labels": vars(dataset.labels), "marks": list(dataset.marks)}
+    # The metadata lists the bounds of each pixel, and Minari adds a few fields of its own.
+    metadata = json.dumps([serialize_space(space), serialize_space(action_space), own], indent=4)
+    limits.check_metadata("Minari's metadata for entries this large", len(metadata) + 4096)
     try:
         with warnings.catch_warnings():
             # Minari warns about each optional field that is not given: author, env and so on.
@@ -260,7 +168,7 @@ def write_minari(dataset: Rows, dataset_id: str) -> None:
             saved = minari.create_dataset_from_buffers(
                 dataset_id,
                 list(_episode_buffers(dataset, action_space)),
-                observation_space=_space_of(observations),
+                observation_space=space,
                 action_space=action_space,
                 data_format="hdf5",
                 jpeg_encoding=False,
@@ -272,6 +180,17 @@ def write_minari(dataset: Rows, dataset_id: str) -> None:
         if isinstance(error, OSError):
             raise GASFileError(f"Cannot write {folder}: {error}.") from error
         raise
+
+
+def _check_paths(keys: list[str]) -> None:
+    """Raise unless HDF5 can hold these entries, and they can be read back."""
+    groups = {key[:at] for key in keys for at, letter in enumerate(key) if letter == "/"}
+    for key in keys:
+        limits.check_entries(
+            "observations", depth=key.count("/") + 1, count=len(groups) + len(keys)
+        )
+        if key in groups or "\0" in key or {"", "."} & set(key.split("/")):
+            raise GASValueError(f"{key!r} cannot be a path in Minari's HDF5. Rename that entry.")
 
 
 def _episode_buffers(dataset: Rows, space: arrays.ActionSpace) -> Iterator[Any]:
@@ -300,9 +219,7 @@ def _nest(observations: arrays.Observations, rows: slice = slice(None)) -> Any:
     nested: dict[str, Any] = {}
     for key, array in observations.items():
         *parents, leaf = key.split("/")
-        group = nested
-        for parent in parents:
-            group = group.setdefault(parent, {})
+        group = reduce(lambda outer, name: outer.setdefault(name, {}), parents, nested)
         group[leaf] = array[rows]
     return nested
 

@@ -5,6 +5,8 @@ import math
 import struct
 import zipfile
 import zlib
+from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,14 +14,16 @@ import numpy as np
 from gymnasium import spaces
 
 from gas_gym.data import mapped
-from gas_gym.data.arrays import ActionSpace, entries, holds_images, is_goal
+from gas_gym.data.arrays import entries, holds_images, is_goal
 from gas_gym.data.columns import Labels
 from gas_gym.data.formats.limits import Budget, check_entries, parsing
 from gas_gym.data.options import Options
 from gas_gym.data.rows import Rows
+from gas_gym.data.tables import pictures
 from gas_gym.data.tables.episodes import read_table
 from gas_gym.data.tables.keys import LABELS
 from gas_gym.data.tables.lazy import Lazy, Table, extended
+from gas_gym.errors import GASValueError
 from gas_gym.utils.files import File, atomic_write
 
 
@@ -42,27 +46,36 @@ def write_npz(dataset: Rows, path: File) -> None:
         content["action_binary"] = space.n
     if dataset.labels != Labels():
         content[LABELS] = json.dumps(vars(dataset.labels))
+    _check_names(content)
+    if odd := [name for name in content if zipfile.ZipInfo(name).filename != name]:
+        raise GASValueError(f"{odd[0]!r} cannot be a name in an .npz file. Rename that entry.")
     with atomic_write(path) as file:
         np.savez(file, **content)
+
+
+def _check_names(names: Iterable[str]) -> None:
+    """Apply the limits to each group of arrays, and to those that are in none."""
+    counts: Counter[str] = Counter()
+    for name in names:
+        group = name.split("/")[0] if "/" in name else ""
+        counts[group] += 1
+        check_entries(group or name, depth=name.count("/"), count=counts[group])
 
 
 def read_npz(path: Path, options: Options, *, needs_ends: bool) -> Rows:
     with parsing(path, "an .npz file"), zipfile.ZipFile(path) as archive:
         budget = Budget(path.stat().st_size, options.max_bytes)
-        members: dict[str, dict[str, str]] = {}
-        for count, member in enumerate(archive.namelist(), start=1):
-            name = member.removesuffix(".npy")
-            check_entries(name, depth=name.count("/"), count=count)
-            key, _, entry = name.partition("/")
-            members.setdefault(key, {})[entry] = member
+        members = {member.removesuffix(".npy"): member for member in archive.namelist()}
+        _check_names(members)
 
-        def read(key: str) -> Any:
-            if "" in members[key]:
-                return _read_array(archive, members[key][""], budget)
-            return {
-                entry: None if is_goal(entry, options.goal_key) else _read_array(archive, m, budget)
-                for entry, m in members[key].items()
-            }
+        def read(name: str) -> Any:
+            if is_goal(name.partition("/")[2], options.goal_key):
+                return None
+            array = _read_array(archive, members[name], budget)
+            if "goal_key" in members:  # A saved dataset, which holds what it should.
+                return array
+            frames = pictures.from_floats(array, name, budget.spend)
+            return pictures.decoded(array, name, budget.spend) if frames is None else frames
 
         table = Lazy(members, read)
         if _is_exorl(table):
@@ -79,12 +92,10 @@ def _is_exorl(table: Table) -> bool:
 
 def _extras(table: Table) -> dict[str, Any]:
     """Return what `write_npz` adds to OGBench's layout."""
-    extras: dict[str, Any] = {}
+    extras = {}
     if "goal_key" in table:
-        extras["goal_key"] = table["goal_key"].item()
-    if LABELS in table:
-        extras[LABELS] = Labels(**json.loads(table[LABELS].item()))
-    space: ActionSpace | None = None
+        extras[LABELS] = Labels(**json.loads(table[LABELS].item()) if LABELS in table else {})
+    space: Any = None
     if "action_low" in table:
         low = table["action_low"]
         space = spaces.Box(low, table["action_high"], dtype=low.dtype)
@@ -95,7 +106,7 @@ def _extras(table: Table) -> dict[str, Any]:
         space = spaces.MultiDiscrete(counts, counts.dtype, start=table["action_start"])
     elif "action_binary" in table:
         space = spaces.MultiBinary(table["action_binary"].tolist())
-    return extras | {"action_space": space} if space or "action_space" in table else extras
+    return extras | {"action_space": space}
 
 
 def _read_array(archive: zipfile.ZipFile, member: str, budget: Budget) -> np.ndarray:

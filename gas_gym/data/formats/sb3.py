@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from gas_gym.data import arrays
 from gas_gym.data.options import Options
 from gas_gym.data.rows import TERMINATIONS, Rows
 from gas_gym.data.tables.episodes import read_table
@@ -27,28 +28,37 @@ def read_replay_buffer(buffer: Any, options: Options) -> Rows:
     shares = int(buffer.optimize_memory_usage)
     slots = (np.arange(size) + at + shares) % size if buffer.full else np.arange(at + shares)
 
-    def env_by_env(ring: Any) -> Any:
-        if isinstance(ring, dict):
-            return {key: env_by_env(each) for key, each in ring.items()}
-        return ring.swapaxes(0, 1)[:, slots].reshape(-1, *ring.shape[2:])
+    resets, ended = buffer.dones[slots].T != 0, (buffer.dones * (1 - buffer.timeouts))[slots].T
+    kept = np.ones_like(resets)
+    if shares:  # The slot after the newest has no step, and follows on only within an episode.
+        kept[:, -1], ended[:, -1] = ~resets[:, -2], 0
+    resets[:, -1] = True
+    if not buffer.handle_timeout_termination:
+        # Then the longest episodes timed out. One whose start was overwritten may have too.
+        lasts = np.flatnonzero(resets)
+        lengths = np.diff(lasts, prepend=-1)
+        is_cut = buffer.full & ((lasts + 1 - lengths) % len(slots) == 0)
+        ended.flat[lasts[is_cut | (lengths == (lengths * ended.flat[lasts]).max())]] = 0
 
-    resets = env_by_env(buffer.dones) != 0
-    resets[len(slots) - 1 :: len(slots)] = True
+    def env_by_env(ring: Any) -> Any:
+        envs, steps = np.nonzero(kept)
+        return arrays.map_entries(ring, lambda _, array: array[slots[steps], envs])
+
     space = options.action_space or buffer.action_space
     table = {
         "observations": env_by_env(buffer.observations),
-        "actions": _as_the_env_took(env_by_env(buffer.actions), space),
+        "actions": _as_the_env_took(env_by_env(buffer.actions), space, options),
         "action_space": space,
-        RESETS: resets,
+        RESETS: resets[kept],
         "rewards": env_by_env(buffer.rewards),
-        TERMINATIONS: env_by_env(buffer.dones * (1 - buffer.timeouts)),
+        TERMINATIONS: ended[kept],
     }
     if not shares:
         table["next_observations"] = env_by_env(buffer.next_observations)
     return read_table(table, replace(options, n_envs=1))
 
 
-def _as_the_env_took(actions: np.ndarray, space: spaces.Space) -> np.ndarray:
+def _as_the_env_took(actions: np.ndarray, space: spaces.Space, options: Options) -> np.ndarray:
     """SB3's algorithms store continuous actions scaled to [-1, 1]. Larger ones were not."""
     if not isinstance(space, spaces.Box) or not space.is_bounded() or np.abs(actions).max() > 1.001:
         return actions
@@ -56,7 +66,10 @@ def _as_the_env_took(actions: np.ndarray, space: spaces.Space) -> np.ndarray:
     if low.size != actions.shape[1] or ((low == -1) & (high == 1)).all():
         return actions
     fills_the_range = actions.min() < -0.9 and actions.max() > 0.9
-    if not fills_the_range and ((low <= actions) & (actions <= high)).all():
+    if (
+        not (fills_the_range or options.action_space)
+        and ((low <= actions) & (actions <= high)).all()
+    ):
         warnings.warn(
             f"The buffer's actions are scaled from [-1, 1] to {space}, since SB3's algorithms "
             "store them that way. If you added the env's own actions yourself, pass "

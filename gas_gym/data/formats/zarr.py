@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from gas_gym.data import arrays, mapped
+from gas_gym.data.formats.hdf5 import Reader
 from gas_gym.data.formats.limits import Budget, bytes_in, parsing
 from gas_gym.data.options import Options
 from gas_gym.data.rows import Rows
 from gas_gym.data.tables import marks
 from gas_gym.data.tables.episodes import read_table
 from gas_gym.data.tables.flags import RESETS
-from gas_gym.data.tables.keys import ACTION_KEYS, ask_for_observation
+from gas_gym.data.tables.keys import ACTION_KEYS, OBSERVATION_KEYS, only_observation
 from gas_gym.data.tables.lazy import Lazy, extended
 from gas_gym.errors import GASValueError
 from gas_gym.utils.extras import need_extra
@@ -30,18 +30,17 @@ def read_zarr(path: Path, options: Options) -> Rows:
 
     with parsing(path, "a zarr store"):
         root, keys = _contents(path)
-        if options.observation is None:
+        if options.observation is None and not any(
+            k.split("/")[0] in OBSERVATION_KEYS for k in keys
+        ):
             taken = *(options.action or ACTION_KEYS), *marks.keys(options)
             others = [key for key in keys if key not in taken]
-            if len(others) != 1:
-                raise ask_for_observation(others)
-            options = replace(options, observation=others)
-        budget = Budget(bytes_in(path), options.max_bytes)
+            options = replace(options, observation=only_observation(others))
+        reader = Reader(Budget(bytes_in(path), options.max_bytes))
         store = LocalStore(path, read_only=True) if path.is_dir() else ZipStore(path, mode="r")
         with closing(store):
-            ends = _read_array(store, root + _ENDS, budget)
-            table = Lazy(keys, lambda key: _read_array(store, f"{root}data/{key}", budget))
-            resets = _resets(ends, budget)
+            resets = _resets(reader.array(_open(store, root + _ENDS), _ENDS), reader.budget)
+            table = Lazy(keys, lambda key: reader.array(_open(store, f"{root}data/{key}"), key))
             return read_table(extended(table, **{RESETS: resets}), options)
 
 
@@ -67,7 +66,7 @@ def _contents(path: Path) -> tuple[str, list[str]]:
     return roots[0], sorted(n.removeprefix(data) for n in nodes - groups if n.startswith(data))
 
 
-def _read_array(store: Any, name: str, budget: Budget) -> np.ndarray:
+def _open(store: Any, name: str) -> Any:
     import zarr
     from zarr.errors import UnknownCodecError
 
@@ -80,12 +79,7 @@ def _read_array(store: Any, name: str, budget: Budget) -> np.ndarray:
         ) from error
     if "pickle" in str([stored.filters, stored.compressors, stored.serializer]).lower():
         raise GASValueError(f"{name!r} is pickled, and pickle can run code. Store plain numbers.")
-    if stored.dtype.kind in "SUT":
-        return np.array(["(text)"])  # It is only ever set aside.
-    budget.spend(name, tuple(map(max, stored.shape, stored.chunks)), stored.dtype)
-    if arrays.holds_images(stored.shape, stored.dtype):
-        return mapped.gather(mapped.blocks(stored), stored.shape)
-    return np.asarray(stored[...])
+    return stored
 
 
 def _resets(ends: np.ndarray, budget: Budget) -> np.ndarray:

@@ -14,24 +14,24 @@ from gas_gym.data import arrays
 from gas_gym.data.dataset import Dataset
 from gas_gym.data.formats.arrow import is_frame, read_frame
 from gas_gym.data.formats.limits import parsing
-from gas_gym.data.formats.minari import is_minari, minari_folder, read_minari
+from gas_gym.data.formats.minari import episode_table, is_minari, minari_folder, read_minari
 from gas_gym.data.formats.ogbench import download, how_to_get, ogbench_path
 from gas_gym.data.formats.sb3 import is_replay_buffer, read_replay_buffer
 from gas_gym.data.goals import warn_if_goal_key_is_a_typo
 from gas_gym.data.mapped import NoRoomError
 from gas_gym.data.options import Options
-from gas_gym.data.rows import TERMINATIONS, Rows, naming, read_each
+from gas_gym.data.rows import Rows, naming
 from gas_gym.data.sources.files import read_file, read_folder
 from gas_gym.data.tables import marks
-from gas_gym.data.tables.episodes import read_episode, read_table
+from gas_gym.data.tables.episodes import read_episodes, read_table
 from gas_gym.data.tables.flags import holds_many_episodes
-from gas_gym.data.tables.lazy import Table
+from gas_gym.data.tables.lazy import Table, lazy
 from gas_gym.data.tables.steps import are_steps, stack
 from gas_gym.errors import GASFileError, GASValueError, GASWarning
 
 # Unlike Path's, these say False of a name that is too long or otherwise unusable.
 _is_folder, _is_file = os.path.isdir, os.path.isfile
-_MINARI_KEYS = "observations", "actions", "rewards", "infos"
+_MINARI_KEYS = "observations", "actions", "rewards", "infos", "terminations"
 
 
 def read_source(source: Any, options: Options) -> list[Rows]:
@@ -72,19 +72,15 @@ def _is_minari_episode(item: Any) -> bool:
 
 def _read_list(items: list[Any], options: Options) -> list[Rows]:
     if items and all(map(_is_minari_episode, items)):
-        episodes = [
-            {key: getattr(item, key, None) for key in _MINARI_KEYS}
-            | {TERMINATIONS: getattr(item, "terminations", None)}
-            for item in items
-        ]
-        return [_read_minari_episodes(episodes, options)]
+        tables = (lazy({key: getattr(item, key, None) for key in _MINARI_KEYS}) for item in items)
+        return [_read_minari_episodes(map(episode_table, tables), options)]
     if are_steps(items, options):
         return [read_table(stack(items), options, needs_ends=False)]
     is_episode = [isinstance(item, Mapping) and not holds_many_episodes(item) for item in items]
     if all(is_episode):
         if len(items) > 1:
-            _refuse_to_join(options)
-        return [read_each(items, lambda episode: read_episode(episode, options))]
+            options.refuse_to_join()
+        return [read_episodes(enumerate(items), options)]
     parts = []
     for index, item in enumerate(items):
         with naming(f"Item {index} of the list"):
@@ -92,31 +88,22 @@ def _read_list(items: list[Any], options: Options) -> list[Rows]:
     return parts
 
 
-def _refuse_to_join(options: Options) -> None:
-    if options.one_trajectory:
-        raise GASValueError(
-            "one_trajectory=True ignores the flags of a file or mapping. This source is already "
-            "cut into episodes, with no action between them: load it without that option."
-        )
-
-
 def _read_minari(folder: Path, options: Options, indices: Iterable[int] | None = None) -> Rows:
-    with naming(str(folder)):
-        episodes = read_minari(folder, options, indices)
-        return _read_minari_episodes(episodes, options)
+    with naming(str(folder)), parsing(folder, "a Minari dataset"):
+        return _read_minari_episodes(read_minari(folder, options, indices), options)
 
 
 def _read_minari_episodes(episodes: Iterable[Table], options: Options) -> Rows:
-    _refuse_to_join(options)
+    options.refuse_to_join()
     n_actions: list[int] = []
 
     def checked(episode: Table) -> Table:
-        if isinstance(episode["observations"], tuple):
+        if isinstance(episode.get("observations"), tuple):
             raise GASValueError("'observations' is a Tuple. Use arrays or a Dict.")
         n_actions.append(len(arrays.as_numbers(episode["actions"], "actions")))
         return episode
 
-    rows = read_each(map(checked, episodes), lambda episode: read_episode(episode, options))
+    rows = read_episodes(enumerate(map(checked, episodes)), options)
     short = np.flatnonzero(np.diff(rows.episode_ends, prepend=0) == n_actions).tolist()
     if short:
         warnings.warn(
@@ -129,16 +116,12 @@ def _read_minari_episodes(episodes: Iterable[Table], options: Options) -> Rows:
 
 
 def _read_dataset(dataset: Dataset, options: Options) -> Rows:
-    _refuse_to_join(options)
-    if options.observation or options.action or options.episode or options.time or options.n_envs:
+    options.refuse_to_join()
+    named = {option for option, mark in marks.chosen(options).values() if isinstance(mark, str)}
+    if late := options.passed & {"observation", "action", "episode", "time", "n_envs", *named}:
         raise GASValueError(
-            "observation=, action=, episode=, time= and n_envs= say how to read a source, and a "
-            "Dataset is already read. Pass them with the source, or leave columns out with ignore=."
-        )
-    if named := marks.keys(options):
-        raise GASValueError(
-            f"A Dataset has no key {named[0]!r}: it is already read. Pass cost= or failure= with "
-            "the source, or give a column's index or a function."
+            f"{'=, '.join(sorted(late))}= tells how to read a source, and a Dataset is already "
+            "read. Load the source instead." + options.advice(ignore="ignore= leaves columns out.")
         )
     warn_if_goal_key_is_a_typo(dataset.observations, options.goal_key)
     goal_key = options.goal_key or dataset.goal_key

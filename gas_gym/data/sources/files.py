@@ -1,5 +1,6 @@
 """Telling a file's or a folder's format, and reading it."""
 
+import math
 import re
 import zipfile
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from gas_gym.data.formats import lerobot, zarr
 from gas_gym.data.formats.arrow import read_parquet
 from gas_gym.data.formats.csv import read_csv
 from gas_gym.data.formats.layouts import read_hdf5
-from gas_gym.data.formats.limits import parsing
+from gas_gym.data.formats.limits import Budget, parsing
 from gas_gym.data.formats.npz import read_npz
 from gas_gym.data.options import Options
 from gas_gym.data.rows import Rows, concatenate, naming
@@ -70,19 +71,15 @@ def read_folder(folder: Path, options: Options) -> Rows:
         paths = _data_files(folder)
 
     def parts() -> Iterator[Rows]:
-        held = 0
+        budget = Budget(math.inf, options.max_bytes)
         for path in paths:
             # A table that is partitioned by its episodes keeps that column in its folders' names.
             is_partition = path.parent.name.startswith(f"{options.episode}=")
             own = replace(options, episode=None) if is_partition else options
             rows = read_file(path, own, needs_ends=False)
-            content = [rows.actions, *arrays.entries(rows.observations).values()]
-            held += sum(array.nbytes for array in content if not arrays.is_image(array))
-            if held > options.max_bytes:
-                raise GASValueError(
-                    f"With {path} the arrays take {held:,} bytes, past the limit of "
-                    f"{options.max_bytes:,}. If that fits in memory, raise max_bytes=."
-                )
+            for array in (rows.actions, *arrays.entries(rows.observations).values()):
+                if not arrays.is_image(array):
+                    budget.spend(str(path), array.shape, array.dtype)
             yield rows
 
     return concatenate(parts())
@@ -99,16 +96,11 @@ def _data_files(folder: Path) -> list[Path]:
                 "Pass a list of those that you want."
             )
         if paths:
-            return sorted(paths, key=lambda p: re.sub(r"\d+", lambda n: n[0].zfill(24), str(p)))
-    others = sorted({path.suffix for path in folder.glob("[!._]*.*")})
+            return sorted(paths, key=columns.natural)
+    others = columns.listing(sorted({path.suffix for path in folder.glob("[!._]*.*")}))
     raise GASFileError(
-        f"{folder} is no Minari dataset, LeRobot folder or zarr store, and has no CSV, TSV, "
-        "Parquet, .npz or HDF5 files."
-        + (
-            f" Its {columns.listing(others)} files are in formats that are not read."
-            if others
-            else ""
-        )
+        f"{folder} is no Minari dataset, LeRobot folder or zarr store, and has no CSV, TSV, Parquet, "
+        f".npz or HDF5 files.{others and f' Its {others} files are in formats that are not read.'}"
     )
 
 

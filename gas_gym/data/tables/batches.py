@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from gas_gym.data import arrays
+from gas_gym.data import arrays, mapped
 from gas_gym.data.options import Options
-from gas_gym.data.tables import flags
-from gas_gym.data.tables.keys import map_rows
-from gas_gym.data.tables.lazy import Table
+from gas_gym.data.tables import flags, padding
+from gas_gym.data.tables.keys import called, map_rows
+from gas_gym.data.tables.lazy import Lazy, Table
 from gas_gym.errors import GASValueError
 
 _MAX_ENVS = 256
@@ -16,36 +16,54 @@ _PROBES = 64
 _PROBE_COLUMNS = 32
 
 
-def end_to_end(table: dict[str, Any], options: Options) -> dict[str, Any]:
-    """Return a table with one axis of rows."""
-    states, actions = list(arrays.entries(table["observations"]).values()), table["actions"]
-    n_envs, looks = options.n_envs, options.split_at_jumps is not False
-    if n_envs is not None and n_envs > 1:
-        return _flatten(_by_env(table, n_envs))
-    if actions.ndim < 2 or any(state.ndim < 2 for state in states):
+def end_to_end(table: dict[str, Any], source: Lazy, options: Options) -> dict[str, Any]:
+    """Return a table with one axis of rows, and with no padding."""
+    if options.n_envs is not None and options.n_envs > 1:
+        table = table | padding.find(source, table, is_batch=True)
+        return _flatten(_by_env(table, int(options.n_envs)))
+    if table["is_saved"] or not _is_batch(table, options):
+        return without_padding(table, source)
+    # A flag for each whole episode says nothing more.
+    table = {key: v for key, v in table.items() if key not in flags.KEYS or v.ndim > 1}
+    return _flatten(table | padding.find(source, table, is_batch=True))
+
+
+def without_padding(table: dict[str, Any], source: Lazy) -> dict[str, Any]:
+    """Return a table that has one axis of rows, less those that its mask marks as padding."""
+    mask = padding.find(source, table, is_batch=False)
+    if not mask or arrays.count_rows(table["observations"]) - len(table["actions"]) not in (0, 1):
         return table
-    state = min(states, key=lambda each: each.ndim)
-    extra = np.subtract(state.shape[:2], actions.shape[:2]).tolist()
+    batch = map_rows(table | mask, lambda array, _: array[None])
+    return table if padding.real_rows(batch).all() else _flatten(batch)
+
+
+def _is_batch(table: Table, options: Options) -> bool:
+    """Tell (episodes, steps, ...) from rows. Raise if it seems to be (steps, envs, ...)."""
+    states, actions = list(arrays.entries(table["observations"]).values()), table["actions"]
+    leading = {state.shape[:2] for state in states}
+    if actions.ndim < 2 or len(leading) > 1 or states[0].ndim < 2:
+        return False
+    extra = np.subtract(leading.pop(), actions.shape[:2]).tolist()
     marks = [table[key] for key in (*flags.KEYS, "episode", "time") if key in table]
     has_wide_marks = any(each.ndim > 1 and each.shape[1] > 1 for each in marks)
-    if extra not in ([0, 0], [0, 1], [1, 0]) or min(state.shape[:2]) < 1:
-        return table
-    if not has_wide_marks and (state.ndim < 3 or (state.ndim < 5 and arrays.is_image(state))):
-        return table
-    if has_wide_marks and state.ndim < 3 and actions.ndim < 3:
-        return table
-    across, along = _typical_steps(state)
+    deep = [s for s in states if s.ndim > (4 if arrays.is_image(s) and not has_wide_marks else 2)]
+    has_row_marks = bool(marks) and not has_wide_marks
+    has_room = len(deep) == len(states) if has_row_marks else deep or actions.ndim > 2
+    if extra not in ([0, 0], [0, 1], [1, 0]) or not has_room or 0 in states[0].shape[:2]:
+        return False
+    state = min(deep or states, key=lambda each: each.ndim)
+    across, along = typical_steps(state)
     is_run = marks or options.one_trajectory or (actions.ndim == 2 and 2 * along > across)
     # A row of one run may be a matrix too. Then its entries are no closer than its rows are.
-    if is_run and not has_wide_marks and not (looks and 4 * along < across):
-        return table
-    if n_envs is None and (extra == [1, 0] or (extra == [0, 0] and across < 0.8 * along)):
+    is_smooth = options.split_at_jumps is not False and 4 * along < across
+    if is_run and not has_wide_marks and not is_smooth:
+        return False
+    if options.n_envs is None and (extra == [1, 0] or (extra == [0, 0] and across < 0.8 * along)):
         raise GASValueError(
             f"The observations have shape {state.shape}, and seem to be (steps, envs, ...). If so, "
             f"pass n_envs={state.shape[1]}. If they are (episodes, steps, ...), pass n_envs=1."
         )
-    # A flag for each whole episode says nothing more.
-    return _flatten({k: v for k, v in table.items() if k not in flags.KEYS or v.ndim > 1})
+    return True
 
 
 def refuse_interleaved(state: arrays.Observations) -> None:
@@ -76,7 +94,7 @@ def _mean_gap(gaps: np.ndarray) -> np.ndarray:
     return (gaps / gaps.max(axis=0).clip(min=1e-30)).mean(axis=1)
 
 
-def _typical_steps(state: Any) -> tuple[float, float]:
+def typical_steps(state: Any) -> tuple[float, float]:
     """Return how much the state changes along its first axis, and along its second."""
     corner = np.asarray(state[:_PROBES, :_PROBES])
     if min(corner.shape[:2]) < 2:
@@ -97,11 +115,10 @@ def _by_env(table: Table, n_envs: int) -> dict[str, Any]:
     has_axis &= bool(marks) or all(state.ndim > 2 for state in states)
 
     def turn(array: Any, key: str) -> np.ndarray:
-        array = np.asarray(array)
         if array.shape[1:2] != (n_envs,) if has_axis else len(array) % n_envs:
             raise GASValueError(
-                f"'{key}' has shape {array.shape}, which does not fit n_envs={n_envs}. Give "
-                "(steps, envs, ...), or a row for each env at every step."
+                f"n_envs={n_envs} does not fit '{called(table, key)}', of shape {array.shape}. "
+                "Give (steps, envs, ...), or a row for each env at every step."
             )
         return (array if has_axis else array.reshape(-1, n_envs, *array.shape[1:])).swapaxes(0, 1)
 
@@ -110,21 +127,23 @@ def _by_env(table: Table, n_envs: int) -> dict[str, Any]:
 
 def _flatten(table: Table) -> dict[str, Any]:
     """Join (sequences, steps, ...). Observations may have one step more than the rest."""
-    count, steps = next(iter(arrays.entries(table["observations"]).values())).shape[:2]
+    real = padding.real_rows(table)
+    count, steps = real.shape
+    is_last = real & ~np.pad(real[:, 1:], [(0, 0), (0, 1)])
+    sequences, lasts = np.nonzero(is_last)
 
     def join(array: Any, key: str) -> np.ndarray:
-        array = np.asarray(array)
         if array.shape[:2] == (count, steps - 1) and key != "next_observations":
             array = np.concatenate([array, array[:, -1:]], axis=1)
+            array[sequences, lasts] = array[sequences, lasts - 1]
             if key in flags.KEYS and key != "valids":
-                array[:, -2] = 0  # That step leads to the extra observation.
+                array[sequences, lasts - 1] = 0  # That step leads to the extra observation.
         if array.shape[:2] != (count, steps):
             raise GASValueError(
-                f"'{key}' has shape {array.shape}, but 'observations' holds {count} sequences of "
-                f"{steps} steps. Give every array the same two leading axes."
+                f"'{called(table, key)}' has shape {array.shape}, but the observations are {count} "
+                f"sequences of {steps} steps. Give every array the same two leading axes."
             )
-        return array.reshape(count * steps, *array.shape[2:])
+        return mapped.keep(array.reshape(count * steps, *array.shape[2:]), real.ravel())
 
     joined = map_rows(table, join)
-    last = np.tile(np.arange(steps) == steps - 1, count)
-    return joined | {flags.RESETS: last | joined.get(flags.RESETS, False)}
+    return joined | {flags.RESETS: is_last[real] | joined.get(flags.RESETS, False)}

@@ -1,19 +1,20 @@
 """Named arrays, as most formats keep them: finding where their episodes end."""
 
 import warnings
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from gas_gym.data import arrays, columns, mapped, precision
+from gas_gym.data import arrays, mapped, precision
 from gas_gym.data.options import Options
-from gas_gym.data.rows import Rows
+from gas_gym.data.rows import Rows, concatenate, naming
 from gas_gym.data.tables import flags, marks
-from gas_gym.data.tables.batches import end_to_end, refuse_interleaved
-from gas_gym.data.tables.keys import map_rows, pick
-from gas_gym.data.tables.lazy import Table
-from gas_gym.data.tables.missing import refuse_missing
+from gas_gym.data.tables.batches import end_to_end, refuse_interleaved, without_padding
+from gas_gym.data.tables.keys import called, map_rows, pick
+from gas_gym.data.tables.lazy import Table, lazy, listing
+from gas_gym.data.tables.missing import check_missing
 from gas_gym.data.tables.order import arrange
 from gas_gym.errors import GASValueError, GASWarning
 
@@ -22,7 +23,7 @@ _END_KEYS = {*flags.KEYS, "next_observations", "episode", "time"}
 
 def read_table(source: Table, options: Options, *, needs_ends: bool = True) -> Rows:
     """Read many episodes. Without `needs_ends`, a source that marks none is one episode."""
-    table = end_to_end(pick(source, options), options)
+    table = end_to_end(pick(source := lazy(source), options), source, options)
     rows = _as_rows(table, options)
     is_marked = not _END_KEYS.isdisjoint(table)
     has_final_row = arrays.count_rows(rows.observations) == len(rows.actions) + 1
@@ -31,50 +32,63 @@ def read_table(source: Table, options: Options, *, needs_ends: bool = True) -> R
     if needs_ends and not is_marked and not options.one_trajectory:
         raise GASValueError(
             "The data needs 'terminals' or 'timeouts' to mark where episodes end; its keys are "
-            f"{columns.listing(source)}. Name a key that numbers the episodes with episode=, or "
+            f"{listing(source)}. Name a key that numbers the episodes with episode=, or "
             "if it is one unbroken run, pass one_trajectory=True."
         )
-    is_known = options.n_envs or table.keys() & {flags.RESETS, "episode", "time"}
+    is_known = (
+        options.n_envs or table["is_saved"] or table.keys() & {flags.RESETS, "episode", "time"}
+    )
     if not is_known and options.split_at_jumps is not False:
         refuse_interleaved(rows.observations)
     return _checked(_split(rows, table, options), table, options)
 
 
-def read_episode(source: Table, options: Options) -> Rows:
-    """Read one episode of T actions and T or T + 1 observations."""
-    table = pick(source, options, is_episode=True)
-    rows = _as_rows(table, options, is_episode=True)
-    if arrays.count_rows(rows.observations) == len(rows.actions) + 1:
-        return _checked(_pad_actions(rows, np.array([len(rows.actions)])), table, options)
-    return _checked(_split(rows, table, options), table, options)
+def read_episodes(episodes: Iterable[tuple[Any, Table]], options: Options) -> Rows:
+    """Read named episodes one at a time, each of T actions and T or T + 1 observations."""
+
+    def parts() -> Iterator[Rows]:
+        for name, episode in episodes:
+            with naming(f"Episode {name}"):
+                table = without_padding(
+                    pick(source := lazy(episode), options, is_episode=True), source
+                )
+                rows = _as_rows(table, options, is_episode=True)
+                if arrays.count_rows(rows.observations) == len(rows.actions) + 1:
+                    rows = _pad_actions(rows, np.array([len(rows.actions)]))
+                else:
+                    rows = _split(rows, table, options)
+                rows = _checked(rows, table, options)
+            yield rows
+
+    return concatenate(parts())
 
 
 def _as_rows(table: Table, options: Options, *, is_episode: bool = False) -> Rows:
     goal_key, goals = table["goal_key"], table.get("achieved_goals")
-    state = arrays.as_observations(table["observations"], "observations", goal_key, finite=False)
+    state = arrays.as_observations(table["observations"], called(table, "observations"), goal_key)
     n_rows = arrays.count_rows(state)
     if n_rows == 0:
-        raise GASValueError("The data is empty: 'observations' has no rows.")
+        raise GASValueError("The data is empty: it has no rows.")
     if goals is not None:
-        goals = arrays.as_goals(goals, "achieved_goals", n_rows, finite=False)
+        goals = arrays.as_goals(goals, "achieved_goals", n_rows)
     return Rows(
         observations=state,
         actions=arrays.as_numbers(table["actions"], "actions"),
         episode_ends=np.array([n_rows]),
         achieved_goals=goals,
         goal_key=goal_key,
-        action_space=options.action_space or table.get("action_space"),
+        action_space=options.action_space or table["action_space"],
         labels=table["labels"],
+        is_saved=table["is_saved"],
         marks=marks.of_steps(table, options, is_episode=is_episode),
     )
 
 
 def _checked(rows: Rows, table: Table, options: Options) -> Rows:
-    if not options.split_at_missing:
-        refuse_missing(rows)
-    if not table["is_discrete"]:
+    check_missing(rows, table, may_split=bool(options.split_at_missing))
+    if not table["is_whole"]:
         return rows
-    ends = np.union1d(rows.episode_ends, np.flatnonzero(np.isnan(rows.actions)) + 1)
+    ends = np.union1d(rows.episode_ends, np.flatnonzero(arrays.bad_rows(rows.actions)) + 1)
     return replace(rows, actions=np.nan_to_num(rows.actions).astype(np.int64), episode_ends=ends)
 
 
@@ -98,14 +112,14 @@ def _split(rows: Rows, table: Table, options: Options) -> Rows:
         ends = _as_ends(flags.flagged_ends(table, known, options))
         if order is None and n_rows == n_actions + len(ends):
             return _pad_actions(rows, ends)
-    arrays.check_rows(rows.actions, "actions", n_rows)
+    arrays.check_rows(rows.actions, called(table, "actions"), n_rows)
 
     order, known = arrange(table, n_rows, options)
     if order is not None:
 
         def take(array: Any, key: str) -> np.ndarray:
-            arrays.check_rows(array, key, n_rows)
-            return mapped.take(np.asarray(array), order)
+            arrays.check_rows(array, called(table, key), n_rows)
+            return mapped.take(array, order)
 
         table = map_rows(table, take)
         rows = replace(_as_rows(table, options), origins=order)
@@ -114,15 +128,14 @@ def _split(rows: Rows, table: Table, options: Options) -> Rows:
 
     following = _next_observations(rows, table)
     breaks = np.zeros_like(known)
-    befores = arrays.entries(rows.observations)
-    for name, after in arrays.entries(following).items():
-        after, before = precision.settle([after, befores[name]])
+    settled = precision.settled(following, rows.observations)
+    for after, before in zip(*(arrays.entries(each).values() for each in settled), strict=True):
         breaks |= np.concatenate([*mapped.differences(after[:-1], before[1:]), [False]])
     is_flagged = [table[key].ravel() != 0 for key in flags.KEYS if key in table]
     ends = _as_ends(flags.flagged_ends(table, known | breaks, options))
     if 2 * (breaks.sum() - sum(map(np.count_nonzero, is_flagged))) > n_rows:
         warnings.warn(
-            "Most rows of 'next_observations' differ from the next row of 'observations', so the "
+            "Most next observations differ from the observation in the following row, so the "
             "data falls into very short episodes. Give the transitions in their recorded order.",
             GASWarning,
             stacklevel=2,
@@ -131,16 +144,14 @@ def _split(rows: Rows, table: Table, options: Options) -> Rows:
 
 
 def _next_observations(rows: Rows, table: Table) -> arrays.Observations:
-    name = "next_observations"
-    following = arrays.as_observations(table[name], name, rows.goal_key, finite=False)
+    name = called(table, "next_observations")
+    following = arrays.as_observations(table["next_observations"], name, rows.goal_key)
     shapes = arrays.row_shapes(following), arrays.row_shapes(rows.observations)
     if shapes[0] != shapes[1]:
         raise GASValueError(
-            f"Rows of '{name}' have shape {shapes[0]}, "
-            f"but rows of 'observations' have shape {shapes[1]}."
+            f"Rows of '{name}' have shape {shapes[0]}, but the observations have {shapes[1]}."
         )
-    for array in arrays.entries(following).values():
-        arrays.check_rows(array, name, len(rows.actions))
+    arrays.check_rows(next(iter(arrays.entries(following).values())), name, len(rows.actions))
     return following
 
 
@@ -161,10 +172,10 @@ def _add_final_rows(rows: Rows, following: arrays.Observations, table: Table) ->
     if goals is not None:
         if "next_achieved_goals" not in table:
             raise GASValueError(
-                "With 'next_observations', 'achieved_goals' needs 'next_achieved_goals' too."
+                "With next observations, 'achieved_goals' needs 'next_achieved_goals' too."
             )
         name = "next_achieved_goals"
-        next_goals = arrays.as_goals(table[name], name, n_rows, finite=False)
+        next_goals = arrays.as_goals(table[name], name, n_rows)
         goals = arrays.combine([goals, next_goals], add_final)
     return replace(
         _pad_actions(rows, ends),

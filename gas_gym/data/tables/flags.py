@@ -7,7 +7,7 @@ import numpy as np
 
 from gas_gym.data import arrays
 from gas_gym.data.options import Options
-from gas_gym.data.tables.lazy import Table, has
+from gas_gym.data.tables.lazy import Lazy, Table, lazy
 from gas_gym.errors import GASValueError, GASWarning
 
 RESETS = "gas_gym_resets"  # Ends that a reader is sure of. No option overrides them.
@@ -20,23 +20,28 @@ _OTHER_TIMEOUTS = ("truncated", "timeout", "episode_starts")
 KEYS = (*_TERMINALS, *_TIMEOUTS, *_OTHER_TERMINALS, *_OTHER_TIMEOUTS, "valids", RESETS)
 
 
-def find(source: Table, *, aliases: bool) -> dict[str, Any]:
+def find(source: Lazy, *, aliases: bool) -> dict[str, Any]:
     """Return a source's flags."""
-    found = [key for key in ("valids", RESETS) if has(source, key)]
+
+    def present(*keys: str) -> dict[str, Any]:
+        return {key: values for key in keys if (values := source.find(key)) is not None}
+
+    found = present("valids", RESETS)
     for usual, others in ((_TERMINALS, _OTHER_TERMINALS), (_TIMEOUTS, _OTHER_TIMEOUTS)):
-        keys = [key for key in usual if has(source, key)]
-        if aliases and not keys:
-            keys = [key for key in others if has(source, key) and not np.isscalar(source[key])]
-        found += keys
-    return {key: arrays.as_numbers(arrays.filled(source[key]), key) for key in found}
+        loose = present(*others) if aliases and not present(*usual) else {}
+        found |= present(*usual) | {key: v for key, v in loose.items() if not np.isscalar(v)}
+    return {key: arrays.as_numbers(values, key) for key, values in found.items()}
 
 
 def holds_many_episodes(source: Table) -> bool:
     """Tell a table from an episode, whose flags may be set only on its last step."""
-    found = find(source, aliases="observations" not in source)
-    found.pop("terminations", None)  # Minari's may be set whenever the goal is met.
-    inner = (each[1:] if key == "episode_starts" else each[:-1] for key, each in found.items())
-    return "valids" in found or any(each.any() for each in inner)
+    for key, flags in find(lazy(source), aliases=True).items():
+        # Minari's terminations, and `dones` that come in runs, are set whenever the goal is met.
+        in_runs = key in _OTHER_TERMINALS and np.logical_and(flags[1:], flags[:-1]).any()
+        inner = flags[1:] if key == "episode_starts" else flags[:-1]
+        if key == "valids" or (inner.any() and key != "terminations" and not in_runs):
+            return True
+    return False
 
 
 def flagged_ends(table: Table, known: np.ndarray, options: Options) -> np.ndarray:
@@ -46,7 +51,7 @@ def flagged_ends(table: Table, known: np.ndarray, options: Options) -> np.ndarra
         is_set = np.zeros(len(known), dtype=bool)
         for key in keys:
             if key in table:
-                flags = _as_flags(table[key], key, len(known), options)
+                flags = _as_flags(table[key], table["names"][key], len(known), options)
                 is_set |= np.append(flags[1:], False) if key == "episode_starts" else flags
         return is_set
 
@@ -62,14 +67,13 @@ def flagged_ends(table: Table, known: np.ndarray, options: Options) -> np.ndarra
     terminals = _undoubled(read(*_TERMINALS, *_OTHER_TERMINALS))
     in_run = terminals[:-1] & terminals[1:] & ~timeouts[:-1]
     if in_run.any() and not terminals.all():
-        advice = (
-            "ignore_terminals=True to end episodes at timeouts only"
-            if timeouts[:-1].any()
-            else "ignore_terminals=True and split_at_jumps=True, as nothing else marks the resets"
-        )
+        name = next(table["names"][key] for key in (*_TERMINALS, *_OTHER_TERMINALS) if key in table)
+        are_resets_known = timeouts[:-1].any() or "split_at_jumps" in options.passed
+        more = "" if are_resets_known else " and split_at_jumps=True, as nothing else marks resets"
         warnings.warn(
-            f"'terminals' is set on consecutive rows, first at row {in_run.argmax()}, and each of "
-            f"them ends an episode. If it marks being at a goal and not a reset, pass {advice}.",
+            f"'{name}' is set on consecutive rows, first at row {in_run.argmax()}, and each of "
+            "them ends an episode. If it marks being at a goal and not a reset, pass "
+            f"ignore_terminals=True{more}.",
             GASWarning,
             stacklevel=2,
         )
@@ -106,6 +110,10 @@ def terminations(table: Table, *, is_episode: bool) -> np.ndarray:
         [table[key].ravel() == 1 for key in keys if key in table]
         for keys in ((*_TERMINALS, *_OTHER_TERMINALS), (*_TIMEOUTS[:2], *_OTHER_TIMEOUTS[:2]))
     )
+    if (
+        ended and (every := table.get("episode_terminals")) is not None
+    ):  # d3rlpy 1's marks all ends.
+        cut += [] if np.array_equal(every.ravel(), ended[0]) else [np.zeros_like(ended[0])]
     # On its own, such a flag marks every end.
     if not ended or not (cut or is_episode) or len({each.size for each in ended + cut}) > 1:
         return np.zeros(0, bool)

@@ -1,6 +1,5 @@
 """What a source says of each step: its cost, and whether it ended in failure."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -11,7 +10,7 @@ from gas_gym.data import arrays, columns
 from gas_gym.data.options import Options
 from gas_gym.data.rows import COSTS, FAILURES, TERMINATIONS, Rows
 from gas_gym.data.tables import flags
-from gas_gym.data.tables.lazy import Table, has
+from gas_gym.data.tables.lazy import Lazy, Table, lacking
 from gas_gym.errors import GASValueError
 
 _PROBES, _OTHERS, _MOST_COLUMNS = 128, 50_000, 64
@@ -30,22 +29,22 @@ def keys(options: Options) -> list[str]:
     return [key.removeprefix("-") for _, key in chosen(options).values() if isinstance(key, str)]
 
 
-def find(source: Table, options: Options) -> dict[str, Any]:
-    found = {mark: source[mark] for mark in (COSTS, FAILURES, TERMINATIONS) if has(source, mark)}
+def find(source: Lazy, options: Options, episode_steps: int | None) -> dict[str, Any]:
+    """Return a source's marks. `episode_steps` is its length, if it is one episode."""
+    found = {mark: source.find(mark) for mark in (COSTS, FAILURES, TERMINATIONS)}
+    if episode_steps and source.find("terminated") is not None:
+        # Each may be one flag for the whole episode, as d3rlpy's is.
+        last = (np.ravel(source.find(key))[-1:] for key in ("terminated", "truncated", "success"))
+        ended, *excuses = ((each == 1).any() for each in last)
+        found[TERMINATIONS] = (np.arange(episode_steps, 0, -1) == 1) & (ended and not any(excuses))
     for mark, (option, name) in chosen(options).items():
-        if not isinstance(name, str):
-            continue
-        sign, key = (-1.0, name[1:]) if name[:1] == "-" and not has(source, name) else (1.0, name)
-        outer, _, inner = key.partition("/")
-        holder, key = (source, key) if has(source, key) else (source.get(outer), inner)
-        if not (isinstance(holder, Mapping) and has(holder, key)):
-            known = [each for each in source if not str(each).startswith("gas_gym_")]
-            raise GASValueError(
-                f"{option}= has {name!r}, which the data lacks. Choose from: "
-                f"{columns.listing(known)}."
-            )
-        found[mark] = sign * arrays.as_numbers(arrays.filled(holder[key]), name)
-    return {mark: arrays.as_numbers(values, mark) for mark, values in found.items()}
+        found[mark] = None
+        if isinstance(name, str):
+            sign, key = (-1.0, name[1:]) if name[:1] == "-" and name not in source else (1.0, name)
+            if (values := source.find(key)) is None:
+                raise lacking(name, option, source)
+            found[mark] = sign * arrays.as_numbers(values, name)
+    return {mark: arrays.as_numbers(v, mark) for mark, v in found.items() if v is not None}
 
 
 def of_steps(table: Table, options: Options, *, is_episode: bool) -> dict[str, np.ndarray]:
@@ -69,7 +68,14 @@ def settled(rows: Rows, options: Options) -> Rows:
         if not isinstance(given, str):
             marks[mark] = _one_each(_computed(given, rows, option), len(rows.actions), option)
     ended = marks.pop(TERMINATIONS, None)
-    if ended is not None and FAILURES not in marks and _lie_apart(rows, ended == 1):
+    if ended is None or FAILURES in marks:
+        return replace(rows, marks=marks)
+    lasts, lengths = rows.episode_ends - 1, np.diff(rows.episode_ends, prepend=0)
+    is_ended, longest = (ended[lasts] == 1) | (ended[lasts - 1] == 1), lengths == lengths.max()
+    # Where every episode "terminates" and their lengths pile up at a limit, those timed out.
+    if is_ended.all() and 1 < longest.sum() == np.bincount(lengths).max():
+        is_ended, ended = ~longest, ended * np.repeat(~longest, lengths)
+    if _lie_apart(rows, lasts[is_ended]):
         marks[FAILURES] = ended
     return replace(rows, marks=marks)
 
@@ -78,7 +84,7 @@ def _computed(given: Any, rows: Rows, option: str) -> Any:
     state = rows.observations
     if isinstance(given, Integral):
         (column,) = columns.indices(given, option, state, None)
-        return _vectors(rows, slice(None))[:, column]
+        return rows.vectors(np.arange(len(rows.actions)))[:, column]
     try:
         return given(state, rows.actions)
     except TypeError as error:
@@ -89,7 +95,7 @@ def _computed(given: Any, rows: Rows, option: str) -> Any:
 
 
 def _one_each(values: Any, steps: int, name: str) -> np.ndarray:
-    values = np.asarray(values)
+    values = arrays.as_array(values)
     if values.dtype.kind not in "biuf" or values.shape not in ((steps,), (steps, 1)):
         raise GASValueError(
             f"The data has {steps} steps, but its {name} has shape {values.shape} and dtype "
@@ -98,24 +104,17 @@ def _one_each(values: Any, steps: int, name: str) -> np.ndarray:
     return arrays.as_float32(values.ravel())
 
 
-def _vectors(rows: Rows, wanted: Any) -> np.ndarray:
-    entries = sorted(arrays.entries(rows.observations).items())
-    tables = [arrays.as_columns(each[wanted]) for _, each in entries if not arrays.is_image(each)]
-    return np.hstack([np.empty((len(rows.actions[wanted]), 0)), *tables])
-
-
-def _lie_apart(rows: Rows, ended: np.ndarray) -> bool:
+def _lie_apart(rows: Rows, lasts: np.ndarray) -> bool:
     """Return whether episodes terminate in states that no others pass through.
 
     A crash does. Reaching the episode's own goal does not, and says nothing about the place.
     """
-    lasts = rows.episode_ends - 1
-    lasts, random = lasts[ended[lasts] | ended[lasts - 1]], np.random.default_rng(0)
+    random = np.random.default_rng(0)
     if len(lasts) < 2:
         return False
     # A stretch of whole episodes keeps the share of the rows that are last ones.
-    count = min(len(ended), max(_OTHERS, lasts[:_PROBES][-1] + 1), 20 * _OTHERS)
-    states, lasts = _vectors(rows, slice(count))[:, :_MOST_COLUMNS], lasts[lasts < count]
+    count = min(len(rows.actions), max(_OTHERS, lasts[:_PROBES][-1] + 1), 20 * _OTHERS)
+    states, lasts = rows.vectors(np.arange(count))[:, :_MOST_COLUMNS], lasts[lasts < count]
     states = ((states - states.mean(axis=0)) / states.std(axis=0).clip(min=1e-9)).astype("f4")
     starts, sizes = np.append(0, rows.episode_ends), np.square(states).sum(axis=1)
     sizes += np.float32(1e-4) * random.random(count, np.float32)  # It breaks ties fairly.

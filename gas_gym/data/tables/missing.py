@@ -1,46 +1,53 @@
 """Rows with a NaN or an empty cell: refusing them, or cutting their episodes there."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from gas_gym.data import arrays, mapped
-from gas_gym.data.columns import Names
-from gas_gym.data.rows import COSTS, Rows
+from gas_gym.data.rows import COSTS, Rows, warn_of_dropped
+from gas_gym.data.tables.keys import called
+from gas_gym.data.tables.lazy import Table
 from gas_gym.errors import GASValueError
 
-_OF_STEPS = "actions", "cost"
+ONE_ROW_A_STEP = "If states and commands are logged on separate rows, join them into one a step."
 
 
-def refuse_missing(rows: Rows) -> None:
-    for name, array, names, is_bad in _faults(rows):
-        row = is_bad.argmax()
-        values = array[row].ravel()
-        column = np.isfinite(arrays.as_float32(values)).argmin()
-        found = "an empty cell or NaN" if np.isnan(values[column]) else arrays.TOO_LARGE
-        raise GASValueError(
-            f"{names[column] if names else name!r} has {found} at row "
-            f"{rows.source_rows(np.array([row]))[0]}; {is_bad.sum()} row(s) are not finite. "
-            "Repair them, or pass split_at_missing=True to cut the episode there and go on."
-        )
+def check_missing(rows: Rows, table: Table, *, may_split: bool) -> None:
+    """Raise if a value is missing, unless cutting there is allowed and leaves something."""
+    faults, kept, can_act = _faults(rows)
+    if not faults:
+        return
+    # Cutting may leave nothing of a short episode, but it is no cure for rows that take turns.
+    take_turns = (~kept & can_act).sum() > 1 and (kept & ~can_act).sum() > 1
+    take_turns &= not (can_act[:-1] & kept[:-1] & kept[1:]).any()
+    if may_split and not take_turns:
+        return
+    key, (array, is_bad) = next(iter(faults.items()))
+    values = array[row := is_bad.argmax()].ravel()
+    column = np.isfinite(arrays.as_float32(values)).argmin()
+    names = {"observations": rows.labels.column_names, "actions": rows.labels.action_names}.get(key)
+    name = names[column] if names else key.partition("/")[2] or called(table, key)
+    found = "an empty cell or NaN" if np.isnan(values[column]) else arrays.TOO_LARGE
+    advice = "Repair them, or pass split_at_missing=True to cut the episode there and go on."
+    if take_turns:
+        advice = f"No step has its state, its action and its next state. {ONE_ROW_A_STEP}"
+    raise GASValueError(
+        f"{name!r} has {found} at row {rows.source_rows(np.array([row]))[0]}; "
+        f"{is_bad.sum()} row(s) are not finite. {advice}"
+    )
 
 
 def split_at_missing(rows: Rows) -> Rows:
     """Leave out the rows whose state is missing. One that lacks only its action ends an episode."""
-    kept = np.ones(len(rows.actions), dtype=bool)
-    ends = ~kept
-    ends[rows.episode_ends - 1] = True
-    for name, _, _, is_bad in _faults(rows):
-        ends |= is_bad
-        if name not in _OF_STEPS:
-            kept &= ~is_bad
+    _, kept, can_act = _faults(rows)
     if not kept.any():
         raise GASValueError("Every row has an empty cell or NaN. Leave out the columns that do.")
-    ends[:-1] |= ~kept[1:]
+    warn_of_dropped(rows.source_rows(np.flatnonzero(~kept)), "the state has an empty cell or NaN")
+    ends = ~(rows.is_step() & can_act & np.append(kept[1:], False))
     return replace(
         rows,
-        observations=arrays.combine([rows.observations], lambda one: mapped.keep(one[0], kept)),
+        observations=arrays.map_entries(rows.observations, lambda _, e: mapped.keep(e, kept)),
         actions=rows.actions[kept],
         episode_ends=np.flatnonzero(ends[kept]) + 1,
         achieved_goals=None if rows.achieved_goals is None else rows.achieved_goals[kept],
@@ -50,18 +57,15 @@ def split_at_missing(rows: Rows) -> Rows:
     )
 
 
-def _faults(rows: Rows) -> Iterator[tuple[str, np.ndarray, Names | None, np.ndarray]]:
-    """Yield each array that has bad rows: its name, itself, its columns' names and those rows."""
-    content = arrays.entries(rows.observations) | {"actions": rows.actions}
-    if rows.achieved_goals is not None:
-        content["achieved_goals"] = rows.achieved_goals
-    if COSTS in rows.marks:
-        content["cost"] = rows.marks[COSTS]
-    names = {"observations": rows.labels.column_names, "actions": rows.labels.action_names}
-    for name, array in content.items():
-        if array.dtype.kind == "f" and not arrays.is_finite(array):
-            is_bad = arrays.bad_rows(array)
-            if name in _OF_STEPS:
-                is_bad[rows.episode_ends - 1] = False  # These are never taken.
-            if is_bad.any():
-                yield name, array, names.get(name), is_bad
+def _faults(rows: Rows) -> tuple[dict[str, tuple[np.ndarray, np.ndarray]], np.ndarray, np.ndarray]:
+    """Return each faulty array with its bad rows; then which rows have a state, and which a step."""
+    of_steps = {"actions": rows.actions, COSTS: rows.marks.get(COSTS)}
+    content = arrays.entries(rows.observations) | {"achieved_goals": rows.achieved_goals} | of_steps
+    faults, (has_state, has_step) = {}, np.ones((2, len(rows.actions)), bool)
+    for key, array in content.items():
+        if array is not None and array.dtype.kind == "f" and not arrays.is_finite(array):
+            # A last row's action is never taken.
+            is_bad = arrays.bad_rows(array) & (rows.is_step() if key in of_steps else True)
+            (has_step if key in of_steps else has_state)[is_bad] = False
+            faults |= {key: (array, is_bad)} if is_bad.any() else {}
+    return faults, has_state, has_step

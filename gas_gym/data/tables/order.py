@@ -1,10 +1,14 @@
 """Putting rows in order, and ending episodes, by a column of episode labels and one of times."""
 
+import unicodedata
+
 import numpy as np
 
-from gas_gym.data import arrays
+from gas_gym.data import arrays, mapped
 from gas_gym.data.options import Options
+from gas_gym.data.rows import warn_of_dropped
 from gas_gym.data.tables.lazy import Table
+from gas_gym.data.tables.missing import ONE_ROW_A_STEP
 from gas_gym.errors import GASValueError
 
 _GAP = 2.5  # In usual steps, so that jitter or one dropped row ends nothing.
@@ -19,14 +23,15 @@ def arrange(table: Table, n_rows: int, options: Options) -> tuple[np.ndarray | N
         return None, absent
     for key, values in marks.items():
         absent |= _absent(values, getattr(options, key), n_rows, options)
+    names = " and ".join(repr(getattr(options, key)) for key in marks)
     if absent.all():
-        raise GASValueError(f"No row has a value for {' and '.join(marks)}=. Name another column.")
+        raise GASValueError(f"No row has a value for {names}. Name another column.")
+    warn_of_dropped(np.flatnonzero(absent), f"they need a value for {names}")
     rows = np.flatnonzero(~absent)
-    if len(rows) < n_rows:
-        marks = {key: values[rows] for key, values in marks.items()}
-    groups = _groups(marks.get("episode"), len(rows), is_timed="time" in marks)
+    marks = {key: mapped.keep(values, ~absent) for key, values in marks.items()}
+    groups = _groups(marks["episode"], options) if "episode" in marks else np.zeros_like(rows)
     if "time" in marks:
-        order, cuts = _by_time(marks["time"].astype(np.float64), groups, options.time)
+        order, cuts = _by_time(marks["time"].astype(np.float64), groups, options)
         rows = rows[order]
     else:
         cuts = groups[1:] != groups[:-1]
@@ -50,25 +55,26 @@ def _absent(values: np.ndarray, name: str, n_rows: int, options: Options) -> np.
     return absent
 
 
-def _groups(labels: np.ndarray | None, n_rows: int, *, is_timed: bool) -> np.ndarray:
+def _groups(labels: np.ndarray, options: Options) -> np.ndarray:
     """Number the episodes. With no times to join its rows, a label that returns starts anew."""
-    if labels is None:
-        return np.zeros(n_rows, dtype=np.int64)
     starts = np.flatnonzero(np.append(True, labels[1:] != labels[:-1]))
-    lengths = np.diff(starts, append=n_rows)
-    heads = labels[starts].astype(str) if labels.dtype == object else labels[starts]
+    heads = labels[starts]
+    if heads.dtype.kind not in "biuf":  # An accent may be a character of its own, or not.
+        heads = np.array([unicodedata.normalize("NFC", str(head)) for head in heads])
     distinct, numbers = np.unique(heads, return_inverse=True)
-    returns = len(distinct) < len(starts)
-    if returns and not is_timed and 2 * len(starts) > n_rows:
+    runs = np.cumsum(np.diff(numbers, prepend=numbers[0]) != 0)
+    returns = len(distinct) <= runs[-1]
+    if returns and options.time is None and 2 * (runs[-1] + 1) > len(labels):
         raise GASValueError(
             "The rows of different episodes are interleaved or shuffled. Pass time= to order "
-            "them by a column, or n_envs= if that many envs take turns."
+            "them by a column." + options.advice(n_envs="If envs take turns, pass n_envs=.")
         )
-    return np.repeat(numbers if returns and is_timed else np.arange(len(starts)), lengths)
+    is_gathered = returns and options.time is not None
+    return np.repeat(numbers if is_gathered else runs, np.diff(starts, append=len(labels)))
 
 
 def _by_time(
-    times: np.ndarray, groups: np.ndarray, name: str | None
+    times: np.ndarray, groups: np.ndarray, options: Options
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the order of the rows, and where one is not followed by the next."""
     order = np.argsort(groups, kind="stable")
@@ -83,8 +89,12 @@ def _by_time(
     inner = steps[within]
     if np.mean(inner == 0) > 1 - _MOSTLY:
         raise GASValueError(
-            f"Many rows of one episode have the same {name!r}. If they are from several runs or "
-            "envs, pass episode= or n_envs=. If the clock is too coarse, leave time= out."
+            f"Many rows of one episode have the same {options.time!r}. {ONE_ROW_A_STEP} If the "
+            "clock is too coarse, order the rows by a finer one."
+            + options.advice(
+                episode="If they are from several runs, pass episode=.",
+                n_envs="If they are from several envs, pass n_envs=.",
+            )
         )
     return order, ~within | (steps < 0) | (steps > _GAP * np.median(inner[inner > 0]))
 

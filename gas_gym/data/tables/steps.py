@@ -8,8 +8,9 @@ import numpy as np
 from gas_gym.data import arrays, columns
 from gas_gym.data.options import Options
 from gas_gym.data.tables import flags
-from gas_gym.data.tables.keys import ACTION_KEYS, OBSERVATION_KEYS, first_key
-from gas_gym.data.tables.lazy import Lazy, Table
+from gas_gym.data.tables.batches import typical_steps
+from gas_gym.data.tables.keys import ACTION_KEYS, OBSERVATION_KEYS
+from gas_gym.data.tables.lazy import Lazy, Table, lazy
 
 
 def are_steps(items: Sequence[Any], options: Options) -> bool:
@@ -28,19 +29,19 @@ def are_steps(items: Sequence[Any], options: Options) -> bool:
         return True
     if any(len({one.shape for one in each if one is not None}) > 1 for each in samples):
         return False
-    # From here on the items are alike, so stacking is right for episodes too: it gives a batch.
-    has_lone_marks = any(np.isscalar(items[0].get(key)) for key in (*flags.KEYS, "reward"))
-    if keys != ["observations", "actions"]:
-        return state.ndim < 2 or action.ndim > 1 or len(state) - len(action) not in (0, 1)
-    if action.ndim > 1 or state.ndim == 0:
+    is_plural = keys[1] == "actions" and keys[0] in ("observations", "obs")
+    if state.ndim == 0 or len(state) - len(action) not in (0, 1):
+        return not (is_plural and action.ndim > 1)  # Such an episode gets the better message.
+    if state.ndim > 1 and action.ndim == 1:
         return False
-    if len(state) - len(action) not in (0, 1):
-        return state.ndim == 1 or has_lone_marks or arrays.is_image(state[None])
-    if state.ndim > 1 or has_lone_marks or len(state) == 1:
-        return state.ndim == 1 and has_lone_marks
-    # Short vectors, or short episodes of one number: time runs where the change is smaller.
-    states = np.array([one for one in samples[0] if one is not None], dtype=np.float64)
-    return np.abs(np.diff(states, axis=0)).mean() < np.abs(np.diff(states, axis=1)).mean()
+    has_lone_marks = any(np.isscalar(items[0].get(key)) for key in (*flags.KEYS, "reward"))
+    if action.ndim == 1 and (has_lone_marks or len(state) == 1):
+        return has_lone_marks or not is_plural
+    # Steps of vectors or of envs side by side, or episodes: time runs where the change is smaller.
+    across, along = typical_steps(np.array([e[:64] for e in samples[0][:8] if e is not None]))
+    if action.ndim > 1:
+        return not is_plural and options.n_envs is None and across < 0.8 * along
+    return across < along if is_plural else not (0 < 4 * along < across and len(state) > 3)
 
 
 def stack(steps: Sequence[Table]) -> Table:
@@ -60,7 +61,7 @@ def stack(steps: Sequence[Table]) -> Table:
 def _key(item: Table, chosen: Any, usual: Sequence[str]) -> list[str]:
     names = [name for name in item if isinstance(name, str)]
     found = columns.matching(columns.as_list(chosen)[0], names) if chosen else []
-    key = found[0] if found else first_key(item, usual)
+    key = found[0] if found else lazy(item).first(usual)
     return [] if key is None else [key]
 
 
