@@ -41,20 +41,18 @@ def entries(observations: Observations) -> dict[str, np.ndarray]:
     return {"observations": observations}
 
 
-def map_entries(observations: Observations, function: Callable[[str, Any], Any]) -> Observations:
+def map_entries(observations: Observations, function: Callable[[str, Any], Any]) -> Any:
     """Apply `function` to each name and array that `entries` gives."""
     done = [function(*entry) for entry in entries(observations).items()]
     return dict(zip(observations, done, strict=True)) if isinstance(observations, dict) else done[0]
 
 
-def count_rows(observations: Observations) -> int:
-    return len(next(iter(entries(observations).values())))
+def first_entry(observations: Observations) -> np.ndarray:
+    return next(iter(entries(observations).values()))
 
 
-def row_shapes(observations: Observations) -> tuple[int, ...] | dict[str, tuple[int, ...]]:
-    if isinstance(observations, dict):
-        return {key: array.shape[1:] for key, array in observations.items()}
-    return observations.shape[1:]
+def row_shapes(observations: Observations) -> Any:
+    return map_entries(observations, lambda _, array: array.shape[1:])
 
 
 def check_fit(first: Observations, part: Observations, index: int) -> None:
@@ -64,9 +62,7 @@ def check_fit(first: Observations, part: Observations, index: int) -> None:
             f"The data does not fit together: rows have shape {row_shapes(first)} in "
             f"part 0 and {row_shapes(part)} in part {index}. Use data from one env."
         )
-    if any(
-        is_image(each) != is_image(entries(first)[name]) for name, each in entries(part).items()
-    ):
+    if len({tuple(is_image(v) for _, v in sorted(entries(e).items())) for e in (first, part)}) > 1:
         raise GASValueError(
             f"The data does not fit together: of parts 0 and {index}, only one has its images as "
             "uint8. Give images as uint8 throughout."
@@ -77,9 +73,8 @@ def combine(parts: Sequence[Any], function: Callable[[list[np.ndarray]], np.ndar
     """Apply `function` to a list of arrays, or key by key to a list of dicts of arrays."""
     for index, part in enumerate(parts):
         check_fit(parts[0], part, index)
-    if isinstance(parts[0], dict):
-        return {key: function([part[key] for part in parts]) for key in parts[0]}
-    return function(list(parts))
+    named = [entries(part) for part in parts]
+    return map_entries(parts[0], lambda name, _: function([part[name] for part in named]))
 
 
 def as_array(values: Any) -> np.ndarray:
@@ -132,7 +127,8 @@ def as_columns(array: np.ndarray) -> np.ndarray:
 def is_finite(array: np.ndarray) -> bool:
     """Tell whether float32 holds every value."""
     # min and max carry NaN and inf through, with no temporary the size of the data.
-    return array.size == 0 or not bad_rows(np.array([array.min(), array.max()])).any()
+    is_exact = array.size == 0 or array.dtype.kind != "f"
+    return is_exact or not bad_rows(np.array([array.min(), array.max()])).any()
 
 
 def bad_rows(array: np.ndarray) -> np.ndarray:
@@ -158,6 +154,32 @@ def check_rows(array: np.ndarray, name: str, n_rows: int) -> None:
         )
 
 
+def check_lengths(named: Mapping[str, Any], what: str) -> None:
+    lengths = {key: len(array) for key, array in named.items()}
+    if len(set(lengths.values())) > 1:
+        raise GASValueError(f"{what} differ in their number of rows: {lengths}.")
+
+
+def episode_lengths(episode_ends: Any) -> np.ndarray:
+    ends = as_numbers(episode_ends, "episode_ends")
+    if ends.ndim != 1 or ends.dtype.kind not in "iu" or not len(ends):
+        raise GASValueError("'episode_ends' must be a list of whole row numbers.")
+    if (lengths := np.diff(ends.astype(np.int64), prepend=0)).min() < 1:
+        raise GASValueError("'episode_ends' must rise strictly.")
+    return lengths
+
+
+def as_mark(values: Any, name: str, n_steps: int) -> np.ndarray:
+    """Return a cost or a flag for each step, as a new array."""
+    values = as_array(values)
+    if values.dtype.kind not in "biuf" or values.shape not in ((n_steps,), (n_steps, 1)):
+        raise GASValueError(
+            f"The data has {n_steps} steps, but its {name} has shape {values.shape} and dtype "
+            f"{values.dtype}. Give one number for each step."
+        )
+    return as_float32(values.flatten())
+
+
 def as_declared(values: Any, name: str) -> Any:
     """`as_numbers`, but images stay where they are."""
     # Told by their shape and dtype, since an array on disk must not be read whole.
@@ -165,21 +187,19 @@ def as_declared(values: Any, name: str) -> Any:
     return values if is_declared and is_image(values) else as_numbers(values, name)
 
 
-def as_inputs(values: Any, name: str) -> np.ndarray:
+def as_inputs(array: Any) -> np.ndarray:
     """Return float rows of at least one column; uint8 images stay as they are."""
-    array = as_declared(values, name)
     if is_image(array) and array.size:
         if isinstance(array, np.ndarray) and array.flags.c_contiguous:
             return mapped.watched(array) if isinstance(array, np.memmap) else np.asarray(array)
         return mapped.gather(mapped.blocks(array), array.shape)
-    array = as_numbers(array, name)
     if array.dtype == np.uint8 and array.ndim > 3:
         return np.ascontiguousarray(array)
     return as_floats(array[:, None] if array.ndim == 1 else array)
 
 
 def as_goals(values: Any, name: str, n_rows: int) -> np.ndarray:
-    goals = as_inputs(values, name)
+    goals = as_declared(values, name)
     if is_image(goals):
         raise GASValueError(
             f"'{name}' gives images, of shape {goals.shape[1:]}. Leave it out: a goal that is an "
@@ -221,12 +241,12 @@ def is_text(values: Any) -> bool:
     return isinstance(values, str | bytes)
 
 
+def warn(message: str) -> None:
+    warnings.warn(message, GASWarning, stacklevel=2)
+
+
 def warn_of_text(names: Sequence[str]) -> None:
-    warnings.warn(
-        f"Text is not learned from, so it is set aside: {', '.join(map(repr, names))}.",
-        GASWarning,
-        stacklevel=2,
-    )
+    warn(f"Text is not learned from, so it is set aside: {', '.join(map(repr, names))}.")
 
 
 def by_key(values: Any, name: str) -> Any:
@@ -239,7 +259,7 @@ def by_key(values: Any, name: str) -> Any:
     return {key: [step[key] for step in steps] for key in steps[0]}
 
 
-def as_entries(values: Any, name: str, goal_key: str) -> Any:
+def as_entries(values: Any, name: str, goal_key: str | None) -> Any:
     """Return an array, or a flat dict of arrays without the goal and without text."""
     if not isinstance(values := by_key(values, name), Mapping):
         return as_declared(values, name)
@@ -253,16 +273,12 @@ def as_entries(values: Any, name: str, goal_key: str) -> Any:
     return {key: as_declared(flat[key], f"{name}/{key}") for key in keys if key not in text}
 
 
-def as_observations(values: Any, name: str, goal_key: str) -> Observations:
+def as_observations(values: Any, name: str, goal_key: str | None) -> Observations:
     """Return an array, a nested mapping or a list of mappings as inputs, without the goal."""
     values = as_entries(values, name, goal_key)
-    if not isinstance(values, dict):
-        return as_inputs(values, name)
-    state = {key: as_inputs(each, f"{name}/{key}") for key, each in values.items()}
-    lengths = {key: len(array) for key, array in state.items()}
-    if len(set(lengths.values())) > 1:
-        raise GASValueError(f"The entries of '{name}' differ in their number of rows: {lengths}.")
-    return state
+    if isinstance(values, dict):
+        check_lengths(values, f"The entries of '{name}'")
+    return map_entries(values, lambda _, array: as_inputs(array))
 
 
 def is_image_shaped(row: Sequence[int]) -> bool:
@@ -280,21 +296,17 @@ def warn_if_images_are_not_uint8(observations: Observations) -> None:
         if low < -1 or high > 255:
             continue
         scaled = "x" if high > 1 else "(255 * x)" if low >= 0 else "(127.5 * (x + 1))"
-        warnings.warn(
-            f"{name.partition('/')[2] or 'The state'} looks like images of shape {shape}, but is not uint8, so it is learned "
-            f"from as {array[0].size:,} unrelated numbers. If they are images, pass "
-            f"{scaled}.round().astype(np.uint8), in the data and from the env alike.",
-            GASWarning,
-            stacklevel=3,
+        warn(
+            f"{name.partition('/')[2] or 'The state'} looks like images of shape {shape}, but is "
+            f"not uint8, so it is learned from as {array[0].size:,} unrelated numbers. If they are "
+            f"images, pass {scaled}.round().astype(np.uint8), in the data and from the env alike."
         )
 
 
 def check_action_space(space: object) -> None:
     if space is not None and not isinstance(space, ActionSpace):
-        raise GASValueError(
-            "The action space must be a Box, a Discrete, a MultiDiscrete or a MultiBinary, "
-            f"not {space!r}."
-        )
+        kinds = "a Box, a Discrete, a MultiDiscrete or a MultiBinary"
+        raise GASValueError(f"The action space must be {kinds}, not {space!r}.")
 
 
 def choices(space: ActionSpace | None) -> tuple[np.ndarray, np.ndarray] | None:
@@ -308,18 +320,18 @@ def choices(space: ActionSpace | None) -> tuple[np.ndarray, np.ndarray] | None:
     return None
 
 
-def as_actions(values: Any, last_rows: np.ndarray, space: ActionSpace | None) -> np.ndarray:
+def as_actions(actions: np.ndarray, last_rows: np.ndarray, space: ActionSpace | None) -> np.ndarray:
     """Return actions as a Dataset holds them, zero on `last_rows`."""
     check_action_space(space)
-    actions = as_columns(as_numbers(values, "actions"))
+    actions = as_columns(actions)
     if any(actions[last_rows].tobytes()):  # By bytes, so that -0.0 is cleared too.
         actions = actions.copy()
         actions[last_rows] = 0
     width = actions.shape[1]
     if space is not None and width != int(np.prod(space.shape or ())):
         raise GASValueError(f"An action has {width} column(s), which does not fit {space}.")
+    check_finite(actions, "actions")
     if bounds := choices(space):
-        check_finite(actions, "actions")
         outside = ((actions < bounds[0]) | (actions > bounds[1]) | (actions % 1 != 0)).any(axis=1)
         indices = actions[:, 0] if isinstance(space, spaces.Discrete) else actions
         outside[last_rows] = False
@@ -329,6 +341,4 @@ def as_actions(values: Any, last_rows: np.ndarray, space: ActionSpace | None) ->
         return np.ascontiguousarray(indices, dtype=np.int64)
     if space is None and width == 1 and actions.dtype.kind != "f":
         return np.ascontiguousarray(actions[:, 0], dtype=np.int64)
-    actions = as_float32(actions)
-    check_finite(actions, "actions")
-    return actions
+    return as_float32(actions)

@@ -75,10 +75,15 @@ class Dataset:
         if isinstance(state, dict) and list(state) == ["observation"]:
             state = state["observation"]
         for name, array in arrays.entries(state).items():
-            if array.dtype.kind == "f":
-                arrays.check_finite(array, name)
-        n_rows = arrays.count_rows(state)
-        lengths = _episode_lengths(episode_ends, n_rows)
+            arrays.check_finite(array, name)
+        n_rows = len(arrays.first_entry(state))
+        if n_rows == 0:
+            raise GASValueError("The data is empty: 'observations' has no rows.")
+        lengths = arrays.episode_lengths(episode_ends)
+        if lengths.sum() != n_rows:
+            raise GASValueError(f"'episode_ends' must finish at {n_rows}, the number of rows.")
+        if lengths.max() == 1:
+            raise GASValueError("The data holds no transition: each episode has only one row.")
         actions = arrays.as_numbers(actions, "actions")
         arrays.check_rows(actions, "actions", n_rows)
         actions = arrays.as_actions(actions, lengths.cumsum() - 1, action_space)
@@ -89,19 +94,16 @@ class Dataset:
 
         usable = lengths > 1
         kept = np.repeat(usable, lengths)
+        rows = slice(None) if usable.all() else kept
         state = arrays.map_entries(state, lambda _, array: mapped.keep(array, kept))
-        achieved_goals, costs, failures = (
-            None if each is None else mapped.keep(each, kept)
-            for each in (achieved_goals, *_marks(costs, failures, lengths))
-        )
+        costs, failures = _marks(costs, failures, lengths)
+        goals = None if achieved_goals is None else precision.settled(achieved_goals[rows])[0]
         self.observations = precision.settled(state)[0]
-        self.actions: np.ndarray = mapped.keep(actions, kept)
+        self.actions: np.ndarray = actions[rows]
         self.episode_ends: np.ndarray = lengths[usable].cumsum()
-        self.achieved_goals: np.ndarray | None = (
-            None if achieved_goals is None else precision.settled(achieved_goals)[0]
-        )
-        self.costs: np.ndarray | None = costs
-        self.failures: np.ndarray | None = failures
+        self.achieved_goals: np.ndarray | None = goals
+        self.costs: np.ndarray | None = None if costs is None else costs[rows]
+        self.failures: np.ndarray | None = None if failures is None else failures[rows]
         self.goal_key = goal_key
         self.action_space = action_space
         self.n_skipped = n_skipped + int((~usable).sum())
@@ -142,11 +144,8 @@ class Dataset:
     def fingerprint(self) -> str:
         """A hex digest of the content that `==` compares."""
         content = arrays.entries(self.observations)
-        content |= {"actions": self.actions, "episode_ends": self.episode_ends}
-        if self.achieved_goals is not None:
-            content["achieved_goals"] = self.achieved_goals
-        if self.costs is not None:
-            content["costs"] = self.costs
+        names = "actions", "episode_ends", "achieved_goals", "costs"
+        content |= {name: array for name in names if (array := getattr(self, name)) is not None}
         digest = hashlib.sha256()
         for name, array in content.items():
             digest.update(f"{name} {array.dtype} {array.shape}".encode())
@@ -182,8 +181,7 @@ class Dataset:
     def summary(self) -> dict[str, Any]:
         """Return counts, shapes and ranges as plain values that JSON can hold."""
         lengths = np.diff(self.episode_ends, prepend=0) - 1
-        state = self.observations
-        labels = vars(self._labels(self.column_names))
+        goals, labels = self.achieved_goals, vars(self._labels(self.column_names))
         return {
             "n_episodes": self.n_episodes,
             "n_transitions": self.n_transitions,
@@ -194,16 +192,10 @@ class Dataset:
                 "median": float(np.median(lengths)),
                 "max": int(lengths.max()),
             },
-            "observations": (
-                {key: _describe(array) for key, array in state.items()}
-                if isinstance(state, dict)
-                else _describe(state)
-            ),
+            "observations": arrays.map_entries(self.observations, lambda _, each: _describe(each)),
             "actions": _describe(np.delete(self.actions, self.episode_ends - 1, axis=0)),
             "action_space": None if self.action_space is None else str(self.action_space),
-            "achieved_goals": (
-                None if self.achieved_goals is None else _describe(self.achieved_goals)
-            ),
+            "achieved_goals": None if goals is None else _describe(goals),
             "goal_key": self.goal_key,
             **({} if self.costs is None else {"costs": _describe(self.costs)}),
             **({} if self.failures is None else {"n_failures": int(self.failures.sum())}),
@@ -239,37 +231,16 @@ class Dataset:
         return Dataset(**kept | changes)
 
 
-def _episode_lengths(episode_ends: Any, n_rows: int) -> np.ndarray:
-    if n_rows == 0:
-        raise GASValueError("The data is empty: 'observations' has no rows.")
-    ends = arrays.as_numbers(episode_ends, "episode_ends")
-    if ends.ndim != 1 or ends.dtype.kind not in "iu":
-        raise GASValueError("'episode_ends' must be a list of whole row numbers.")
-    lengths = np.diff(ends.astype(np.int64), prepend=0)
-    if lengths.sum() != n_rows or lengths.min() < 1:
-        raise GASValueError(f"'episode_ends' must rise strictly and finish at {n_rows}, the rows.")
-    if lengths.max() == 1:
-        raise GASValueError("The data holds no transition: each episode has only one row.")
-    return lengths
-
-
 def _marks(costs: Any, failures: Any, lengths: np.ndarray) -> tuple[Any, Any]:
     """Return the costs and the failures as new arrays, with none on a last row."""
     lasts = lengths.cumsum() - 1
-
-    def read(values: Any, name: str) -> np.ndarray:
-        column = arrays.as_numbers(values, name)
-        if column.shape != (lasts[-1] + 1,):
-            raise GASValueError(f"'{name}' has shape {column.shape}. Give one number for each row.")
-        return arrays.as_float32(column).copy()
-
     if costs is not None:
-        costs = read(costs, "costs")
+        costs = arrays.as_mark(costs, "costs", lasts[-1] + 1)
         costs[lasts] = 0
         if len(bad := np.flatnonzero(~np.isfinite(costs))):
             raise GASValueError(f"The cost of row {bad[0]} is {costs[bad[0]]}. Give finite costs.")
     if failures is not None:
-        failures = np.nan_to_num(read(failures, "failures")) != 0
+        failures = np.nan_to_num(arrays.as_mark(failures, "failures", lasts[-1] + 1)) != 0
         failures[lasts[lengths > 1] - 1] |= failures[lasts[lengths > 1]]
         failures[lasts] = False
     return costs, failures if failures is not None and failures.any() else None
@@ -281,9 +252,5 @@ def _describe(array: np.ndarray) -> dict[str, Any]:
         low, high = min(low, block.min()), max(high, block.max())
         if array.dtype == np.uint8 and (low, high) == (0, 255):
             break
-    return {
-        "shape": list(array.shape[1:]),
-        "dtype": str(array.dtype),
-        "min": low.item(),
-        "max": high.item(),
-    }
+    ends = {"min": low.item(), "max": high.item()}
+    return {"shape": list(array.shape[1:]), "dtype": str(array.dtype), **ends}

@@ -1,7 +1,6 @@
 """Finding the goal that each row achieves, and keeping copies of it out of the state."""
 
 import difflib
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -13,7 +12,7 @@ from gas_gym.data.arrays import Observations
 from gas_gym.data.columns import Names, as_list, indices
 from gas_gym.data.options import Options
 from gas_gym.data.rows import Rows
-from gas_gym.errors import GASValueError, GASWarning
+from gas_gym.errors import GASValueError
 
 
 def separate_goals(rows: Rows, options: Options) -> Rows:
@@ -58,11 +57,9 @@ def warn_if_goal_key_is_a_typo(observations: Any, goal_key: str | None) -> None:
         return
     keys = sorted(map(str, observations))
     if goal_key not in keys and difflib.get_close_matches(goal_key, keys, cutoff=0.8):
-        warnings.warn(
+        arrays.warn(
             f"goal_key={goal_key!r} is not in the observations, which have the keys {keys}. "
-            "If one of them is the goal, name it, or it becomes part of the state.",
-            GASWarning,
-            stacklevel=2,
+            "If one of them is the goal, name it, or it becomes part of the state."
         )
 
 
@@ -120,6 +117,6 @@ def _select(state: Observations, achieved_goal: Any, names: Names | None) -> np.
                 f"achieved_goal={achieved_goal!r} must be a function or a list of column "
                 f"indices below {columns.shape[1]}."
             ) from error
-    goals = arrays.as_goals(goals, "achieved_goal", arrays.count_rows(state))
+    goals = arrays.as_goals(goals, "achieved_goal", len(arrays.first_entry(state)))
     arrays.check_finite(goals, "achieved_goal")
     return goals

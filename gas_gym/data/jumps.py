@@ -1,13 +1,11 @@
 """Finding resets that no flag marks. Each one would teach a shortcut that does not exist."""
 
-import warnings
 from dataclasses import replace
 
 import numpy as np
 
 from gas_gym.data import arrays
 from gas_gym.data.rows import Rows
-from gas_gym.errors import GASWarning
 
 _TIMES_USUAL = 8  # A leap is this many times a column's usual large step,
 _TIMES_NEIGHBOURS = 4  # this many times the steps just before and after it,
@@ -29,13 +27,11 @@ def handle_jumps(rows: Rows, *, split: bool) -> Rows:
     if len(jumps):
         first, *others = rows.source_rows(jumps[:6])
         more = f", and {len(jumps) - 1} more time(s): after rows {', '.join(map(str, others))}"
-        warnings.warn(
+        arrays.warn(
             f"The observations jump from row {first} to row {first + 1} inside an episode"
             f"{more if others else ''}{', ...' if len(jumps) > 6 else ''}. That looks like a "
             "reset with no flag. Pass split_at_jumps=True to end episodes there, or "
-            "split_at_jumps=False if the env really moves that way.",
-            GASWarning,
-            stacklevel=2,
+            "split_at_jumps=False if the env really moves that way."
         )
     return rows
 

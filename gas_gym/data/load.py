@@ -90,7 +90,7 @@ def load_dataset(
         ... })
         Dataset(2 episodes, 3 transitions, observations (1,), actions (1,))
     """
-    options = Options.checked(locals())
+    options = Options.checked(dict(locals()))
     if isinstance(source, Dataset) and options.passed <= {"ignore", "angles"}:
         changes = {name: getattr(options, name) for name in options.passed}
         return source._replace(**changes) if changes else source

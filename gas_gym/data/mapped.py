@@ -67,21 +67,18 @@ def check_unchanged(*images: Any) -> None:
 
 def watched(images: np.memmap) -> np.ndarray:
     """Return a read-only map as one that notices when its file is written to."""
-    if (
-        isinstance(images, _Watched)
-        or images.mode != "r"
-        or not Path(images.filename or "").is_file()
-    ):
+    path = Path(images.filename or "")
+    if isinstance(images, _Watched) or images.mode != "r" or not path.is_file():
         return images
     # The open file and not its name, since replacing a file leaves the mapped one as it was.
-    file = os.open(str(images.filename), os.O_RDONLY)
+    file = os.open(path, os.O_RDONLY)
     loaded = os.fstat(file)
 
     def check() -> None:
         now = os.fstat(file)
         if (now.st_size, now.st_mtime_ns) != (loaded.st_size, loaded.st_mtime_ns):
             raise GASFileError(
-                f"{images.filename} was changed after it was loaded, and the dataset reads its "
+                f"{path} was changed after it was loaded, and the dataset reads its "
                 "images from there. Load it again, and write new data to another file."
             )
 
@@ -102,7 +99,7 @@ def rows_per_block(shape: Sequence[int], block_bytes: int | None = None) -> int:
 
 def blocks(array: Any, n_rows: int | None = None) -> Iterator[np.ndarray]:
     """Yield the rows of anything that slices like an array, some at a time."""
-    n_rows = n_rows or rows_per_block(array.shape)
+    n_rows = n_rows or rows_per_block((*array.shape, array.dtype.itemsize))
     for start in range(0, array.shape[0], n_rows):
         yield np.asarray(array[start : start + n_rows])
 

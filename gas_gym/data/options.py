@@ -58,12 +58,8 @@ class Options:
                 f"load_dataset has no option {', '.join(map(repr, given['unknown']))}. "
                 f"Its options are {', '.join(known)}."
             )
-        given = given | {
-            key: as_names(given[key], key) or None for key in ("observation", "action")
-        }
-        passed = {
-            key: given[key] for key, field in known.items() if given[key] is not field.default
-        }
+        given |= {key: as_names(given[key], key) or None for key in ("observation", "action")}
+        passed = {key: given[key] for key in known if given[key] is not known[key].default}
         for name, value in passed.items():
             if get_origin(known[name].type) is Annotated:
                 kind, description = get_args(known[name].type)

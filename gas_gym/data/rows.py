@@ -1,7 +1,6 @@
 """Rows: what every reader produces, before it is checked as a Dataset."""
 
 import itertools
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,7 +11,7 @@ import numpy as np
 from gas_gym.data import arrays, columns, mapped
 from gas_gym.data.arrays import ActionSpace, Observations
 from gas_gym.data.columns import Labels
-from gas_gym.errors import GASValueError, GASWarning
+from gas_gym.errors import GASValueError
 
 # The marks of a step, under the keys that a saved dataset gives them.
 COSTS, FAILURES, TERMINATIONS = "gas_gym_costs", "gas_gym_failures", "gas_gym_terminations"
@@ -32,37 +31,32 @@ class Rows:
     labels: Labels = field(default_factory=Labels)
     # True for what was a Dataset before, about which nothing needs to be inferred again.
     is_saved: bool = False
-    # True when each episode's last row came from next_observations, and is no row of the source.
-    ends_added: bool = False
-    # Each row's number in the source, where rows were sorted or left out.
+    # Each row's number in the source, where rows were sorted, added or left out.
     origins: np.ndarray | None = None
     # Each has a value for each action.
     marks: dict[str, np.ndarray] = field(default_factory=dict)
 
     def is_step(self) -> np.ndarray:
         """Return whether each row has a successor."""
-        return ~np.isin(np.arange(1, len(self.actions) + 1), self.episode_ends)
+        return np.bincount(self.episode_ends - 1) == 0
 
     def vectors(self, rows: np.ndarray, most_columns: int | None = None) -> np.ndarray:
         """Return the state's numbers in some rows, side by side and without the images."""
         state = arrays.entries(self.observations).values()
-        tables = [
-            arrays.as_columns(e)[rows, :most_columns] for e in state if not arrays.is_image(e)
-        ]
-        return np.hstack([np.empty((len(rows), 0)), *tables])
+        tables = [arrays.as_columns(each) for each in state if not arrays.is_image(each)]
+        return np.hstack(
+            [np.empty((len(rows), 0)), *(each[rows, :most_columns] for each in tables)]
+        )
 
     def source_rows(self, rows: np.ndarray) -> np.ndarray:
         """Return the numbers by which the user knows these rows."""
-        if self.ends_added:
-            rows = rows - np.searchsorted(self.episode_ends, rows, side="right")
         return rows if self.origins is None else self.origins.take(rows, mode="clip")
 
 
 def warn_of_dropped(rows: np.ndarray, reason: str) -> None:
     if len(rows := np.unique(rows)):
         listed = ", ".join(map(str, rows[:6])) + (", ..." if len(rows) > 6 else "")
-        message = f"{len(rows):,} row(s) are left out, since {reason}: row {listed}."
-        warnings.warn(message, GASWarning, stacklevel=2)
+        arrays.warn(f"{len(rows):,} row(s) are left out, since {reason}: row {listed}.")
 
 
 class ObservationPile:
@@ -111,50 +105,36 @@ def naming(label: str) -> Iterator[None]:
 
 def _join(parts: Sequence[Rows], observations: Observations) -> Rows:
     goals = [part.achieved_goals for part in parts if part.achieved_goals is not None]
-    costs = [part for part in parts if COSTS in part.marks]
-    for found, what, option in (
-        (goals, "achieved goals", "achieved_goal"),
-        (costs, "costs", "cost"),
-    ):
-        if 0 < len(found) < len(parts):
+    n_costs = sum(COSTS in part.marks for part in parts)
+    for option, count in {"achieved_goal": len(goals), "cost": n_costs}.items():
+        if 0 < count < len(parts):
             raise GASValueError(
-                f"Some parts of the data have {what} and some have none. "
+                f"Some parts of the data have {option.replace('_', ' ')}s and some have none. "
                 f"Pass {option}= to give them to all."
             )
     goal_keys = {part.goal_key for part in parts} - {"desired_goal"}
     if len(goal_keys) > 1:
         raise GASValueError(f"The goal keys {sorted(goal_keys)} differ. Choose with goal_key=.")
-    action_spaces = [part.action_space for part in parts if part.action_space is not None]
-    for space in action_spaces:
-        if space is not action_spaces[0] and space != action_spaces[0]:
-            raise GASValueError(
-                f"The action spaces {action_spaces[0]} and {space} differ. "
-                "Choose with action_space=."
-            )
+    space = next((part.action_space for part in parts if part.action_space is not None), None)
+    for other in (part.action_space or space for part in parts):
+        if other is not space and other != space:
+            raise GASValueError(f"{space} and {other} differ. Choose one with action_space=.")
     marks = {
         mark: np.concatenate([p.marks.get(mark, np.zeros(len(p.actions))) for p in parts])
         for mark in {mark for part in parts for mark in part.marks}
     }
-    starts = np.cumsum([0] + [len(part.actions) for part in parts[:-1]])
+    # A one-row episode took no action, so it cannot say what shape or dtype actions have.
+    actions = [arrays.as_columns(part.actions) for part in parts]
+    blank = np.zeros_like(max(actions, key=len)[:1])
     return Rows(
         observations=observations,
-        actions=_concatenate_actions(parts),
-        episode_ends=np.concatenate(
-            [part.episode_ends + start for part, start in zip(parts, starts, strict=True)]
-        ),
+        actions=arrays.combine([each if len(each) > 1 else blank for each in actions], np.vstack),
+        episode_ends=np.concatenate([np.diff(p.episode_ends, prepend=0) for p in parts]).cumsum(),
         achieved_goals=arrays.combine(goals, np.concatenate) if goals else None,
         goal_key=goal_keys.pop() if goal_keys else "desired_goal",
-        action_space=action_spaces[0] if action_spaces else None,
+        action_space=space,
         n_skipped=sum(part.n_skipped for part in parts),
         labels=columns.join([part.labels for part in parts]),
         is_saved=any(part.is_saved for part in parts),
         marks=marks,
     )
-
-
-def _concatenate_actions(parts: Sequence[Rows]) -> np.ndarray:
-    # A one-row episode took no action, so it cannot say what shape or dtype actions have.
-    actions = [arrays.as_columns(part.actions) for part in parts]
-    model = max(actions, key=len)
-    actions = [part if len(part) > 1 else np.zeros_like(model[:1]) for part in actions]
-    return arrays.combine(actions, np.concatenate)

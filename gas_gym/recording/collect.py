@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable
 from contextlib import closing
-from functools import partial
 from typing import Any
 
 import gymnasium
@@ -68,9 +67,7 @@ def collect(
     _check_spaces(env, goal_key)
     act = _actor(policy, env.action_space, seed)
     space: Any = env.action_space
-    # Every reset is known, so a jump is the env's own.
-    as_dataset = partial(load_dataset, **keys, action_space=space, split_at_jumps=False)
-
+    keys.update(action_space=space, split_at_jumps=False)  # Every reset is known.
     pending: list[Any] = []
     actions: list[np.ndarray] = []
     marks: list[tuple[float, bool, bool]] = []  # A row's cost, failure, and being the last.
@@ -88,33 +85,27 @@ def collect(
             pending.append(copy.deepcopy(observation))
             marks.append((step_cost(cost, reward, info), failed(info, terminated), False))
             if step == 0:  # Report unusable keys or observations before the long part.
-                as_dataset([{"observations": pending, "actions": actions}])
+                load_dataset([{"observations": pending, "actions": actions}], **keys)
             is_first = bool(terminated or truncated or step == steps - 1)
             if is_first:
                 actions.append(np.zeros_like(action))
                 marks.append((0.0, False, True))
             if is_first or len(pending) >= _MAX_PENDING:
-                pile.add(
-                    arrays.as_observations(pending, "observations", goal_key or "desired_goal")
-                )
+                pile.add(arrays.as_observations(pending, "observations", goal_key))
                 pending = []
             advance(1)
     costs, failures, timeouts = np.transpose(marks)
     table = {"observations": pile.joined(), "actions": actions, "timeouts": timeouts}
-    return as_dataset(table | {FAILURES: failures, COSTS: costs if cost else None})
+    return load_dataset(table | {FAILURES: failures, COSTS: costs if cost else None}, **keys)
 
 
 def _check_spaces(env: gymnasium.Env, goal_key: str | None) -> None:
     arrays.check_action_space(env.action_space)
     space = env.observation_space
-    if not isinstance(space, spaces.Dict):
-        if space.shape is None:
-            raise GASValueError(f"Observations must be arrays or a Dict, not {space}.")
-    elif goal_key is not None and goal_key not in space.spaces:
-        raise GASValueError(
-            f"goal_key={goal_key!r} is not in the observations, which have the keys "
-            f"{list(space.spaces)}."
-        )
+    if space.shape is None and not isinstance(space, spaces.Dict):
+        raise GASValueError(f"Observations must be arrays or a Dict, not {space}.")
+    if isinstance(space, spaces.Dict) and goal_key not in (None, *space):
+        raise GASValueError(f"goal_key={goal_key!r} is not among the keys {list(space)}.")
 
 
 def _actor(policy: Any, space: spaces.Space, seed: int | None) -> _Actor:

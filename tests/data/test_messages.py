@@ -16,7 +16,7 @@ LOG = {"east": WALK[:, 0], "north": WALK[:, 1], "gas": ROW / 40, "trip": ROW // 
 NAMES = {"observation": ["east", "north"], "action": "gas"}
 ARRAYS = {"obs": WALK, "action": WALK, "trip": ROW // 20, "clock": ROW}
 ALTERNATE = LOG | {
-    key: np.where(ROW % 2 == (key == "gas"), LOG[key], np.nan) for key in ("east", "north", "gas")
+    key: np.where((key == "gas") == ROW % 2, LOG[key], np.nan) for key in ("east", "north", "gas")
 }
 SOURCES = {
     "alternate rows": (ALTERNATE, NAMES),

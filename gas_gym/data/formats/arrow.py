@@ -1,13 +1,13 @@
 """Parquet files and DataFrames, whose columns are read through Arrow."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gas_gym.data.formats.limits import Budget, parsing
+from gas_gym.data.formats.limits import Budget
 from gas_gym.data.options import Options
 from gas_gym.data.rows import Rows
 from gas_gym.data.tables.episodes import read_table
@@ -46,12 +46,11 @@ def read_frame(frame: Any, options: Options) -> Rows:
     return read_columns([str(each.name) for each in series], column, options)
 
 
-def read_parquet(path: Path, options: Options) -> Rows:
+def read_parquet(path: Path, options: Options, budget: Budget) -> Rows:
     need_extra("tables", "Reading Parquet", "pyarrow")
     import pyarrow.parquet
 
-    with parsing(path, "a Parquet file"), pyarrow.parquet.ParquetFile(path) as file:
-        budget = Budget(path.stat().st_size, options.max_bytes)
+    with pyarrow.parquet.ParquetFile(path) as file:
         names = file.schema_arrow.names
         return read_columns(names, lambda index: read_column(file, names[index], budget), options)
 
@@ -63,8 +62,7 @@ def read_column(file: Any, name: str, budget: Budget) -> Any:
     own = [at for at, path in enumerate(paths) if path == name or path.startswith(f"{name}.list.")]
     for group in map(stored.row_group, range(stored.num_row_groups)):
         for chunk in map(group.column, own):
-            n_bytes = max(8 * chunk.num_values, chunk.total_uncompressed_size)
-            budget.spend(name, (n_bytes,), np.dtype("uint8"))
+            budget.spend(name, (max(8 * chunk.num_values, chunk.total_uncompressed_size),))
     if not own:
         raise GASValueError(f"{name!r} holds records. Give each of their fields a column.")
     return file.read([name]).column(name)
@@ -74,11 +72,10 @@ def read_columns(
     names: Sequence[str], column: Callable[[int], Any], options: Options, decimal: str = "."
 ) -> Rows:
     """Read a log with a row for each step, from its columns' names and a way to get each."""
-    counts = Counter(names)
 
     def read(name: str) -> Any:
-        if counts[name] > 1:
-            raise GASValueError(f"{counts[name]} columns are called {name!r}. Rename them.")
+        if (count := names.count(name)) > 1:
+            raise GASValueError(f"{count} columns are called {name!r}. Rename them.")
         values = column(names.index(name))
         return values if isinstance(values, list) else to_numpy(values, name, decimal)
 
@@ -134,22 +131,12 @@ def _from_text(column: Any, name: str, decimal: str) -> np.ndarray:
     cells = pc.if_else(pc.is_in(cells, pa.array(NO_VALUE, cells.type)), None, cells)
     if decimal != ".":
         # Beside decimal commas a point groups thousands, and must not pass for a decimal mark.
-        marked = pc.replace_substring_regex(
-            cells, r"^[^.:]*\.[^.:]*$", r"\0 (among decimal commas)"
-        )
-        is_marked = pc.not_equal(marked, cells)
-        cells = pc.if_else(is_marked, marked, pc.replace_substring(cells, decimal, "."))
+        marked = pc.replace_substring_regex(cells, "$", " (among decimal commas)")
+        has_point = pc.match_substring_regex(cells, r"^[^.:]*\.[^.:]*$")  # A date has more.
+        cells = pc.if_else(has_point, marked, pc.replace_substring(cells, decimal, "."))
     numbers = pc.replace_substring(cells, "\N{MINUS SIGN}", "-")
     numbers = pc.replace_substring_regex(numbers, _TIME_OF_DAY, r"1970-01-01 \0")
-    for kind in (
-        pa.int64(),
-        pa.float64(),
-        pa.bool_(),
-        pa.timestamp("ns"),
-        pa.timestamp("ns", "UTC"),
-    ):
-        try:
+    for kind in ("int64", "float64", "bool", pa.timestamp("ns"), pa.timestamp("ns", "UTC")):
+        with suppress(pa.ArrowInvalid):
             return to_numpy(numbers.cast(kind).take(encoded.indices), name)
-        except pa.ArrowInvalid:
-            continue
     return np.asarray(cells)[np.asarray(encoded.indices)]

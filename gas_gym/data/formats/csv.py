@@ -5,22 +5,19 @@ The dialect is found here, since no library's sniffer gets past both titles and 
 
 import csv
 import functools
-import itertools
-import mmap
 import re
 import statistics
 from collections.abc import Sequence
+from copy import copy
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from gas_gym.data import columns
 from gas_gym.data.formats.arrow import NO_VALUE, read_columns
-from gas_gym.data.formats.limits import Budget, parsing
+from gas_gym.data.formats.limits import Budget
 from gas_gym.data.options import Options
 from gas_gym.data.rows import Rows
-from gas_gym.data.tables.cells import is_number
 from gas_gym.errors import GASValueError
 from gas_gym.utils.extras import need_extra
 
@@ -29,31 +26,25 @@ _HEADER_LINES = 100  # The header is looked for in this many lines,
 _SAMPLE_LINES = 1000  # and the decimal mark in this many.
 _MAX_LINE = 2**20
 _WORD = re.compile(r"(?!(nan|inf|true|false|na)$)\W*[^\W\d]", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?([\d.,]*\d[.,]?(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
 _FRACTION = re.compile(r"[-+]?\d+[.,]\d+(e[-+]?\d+)?", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
-def read_csv(path: Path, options: Options) -> Rows:
+def read_csv(path: Path, options: Options, budget: Budget) -> Rows:
     need_extra("tables", "Reading CSV", "pyarrow")
-    with parsing(path, "a CSV file"):
-        size = path.stat().st_size
-        Budget(size, options.max_bytes).spend("the text", (size,), np.dtype("uint8"))
-        lines = _first_lines(path)
-        separator, n_lines, names = _find_header(lines, options)
-        below = list(_cells(lines[n_lines:], separator))
-        n_lines += _has_units(below)
-        decimal = _decimal_mark(below)
-        table = _read_rows(path, separator, lines[:n_lines], len(names), decimal)
-        Budget(size, options.max_bytes).spend("the cells", (table.nbytes,), np.dtype("uint8"))
-        return read_columns(names, table.column, options, decimal)
-
-
-def _first_lines(path: Path) -> list[str]:
+    copy(budget).spend("the text", (path.stat().st_size,))
     try:
         with path.open(encoding="utf-8-sig") as file:
-            return list(itertools.islice(iter(lambda: file.readline(_MAX_LINE), ""), _SAMPLE_LINES))
+            lines = list(islice(iter(lambda: file.readline(_MAX_LINE), ""), _SAMPLE_LINES))
     except UnicodeDecodeError as error:
         raise GASValueError('The text is not UTF-8. Save it again as "CSV UTF-8".') from error
+    separator, n_lines, names = _find_header(lines, options)
+    below = [[cell.strip() for cell in row] for row in _cells(lines[n_lines:], separator)]
+    n_lines, decimal = n_lines + _are_units(*below[:2]), _decimal_mark(below)
+    table = _read_rows(path, separator, lines[:n_lines], len(names), decimal)
+    budget.spend("the cells", (table.nbytes,))
+    return read_columns(names, table.column, options, decimal)
 
 
 def _cells(lines: Sequence[str], separator: str) -> Any:
@@ -77,9 +68,7 @@ def _find_header(lines: Sequence[str], options: Options) -> tuple[str, int, list
         for row in (reader := _cells(lines[:_HEADER_LINES], separator)):
             cells = [cell.strip() for cell in row]
             words = [cell for cell in cells if _WORD.match(cell)]
-            named = sum(
-                name in cells or bool(columns.matching(name, words)) for name in wanted if name
-            )
+            named = sum(n in cells or bool(columns.matching(n, words)) for n in wanted if n)
             score = named, len(cells) == width, separator != " ", len(set(words))
             is_header = len(cells) > 1 and (named or len(set(words)) > 1)
             if is_header and (separator != " " or len(cells) == width) and score > best:
@@ -92,38 +81,31 @@ def _find_header(lines: Sequence[str], options: Options) -> tuple[str, int, list
     return header
 
 
-def _has_units(rows: list[list[str]]) -> bool:
+def _are_units(first: Sequence[str] = (), second: Sequence[str] = ()) -> bool:
     """Tell whether the first row has no number, and has a word where the second has a number."""
-    first, second = (
-        [cell.strip().replace(",", ".") for cell in row] for row in [*rows, [], []][:2]
-    )
-    words = [cell for cell, below in zip(first, second, strict=False) if is_number(below)]
-    return not any(map(is_number, first)) and not set(words) <= set(NO_VALUE)
+    words = {cell for cell, below in zip(first, second, strict=False) if _NUMBER.fullmatch(below)}
+    return not any(map(_NUMBER.fullmatch, first)) and not words <= set(NO_VALUE)
 
 
 def _decimal_mark(rows: list[list[str]]) -> str:
-    cells = [cell.strip() for row in rows for cell in row]
+    cells = [cell for row in rows for cell in row]
     fractions = list(filter(_FRACTION.fullmatch, cells))
     commas = [cell for cell in fractions if "," in cell]
     # If 1,234 might be a thousand and more, its column stays text, which is refused by name.
-    return (
-        "." if 2 * len(commas) < len(fractions) or all(map(_THOUSANDS.fullmatch, commas)) else ","
-    )
-
-
-def _one_space(path: Path) -> bytes:
-    """Return a file's text with one space between cells, since Arrow takes no runs of them."""
-    return b"\n".join(b" ".join(line.split()) for line in path.read_bytes().splitlines())
+    is_clear = 2 * len(commas) >= len(fractions) and not all(map(_THOUSANDS.fullmatch, commas))
+    return "," if is_clear else "."
 
 
 def _read_rows(path: Path, separator: str, above: Sequence[str], width: int, decimal: str) -> Any:
     import pyarrow as pa
     import pyarrow.compute as pc
-    import pyarrow.csv
+    import pyarrow.csv as pv
 
+    text = path.read_bytes()
+    if separator == " ":  # Arrow takes no runs of spaces.
+        text = b"\n".join(b" ".join(line.split()) for line in text.splitlines())
     # Allowing for line breaks in cells slows the read, and only a quoted cell has any.
-    with path.open("rb") as raw, mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ) as text:
-        has_quotes = text.find(b'"', sum(map(len, above))) >= 0
+    quoted = text.find(b'"', sum(map(len, above))) >= 0
     uneven = []
 
     def judge(row: Any) -> str:
@@ -133,21 +115,14 @@ def _read_rows(path: Path, separator: str, above: Sequence[str], width: int, dec
         return "error"
 
     try:
-        with (
-            pa.BufferReader(_one_space(path)) if separator == " " else pa.OSFile(str(path)) as file
-        ):
-            table = pyarrow.csv.read_csv(
-                file,
-                pyarrow.csv.ReadOptions(
-                    skip_rows=len(above), column_names=[*map(str, range(width))]
-                ),
-                pyarrow.csv.ParseOptions(
-                    delimiter=separator, newlines_in_values=has_quotes, invalid_row_handler=judge
-                ),
-                pyarrow.csv.ConvertOptions(
-                    null_values=[""], strings_can_be_null=True, decimal_point=decimal
-                ),
-            )
+        table = pv.read_csv(
+            pa.BufferReader(text),
+            pv.ReadOptions(skip_rows=len(above), column_names=[*map(str, range(width))]),
+            pv.ParseOptions(
+                delimiter=separator, newlines_in_values=quoted, invalid_row_handler=judge
+            ),
+            pv.ConvertOptions(null_values=[""], strings_can_be_null=True, decimal_point=decimal),
+        )
     except pa.ArrowInvalid as error:
         if not uneven:
             raise GASValueError(f"The rows below the header cannot be read: {error}.") from error

@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 
 from gas_gym.data import arrays, mapped
-from gas_gym.data.formats.limits import Budget, check_entries
+from gas_gym.data.formats.limits import Budget, check_paths
 from gas_gym.data.tables import pictures
 from gas_gym.data.tables.lazy import Lazy
 from gas_gym.errors import GASValueError
@@ -48,10 +48,8 @@ class Reader:
         root = open_child(group, name)
         if isinstance(root, h5py.Dataset):
             return self.array(root, name)
-        found: dict[str, Any] = {}
-        for count, (path, child) in enumerate(_descendants(root), start=1):
-            check_entries(name, depth=path.count("/") + 1, count=count)
-            found |= {path: child} if isinstance(child, h5py.Dataset) else {}
+        check_paths(name, (path for path, _ in _descendants(root)))
+        found = {path: each for path, each in _descendants(root) if isinstance(each, h5py.Dataset)}
 
         def read(path: str) -> Any:
             is_goal = arrays.is_goal(path, self.goal_key)
@@ -61,22 +59,17 @@ class Reader:
 
     def array(self, stored: Any, name: str) -> np.ndarray:
         # A whole chunk is allocated, which may be declared larger than its array.
-        chunks = stored.chunks or (1, *stored.shape[1:])
-        if stored.chunks and not stored.dtype.hasobject:
-            copy(self.budget).spend(
-                name, tuple(map(max, chunks, (1, *stored.shape[1:]))), stored.dtype
-            )
-        frames = pictures.decoded(stored, name, self.budget.spend, is_bgr=self.is_bgr)
+        row, spend = (1, *stored.shape[1:]), self.budget.spend
+        chunks = tuple(map(max, stored.chunks or row, row))
+        copy(self.budget).spend(name, chunks, "u8" if stored.dtype.hasobject else stored.dtype)
+        frames = pictures.decoded(stored, name, spend, is_bgr=self.is_bgr)
         if frames is not stored:
             return frames
         if stored.dtype.kind in "SUT" or h5py.check_string_dtype(stored.dtype):
             return np.array(["(text)"])  # It is only ever set aside, and its size is not declared.
-        frames = (
-            None if self.keeps_floats else pictures.from_floats(stored, name, self.budget.spend)
-        )
-        if frames is not None:
-            return frames
-        self.budget.spend(name, stored.shape, stored.dtype)
+        if not self.keeps_floats and (scale := pictures.float_scale(stored, name, spend)):
+            return pictures.from_floats(stored, scale)
+        spend(name, stored.shape, stored.dtype)
         if not (arrays.is_image(stored) and mapped.is_large(stored.shape)):
             return np.asarray(stored[()])
         # There is an offset only if the array is one plain run of bytes.

@@ -1,7 +1,7 @@
 """What people keep in HDF5: flat arrays, d3rlpy's episodes, or a group for each episode."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import count, takewhile
 from pathlib import Path
@@ -12,7 +12,7 @@ import h5py
 
 from gas_gym.data import columns
 from gas_gym.data.formats.hdf5 import Reader, open_child
-from gas_gym.data.formats.limits import Budget, parsing
+from gas_gym.data.formats.limits import Budget
 from gas_gym.data.options import Options
 from gas_gym.data.rows import Rows
 from gas_gym.data.tables.episodes import read_episodes, read_table
@@ -20,18 +20,17 @@ from gas_gym.data.tables.keys import ACTION_KEYS, OBSERVATION_KEYS, only_observa
 from gas_gym.data.tables.lazy import Lazy
 
 
-def read_hdf5(path: Path, options: Options, *, needs_ends: bool) -> Rows:
-    with parsing(path, "an HDF5 file"), h5py.File(path, "r") as file:
-        budget = Budget(path.stat().st_size, options.max_bytes)
+def read_hdf5(path: Path, options: Options, budget: Budget, *, needs_ends: bool) -> Rows:
+    with h5py.File(path, "r") as file:
         reader = Reader(budget, options.goal_key, is_bgr="compress_len" in file)  # As in ALOHA's.
         if {"columns", "num_episodes"} <= set(file):
-            return read_episodes(budget.each(_d3rlpy_episodes(file, reader)), options)
-        groups = _episode_groups(file, options)
-        if not groups:
+            indices = budget.each(range(int(reader.member(file, "num_episodes"))))
+            return read_episodes(enumerate(map(_d3rlpy_reader(file, reader), indices)), options)
+        if not (groups := _episode_groups(file, options)):
             return read_table(reader.members(file), options, needs_ends=needs_ends)
-        first = reader.members(next(iter(groups.values())))
         # robomimic keeps every sensor that the simulator has, and the user chooses among them.
-        if options.observation is None and next(iter(groups)).startswith("demo_"):
+        if options.observation is None and min(groups).startswith("demo_"):
+            first = reader.members(groups[min(groups)])
             state = first.find(first.first(OBSERVATION_KEYS) or "obs")
             if state is None or isinstance(state, Lazy):
                 options = replace(options, observation=only_observation(list(state or first)))
@@ -39,7 +38,7 @@ def read_hdf5(path: Path, options: Options, *, needs_ends: bool) -> Rows:
         return read_episodes(budget.each(episodes), options)
 
 
-def _d3rlpy_episodes(file: h5py.File, reader: Reader) -> Iterator[tuple[int, Lazy]]:
+def _d3rlpy_reader(file: h5py.File, reader: Reader) -> Callable[[int], Lazy]:
     keys = [re.sub(r"(_\d+)+$", "", name) for name in file if name.endswith("_0")]
 
     def read(name: str) -> Any:
@@ -48,8 +47,7 @@ def _d3rlpy_episodes(file: h5py.File, reader: Reader) -> Iterator[tuple[int, Laz
         state = {str(part): reader.member(file, f"{name}_{part}") for part in parts}
         return state or reader.member(file, name)
 
-    for index in range(int(reader.member(file, "num_episodes"))):
-        yield index, Lazy(keys, lambda key, at=index: read(f"{key}_{at}"))
+    return lambda index: Lazy(keys, lambda key: read(f"{key}_{index}"))
 
 
 def _episode_groups(parent: h5py.Group, options: Options) -> dict[str, h5py.Group]:

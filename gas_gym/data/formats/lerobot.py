@@ -1,7 +1,6 @@
 """LeRobot's folders, versions 2 and 3: Parquet tables, with each camera's frames in videos."""
 
 import itertools
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -11,89 +10,69 @@ import numpy as np
 
 from gas_gym.data import arrays, columns
 from gas_gym.data.formats.arrow import read_column, to_numpy
-from gas_gym.data.formats.limits import Budget, bytes_in, parsing, read_json
+from gas_gym.data.formats.limits import Budget, parsing, read_json
 from gas_gym.data.options import Options
 from gas_gym.data.rows import Rows
 from gas_gym.data.tables import pictures
 from gas_gym.data.tables.episodes import read_table
-from gas_gym.data.tables.keys import ACTION_KEYS, only_observation
+from gas_gym.data.tables.keys import ACTION_KEYS
 from gas_gym.data.tables.lazy import Lazy
-from gas_gym.errors import GASFileError, GASValueError, GASWarning
+from gas_gym.errors import GASFileError, GASValueError
 from gas_gym.utils.extras import need_extra
 
 INFO = "meta/info.json"
 
 
-def read_lerobot(folder: Path, options: Options) -> Rows:
+def read_lerobot(folder: Path, options: Options, budget: Budget) -> Rows:
     need_extra("lerobot", "Reading a LeRobot folder", "pyarrow")
     options.refuse_to_join()
-    with parsing(folder, "a LeRobot dataset"):
-        stored = _Folder(folder, options)
-        options = replace(
-            options,
-            observation=options.observation or stored.usual_observation(),
-            action=options.action or tuple(key for key in ACTION_KEYS if key in stored.table)[:1],
-            episode=options.episode or "episode_index",
-            time=options.time or "frame_index",
-            n_envs=1,
+    stored = _Folder(folder, options, budget)
+    depths = [] if options.observation else list(filter(stored.is_deep, stored.features))
+    if depths:
+        arrays.warn(
+            f"Images hold 8 bits, so depth is set aside: {columns.listing(depths)}. To load its "
+            "values as numbers, name it in observation=."
         )
-        rows = read_table(stored.table, options)
-        names = (
-            stored.names(options.observation, rows.observations) or rows.labels.column_names,
-            stored.names(options.action, rows.actions) or rows.labels.action_names,
-        )
-        n_rows, total = len(stored.table["episode_index"]), stored.info.get("total_frames")
-        if total not in (None, n_rows):
-            warnings.warn(
-                f"{folder} holds {n_rows:,} frames, but its {INFO} counts {total}. If you want "
-                "them all, download or copy it again.",
-                GASWarning,
-                stacklevel=2,
-            )
-        return replace(rows, labels=columns.Labels(*names))
+    options = replace(
+        options,
+        observation=options.observation or ("observation.*",),
+        action=options.action or tuple(key for key in ACTION_KEYS if key in stored.table)[:1],
+        episode=options.episode or "episode_index",
+        time=options.time or "frame_index",
+    )
+    table = Lazy([key for key in stored.table if key not in depths], stored.table.__getitem__)
+    rows = read_table(table, replace(options, n_envs=1))
+    n_rows, total = len(table["episode_index"]), stored.info.get("total_frames")
+    if total not in (None, n_rows):
+        arrays.warn(f"{folder} holds {n_rows:,} of the {total} frames that its {INFO} counts.")
+
+    def names(wanted: Any, values: Any) -> columns.Names | None:
+        """Return the names that the folder gives to these columns, if it names each one once."""
+        keys = [key for each in wanted for key in columns.matching(each, list(table))]
+        found = _flat([stored.features[key].get("names") for key in keys])
+        is_flat = not isinstance(values, dict) and values.ndim < 3
+        return tuple(found) if is_flat and len(set(found)) == len(found) == values[0].size else None
+
+    own = names(options.observation, rows.observations) or rows.labels.column_names
+    actions = names(options.action, rows.actions) or rows.labels.action_names
+    return replace(rows, labels=columns.Labels(own, actions))
 
 
 class _Folder:
-    def __init__(self, folder: Path, options: Options) -> None:
-        self.folder, self.options = folder, options
+    def __init__(self, folder: Path, options: Options, budget: Budget) -> None:
+        self.folder, self.options, self.budget = folder, options, budget
         self.info = read_json(folder / INFO)
-        self.version = str(self.info.get("codebase_version"))
-        if not self.version.startswith(("v2.", "v3.")):
-            raise GASValueError(
-                f"LeRobot's format {self.version!r} is not read. Convert it to v2.1 or v3.0."
-            )
+        self.version = version = str(self.info.get("codebase_version"))
+        if not version.startswith(("v2.", "v3.")):
+            raise GASValueError(f"LeRobot's {version!r} is not read. Convert it to v2.1 or v3.0.")
         self.features = self.info["features"]
-        self.budget = Budget(bytes_in(folder), options.max_bytes)
         self.table = Lazy(self.features, self._read)
 
-    def usual_observation(self) -> columns.Names:
-        """Return every observation but the cameras whose depths do not fit in an image's bytes."""
-        keys = columns.matching("observation.*", list(self.features))
-        cameras = [key for key in keys if self.features[key]["dtype"] in ("video", "image")]
-        depths = [key for key in cameras if 1 in self.features[key]["shape"]]
-        depths = [key for key in depths if next(self._frames(key)).dtype != np.uint8]
-        if depths and len(depths) < len(keys):
-            warnings.warn(
-                f"Images hold 8 bits, so depth is set aside: {columns.listing(depths)}. To load its "
-                "values as numbers, name it in observation=.",
-                GASWarning,
-                stacklevel=2,
-            )
-            keys = [key for key in keys if key not in depths]
-        text = [key for key in keys if self.features[key]["dtype"] == "string"]
-        if text:
-            arrays.warn_of_text(text)
-        return tuple(key for key in keys if key not in text) or only_observation(
-            list(self.features)
-        )
-
-    def names(self, wanted: Any, values: arrays.Observations) -> columns.Names | None:
-        """Return the names that the folder gives to these columns, if it names each one once."""
-        keys = [key for each in wanted for key in columns.matching(each, list(self.features))]
-        names = _flat([self.features[key].get("names") for key in keys])
-        if isinstance(values, dict) or values.ndim > 2:
-            return None
-        return tuple(names) if len(set(names)) == len(names) == values[0].size else None
+    def is_deep(self, name: str) -> bool:
+        """Tell whether an entry is a camera whose one channel has more than 8 bits."""
+        feature = self.features[name]
+        is_grey = feature["dtype"] in ("video", "image") and 1 in feature["shape"]
+        return is_grey and next(self._frames(name)).dtype != np.uint8
 
     def _from_files(self, part: str, read: Callable[[Any], Any]) -> Iterator[Any]:
         """Yield what `read` yields from each Parquet file."""
@@ -137,7 +116,8 @@ class _Folder:
         rows = zip(episodes.tolist(), times.tolist(), strict=True)
         for path, own in itertools.groupby(rows, lambda row: places[row[0]][0]):
             wanted = [places[episode][1] + time for episode, time in own]
-            yield from _decode(self._inside(path), wanted, self.info["fps"], is_grey)
+            with parsing(video := self._inside(path), "a video"):
+                yield from _decode(video, wanted, self.info["fps"], is_grey)
 
     def _places(self, name: str, episodes: list[int]) -> dict[int, tuple[str, float]]:
         """Return each episode's video, and the second at which it starts there."""
@@ -179,11 +159,7 @@ def _decode(path: Path, times: list[float], fps: float, is_grey: bool) -> Iterat
     import av
 
     # The format is fixed, since others are playlists that would open what they name.
-    with (
-        parsing(path, "a video"),
-        path.open("rb") as file,
-        av.open(file, "r", format="mp4") as video,
-    ):
+    with path.open("rb") as file, av.open(file, "r", format="mp4") as video:
         frames = video.decode(video=0)
         for time in times:
             frame = next((each for each in frames if each.time > time - 0.5 / fps), None)

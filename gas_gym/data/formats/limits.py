@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ import numpy as np
 from gas_gym.data import mapped
 from gas_gym.data.arrays import holds_images
 from gas_gym.errors import GASError, GASFileError, GASValueError
+from gas_gym.utils.types import Shape
 
 MAX_EXPANSION = 2000  # Deflate reaches about 1030 on constant data.
 MAX_IMAGE_EXPANSION = 200_000  # Parquet and LZMA go far past that on flat pictures.
@@ -30,14 +31,12 @@ class Budget:
         self._vector_bytes = 0
         self._image_bytes = 0
 
-    def spend(
-        self, name: str, shape: Sequence[int], dtype: np.dtype, *, whole: bool = False
-    ) -> None:
+    def spend(self, name: str, shape: Shape, dtype: Any = np.uint8, whole: bool = False) -> None:
         """Raise unless an array of this shape and dtype may be read too.
 
         Large images take no memory, unless the reader needs them `whole`.
         """
-        if dtype.hasobject:
+        if (dtype := np.dtype(dtype)).hasobject:
             raise GASValueError(
                 f"'{name}' holds Python objects, which are never loaded since pickle can run "
                 "code. Save it as plain arrays of numbers."
@@ -69,12 +68,14 @@ class Budget:
             self._image_bytes = 0
 
 
-def check_entries(name: str, *, depth: int, count: int) -> None:
-    if depth > MAX_NESTING or count > MAX_ENTRIES:
-        raise GASValueError(
-            f"'{name}' is past the limit of {MAX_NESTING} levels of nesting "
-            f"or {MAX_ENTRIES} entries. Join some of its entries into one array."
-        )
+def check_paths(name: str, paths: Iterable[str], depth: int = 0) -> None:
+    """Raise if the entries under `name` are too many, or are nested too deeply."""
+    for count, path in enumerate(paths, start=1):
+        if count > MAX_ENTRIES or depth + path.count("/") >= MAX_NESTING:
+            raise GASValueError(
+                f"{name} is past the limit of {MAX_NESTING} levels of nesting "
+                f"or {MAX_ENTRIES} entries. Join some of its entries into one array."
+            )
 
 
 def check_metadata(name: str, n_bytes: int) -> None:

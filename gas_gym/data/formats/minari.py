@@ -27,7 +27,7 @@ from gas_gym.data.options import Options
 from gas_gym.data.rows import TERMINATIONS, Rows
 from gas_gym.data.tables import pictures
 from gas_gym.data.tables.keys import LABELS
-from gas_gym.data.tables.lazy import Lazy
+from gas_gym.data.tables.lazy import Lazy, lazy
 from gas_gym.errors import GASFileError, GASValueError
 from gas_gym.utils.extras import need_extra
 
@@ -52,7 +52,7 @@ def minari_folder(dataset_id: str) -> Path | None:
 
 def is_minari(folder: Path) -> bool:
     """A folder of logs may have a metadata.json too, but not Minari's data beside it."""
-    stores = ("main_data.hdf5", "0/metadata.json")
+    stores = "main_data.hdf5", "0/metadata.json"
     is_data = (folder / "metadata.json").exists() and any((folder / s).exists() for s in stores)
     return is_data or (folder / "data" / "metadata.json").exists()
 
@@ -62,9 +62,7 @@ def episode_table(stored: Lazy, own: Iterable[str] = (), **shared: Any) -> Lazy:
     # Its flags may be set whenever the goal is met, so they must not end anything.
     paths = {key: key for key in stored if key not in ("terminations", "truncations")}
     paths |= {key: f"infos/{key}" for key in own} | {TERMINATIONS: "terminations"}
-    return Lazy(
-        [*paths, *shared], lambda key: shared[key] if key in shared else stored.find(paths[key])
-    )
+    return lazy(Lazy(paths, lambda key: stored.find(paths[key])), **shared)
 
 
 def read_minari(folder: Path, options: Options, indices: Iterable[int] | None) -> Iterator[Lazy]:
@@ -83,11 +81,8 @@ def read_minari(folder: Path, options: Options, indices: Iterable[int] | None) -
         shared["action_space"] = deserialize_space(metadata["action_space"])
         arrays.check_action_space(shared["action_space"])
     infos = [*own.get("marks", ()), *["achieved_goals"] * own.get("achieved_goals", False)]
-    budget, storage = (
-        limits.Budget(limits.bytes_in(data), options.max_bytes),
-        metadata["data_format"],
-    )
-    if storage not in ("hdf5", "arrow", "parquet"):
+    budget = limits.Budget(limits.bytes_in(data), options.max_bytes)
+    if (storage := metadata["data_format"]) not in ("hdf5", "arrow", "parquet"):
         raise GASValueError(f"The Minari format {storage!r} is not hdf5, arrow or parquet.")
     reader = Reader(budget, options.goal_key, keeps_floats=True)
     with h5py.File(data / "main_data.hdf5") if storage == "hdf5" else nullcontext() as file:
@@ -102,7 +97,7 @@ def read_minari(folder: Path, options: Options, indices: Iterable[int] | None) -
 def _shapes(space: spaces.Space, name: str = "observations") -> Iterator[tuple[str, Any]]:
     """Yield the path and the shape of each entry of an observation."""
     if isinstance(space, spaces.Dict):
-        limits.check_entries(name, depth=name.count("/") + 1, count=len(space))
+        limits.check_paths(name, space, depth=name.count("/"))
         for key, child in space.items():
             yield from _shapes(child, f"{name}/{key}")
     elif space.shape is None and not isinstance(space, spaces.Text):
@@ -185,10 +180,8 @@ def write_minari(dataset: Rows, dataset_id: str) -> None:
 def _check_paths(keys: list[str]) -> None:
     """Raise unless HDF5 can hold these entries, and they can be read back."""
     groups = {key[:at] for key in keys for at, letter in enumerate(key) if letter == "/"}
+    limits.check_paths("observations", [*groups, *keys])
     for key in keys:
-        limits.check_entries(
-            "observations", depth=key.count("/") + 1, count=len(groups) + len(keys)
-        )
         if key in groups or "\0" in key or {"", "."} & set(key.split("/")):
             raise GASValueError(f"{key!r} cannot be a path in Minari's HDF5. Rename that entry.")
 

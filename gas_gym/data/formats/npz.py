@@ -5,10 +5,9 @@ import math
 import struct
 import zipfile
 import zlib
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -16,22 +15,20 @@ from gymnasium import spaces
 from gas_gym.data import mapped
 from gas_gym.data.arrays import entries, holds_images, is_goal
 from gas_gym.data.columns import Labels
-from gas_gym.data.formats.limits import Budget, check_entries, parsing
+from gas_gym.data.formats.limits import Budget, check_paths
 from gas_gym.data.options import Options
 from gas_gym.data.rows import Rows
 from gas_gym.data.tables import pictures
 from gas_gym.data.tables.episodes import read_table
 from gas_gym.data.tables.keys import LABELS
-from gas_gym.data.tables.lazy import Lazy, Table, extended
+from gas_gym.data.tables.lazy import Lazy, Table, lazy
 from gas_gym.errors import GASValueError
 from gas_gym.utils.files import File, atomic_write
 
 
 def write_npz(dataset: Rows, path: File) -> None:
-    terminals = np.zeros(len(dataset.actions), dtype=bool)
-    terminals[dataset.episode_ends - 1] = True
-    content: dict[str, Any] = dict(entries(dataset.observations))
-    content |= {"actions": dataset.actions, "terminals": terminals, "goal_key": dataset.goal_key}
+    content: dict[str, Any] = entries(dataset.observations) | {"actions": dataset.actions}
+    content |= {"terminals": ~dataset.is_step(), "goal_key": dataset.goal_key}
     if dataset.achieved_goals is not None:
         content["achieved_goals"] = dataset.achieved_goals
     content |= dataset.marks
@@ -53,18 +50,13 @@ def write_npz(dataset: Rows, path: File) -> None:
         np.savez(file, **content)
 
 
-def _check_names(names: Iterable[str]) -> None:
-    """Apply the limits to each group of arrays, and to those that are in none."""
-    counts: Counter[str] = Counter()
-    for name in names:
-        group = name.split("/")[0] if "/" in name else ""
-        counts[group] += 1
-        check_entries(group or name, depth=name.count("/"), count=counts[group])
+def _check_names(names: Collection[str]) -> None:
+    check_paths("The file", (name for name in names if "/" not in name))
+    check_paths("The state", (name.partition("/")[2] for name in names if "/" in name))
 
 
-def read_npz(path: Path, options: Options, *, needs_ends: bool) -> Rows:
-    with parsing(path, "an .npz file"), zipfile.ZipFile(path) as archive:
-        budget = Budget(path.stat().st_size, options.max_bytes)
+def read_npz(path: Path, options: Options, budget: Budget, *, needs_ends: bool) -> Rows:
+    with zipfile.ZipFile(path) as archive:
         members = {member.removesuffix(".npy"): member for member in archive.namelist()}
         _check_names(members)
 
@@ -74,14 +66,15 @@ def read_npz(path: Path, options: Options, *, needs_ends: bool) -> Rows:
             array = _read_array(archive, members[name], budget)
             if "goal_key" in members:  # A saved dataset, which holds what it should.
                 return array
-            frames = pictures.from_floats(array, name, budget.spend)
-            return pictures.decoded(array, name, budget.spend) if frames is None else frames
+            if scale := pictures.float_scale(array, name, budget.spend):
+                return pictures.from_floats(array, scale)
+            return pictures.decoded(array, name, budget.spend)
 
         table = Lazy(members, read)
         if _is_exorl(table):
             actions = np.roll(table["action"], -1, axis=0)
-            return read_table(extended(table, action=actions), options, needs_ends=False)
-        return read_table(extended(table, **_extras(table)), options, needs_ends=needs_ends)
+            return read_table(lazy(table, action=actions), options, needs_ends=False)
+        return read_table(lazy(table, **_extras(table)), options, needs_ends=needs_ends)
 
 
 def _is_exorl(table: Table) -> bool:
@@ -125,7 +118,9 @@ def _read_array(archive: zipfile.ZipFile, member: str, budget: Budget) -> np.nda
                 pixels = _map_member(str(archive.filename), info)[file.tell() :]
                 return pixels.reshape(shape, order="F" if is_fortran else "C")
             if not is_fortran:
-                return _unpack(file, shape)
+                size = mapped.rows_per_block(shape) * math.prod(shape[1:])
+                row, blocks = np.dtype((np.uint8, shape[1:])), iter(lambda: file.read(size), b"")
+                return mapped.gather((np.frombuffer(block, row) for block in blocks), shape)
         file.seek(0)
         array = npy.read_array(file, allow_pickle=False)
         # zipfile verifies the checksum only at the member's end.
@@ -144,13 +139,3 @@ def _map_member(path: str, info: zipfile.ZipInfo) -> np.ndarray:
     if zlib.crc32(member.data) != info.CRC:
         raise ValueError(f"{info.filename} fails its checksum")
     return member
-
-
-def _unpack(file: IO[bytes], shape: tuple[int, ...]) -> np.ndarray:
-    n_rows, row_bytes = mapped.rows_per_block(shape), math.prod(shape[1:])
-
-    def read(count: int) -> np.ndarray:
-        return np.frombuffer(file.read(count * row_bytes), np.uint8).reshape(count, *shape[1:])
-
-    counts = (min(n_rows, shape[0] - start) for start in range(0, shape[0], n_rows))
-    return mapped.gather(map(read, counts), shape)

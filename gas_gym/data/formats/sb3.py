@@ -1,6 +1,5 @@
 """Stable-Baselines3's replay buffers: rings of (slots, envs, ...)."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +11,7 @@ from gas_gym.data.options import Options
 from gas_gym.data.rows import TERMINATIONS, Rows
 from gas_gym.data.tables.episodes import read_table
 from gas_gym.data.tables.flags import RESETS
-from gas_gym.errors import GASValueError, GASWarning
+from gas_gym.errors import GASValueError
 
 
 def is_replay_buffer(source: Any) -> bool:
@@ -66,15 +65,11 @@ def _as_the_env_took(actions: np.ndarray, space: spaces.Space, options: Options)
     if low.size != actions.shape[1] or ((low == -1) & (high == 1)).all():
         return actions
     fills_the_range = actions.min() < -0.9 and actions.max() > 0.9
-    if (
-        not (fills_the_range or options.action_space)
-        and ((low <= actions) & (actions <= high)).all()
-    ):
-        warnings.warn(
+    is_unsure = not fills_the_range and ((low <= actions) & (actions <= high)).all()
+    if is_unsure and "action_space" not in options.passed:
+        arrays.warn(
             f"The buffer's actions are scaled from [-1, 1] to {space}, since SB3's algorithms "
             "store them that way. If you added the env's own actions yourself, pass "
-            f"action_space=Box(-1, 1, {space.shape}) to keep them as they are.",
-            GASWarning,
-            stacklevel=2,
+            f"action_space=Box(-1, 1, {space.shape}) to keep them as they are."
         )
     return low + (actions + 1) / 2 * (high - low)

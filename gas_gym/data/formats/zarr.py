@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from gas_gym.data import arrays
 from gas_gym.data.formats.hdf5 import Reader
-from gas_gym.data.formats.limits import Budget, bytes_in, parsing
+from gas_gym.data.formats.limits import Budget
 from gas_gym.data.options import Options
 from gas_gym.data.rows import Rows
 from gas_gym.data.tables import marks
 from gas_gym.data.tables.episodes import read_table
 from gas_gym.data.tables.flags import RESETS
 from gas_gym.data.tables.keys import ACTION_KEYS, OBSERVATION_KEYS, only_observation
-from gas_gym.data.tables.lazy import Lazy, extended
+from gas_gym.data.tables.lazy import Lazy, lazy
 from gas_gym.errors import GASValueError
 from gas_gym.utils.extras import need_extra
 
@@ -24,24 +25,23 @@ MARKERS = (".zgroup", ".zarray", "zarr.json")
 _ENDS = "meta/episode_ends"
 
 
-def read_zarr(path: Path, options: Options) -> Rows:
+def read_zarr(path: Path, options: Options, budget: Budget) -> Rows:
     need_extra("zarr", "Reading zarr", "zarr")
     from zarr.storage import LocalStore, ZipStore
 
-    with parsing(path, "a zarr store"):
-        root, keys = _contents(path)
-        if options.observation is None and not any(
-            k.split("/")[0] in OBSERVATION_KEYS for k in keys
-        ):
-            taken = *(options.action or ACTION_KEYS), *marks.keys(options)
-            others = [key for key in keys if key not in taken]
-            options = replace(options, observation=only_observation(others))
-        reader = Reader(Budget(bytes_in(path), options.max_bytes))
-        store = LocalStore(path, read_only=True) if path.is_dir() else ZipStore(path, mode="r")
-        with closing(store):
-            resets = _resets(reader.array(_open(store, root + _ENDS), _ENDS), reader.budget)
-            table = Lazy(keys, lambda key: reader.array(_open(store, f"{root}data/{key}"), key))
-            return read_table(extended(table, **{RESETS: resets}), options)
+    (root, keys), reader = _contents(path), Reader(budget)
+    if not (options.observation or any(key.split("/")[0] in OBSERVATION_KEYS for key in keys)):
+        taken = *(options.action or ACTION_KEYS), *marks.keys(options)
+        others = [key for key in keys if key not in taken]
+        options = replace(options, observation=only_observation(others))
+    store = LocalStore(path, read_only=True) if path.is_dir() else ZipStore(path, mode="r")
+    with closing(store):
+        ends = arrays.episode_lengths(reader.array(_open(store, root + _ENDS), _ENDS)).cumsum()
+        budget.spend(_ENDS, (int(ends[-1]),))
+        resets = np.zeros(ends[-1], dtype=bool)
+        resets[ends - 1] = True
+        table = Lazy(keys, lambda key: reader.array(_open(store, f"{root}data/{key}"), key))
+        return read_table(lazy(table, **{RESETS: resets}), options)
 
 
 def _contents(path: Path) -> tuple[str, list[str]]:
@@ -80,14 +80,3 @@ def _open(store: Any, name: str) -> Any:
     if "pickle" in str([stored.filters, stored.compressors, stored.serializer]).lower():
         raise GASValueError(f"{name!r} is pickled, and pickle can run code. Store plain numbers.")
     return stored
-
-
-def _resets(ends: np.ndarray, budget: Budget) -> np.ndarray:
-    if ends.ndim != 1 or ends.dtype.kind not in "iu" or not len(ends):
-        raise GASValueError(f"{_ENDS} must be a list of whole row numbers.")
-    if np.diff(ends.astype(np.int64), prepend=0).min() < 1:
-        raise GASValueError(f"{_ENDS} must rise strictly.")
-    budget.spend(_ENDS, (int(ends[-1]),), np.dtype(bool))
-    resets = np.zeros(ends[-1], dtype=bool)
-    resets[ends - 1] = True
-    return resets

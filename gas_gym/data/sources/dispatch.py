@@ -2,7 +2,6 @@
 
 import io
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -21,13 +20,13 @@ from gas_gym.data.goals import warn_if_goal_key_is_a_typo
 from gas_gym.data.mapped import NoRoomError
 from gas_gym.data.options import Options
 from gas_gym.data.rows import Rows, naming
-from gas_gym.data.sources.files import read_file, read_folder
+from gas_gym.data.sources.files import read_path
 from gas_gym.data.tables import marks
 from gas_gym.data.tables.episodes import read_episodes, read_table
 from gas_gym.data.tables.flags import holds_many_episodes
 from gas_gym.data.tables.lazy import Table, lazy
 from gas_gym.data.tables.steps import are_steps, stack
-from gas_gym.errors import GASFileError, GASValueError, GASWarning
+from gas_gym.errors import GASFileError, GASValueError
 
 # Unlike Path's, these say False of a name that is too long or otherwise unusable.
 _is_folder, _is_file = os.path.isdir, os.path.isfile
@@ -45,7 +44,7 @@ def read_source(source: Any, options: Options) -> list[Rows]:
     if hasattr(source, "iterate_episodes"):
         return [_read_minari(Path(source.storage.data_path), options, source.episode_indices)]
     if _is_minari_episode(source):
-        return read_source([source], options)
+        return _read_list([source], options)
     if is_frame(source):
         return [read_frame(source, options)]
     if isinstance(source, np.ndarray) and source.dtype.names:
@@ -53,15 +52,11 @@ def read_source(source: Any, options: Options) -> list[Rows]:
         return [read_table(named, options, needs_ends=False)]
     if is_replay_buffer(source):
         return [read_replay_buffer(source, options)]
-    if isinstance(source, io.IOBase | bytes):
-        raise GASValueError(
-            f"Cannot load a dataset from a {type(source).__name__}. Give the file's name."
-        )
-    if isinstance(source, list | tuple | Iterator):
+    if isinstance(source, list | tuple | Iterator) and not isinstance(source, io.IOBase):
         return _read_list(list(source), options)
     raise GASValueError(
-        f"Cannot load a dataset from a {type(source).__name__}. Give a file or folder, an "
-        "OGBench name, a Minari dataset, a DataFrame, a replay buffer, a mapping with "
+        f"Cannot load a dataset from a {type(source).__name__}. Give the name of a file or folder, "
+        "an OGBench name, a Minari dataset, a DataFrame, a replay buffer, a mapping with "
         "'observations' and 'actions', or a list of those."
     )
 
@@ -106,11 +101,9 @@ def _read_minari_episodes(episodes: Iterable[Table], options: Options) -> Rows:
     rows = read_episodes(enumerate(map(checked, episodes)), options)
     short = np.flatnonzero(np.diff(rows.episode_ends, prepend=0) == n_actions).tolist()
     if short:
-        warnings.warn(
+        arrays.warn(
             f"{len(short)} Minari episode(s), first episode {short[0]}, have as many observations "
-            "as actions, where Minari expects one more. The last action of each is left out.",
-            GASWarning,
-            stacklevel=2,
+            "as actions, where Minari expects one more. The last action of each is left out."
         )
     return rows
 
@@ -125,23 +118,18 @@ def _read_dataset(dataset: Dataset, options: Options) -> Rows:
         )
     warn_if_goal_key_is_a_typo(dataset.observations, options.goal_key)
     goal_key = options.goal_key or dataset.goal_key
-    return replace(
-        dataset._rows(),
-        observations=arrays.as_observations(dataset.observations, "observations", goal_key),
-        goal_key=goal_key,
-        action_space=options.action_space or dataset.action_space,
-    )
+    state = arrays.as_observations(dataset.observations, "observations", goal_key)
+    space = options.action_space or dataset.action_space
+    return replace(dataset._rows(), observations=state, goal_key=goal_key, action_space=space)
 
 
 def _read_name(source: str | os.PathLike[str], options: Options) -> Rows:
     name = os.fspath(source)
     path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises on an unknown ~user)
-    if name and _is_folder(path):
+    if name and (_is_folder(path) or _is_file(path)):
         with parsing(path, "a folder of data"):
             is_one = is_minari(path)
-        return _read_minari(path, options) if is_one else read_folder(path, options)
-    if _is_file(path):
-        return read_file(path, options)
+        return _read_minari(path, options) if is_one else read_path(path, options)
     if not isinstance(source, str) or path.suffix:
         raise GASFileError(f"Cannot read {path}: there is no such file.")
 
@@ -163,7 +151,7 @@ def _read_name(source: str | os.PathLike[str], options: Options) -> Rows:
 
 def _read_download(path: Path, options: Options) -> Rows:
     try:
-        return read_file(path, options)
+        return read_path(path, options)
     except NoRoomError:
         raise
     except GASFileError as error:

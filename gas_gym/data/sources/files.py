@@ -3,7 +3,7 @@
 import math
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,22 +14,21 @@ from gas_gym.data.formats import lerobot, zarr
 from gas_gym.data.formats.arrow import read_parquet
 from gas_gym.data.formats.csv import read_csv
 from gas_gym.data.formats.layouts import read_hdf5
-from gas_gym.data.formats.limits import Budget, parsing
+from gas_gym.data.formats.limits import Budget, bytes_in, parsing
 from gas_gym.data.formats.npz import read_npz
 from gas_gym.data.options import Options
 from gas_gym.data.rows import Rows, concatenate, naming
 from gas_gym.errors import GASFileError, GASValueError
 
-_READ = "CSV, TSV, Parquet, .npz, HDF5 and zarr"
-_SUFFIXES = {
-    ".csv": "csv",
-    ".tsv": "csv",
-    ".parquet": "parquet",
-    ".pq": "parquet",
-    ".npz": "npz",
-    ".hdf5": "hdf5",
-    ".h5": "hdf5",
-    ".hdf": "hdf5",
+_SUFFIXES = {".csv": "csv", ".tsv": "csv", ".parquet": "parquet", ".pq": "parquet", ".npz": "npz"}
+_SUFFIXES |= dict.fromkeys((".hdf5", ".h5", ".hdf"), "hdf5")
+_READERS: dict[str, tuple[Callable[..., Rows], str]] = {
+    "csv": (read_csv, "a CSV file"),
+    "parquet": (read_parquet, "a Parquet file"),
+    "npz": (read_npz, "an .npz file"),
+    "hdf5": (read_hdf5, "an HDF5 file"),
+    "zarr": (zarr.read_zarr, "a zarr store"),
+    "lerobot": (lerobot.read_lerobot, "a LeRobot dataset"),
 }
 _EXPORT = "Export it as CSV or Parquet."
 _AS_MAPPING = "Read it yourself, and pass its arrays as a mapping."
@@ -46,43 +45,33 @@ _UNREAD = [
     (r"mat", rb"MATLAB", "a MATLAB file", _AS_MAPPING),
     (r"feather|arrow", rb"ARROW1", "an Arrow file", "Read it yourself, and pass the table."),
     (r"gas|checkpoint", None, "a saved agent", "Open it with GASAgent.load."),
-    (None, rb"version https://git-lfs", "a Git LFS pointer", "Fetch the data: git lfs pull"),
+    (r"lfs", rb"version https://git-lfs", "a Git LFS pointer", "Fetch the data: git lfs pull"),
 ]
 
 
-def read_file(path: Path, options: Options, *, needs_ends: bool = True) -> Rows:
-    with parsing(path, "a data file"):
+def read_path(path: Path, options: Options, *, needs_ends: bool = True) -> Rows:
+    with parsing(path, "a file or folder of data"):
         kind = _format_of(path, options)
-    with naming(str(path)):
-        if kind in ("npz", "hdf5"):
-            return (read_npz if kind == "npz" else read_hdf5)(path, options, needs_ends=needs_ends)
-        return {"csv": read_csv, "parquet": read_parquet, "zarr": zarr.read_zarr}[kind](
-            path, options
-        )
+        paths = [] if kind else _data_files(path)
+    if kind is None:
+        return concatenate(_read_files(paths, options))
+    read, description = _READERS[kind]
+    more = {"needs_ends": needs_ends} if kind in ("npz", "hdf5") else {}
+    with naming(str(path)), parsing(path, description):
+        return read(path, options, Budget(bytes_in(path), options.max_bytes), **more)
 
 
-def read_folder(folder: Path, options: Options) -> Rows:
-    with parsing(folder, "a folder of data"):
-        with naming(str(folder)):
-            if (folder / lerobot.INFO).exists():
-                return lerobot.read_lerobot(folder, options)
-            if any((folder / name).exists() for name in zarr.MARKERS):
-                return zarr.read_zarr(folder, options)
-        paths = _data_files(folder)
-
-    def parts() -> Iterator[Rows]:
-        budget = Budget(math.inf, options.max_bytes)
-        for path in paths:
-            # A table that is partitioned by its episodes keeps that column in its folders' names.
-            is_partition = path.parent.name.startswith(f"{options.episode}=")
-            own = replace(options, episode=None) if is_partition else options
-            rows = read_file(path, own, needs_ends=False)
-            for array in (rows.actions, *arrays.entries(rows.observations).values()):
-                if not arrays.is_image(array):
-                    budget.spend(str(path), array.shape, array.dtype)
-            yield rows
-
-    return concatenate(parts())
+def _read_files(paths: list[Path], options: Options) -> Iterator[Rows]:
+    budget = Budget(math.inf, options.max_bytes)
+    for path in paths:
+        # A table that is partitioned by its episodes keeps that column in its folders' names.
+        is_partition = path.parent.name.startswith(f"{options.episode}=")
+        own = replace(options, episode=None) if is_partition else options
+        rows = read_path(path, own, needs_ends=False)
+        for array in (rows.actions, *arrays.entries(rows.observations).values()):
+            if not arrays.is_image(array):
+                budget.spend(str(path), array.shape, array.dtype)
+        yield rows
 
 
 def _data_files(folder: Path) -> list[Path]:
@@ -99,13 +88,17 @@ def _data_files(folder: Path) -> list[Path]:
             return sorted(paths, key=columns.natural)
     others = columns.listing(sorted({path.suffix for path in folder.glob("[!._]*.*")}))
     raise GASFileError(
-        f"{folder} is no Minari dataset, LeRobot folder or zarr store, and has no CSV, TSV, Parquet, "
-        f".npz or HDF5 files.{others and f' Its {others} files are in formats that are not read.'}"
+        f"{folder} is no Minari dataset, LeRobot folder or zarr store, and has no CSV, TSV, "
+        "Parquet, .npz or HDF5 files."
+        + (others and f" Its {others} files are in formats that are not read.")
     )
 
 
-def _format_of(path: Path, options: Options) -> str:
-    """Go by the content where it has a signature, and then by the name."""
+def _format_of(path: Path, options: Options) -> str | None:
+    """Go by the content where it has a signature, and then by the name. A plain folder has none."""
+    if path.is_dir():
+        is_zarr = any((path / name).exists() for name in zarr.MARKERS)
+        return "lerobot" if (path / lerobot.INFO).exists() else "zarr" if is_zarr else None
     with path.open("rb") as file:
         start = file.read(32)
     suffix = path.suffix.lower()
@@ -121,12 +114,11 @@ def _format_of(path: Path, options: Options) -> str:
         if any(member.suffix == ".npy" for member in members):
             return "npz"
     for names, signature, what, advice in _UNREAD:
-        if (names and re.fullmatch(names, suffix[1:])) or (
-            signature and re.match(signature, start)
-        ):
+        if re.fullmatch(names, suffix[1:]) or (signature and re.match(signature, start)):
             raise GASFileError(f"{path} is {what}, a format that is not read. {advice}")
     if suffix in _SUFFIXES:
         return _SUFFIXES[suffix]
     if suffix in (".txt", ".log", ".dat") or (options.observation and b"\0" not in start):
         return "csv"
-    raise GASFileError(f"{path} is in a format that is not read. Those read are {_READ}.")
+    known = "CSV, TSV, Parquet, .npz, HDF5 and zarr"
+    raise GASFileError(f"{path} is in a format that is not read. Those read are {known}.")

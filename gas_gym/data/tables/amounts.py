@@ -17,7 +17,7 @@ _MAX_STEPS, _MAX_COLUMNS = 20_000, 64
 
 
 def are_amounts(rows: Rows) -> bool:
-    """Tell whether one column of whole numbers, of no given space, acts in the order of its values."""
+    """Tell whether the actions are one column of whole numbers that act in their order."""
     actions = arrays.as_columns(rows.actions)
     if rows.action_space or rows.is_saved or actions.dtype.kind == "f" or actions.shape[1] > 1:
         return False

@@ -31,7 +31,10 @@ def end_to_end(table: dict[str, Any], source: Lazy, options: Options) -> dict[st
 def without_padding(table: dict[str, Any], source: Lazy) -> dict[str, Any]:
     """Return a table that has one axis of rows, less those that its mask marks as padding."""
     mask = padding.find(source, table, is_batch=False)
-    if not mask or arrays.count_rows(table["observations"]) - len(table["actions"]) not in (0, 1):
+    if not mask or len(arrays.first_entry(table["observations"])) - len(table["actions"]) not in (
+        0,
+        1,
+    ):
         return table
     batch = map_rows(table | mask, lambda array, _: array[None])
     return table if padding.real_rows(batch).all() else _flatten(batch)
@@ -69,7 +72,7 @@ def _is_batch(table: Table, options: Options) -> bool:
 def refuse_interleaved(state: arrays.Observations) -> None:
     """Raise if each row is far from the next ones, but close to the one `n` rows on."""
     vectors = [each for each in arrays.entries(state).values() if not arrays.is_image(each)]
-    n_rows = arrays.count_rows(state)
+    n_rows = len(arrays.first_entry(state))
     most = min(_MAX_ENVS, n_rows // 8)
     if not vectors or most < 2:
         return

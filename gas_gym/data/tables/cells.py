@@ -34,21 +34,19 @@ def as_numbers(values: Any, name: str) -> Any:
     return arrays.as_declared(values, name)
 
 
-def as_mark(values: Any, name: str, option: str) -> np.ndarray:
+def as_column(values: Any, name: str, option: str) -> np.ndarray:
     """Return the column of `episode=` or `time=`."""
     if option == "episode" and arrays.is_text(values):
         marks = np.atleast_1d(np.ma.filled(values, ""))
     else:
-        marks = np.asarray(
-            as_numbers(_dates(values, name) if arrays.is_text(values) else values, name)
-        )
+        marks = as_numbers(_dates(values, name) if arrays.is_text(values) else values, name)
     return marks[:, 0] if marks.shape[1:] == (1,) else marks
 
 
 def _dates(values: Any, name: str) -> Any:
     """Return text as dates if pandas reads all of it in exactly one way, or else as it is."""
     need_extra("tables", "Reading dates", "pandas")
-    import pandas as pd
+    import pandas as pd  # type: ignore[import-untyped]
 
     cells, readings = pd.Series(np.ravel(np.ma.filled(values, "")), dtype=object), []
     written = cells[cells.notna() & (cells != "")].astype(str).tolist()
@@ -57,9 +55,8 @@ def _dates(values: Any, name: str) -> Any:
         guess, ends = pd.tseries.api.guess_datetime_format, written[:1] + written[-1:]
         forms = {guess(cell, dayfirst=first) for cell in ends for first in (False, True)}
     for form in forms:
-        if (
-            form and "%d" in form and not re.match("%Y.?%d", form)
-        ):  # Nobody writes year, day, month.
+        # Nobody writes the year, then the day, then the month.
+        if form and "%d" in form and not re.match("%Y.?%d", form):
             with suppress(ValueError, TypeError):
                 readings.append(pd.to_datetime(cells, format=form, utc=True).dt.tz_localize(None))
     if not all(readings[0].equals(other) for other in readings[1:]):

@@ -1,6 +1,5 @@
 """The flags that end episodes."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from gas_gym.data import arrays
 from gas_gym.data.options import Options
 from gas_gym.data.tables.lazy import Lazy, Table, lazy
-from gas_gym.errors import GASValueError, GASWarning
+from gas_gym.errors import GASValueError
 
 RESETS = "gas_gym_resets"  # Ends that a reader is sure of. No option overrides them.
 
@@ -70,12 +69,10 @@ def flagged_ends(table: Table, known: np.ndarray, options: Options) -> np.ndarra
         name = next(table["names"][key] for key in (*_TERMINALS, *_OTHER_TERMINALS) if key in table)
         are_resets_known = timeouts[:-1].any() or "split_at_jumps" in options.passed
         more = "" if are_resets_known else " and split_at_jumps=True, as nothing else marks resets"
-        warnings.warn(
+        arrays.warn(
             f"'{name}' is set on consecutive rows, first at row {in_run.argmax()}, and each of "
             "them ends an episode. If it marks being at a goal and not a reset, pass "
-            f"ignore_terminals=True{more}.",
-            GASWarning,
-            stacklevel=2,
+            f"ignore_terminals=True{more}."
         )
     return terminals | timeouts
 

@@ -11,7 +11,7 @@ from gas_gym.data.columns import Labels, Names
 from gas_gym.data.goals import warn_if_goal_key_is_a_typo
 from gas_gym.data.options import Options
 from gas_gym.data.tables import cells, flags, marks, pictures
-from gas_gym.data.tables.lazy import Lazy, Table, lacking, lazy, listing
+from gas_gym.data.tables.lazy import Lazy, Table, lazy, listing
 from gas_gym.errors import GASValueError
 
 OBSERVATION_KEYS = ("observations", "observation", "obs")
@@ -33,20 +33,17 @@ def pick(source: Lazy, options: Options, *, is_episode: bool = False) -> dict[st
             f"or keys are: {listing(source)}. Say which to use, by names or patterns: "
             f"load_dataset(source, {', '.join(f'{option}=[...]' for option in unnamed)})."
         )
-    goal_key = options.goal_key or str(
-        source["goal_key"] if "goal_key" in source else "desired_goal"
-    )
-    table = {"goal_key": goal_key, "action_space": source.find("action_space")}
+    saved_key = source.find("goal_key")
+    goal_key = options.goal_key or ("desired_goal" if saved_key is None else str(saved_key))
     # What the user calls each entry, for messages.
-    names = table["names"] = {key: source.spelled(key) for key in flags.KEYS}
-    names[flags.RESETS] = "episode_ends"
+    names = {key: source.spelled(key) for key in flags.KEYS} | {flags.RESETS: "episode_ends"}
+    table: dict[str, Any] = {"goal_key": goal_key, "names": names}
+    table["action_space"] = options.action_space or source.find("action_space")
+    taken = {flags.RESETS, *map(source.spelled, marks.keys(options))}
     for option, name in {"episode": options.episode, "time": options.time}.items():
         if name is not None:
-            if (values := source.find(name)) is None:
-                raise lacking(name, option if option in options.passed else None, source)
-            table[option], names[option] = cells.as_mark(values, name, option), name
-    taken = {options.episode, options.time, flags.RESETS, *marks.keys(options)} - {None}
-    taken = {source.spelled(str(name)) for name in taken}
+            table[option] = cells.as_column(source.need(name, option, options), name, option)
+            taken.add(names.setdefault(option, source.spelled(name)))
     chosen = _choose(source, action, "action", taken, options)
     table["actions"], action_names = _side_by_side(chosen)
     # An empty cell makes floats of whole numbers, which would hide that they may be choices.
@@ -58,12 +55,8 @@ def pick(source: Lazy, options: Options, *, is_episode: bool = False) -> dict[st
     for key, state in states.items():
         state = arrays.by_key(state, names[key])
         warn_if_goal_key_is_a_typo(state, options.goal_key)
-        table[key] = arrays.map_entries(
-            arrays.as_entries(state, names[key], goal_key),
-            lambda name, array, key=key: pictures.decoded(
-                array, name.partition("/")[2] or names[key]
-            ),
-        )
+        state = arrays.as_entries(state, names[key], goal_key)
+        table[key] = arrays.map_entries(state, lambda name, array: pictures.decoded(array, name))
     if options.achieved_goal is None and options.achieved_key in (None, "achieved_goal"):
         found = {key: source.find(key) for key in _GOAL_KEYS}
         table |= {key: arrays.as_numbers(v, key) for key, v in found.items() if v is not None}
@@ -127,9 +120,9 @@ def _states(
 
 def _entries(source: Lazy, key: str | None) -> Lazy:
     value = arrays.by_key(source.find(key), key) if key else None
-    if isinstance(value, Lazy):
-        return value
-    return lazy(arrays.flatten(value) if isinstance(value, Mapping) else {})
+    if not isinstance(value, Mapping):
+        return lazy({})
+    return value if isinstance(value, Lazy) else lazy(arrays.flatten(value))
 
 
 def _choose(source: Lazy, wanted: Any, option: str, taken: set[str], options: Options) -> Table:
@@ -137,12 +130,9 @@ def _choose(source: Lazy, wanted: Any, option: str, taken: set[str], options: Op
     free = [name for name in source if isinstance(name, str) and name and name not in taken]
     chosen = {}
     for pattern in columns.as_list(wanted):
-        if (values := source.find(pattern)) is not None:
-            chosen[pattern] = values
-            continue
-        names = columns.matching(pattern, free)
+        names = [] if source.find(pattern) is not None else columns.matching(pattern, free)
         if not names:
-            raise lacking(pattern, option if option in options.passed else None, source)
+            chosen[pattern] = source.need(pattern, option, options)
         if text := [name for name in names if _is_prose(source[name])]:
             arrays.warn_of_text(text)
         chosen |= {name: source[name] for name in names if name not in text}
@@ -171,9 +161,7 @@ def _as_state(chosen: Table) -> tuple[Any, Names | None]:
 def _side_by_side(chosen: Table) -> tuple[Any, Names | None]:
     values = {name: cells.as_numbers(value, name) for name, value in chosen.items()}
     names = tuple(values) if all(array.ndim == 1 for array in values.values()) else None
-    lengths = {name: len(array) for name, array in values.items()}
-    if len(set(lengths.values())) > 1:
-        raise GASValueError(f"The chosen entries differ in their number of rows: {lengths}.")
+    arrays.check_lengths(values, "The chosen entries")
     if len(values) == 1:
         return next(iter(values.values())), names
     return np.concatenate([arrays.as_columns(array) for array in values.values()], axis=1), names

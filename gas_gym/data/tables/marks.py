@@ -10,7 +10,7 @@ from gas_gym.data import arrays, columns
 from gas_gym.data.options import Options
 from gas_gym.data.rows import COSTS, FAILURES, TERMINATIONS, Rows
 from gas_gym.data.tables import flags
-from gas_gym.data.tables.lazy import Lazy, Table, lacking
+from gas_gym.data.tables.lazy import Lazy, Table
 from gas_gym.errors import GASValueError
 
 _PROBES, _OTHERS, _MOST_COLUMNS = 128, 50_000, 64
@@ -41,9 +41,7 @@ def find(source: Lazy, options: Options, episode_steps: int | None) -> dict[str,
         found[mark] = None
         if isinstance(name, str):
             sign, key = (-1.0, name[1:]) if name[:1] == "-" and name not in source else (1.0, name)
-            if (values := source.find(key)) is None:
-                raise lacking(name, option, source)
-            found[mark] = sign * arrays.as_numbers(values, name)
+            found[mark] = sign * arrays.as_numbers(source.need(key, option, options), name)
     return {mark: arrays.as_numbers(v, mark) for mark, v in found.items() if v is not None}
 
 
@@ -53,7 +51,7 @@ def of_steps(table: Table, options: Options, *, is_episode: bool) -> dict[str, n
     for mark in table.keys() & {COSTS, FAILURES, TERMINATIONS}:
         # An episode's infos begin with that of its reset.
         values = table[mark][1:] if len(table[mark]) == steps + 1 else table[mark]
-        marks[mark] = _one_each(values, steps, mark.removeprefix("gas_gym_"))
+        marks[mark] = arrays.as_mark(values, mark.removeprefix("gas_gym_"), steps)
     if (ended := flags.terminations(table, is_episode=is_episode)).size == steps > 0:
         marks[TERMINATIONS] = ended
     if options.ignore_terminals or options.one_trajectory:
@@ -66,7 +64,7 @@ def settled(rows: Rows, options: Options) -> Rows:
     marks = dict(rows.marks)
     for mark, (option, given) in chosen(options).items():
         if not isinstance(given, str):
-            marks[mark] = _one_each(_computed(given, rows, option), len(rows.actions), option)
+            marks[mark] = arrays.as_mark(_computed(given, rows, option), option, len(rows.actions))
     ended = marks.pop(TERMINATIONS, None)
     if ended is None or FAILURES in marks:
         return replace(rows, marks=marks)
@@ -92,16 +90,6 @@ def _computed(given: Any, rows: Rows, option: str) -> Any:
             f"{option}= is called once, with all of the observations and all of the actions, and "
             f"must return a number for each row. It raised: {error}"
         ) from error
-
-
-def _one_each(values: Any, steps: int, name: str) -> np.ndarray:
-    values = arrays.as_array(values)
-    if values.dtype.kind not in "biuf" or values.shape not in ((steps,), (steps, 1)):
-        raise GASValueError(
-            f"The data has {steps} steps, but its {name} has shape {values.shape} and dtype "
-            f"{values.dtype}. Give one number for each step."
-        )
-    return arrays.as_float32(values.ravel())
 
 
 def _lie_apart(rows: Rows, lasts: np.ndarray) -> bool:

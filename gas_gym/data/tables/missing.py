@@ -1,6 +1,7 @@
 """Rows with a NaN or an empty cell: refusing them, or cutting their episodes there."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -52,18 +53,18 @@ def split_at_missing(rows: Rows) -> Rows:
         episode_ends=np.flatnonzero(ends[kept]) + 1,
         achieved_goals=None if rows.achieved_goals is None else rows.achieved_goals[kept],
         origins=rows.source_rows(np.flatnonzero(kept)),
-        ends_added=False,
         marks={mark: values[kept] for mark, values in rows.marks.items()},
     )
 
 
-def _faults(rows: Rows) -> tuple[dict[str, tuple[np.ndarray, np.ndarray]], np.ndarray, np.ndarray]:
-    """Return each faulty array with its bad rows; then which rows have a state, and which a step."""
+def _faults(rows: Rows) -> tuple[dict[str, Any], np.ndarray, np.ndarray]:
+    """Return the faulty arrays with their bad rows, and which rows have a state and a step."""
     of_steps = {"actions": rows.actions, COSTS: rows.marks.get(COSTS)}
     content = arrays.entries(rows.observations) | {"achieved_goals": rows.achieved_goals} | of_steps
-    faults, (has_state, has_step) = {}, np.ones((2, len(rows.actions)), bool)
+    faults: dict[str, Any] = {}
+    has_state, has_step = np.ones((2, len(rows.actions)), bool)
     for key, array in content.items():
-        if array is not None and array.dtype.kind == "f" and not arrays.is_finite(array):
+        if array is not None and not arrays.is_finite(array):
             # A last row's action is never taken.
             is_bad = arrays.bad_rows(array) & (rows.is_step() if key in of_steps else True)
             (has_step if key in of_steps else has_state)[is_bad] = False

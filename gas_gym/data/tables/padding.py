@@ -25,7 +25,7 @@ def find(source: Lazy, table: Table, *, is_batch: bool) -> dict[str, Any]:
     if is_batch and mask.shape == actions.shape[:1]:
         return {"mask": np.arange(actions.shape[1]) < mask[:, None]} if name == "lengths" else {}
     mask = mask[..., 0] if mask.ndim > 1 + is_batch and mask.shape[-1] == 1 else mask
-    state = next(iter(arrays.entries(table["observations"]).values()))
+    state = arrays.first_entry(table["observations"])
     if mask.shape not in (actions.shape[: 1 + is_batch], state.shape[: 1 + is_batch]):
         return {}
     return {"mask" if is_batch and name == "mask" else "maybe_mask": mask != 0}
@@ -37,7 +37,7 @@ def real_rows(table: Table) -> np.ndarray:
     Some libraries set a mask on the padding, and some call "not terminated" a mask too, so the
     side of it that is blank decides. Failing that, only a batch's `mask` is taken at its word.
     """
-    state, actions = next(iter(arrays.entries(table["observations"]).values())), table["actions"]
+    state, actions = arrays.first_entry(table["observations"]), table["actions"]
 
     def observed(real: np.ndarray) -> np.ndarray:
         if real.shape == state.shape[:2]:

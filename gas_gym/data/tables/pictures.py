@@ -21,9 +21,7 @@ def decoded(stored: Any, name: str, spend: Spend | None = None, *, is_bgr: bool 
     """Return frames if each row holds an image file's bytes, padded or not, or else `stored`."""
     is_bytes = stored.dtype == np.uint8 if stored.ndim == 2 else stored.dtype.kind in "OSV"
     first = stored[0] if is_bytes and stored.ndim in (1, 2) and stored.shape[0] else None
-    if not (
-        isinstance(first, bytes | np.ndarray | np.void) and bytes(first).startswith(_SIGNATURES)
-    ):
+    if not np.asarray(first).tobytes().startswith(_SIGNATURES):
         return stored
     blocks = mapped.blocks(stored, min(mapped.rows_per_block(stored.shape), 256))
     frames = (read_frame(bytes(file), name) for block in blocks for file in block)
@@ -56,14 +54,13 @@ def joined(frames: Iterable[np.ndarray], count: int, name: str, spend: Spend | N
     return mapped.gather(map(checked, itertools.chain([first], frames)), (count, *first.shape))
 
 
-def from_floats(stored: Any, name: str, spend: Spend) -> np.ndarray | None:
-    """Return floats as uint8 if they are images from 0 to 1 or to 255, or else None."""
+def float_scale(stored: Any, name: str, spend: Spend) -> int | None:
+    """Return what turns floats into bytes, if they are images from 0 to 1 or to 255."""
     row, high, misses = stored.shape[1:], 0.0, np.zeros(2)
     if stored.dtype.kind != "f" or len(row) > 4 or not arrays.is_image_shaped(row):
         return None
     spend(name, stored.shape, np.dtype("uint8"))
-    n_rows = mapped.rows_per_block((*stored.shape, stored.dtype.itemsize))
-    for block in mapped.blocks(stored, n_rows):
+    for block in mapped.blocks(stored):
         if not 0 <= block.min() <= block.max() <= 255:
             return None
         high = max(high, block.max())
@@ -71,7 +68,9 @@ def from_floats(stored: Any, name: str, spend: Spend) -> np.ndarray | None:
     scale = 255 if high <= 1 else 1
     # With no colours, it may be depth or a table, unless rounding shows that it once was bytes.
     has_colours = len(row) > 2 and 3 in (row[-1], row[-3]) and scale * high >= _LEAST_LEVELS
-    if not (high > 0 and (has_colours or misses[int(high <= 1)] < 1e-3)):
-        return None
-    blocks = mapped.blocks(stored, n_rows)
-    return mapped.gather(((scale * x).round().astype(np.uint8) for x in blocks), stored.shape)
+    return scale if high > 0 and (has_colours or misses[int(high <= 1)] < 1e-3) else None
+
+
+def from_floats(stored: Any, scale: int) -> np.ndarray:
+    blocks = ((scale * block).round().astype(np.uint8) for block in mapped.blocks(stored))
+    return mapped.gather(blocks, stored.shape)
