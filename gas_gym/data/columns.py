@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from numbers import Integral
 from typing import Any
 
@@ -58,6 +59,7 @@ def listing(names: Iterable[Any]) -> str:
     return ", ".join(quoted[:_MAX_LISTED]) + more
 
 
+@lru_cache(maxsize=4096)
 def folded(name: str) -> str:
     """Return the form in which names that differ only in letter case or Unicode form are equal."""
     return unicodedata.normalize("NFC", name).casefold()

@@ -95,15 +95,11 @@ def _copies_columns(goals: np.ndarray, observation: np.ndarray | None) -> bool:
 def _select(state: Observations, achieved_goal: Any, names: Names | None) -> np.ndarray:
     if callable(achieved_goal):
         goals = achieved_goal(state)
-    elif isinstance(state, dict):
+    elif isinstance(state, dict) or arrays.is_image(state):
+        found = f"have the keys {list(state)}" if isinstance(state, dict) else "are images"
         raise GASValueError(
-            f"achieved_goal= gives columns, but observations have the keys {list(state)}. "
-            "Name one with achieved_key=, or pass a function."
-        )
-    elif arrays.is_image(state):
-        raise GASValueError(
-            "achieved_goal= gives columns, but the observations are images. Leave it out if goals "
-            "are images too, or give each row's goal as 'achieved_goals' in the data."
+            f"achieved_goal= gives columns, but the observations {found}. Name a key with "
+            "achieved_key=, or give a function. If goals are images too, leave it out."
         )
     else:
         columns, items = arrays.as_columns(state), as_list(achieved_goal)

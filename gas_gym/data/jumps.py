@@ -103,7 +103,8 @@ def find_jumps(rows: Rows) -> np.ndarray:
     is_cycle = (leaps & (size > spans - 2 * usual)).sum(axis=0) > 1
     may_drive = np.maximum(_follows(values, steps), _follows(np.abs(values), np.abs(steps)))
     stands_out = (size > _TIMES_NEIGHBOURS * largest) & ~(turns @ (may_drive > _MAY_BE_RATE).T)
-    is_sure = together | (stands_out & ~is_cycle) | _crosses_gap(before, after, values)
+    is_switch = (steps == 0).mean(axis=0) > 0.5
+    is_sure = together | (stands_out & ~is_cycle & ~is_switch) | _crosses_gap(before, after, values)
     return candidates[(leaps & (leaps & is_sure).any(axis=0)).any(axis=1)]
 
 

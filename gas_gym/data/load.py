@@ -69,7 +69,8 @@ def load_dataset(
         achieved_key: The key that holds the goal each state meets, if not "achieved_goal".
         achieved_goal: The same for flat data: column indices or names, or a function from all
             the observations to their goals.
-        action_space: The env's action space, where the source has none or a wrong one.
+        action_space: The env's action space, where the source has none or a wrong one. Without
+            one, a column of whole numbers is discrete unless its effects follow its order.
         one_trajectory: Ignore the flags: the rows are one unbroken run.
         ignore_terminals: End episodes at `timeouts` only.
         split_at_jumps: What to do where the state jumps inside an episode. None warns, True

@@ -72,6 +72,7 @@ HEALTHY = {
     "laps": laps(),
     "speed at a crash": crashing_car(),
     "angle in turns": np.c_[walk(2000), (TIME / 300) % 1],
+    "contact": np.c_[walk(2000), (TIME > 1985) * (1 + 0.01 * noise(2000))],
     "toggles": np.c_[walk(2000), TIME > 900, TIME > 900, TIME % 150 > 100],
     "wrapping angle": np.c_[walk(2000), (0.02 * TIME) % (2 * np.pi)],
     "angle resting near zero": np.c_[walk(2000), 0.3 * np.sin(TIME / 50) % (2 * np.pi)],

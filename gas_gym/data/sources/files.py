@@ -45,7 +45,7 @@ _UNREAD = [
     (r"mat", rb"MATLAB", "a MATLAB file", _AS_MAPPING),
     (r"feather|arrow", rb"ARROW1", "an Arrow file", "Read it yourself, and pass the table."),
     (r"gas|checkpoint", None, "a saved agent", "Open it with GASAgent.load."),
-    (r"lfs", rb"version https://git-lfs", "a Git LFS pointer", "Fetch the data: git lfs pull"),
+    (None, rb"version https://git-lfs", "a Git LFS pointer", "Fetch the data: git lfs pull"),
 ]
 
 
@@ -114,7 +114,8 @@ def _format_of(path: Path, options: Options) -> str | None:
         if any(member.suffix == ".npy" for member in members):
             return "npz"
     for names, signature, what, advice in _UNREAD:
-        if re.fullmatch(names, suffix[1:]) or (signature and re.match(signature, start)):
+        is_named = names and re.fullmatch(names, suffix[1:])
+        if is_named or (signature and re.match(signature, start)):
             raise GASFileError(f"{path} is {what}, a format that is not read. {advice}")
     if suffix in _SUFFIXES:
         return _SUFFIXES[suffix]

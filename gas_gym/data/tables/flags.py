@@ -107,10 +107,9 @@ def terminations(table: Table, *, is_episode: bool) -> np.ndarray:
         [table[key].ravel() == 1 for key in keys if key in table]
         for keys in ((*_TERMINALS, *_OTHER_TERMINALS), (*_TIMEOUTS[:2], *_OTHER_TIMEOUTS[:2]))
     )
-    if (
-        ended and (every := table.get("episode_terminals")) is not None
-    ):  # d3rlpy 1's marks all ends.
-        cut += [] if np.array_equal(every.ravel(), ended[0]) else [np.zeros_like(ended[0])]
+    every = table.get("episode_terminals")  # d3rlpy 1's, for every end.
+    if ended and every is not None and not np.array_equal(every.ravel(), ended[0]):
+        cut.append(np.zeros_like(ended[0]))
     # On its own, such a flag marks every end.
     if not ended or not (cut or is_episode) or len({each.size for each in ended + cut}) > 1:
         return np.zeros(0, bool)
