@@ -104,8 +104,8 @@ def _select(state: Observations, achieved_goal: Any, names: Names | None) -> np.
     else:
         columns, items = arrays.as_columns(state), as_list(achieved_goal)
         if names and all(isinstance(item, str) for item in items):
-            found = [indices(item, "achieved_goal", state, names) for item in items]
-            achieved_goal = [index for each in found for index in each]
+            named = [indices(item, "achieved_goal", state, names) for item in items]
+            achieved_goal = [index for each in named for index in each]
         try:
             goals = columns[:, np.arange(columns.shape[1])[np.index_exp[achieved_goal, ...]]]
         except (IndexError, TypeError, ValueError) as error:

@@ -504,7 +504,15 @@ def test_a_buffer_that_saves_memory_has_lost_its_final_observations():
     assert load_dataset(buffer) == Dataset(ROWS[~LAST], MOVES[~LAST], np.arange(8, 97, 8))
 
 
-@pytest.mark.parametrize("source", [TIME_MAJOR, INTERLEAVED], ids=["time-major", "interleaved"])
+@pytest.mark.parametrize(
+    "source",
+    [
+        TIME_MAJOR,
+        INTERLEAVED,
+        [{"obs": s, "actions": a} for s, a in zip(by_time(ROWS), by_time(MOVES), strict=True)],
+    ],
+    ids=["time-major", "interleaved", "steps"],
+)
 def test_envs_side_by_side_are_not_misread(source):
     with pytest.raises(GASError, match="pass n_envs=3"):
         load_dataset(source)

@@ -40,7 +40,8 @@ def are_steps(items: Sequence[Any], options: Options) -> bool:
     # Steps of vectors or of envs side by side, or episodes: time runs where the change is smaller.
     across, along = typical_steps(np.array([e[:64] for e in samples[0][:8] if e is not None]))
     if action.ndim > 1:
-        return not is_plural and options.n_envs is None and across < 0.8 * along
+        is_plain = 0 < 4 * across < along and len(items) > len(state)
+        return options.n_envs is None and (is_plain if is_plural else across < 0.8 * along)
     return across < along if is_plural else not (0 < 4 * along < across and len(state) > 3)
 
 
