@@ -1,7 +1,6 @@
 """Finding the goal that each row achieves, and keeping copies of it out of the state."""
 
 import difflib
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -13,7 +12,7 @@ from gas_gym.data.arrays import Observations
 from gas_gym.data.columns import Names, as_list, indices
 from gas_gym.data.options import Options
 from gas_gym.data.rows import Rows
-from gas_gym.errors import GASValueError, GASWarning
+from gas_gym.errors import GASValueError
 
 
 def separate_goals(rows: Rows, options: Options) -> Rows:
@@ -54,17 +53,13 @@ def separate_goals(rows: Rows, options: Options) -> Rows:
 
 def warn_if_goal_key_is_a_typo(observations: Any, goal_key: str | None) -> None:
     """Logs need not hold their goal, but a misspelt key would leave it in the state."""
-    if isinstance(observations, list | tuple) and observations:
-        observations = observations[0]
     if goal_key is None or not isinstance(observations, Mapping):
         return
     keys = sorted(map(str, observations))
     if goal_key not in keys and difflib.get_close_matches(goal_key, keys, cutoff=0.8):
-        warnings.warn(
+        arrays.warn(
             f"goal_key={goal_key!r} is not in the observations, which have the keys {keys}. "
-            "If one of them is the goal, name it, or it becomes part of the state.",
-            GASWarning,
-            stacklevel=2,
+            "If one of them is the goal, name it, or it becomes part of the state."
         )
 
 
@@ -100,21 +95,17 @@ def _copies_columns(goals: np.ndarray, observation: np.ndarray | None) -> bool:
 def _select(state: Observations, achieved_goal: Any, names: Names | None) -> np.ndarray:
     if callable(achieved_goal):
         goals = achieved_goal(state)
-    elif isinstance(state, dict):
+    elif isinstance(state, dict) or arrays.is_image(state):
+        found = f"have the keys {list(state)}" if isinstance(state, dict) else "are images"
         raise GASValueError(
-            f"achieved_goal= gives columns, but observations have the keys {list(state)}. "
-            "Name one with achieved_key=, or pass a function."
-        )
-    elif arrays.is_image(state):
-        raise GASValueError(
-            "achieved_goal= gives columns, but the observations are images. Leave it out if goals "
-            "are images too, or give each row's goal as 'achieved_goals' in the data."
+            f"achieved_goal= gives columns, but the observations {found}. Name a key with "
+            "achieved_key=, or give a function. If goals are images too, leave it out."
         )
     else:
         columns, items = arrays.as_columns(state), as_list(achieved_goal)
         if names and all(isinstance(item, str) for item in items):
-            found = [indices(item, "achieved_goal", state, names) for item in items]
-            achieved_goal = [index for each in found for index in each]
+            named = [indices(item, "achieved_goal", state, names) for item in items]
+            achieved_goal = [index for each in named for index in each]
         try:
             goals = columns[:, np.arange(columns.shape[1])[np.index_exp[achieved_goal, ...]]]
         except (IndexError, TypeError, ValueError) as error:
@@ -122,4 +113,6 @@ def _select(state: Observations, achieved_goal: Any, names: Names | None) -> np.
                 f"achieved_goal={achieved_goal!r} must be a function or a list of column "
                 f"indices below {columns.shape[1]}."
             ) from error
-    return arrays.as_goals(goals, "achieved_goal", arrays.count_rows(state))
+    goals = arrays.as_goals(goals, "achieved_goal", len(arrays.first_entry(state)))
+    arrays.check_finite(goals, "achieved_goal")
+    return goals

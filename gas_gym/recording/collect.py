@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable
 from contextlib import closing
-from numbers import Integral
 from typing import Any
 
 import gymnasium
@@ -58,37 +57,22 @@ def collect(
         Dataset(3 episodes, 450 transitions, observations (3,), actions (1,))
     """
     steps = whole_number("steps", steps, 1)
-    if seed is not None and (not isinstance(seed, Integral) or seed < 0):
-        raise GASValueError(f"seed must be None or a whole number of at least 0, not {seed!r}.")
+    seed = None if seed is None else whole_number("seed", seed, 0)
+    keys: dict[str, Any] = {"goal_key": goal_key, "achieved_key": achieved_key}
     if isinstance(env, str):
         with closing(make_registered(env)) as made:
-            keys = {"goal_key": goal_key, "achieved_key": achieved_key, "cost": cost}
-            return collect(made, policy, steps, seed, **keys, progress_bar=progress_bar)
+            return collect(made, policy, steps, seed, **keys, cost=cost, progress_bar=progress_bar)
     if not isinstance(env, gymnasium.Env):
         raise GASValueError(f"collect takes one Gymnasium env or its id, not {env!r}.")
     _check_spaces(env, goal_key)
-    seed = None if seed is None else int(seed)
     act = _actor(policy, env.action_space, seed)
     space: Any = env.action_space
-
-    def as_dataset(source: Any) -> Dataset:
-        return load_dataset(
-            source,
-            goal_key=goal_key,
-            achieved_key=achieved_key,
-            action_space=space,
-            split_at_jumps=False,  # Every reset is known.
-        )
-
+    keys.update(action_space=space, split_at_jumps=False)  # Every reset is known.
     pending: list[Any] = []
     actions: list[np.ndarray] = []
-    last_rows: list[int] = []
-    marks: list[tuple[float, bool]] = []
-    is_first = True
-    with (
-        closing(ObservationPile()) as pile,
-        progress("Collecting", steps, show=progress_bar) as advance,
-    ):
+    marks: list[tuple[float, bool, bool]] = []  # A row's cost, failure, and being the last.
+    is_first, pile = True, ObservationPile()
+    with progress("Collecting", steps, show=progress_bar) as advance:
         for step in range(steps):
             if is_first:
                 observation, _ = env.reset(seed=None if step else seed)
@@ -99,38 +83,29 @@ def collect(
                 action.item() if isinstance(space, spaces.Discrete) else action
             )
             pending.append(copy.deepcopy(observation))
-            marks.append((step_cost(cost, reward, info), failed(info, terminated)))
+            marks.append((step_cost(cost, reward, info), failed(info, terminated), False))
             if step == 0:  # Report unusable keys or observations before the long part.
-                as_dataset([{"observations": pending, "actions": actions}])
+                load_dataset([{"observations": pending, "actions": actions}], **keys)
             is_first = bool(terminated or truncated or step == steps - 1)
             if is_first:
-                last_rows.append(len(actions))
                 actions.append(np.zeros_like(action))
-                marks.append((0.0, False))
+                marks.append((0.0, False, True))
             if is_first or len(pending) >= _MAX_PENDING:
-                pile.add(
-                    arrays.as_observations(pending, "observations", goal_key or "desired_goal")
-                )
+                pile.add(arrays.as_observations(pending, "observations", goal_key))
                 pending = []
             advance(1)
-        observations = pile.joined()
-    timeouts = np.isin(np.arange(len(actions)), last_rows)
-    costs, failures = np.transpose(marks)
-    table = {"observations": observations, "actions": actions, "timeouts": timeouts}
-    return as_dataset(table | {FAILURES: failures, COSTS: costs if cost else None})
+    costs, failures, timeouts = np.transpose(marks)
+    table = {"observations": pile.joined(), "actions": actions, "timeouts": timeouts}
+    return load_dataset(table | {FAILURES: failures, COSTS: costs if cost else None}, **keys)
 
 
 def _check_spaces(env: gymnasium.Env, goal_key: str | None) -> None:
     arrays.check_action_space(env.action_space)
     space = env.observation_space
-    if not isinstance(space, spaces.Dict):
-        if space.shape is None:
-            raise GASValueError(f"Observations must be arrays or a Dict, not {space}.")
-    elif goal_key is not None and goal_key not in space.spaces:
-        raise GASValueError(
-            f"goal_key={goal_key!r} is not in the observations, which have the keys "
-            f"{list(space.spaces)}."
-        )
+    if space.shape is None and not isinstance(space, spaces.Dict):
+        raise GASValueError(f"Observations must be arrays or a Dict, not {space}.")
+    if isinstance(space, spaces.Dict) and goal_key not in (None, *space):
+        raise GASValueError(f"goal_key={goal_key!r} is not among the keys {list(space)}.")
 
 
 def _actor(policy: Any, space: spaces.Space, seed: int | None) -> _Actor:

@@ -5,29 +5,30 @@ import math
 import struct
 import zipfile
 import zlib
+from collections.abc import Collection
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from gas_gym.data import mapped
-from gas_gym.data.arrays import ActionSpace, entries, holds_images, is_goal
+from gas_gym.data.arrays import entries, holds_images, is_goal
 from gas_gym.data.columns import Labels
-from gas_gym.data.formats.limits import Budget, check_entries, parsing
+from gas_gym.data.formats.limits import Budget, check_paths
 from gas_gym.data.options import Options
 from gas_gym.data.rows import Rows
+from gas_gym.data.tables import pictures
 from gas_gym.data.tables.episodes import read_table
 from gas_gym.data.tables.keys import LABELS
-from gas_gym.data.tables.lazy import Lazy, Table, extended
+from gas_gym.data.tables.lazy import Lazy, Table, lazy
+from gas_gym.errors import GASValueError
 from gas_gym.utils.files import File, atomic_write
 
 
 def write_npz(dataset: Rows, path: File) -> None:
-    terminals = np.zeros(len(dataset.actions), dtype=bool)
-    terminals[dataset.episode_ends - 1] = True
-    content: dict[str, Any] = dict(entries(dataset.observations))
-    content |= {"actions": dataset.actions, "terminals": terminals, "goal_key": dataset.goal_key}
+    content: dict[str, Any] = entries(dataset.observations) | {"actions": dataset.actions}
+    content |= {"terminals": ~dataset.is_step(), "goal_key": dataset.goal_key}
     if dataset.achieved_goals is not None:
         content["achieved_goals"] = dataset.achieved_goals
     content |= dataset.marks
@@ -42,33 +43,38 @@ def write_npz(dataset: Rows, path: File) -> None:
         content["action_binary"] = space.n
     if dataset.labels != Labels():
         content[LABELS] = json.dumps(vars(dataset.labels))
+    _check_names(content)
+    if odd := [name for name in content if zipfile.ZipInfo(name).filename != name]:
+        raise GASValueError(f"{odd[0]!r} cannot be a name in an .npz file. Rename that entry.")
     with atomic_write(path) as file:
         np.savez(file, **content)
 
 
-def read_npz(path: Path, options: Options, *, needs_ends: bool) -> Rows:
-    with parsing(path, "an .npz file"), zipfile.ZipFile(path) as archive:
-        budget = Budget(path.stat().st_size, options.max_bytes)
-        members: dict[str, dict[str, str]] = {}
-        for count, member in enumerate(archive.namelist(), start=1):
-            name = member.removesuffix(".npy")
-            check_entries(name, depth=name.count("/"), count=count)
-            key, _, entry = name.partition("/")
-            members.setdefault(key, {})[entry] = member
+def _check_names(names: Collection[str]) -> None:
+    check_paths("The file", (name for name in names if "/" not in name))
+    check_paths("The state", (name.partition("/")[2] for name in names if "/" in name))
 
-        def read(key: str) -> Any:
-            if "" in members[key]:
-                return _read_array(archive, members[key][""], budget)
-            return {
-                entry: None if is_goal(entry, options.goal_key) else _read_array(archive, m, budget)
-                for entry, m in members[key].items()
-            }
+
+def read_npz(path: Path, options: Options, budget: Budget, *, needs_ends: bool) -> Rows:
+    with zipfile.ZipFile(path) as archive:
+        members = {member.removesuffix(".npy"): member for member in archive.namelist()}
+        _check_names(members)
+
+        def read(name: str) -> Any:
+            if is_goal(name.partition("/")[2], options.goal_key):
+                return None
+            array = _read_array(archive, members[name], budget)
+            if "goal_key" in members:  # A saved dataset, which holds what it should.
+                return array
+            if scale := pictures.float_scale(array, name, budget.spend):
+                return pictures.from_floats(array, scale)
+            return pictures.decoded(array, name, budget.spend)
 
         table = Lazy(members, read)
         if _is_exorl(table):
             actions = np.roll(table["action"], -1, axis=0)
-            return read_table(extended(table, action=actions), options, needs_ends=False)
-        return read_table(extended(table, **_extras(table)), options, needs_ends=needs_ends)
+            return read_table(lazy(table, action=actions), options, needs_ends=False)
+        return read_table(lazy(table, **_extras(table)), options, needs_ends=needs_ends)
 
 
 def _is_exorl(table: Table) -> bool:
@@ -79,12 +85,10 @@ def _is_exorl(table: Table) -> bool:
 
 def _extras(table: Table) -> dict[str, Any]:
     """Return what `write_npz` adds to OGBench's layout."""
-    extras: dict[str, Any] = {}
+    extras = {}
     if "goal_key" in table:
-        extras["goal_key"] = table["goal_key"].item()
-    if LABELS in table:
-        extras[LABELS] = Labels(**json.loads(table[LABELS].item()))
-    space: ActionSpace | None = None
+        extras[LABELS] = Labels(**json.loads(table[LABELS].item()) if LABELS in table else {})
+    space: Any = None
     if "action_low" in table:
         low = table["action_low"]
         space = spaces.Box(low, table["action_high"], dtype=low.dtype)
@@ -95,7 +99,7 @@ def _extras(table: Table) -> dict[str, Any]:
         space = spaces.MultiDiscrete(counts, counts.dtype, start=table["action_start"])
     elif "action_binary" in table:
         space = spaces.MultiBinary(table["action_binary"].tolist())
-    return extras | {"action_space": space} if space or "action_space" in table else extras
+    return extras | {"action_space": space}
 
 
 def _read_array(archive: zipfile.ZipFile, member: str, budget: Budget) -> np.ndarray:
@@ -114,7 +118,9 @@ def _read_array(archive: zipfile.ZipFile, member: str, budget: Budget) -> np.nda
                 pixels = _map_member(str(archive.filename), info)[file.tell() :]
                 return pixels.reshape(shape, order="F" if is_fortran else "C")
             if not is_fortran:
-                return _unpack(file, shape)
+                size = mapped.rows_per_block(shape) * math.prod(shape[1:])
+                row, blocks = np.dtype((np.uint8, shape[1:])), iter(lambda: file.read(size), b"")
+                return mapped.gather((np.frombuffer(block, row) for block in blocks), shape)
         file.seek(0)
         array = npy.read_array(file, allow_pickle=False)
         # zipfile verifies the checksum only at the member's end.
@@ -133,13 +139,3 @@ def _map_member(path: str, info: zipfile.ZipInfo) -> np.ndarray:
     if zlib.crc32(member.data) != info.CRC:
         raise ValueError(f"{info.filename} fails its checksum")
     return member
-
-
-def _unpack(file: IO[bytes], shape: tuple[int, ...]) -> np.ndarray:
-    n_rows, row_bytes = mapped.rows_per_block(shape), math.prod(shape[1:])
-
-    def read(count: int) -> np.ndarray:
-        return np.frombuffer(file.read(count * row_bytes), np.uint8).reshape(count, *shape[1:])
-
-    counts = (min(n_rows, shape[0] - start) for start in range(0, shape[0], n_rows))
-    return mapped.gather(map(read, counts), shape)

@@ -2,7 +2,6 @@
 
 import io
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -14,24 +13,24 @@ from gas_gym.data import arrays
 from gas_gym.data.dataset import Dataset
 from gas_gym.data.formats.arrow import is_frame, read_frame
 from gas_gym.data.formats.limits import parsing
-from gas_gym.data.formats.minari import is_minari, minari_folder, read_minari
+from gas_gym.data.formats.minari import episode_table, is_minari, minari_folder, read_minari
 from gas_gym.data.formats.ogbench import download, how_to_get, ogbench_path
 from gas_gym.data.formats.sb3 import is_replay_buffer, read_replay_buffer
 from gas_gym.data.goals import warn_if_goal_key_is_a_typo
 from gas_gym.data.mapped import NoRoomError
 from gas_gym.data.options import Options
-from gas_gym.data.rows import TERMINATIONS, Rows, naming, read_each
-from gas_gym.data.sources.files import read_file, read_folder
+from gas_gym.data.rows import Rows, naming
+from gas_gym.data.sources.files import read_path
 from gas_gym.data.tables import marks
-from gas_gym.data.tables.episodes import read_episode, read_table
+from gas_gym.data.tables.episodes import read_episodes, read_table
 from gas_gym.data.tables.flags import holds_many_episodes
-from gas_gym.data.tables.lazy import Table
+from gas_gym.data.tables.lazy import Table, lazy
 from gas_gym.data.tables.steps import are_steps, stack
-from gas_gym.errors import GASFileError, GASValueError, GASWarning
+from gas_gym.errors import GASFileError, GASValueError
 
 # Unlike Path's, these say False of a name that is too long or otherwise unusable.
 _is_folder, _is_file = os.path.isdir, os.path.isfile
-_MINARI_KEYS = "observations", "actions", "rewards", "infos"
+_MINARI_KEYS = "observations", "actions", "rewards", "infos", "terminations"
 
 
 def read_source(source: Any, options: Options) -> list[Rows]:
@@ -45,7 +44,7 @@ def read_source(source: Any, options: Options) -> list[Rows]:
     if hasattr(source, "iterate_episodes"):
         return [_read_minari(Path(source.storage.data_path), options, source.episode_indices)]
     if _is_minari_episode(source):
-        return read_source([source], options)
+        return _read_list([source], options)
     if is_frame(source):
         return [read_frame(source, options)]
     if isinstance(source, np.ndarray) and source.dtype.names:
@@ -53,15 +52,11 @@ def read_source(source: Any, options: Options) -> list[Rows]:
         return [read_table(named, options, needs_ends=False)]
     if is_replay_buffer(source):
         return [read_replay_buffer(source, options)]
-    if isinstance(source, io.IOBase | bytes):
-        raise GASValueError(
-            f"Cannot load a dataset from a {type(source).__name__}. Give the file's name."
-        )
-    if isinstance(source, list | tuple | Iterator):
+    if isinstance(source, list | tuple | Iterator) and not isinstance(source, io.IOBase):
         return _read_list(list(source), options)
     raise GASValueError(
-        f"Cannot load a dataset from a {type(source).__name__}. Give a file or folder, an "
-        "OGBench name, a Minari dataset, a DataFrame, a replay buffer, a mapping with "
+        f"Cannot load a dataset from a {type(source).__name__}. Give the name of a file or folder, "
+        "an OGBench name, a Minari dataset, a DataFrame, a replay buffer, a mapping with "
         "'observations' and 'actions', or a list of those."
     )
 
@@ -72,19 +67,15 @@ def _is_minari_episode(item: Any) -> bool:
 
 def _read_list(items: list[Any], options: Options) -> list[Rows]:
     if items and all(map(_is_minari_episode, items)):
-        episodes = [
-            {key: getattr(item, key, None) for key in _MINARI_KEYS}
-            | {TERMINATIONS: getattr(item, "terminations", None)}
-            for item in items
-        ]
-        return [_read_minari_episodes(episodes, options)]
+        tables = (lazy({key: getattr(item, key, None) for key in _MINARI_KEYS}) for item in items)
+        return [_read_minari_episodes(map(episode_table, tables), options)]
     if are_steps(items, options):
         return [read_table(stack(items), options, needs_ends=False)]
     is_episode = [isinstance(item, Mapping) and not holds_many_episodes(item) for item in items]
     if all(is_episode):
         if len(items) > 1:
-            _refuse_to_join(options)
-        return [read_each(items, lambda episode: read_episode(episode, options))]
+            options.refuse_to_join()
+        return [read_episodes(enumerate(items), options)]
     parts = []
     for index, item in enumerate(items):
         with naming(f"Item {index} of the list"):
@@ -92,73 +83,53 @@ def _read_list(items: list[Any], options: Options) -> list[Rows]:
     return parts
 
 
-def _refuse_to_join(options: Options) -> None:
-    if options.one_trajectory:
-        raise GASValueError(
-            "one_trajectory=True ignores the flags of a file or mapping. This source is already "
-            "cut into episodes, with no action between them: load it without that option."
-        )
-
-
 def _read_minari(folder: Path, options: Options, indices: Iterable[int] | None = None) -> Rows:
-    with naming(str(folder)):
-        episodes = read_minari(folder, options, indices)
-        return _read_minari_episodes(episodes, options)
+    with naming(str(folder)), parsing(folder, "a Minari dataset"):
+        return _read_minari_episodes(read_minari(folder, options, indices), options)
 
 
 def _read_minari_episodes(episodes: Iterable[Table], options: Options) -> Rows:
-    _refuse_to_join(options)
+    options.refuse_to_join()
     n_actions: list[int] = []
 
     def checked(episode: Table) -> Table:
-        if isinstance(episode["observations"], tuple):
+        if isinstance(episode.get("observations"), tuple):
             raise GASValueError("'observations' is a Tuple. Use arrays or a Dict.")
         n_actions.append(len(arrays.as_numbers(episode["actions"], "actions")))
         return episode
 
-    rows = read_each(map(checked, episodes), lambda episode: read_episode(episode, options))
+    rows = read_episodes(enumerate(map(checked, episodes)), options)
     short = np.flatnonzero(np.diff(rows.episode_ends, prepend=0) == n_actions).tolist()
     if short:
-        warnings.warn(
+        arrays.warn(
             f"{len(short)} Minari episode(s), first episode {short[0]}, have as many observations "
-            "as actions, where Minari expects one more. The last action of each is left out.",
-            GASWarning,
-            stacklevel=2,
+            "as actions, where Minari expects one more. The last action of each is left out."
         )
     return rows
 
 
 def _read_dataset(dataset: Dataset, options: Options) -> Rows:
-    _refuse_to_join(options)
-    if options.observation or options.action or options.episode or options.time or options.n_envs:
+    options.refuse_to_join()
+    named = {option for option, mark in marks.chosen(options).values() if isinstance(mark, str)}
+    if late := options.passed & {"observation", "action", "episode", "time", "n_envs", *named}:
         raise GASValueError(
-            "observation=, action=, episode=, time= and n_envs= say how to read a source, and a "
-            "Dataset is already read. Pass them with the source, or leave columns out with ignore=."
-        )
-    if named := marks.keys(options):
-        raise GASValueError(
-            f"A Dataset has no key {named[0]!r}: it is already read. Pass cost= or failure= with "
-            "the source, or give a column's index or a function."
+            f"{'=, '.join(sorted(late))}= tells how to read a source, and a Dataset is already "
+            "read. Load the source instead." + options.advice(ignore="ignore= leaves columns out.")
         )
     warn_if_goal_key_is_a_typo(dataset.observations, options.goal_key)
     goal_key = options.goal_key or dataset.goal_key
-    return replace(
-        dataset._rows(),
-        observations=arrays.as_observations(dataset.observations, "observations", goal_key),
-        goal_key=goal_key,
-        action_space=options.action_space or dataset.action_space,
-    )
+    state = arrays.as_observations(dataset.observations, "observations", goal_key)
+    space = options.action_space or dataset.action_space
+    return replace(dataset._rows(), observations=state, goal_key=goal_key, action_space=space)
 
 
 def _read_name(source: str | os.PathLike[str], options: Options) -> Rows:
     name = os.fspath(source)
     path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises on an unknown ~user)
-    if name and _is_folder(path):
+    if name and (_is_folder(path) or _is_file(path)):
         with parsing(path, "a folder of data"):
             is_one = is_minari(path)
-        return _read_minari(path, options) if is_one else read_folder(path, options)
-    if _is_file(path):
-        return read_file(path, options)
+        return _read_minari(path, options) if is_one else read_path(path, options)
     if not isinstance(source, str) or path.suffix:
         raise GASFileError(f"Cannot read {path}: there is no such file.")
 
@@ -180,7 +151,7 @@ def _read_name(source: str | os.PathLike[str], options: Options) -> Rows:
 
 def _read_download(path: Path, options: Options) -> Rows:
     try:
-        return read_file(path, options)
+        return read_path(path, options)
     except NoRoomError:
         raise
     except GASFileError as error:
