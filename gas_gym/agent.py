@@ -23,6 +23,7 @@ from gas_gym.acting.step import step
 from gas_gym.config import GASConfig
 from gas_gym.data.dataset import Dataset
 from gas_gym.data.load import load_dataset
+from gas_gym.encoders.spaces import check_env_fits, find_direction
 from gas_gym.envs.attached import (
     Attached,
     attach,
@@ -38,7 +39,6 @@ from gas_gym.networks.policy_kwargs import PolicyKwargs
 from gas_gym.policies import GASPolicy
 from gas_gym.preprocessing.actions import ActionScale
 from gas_gym.preprocessing.glitches import mended
-from gas_gym.preprocessing.spaces import check_env_fits, find_direction
 from gas_gym.reporting.summary import describe, summarise
 from gas_gym.resolve import entries_of, new_model, with_extractor
 from gas_gym.saving.format import Progress, load_model, save_model

@@ -19,6 +19,7 @@ from gas_gym.controllers.base import Player
 from gas_gym.controllers.one_step import NOISE
 from gas_gym.data.arrays import is_image
 from gas_gym.encoders.base import Encoder
+from gas_gym.encoders.spaces import find_direction, steered_space
 from gas_gym.errors import GASValueError, GASWarning
 from gas_gym.model import Model
 from gas_gym.networks.architecture import UserModule
@@ -27,7 +28,6 @@ from gas_gym.networks.policy_kwargs import PolicyKwargs
 from gas_gym.preprocessing.actions import ActionScale
 from gas_gym.preprocessing.encoding import Encoding
 from gas_gym.preprocessing.observations import as_numbers, as_rows
-from gas_gym.preprocessing.spaces import find_direction, steered_space
 from gas_gym.presets import END_TO_END
 from gas_gym.resolve import new_model
 from gas_gym.saving.format import load_model, save_model
@@ -113,7 +113,7 @@ class GASPolicy(BasePolicy):
         self._compiled: tuple[object, Player] | None = None
         self._lock = Lock()
         self._planner: Planner | None = None
-        self._calls, self._has_warned = 0, False
+        self._calls, self._has_warned = [0], False  # A module is slow to set attributes.
         self._random = np.random.default_rng(model.seed)
         if lr_schedule is not None:
             options: Any = {"lr": lr_schedule(1)} | self.optimizer_kwargs
@@ -158,8 +158,8 @@ class GASPolicy(BasePolicy):
     @locked
     def _is_time_to_check(self) -> bool:
         """Inputs are checked on one call in so many, and until there has been a warning."""
-        self._calls += 1
-        return self._calls % _CHECK_EVERY == 1 and not self._has_warned
+        self._calls[0] += 1
+        return self._calls[0] % _CHECK_EVERY == 1 and not self._has_warned
 
     def _warn_once(self, problem: str) -> None:
         self._has_warned = True

@@ -122,6 +122,14 @@ def test_a_saved_test_covers_the_ground_that_it_never_ran_on(small, scraps):
     assert is_closed(agent.planner) and agent.planner.plan(START, [2, 10]).reachable
 
 
+def test_a_goal_just_inside_a_saved_test_is_still_avoided(small):
+    agent = GASAgent.load(io.BytesIO(small))
+    agent.planner.avoid(lambda point: point[0] < 1)
+    planner = GASAgent.load(io.BytesIO(saved(agent))).planner
+    for y in np.arange(0.5, 12, 0.5):
+        assert not planner.plan(GOAL, [0.85, y]).reachable and planner.plan(GOAL, [2, y]).reachable
+
+
 def test_a_checkpoint_holds_the_edits(scraps, tmp_path):
     agents = [GASAgent(scraps, INSTANT, seed=0) for _ in range(2)]
     EDITS["wide test"](agents[0].learn_tdr().build_graph().planner)

@@ -1,10 +1,10 @@
 """TE, clustering, edges and planning against brute force."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
-from gas_gym.graph.build import join_observed
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.linalg import norm
@@ -14,9 +14,9 @@ from gas_gym.graph.graph import NodeGraph, components
 from gas_gym.paper.clustering import cluster, join_nearby
 from gas_gym.paper.te_filter import subgoal_rows, temporal_efficiency
 from gas_gym.routes.events.recorded import EventRoutes, build_event_graph
+from gas_gym.routes.places.base import graph_over
 from gas_gym.routes.places.nearby import NearbyRoutes
-from gas_gym.routes.places.observed import ObservedRoutes
-from gas_gym.training.stages import build_graph
+from gas_gym.routes.places.observed import ObservedRoutes, join_observed
 from tests.rooms import routes_to
 
 quick = settings(max_examples=25, deadline=None, derandomize=True)
@@ -39,8 +39,10 @@ def walks(seed, size):
 
 
 def graph_of(points, ends, horizon, edges):
-    join = {"nearby": join_nearby, "observed": join_observed}[edges]
-    return build_graph(points, points, ends, np.arange(len(points)), float(horizon), join)
+    join = {"nearby": join_nearby, "observed": partial(join_observed, points, ends, ends[:0])}[
+        edges
+    ]
+    return graph_over(points, points, ends, np.arange(len(points)), float(horizon), join)
 
 
 @quick

@@ -6,6 +6,7 @@ import torch
 from pytest import approx
 
 from gas_gym.paper import ddpg_bc as losses
+from gas_gym.paper.tdr import latent_distance, stretch_loss, tdr_loss
 from gas_gym.preprocessing.actions import ActionScale
 
 
@@ -19,7 +20,7 @@ def flat_gradient(tensor):
 
 def test_distance_is_euclidean_and_its_gradient_is_the_unit_vector():
     a = leaf([3.0, 4.0])
-    distance = losses.latent_distance(a, torch.zeros(2))
+    distance = latent_distance(a, torch.zeros(2))
     distance.backward()
     assert distance.item() == 5
     assert flat_gradient(a) == approx([0.6, 0.8])
@@ -27,7 +28,7 @@ def test_distance_is_euclidean_and_its_gradient_is_the_unit_vector():
 
 def test_distance_to_itself_is_held_above_zero_with_no_gradient():
     a = leaf([1.0, 2.0])
-    distance = losses.latent_distance(a, a.detach())
+    distance = latent_distance(a, a.detach())
     distance.backward()
     assert distance.item() == approx(1e-3)
     assert flat_gradient(a) == [0, 0]
@@ -42,7 +43,7 @@ def test_tdr_loss_shares_its_sign_between_encoders_and_stops_at_the_goal():
     target = leaf([[3.0, 5.0, 1.0], [4.0, 5.0, 1.0]])
     target_next = leaf([[2.0, 2.0, 9.0], [6.0, 2.0, 9.0]])
     at_goal = torch.tensor([False, False, True])
-    loss = losses.tdr_loss(distance, target, target_next, at_goal, discount=0.5, expectile=0.9)
+    loss = tdr_loss(distance, target, target_next, at_goal, discount=0.5, expectile=0.9)
     loss.backward()
     assert loss.item() == approx((0.1 * (1 + 4) + 0.9 * (4 + 9) + 0.9 * (1 + 4)) / 3)
     assert flat_gradient(distance) == approx([2 * g / 3 for g in (0.1, 1.8, 0.9, -0.2, 2.7, 1.8)])
@@ -51,7 +52,7 @@ def test_tdr_loss_shares_its_sign_between_encoders_and_stops_at_the_goal():
 
 def test_stretch_loss_charges_only_for_the_length_beyond_one():
     steps = leaf([[0.5, 3.0]])
-    loss = losses.stretch_loss(steps)
+    loss = stretch_loss(steps)
     loss.backward()
     assert loss.item() == 2
     assert flat_gradient(steps) == [0, 2]

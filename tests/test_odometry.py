@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from gas_gym.training.images.data import ImageData
 
 from gas_gym import Dataset, GASAgent, GASConfig, GASValueError, evaluate
 from tests.rooms import INSTANT, QUICK, UNHEALTHY, part_of
@@ -43,7 +42,7 @@ def test_it_is_used_only_with_a_window_and_moves_that_the_body_explains(windowed
 def test_a_checkpoint_from_before_odometry_resumes_without_it(windowed, tmp_path, monkeypatch):
     agent, path = windowed(), tmp_path / "run"
     with monkeypatch.context() as earlier:
-        earlier.setattr(ImageData, "with_odometry", lambda _, config, **__: (config, None))
+        earlier.setattr("gas_gym.resolve._LEAST_EXPLAINED", 2)
         agent.learn(checkpoint=path, callback=lambda *_: agent.num_timesteps < 110)
     assert windowed().learn(checkpoint=path, resume=True).config.odometry is False
 

@@ -16,8 +16,8 @@ from gas_gym.paper.clustering import join_nearby
 from gas_gym.paper.ddpg_bc import PolicyTrainer
 from gas_gym.paper.tdr import TDRTrainer
 from gas_gym.paper.te_filter import subgoal_rows, temporal_efficiency
+from gas_gym.routes.places.base import graph_over
 from gas_gym.routes.places.nearby import NearbyRoutes
-from gas_gym.training.stages import build_graph
 from tests.rooms import UNHEALTHY, routes_to
 
 pytestmark = pytest.mark.filterwarnings(UNHEALTHY)
@@ -120,7 +120,7 @@ def test_graph(area):
     efficiency = temporal_efficiency(points, ends, subgoals, 8)
     wanted = plain_graph.temporal_efficiency(points, ends, subgoals, 8)
     np.testing.assert_allclose(efficiency.clip(max=1), wanted, atol=1e-5)
-    graph = build_graph(points, points, ends, np.flatnonzero(efficiency >= 0.99), 8.0, join_nearby)
+    graph = graph_over(points, points, ends, np.flatnonzero(efficiency >= 0.99), 8.0, join_nearby)
     np.testing.assert_allclose(graph.nodes, nodes, atol=1e-4)
     weights = dict(zip(map(tuple, graph.edges.tolist()), graph.weights, strict=True))
     wanted = {(a, b): weight for a, b, weight in edges.to_directed().edges(data="weight")}

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from gas_gym import Dataset, GASAgent, GASError, load_dataset
-from gas_gym.training import calibration
 from tests.rooms import INSTANT, UNHEALTHY
 
 pytestmark = pytest.mark.filterwarnings(UNHEALTHY)
@@ -52,7 +51,7 @@ def test_six_quick_joints_and_a_clock():
 
 
 def test_the_command_line_gives_the_roles_before_any_training(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(calibration, "_DYNAMICS_UPDATES", 500)
+    monkeypatch.setattr("gas_gym.dynamics.model._UPDATES", 500)
     log = Log(1)
     log.data(log.filtered(log.actions, 0.9), log.clock).save(tmp_path / "log.npz")
     assert (

@@ -9,7 +9,7 @@ from torch.nn import functional
 from benchmarks.baselines.base import BATCH, GAIN, Baseline, advantage_weights, follow, minimise
 from gas_gym.data.sampling import normal, uniform
 from gas_gym.paper import ddpg_bc as losses
-from gas_gym.paper.tdr import SAME_TRAJECTORY_SHARE
+from gas_gym.paper.tdr import SAME_TRAJECTORY_SHARE, latent_distance, tdr_loss
 
 LATENT_SIZE, TDR_EXPECTILE, SKILL_EXPECTILE, SKILL_TEMPERATURE = 32, 0.95, 0.9, 10.0
 _TDR_SHARE = 0.3
@@ -42,10 +42,10 @@ class HHILP(Baseline):
         states = self.states[torch.cat([rows, goals, rows + 1])]
         here, goal = (GAIN * self.run(self.psi, states[: 2 * len(rows)])).chunk(2, dim=1)
         was_here, was_goal, was_next = (GAIN * self.run(self.target, states)).chunk(3, dim=1)
-        return losses.tdr_loss(
-            losses.latent_distance(here, goal),
-            losses.latent_distance(was_here, was_goal),
-            losses.latent_distance(was_next, was_goal),
+        return tdr_loss(
+            latent_distance(here, goal),
+            latent_distance(was_here, was_goal),
+            latent_distance(was_next, was_goal),
             rows == goals,
             discount=self.settings.discount,
             expectile=TDR_EXPECTILE,

@@ -10,7 +10,7 @@ from gas_gym import GASConfig
 from gas_gym.graph.graph import NodeGraph
 from gas_gym.paper.clustering import join_nearby
 from gas_gym.paper.te_filter import subgoal_rows, temporal_efficiency
-from gas_gym.training.stages import build_graph
+from gas_gym.routes.places.base import graph_over
 
 
 def _ours(
@@ -19,7 +19,7 @@ def _ours(
     subgoals = subgoal_rows(points, ends, config.horizon)
     efficiency = temporal_efficiency(points, ends, subgoals, round(config.horizon))
     kept = np.flatnonzero(efficiency >= config.te_threshold)
-    return subgoals, kept, build_graph(points, points, ends, kept, config.horizon, join_nearby)
+    return subgoals, kept, graph_over(points, points, ends, kept, config.horizon, join_nearby)
 
 
 def graph(options: Options) -> Result:

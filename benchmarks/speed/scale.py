@@ -20,10 +20,8 @@ from benchmarks.speed.acting import Episode
 from benchmarks.speed.timing import Options, gigabytes, now, ratio, time_each
 from gas_gym import Dataset, GASAgent, GASConfig, GASWarning, load_dataset
 from gas_gym.networks.tdr import TDR
-from gas_gym.training import pipeline
+from gas_gym.training import pipeline, stages
 from gas_gym.training.callbacks import CallbackRunner
-
-_STAGES = {"tdr": "TDR set-up", "graph": "graph", "policy": "policy set-up"}
 
 
 class _Stopwatch:
@@ -59,10 +57,12 @@ def _learn(path: Path, options: Options) -> Result:
     GASAgent(synthetic.dataset(4000, 0.01), warm_up, seed=100, device=options.device).learn()
     watch = _Stopwatch(options.device, "load")
     with (
-        watch.timing(pipeline, "run_stage", lambda stage, *_: _STAGES[stage]),
+        watch.timing(stages, "learn_tdr", lambda *_: "TDR set-up"),
+        watch.timing(stages, "build_graph", lambda *_: "graph"),
+        watch.timing(stages, "learn_policy", lambda *_: "policy set-up"),
         watch.timing(CallbackRunner, "train", lambda *_: "updates"),
         watch.timing(TDR, "embed", lambda *_: "embedding"),
-        watch.timing(pipeline, "check_stage", lambda *_: "health checks"),
+        watch.timing(pipeline, "_checks", lambda *_: "health checks"),
     ):
         data = load_dataset(path)
         agent = GASAgent(data, config, seed=100, device=options.device).learn()

@@ -51,7 +51,7 @@ class Zone:
 
     test: Callable[[Floats], Mask] | None = None
     examples: Floats | None = None
-    """Points in ψ."""
+    """Points in ψ. Beside a test, they are some of the data's that pass it."""
     radius: float = 0.0
     cleared: Floats | None = None
     """For a test that was saved: how far round each example it is known to be false. The zone is
@@ -129,7 +129,7 @@ class Blockage(NamedTuple):
             moves, points = zone.crossings(*ends, graph, horizon)
             closed[rows[moves]] = True
             hits.append(points)
-        if zone.examples is None or zone.cleared is not None:
+        if zone.test is not None or zone.cleared is not None:
             gaps = _gaps(graph.nodes, np.concatenate(hits), horizon) - _SPACING * horizon
         else:
             farthest = zone.radius + _RANGE * horizon
@@ -142,6 +142,7 @@ class Blockage(NamedTuple):
         cls,
         moves: Indices,
         clearance: Floats,
+        cleared: Floats,
         price: float | None,
         graph: NodeGraph,
         horizon: float,
@@ -149,8 +150,17 @@ class Blockage(NamedTuple):
         """Close again what a test once closed. A file holds no code, so the test is gone."""
         keys, edges = [len(graph.nodes), 1], graph.options[0]
         closed = np.isin(edges @ keys, moves @ keys)
-        zone = Zone(None, graph.nodes, _RANGE * horizon, clearance)
+        zone = Zone(None, graph.nodes, _RANGE * horizon, cleared)
         return cls(zone, closed, clearance, edges, price)
+
+    def cleared(self, graph: NodeGraph, horizon: float) -> Floats:
+        """Return how far round each node a test is known to be false, for when it is gone."""
+        zone = self.zone
+        assert zone.examples is not None
+        if zone.cleared is not None:
+            return zone.cleared if np.array_equal(zone.examples, graph.nodes) else self.clearance
+        gaps = _gaps(graph.nodes, zone.examples, horizon) - _SPACING * horizon
+        return np.minimum(self.clearance, gaps.clip(min=_TOUCHING))
 
     def on(self, graph: NodeGraph, horizon: float, zone: Zone, kept: int) -> "Blockage":
         """Return what `zone` does to another graph, whose first `kept` nodes are the old ones."""

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from gas_gym.acting.costs import Blockage, Spots
-from gas_gym.encoders.base import Encoder
 from gas_gym.errors import GASValueError
 from gas_gym.graph.graph import NodeGraph
 from gas_gym.utils.types import Floats, Mask, unbatch
+
+if TYPE_CHECKING:
+    from gas_gym.encoders.base import Encoder
 
 Change = Blockage | Floats
 """States to keep out of, or stalls to plan round."""
@@ -51,7 +53,7 @@ class Edit:
         return f"Edit({self._summary})"
 
 
-def run_test(test: Callable[[Any], Any], encoder: Encoder, states: Floats) -> Mask:
+def run_test(test: Callable[[Any], Any], encoder: "Encoder", states: Floats) -> Mask:
     """Apply the user's test to each state, in the form of the data's observations."""
     found = np.empty(len(states), bool)
     for row, observation in enumerate(unbatch(encoder.unflatten(states))):

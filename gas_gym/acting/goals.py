@@ -4,15 +4,17 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from gas_gym.encoders.base import Encoder
 from gas_gym.errors import GASValueError
 from gas_gym.graph.goal_index import GoalIndex
 from gas_gym.preprocessing.observations import as_numbers, as_rows, by_name
 from gas_gym.utils.types import Floats
+
+if TYPE_CHECKING:
+    from gas_gym.encoders.base import Encoder
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +56,7 @@ class Goals(NamedTuple):
 
 
 def read_goals(
-    observation: Any, goal: Any, count: int, encoder: Encoder, index: GoalIndex | None
+    observation: Any, goal: Any, count: int, encoder: "Encoder", index: GoalIndex | None
 ) -> Goals:
     """Return `goal`, or else the observation's own, with a new row for each of `count` states."""
     if goal is None and isinstance(observation, Mapping):
@@ -81,7 +83,7 @@ def read_goals(
 
 
 def goal_rows(
-    goal: Any, encoder: Encoder, index: GoalIndex | None, what: str = "goal"
+    goal: Any, encoder: "Encoder", index: GoalIndex | None, what: str = "goal"
 ) -> tuple[Floats, bool]:
     """Return one goal or a batch as rows, and whether they are partial."""
     if (image := encoder.goal_rows(goal)) is not None:
@@ -110,7 +112,7 @@ def goal_rows(
 
 
 def listed_rows(
-    goals: Any, encoder: Encoder, index: GoalIndex | None, what: str
+    goals: Any, encoder: "Encoder", index: GoalIndex | None, what: str
 ) -> tuple[Floats, bool]:
     """Return new rows for a batch of goals or a list of them, and whether they are partial."""
     if isinstance(goals, list | tuple) and any(isinstance(each, Mapping) for each in goals):

@@ -81,3 +81,15 @@ def with_rows(lists: list[Floats]) -> Floats:
     for own, rows in zip(stacked, lists, strict=True):
         own[: len(rows)] = rows
     return stacked
+
+
+def starts_none(starts: Any, count: int) -> Mask:
+    """Return which envs are not starting an episode."""
+    same = np.empty(count, bool)
+    try:
+        same[:] = True if starts is None else np.logical_not(starts)
+    except ValueError as error:
+        raise GASValueError(
+            f"episode_start has shape {np.shape(starts)} for {count} observations. Give one each."
+        ) from error
+    return same

@@ -27,13 +27,14 @@ from gas_gym.acting.memory import Memory, PlannerState
 from gas_gym.acting.router import Router, check_size
 from gas_gym.acting.steering import Steering
 from gas_gym.acting.step import Seen
-from gas_gym.encoders.base import Encoder
 from gas_gym.errors import GASValueError, GASWarning
 from gas_gym.utils.locks import Lock, locked
 from gas_gym.utils.types import Floats
 
 if TYPE_CHECKING:
     import igraph
+
+    from gas_gym.encoders.base import Encoder
 
 OFF_THE_DATA = "the observation is far from all of the data"
 
@@ -81,7 +82,7 @@ class Planner:
 
     def __init__(
         self,
-        encoder: Encoder,
+        encoder: "Encoder",
         router: Router,
         steer: Callable[..., Steering],
         seen: Floats | None = None,
@@ -232,7 +233,8 @@ class Planner:
         if callable(states):
             if radius is not None:
                 raise GASValueError("radius is for examples. Put any margin in the test itself.")
-            zone = Zone(test=partial(run_test, states, self._encoder))
+            test = partial(run_test, states, self._encoder)
+            zone = Zone(test, router.tdr.embed(self._seen[test(self._seen)]))
         else:
             radius = _steps("radius", radius, router.horizon / 2)
             rows, is_partial = listed_rows(states, self._encoder, router.goal_index, "example")

@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 from gas_gym._kernels.distance import squared_distance
 from gas_gym._kernels.jit import njit
 from gas_gym._kernels.lookup import ANYWHERE, Lookup, sweep
-from gas_gym.acting.memory import PlannerState
+from gas_gym.acting.memory import PlannerState, starts_none
 from gas_gym.errors import GASValueError
 from gas_gym.graph.graph import NodeGraph
-from gas_gym.preprocessing.spaces import starts_none
 from gas_gym.utils.types import Floats, Indices
 
 # In horizons: how long the route may fail to shorten, and how long the side-step then lasts.

@@ -10,11 +10,11 @@ from torch import Tensor
 
 from gas_gym.acting.memory import Rows
 from gas_gym.config import GASConfig, fill
+from gas_gym.encoders.spaces import default_direction_key
 from gas_gym.model import Model
 from gas_gym.networks.actor import Actor
 from gas_gym.networks.portable import Act, Traced
 from gas_gym.networks.trainer import scaled_updates
-from gas_gym.preprocessing.spaces import default_direction_key
 from gas_gym.torch_utils import seeded
 from gas_gym.training_data import TrainingData
 from gas_gym.utils.types import Floats

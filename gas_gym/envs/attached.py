@@ -12,12 +12,12 @@ from gas_gym.data.arrays import is_image
 from gas_gym.data.dataset import Dataset
 from gas_gym.data.frames import FrameFormat
 from gas_gym.encoders.base import Encoder
+from gas_gym.encoders.spaces import default_direction_key
 from gas_gym.envs.goals import GoalSource, is_steered
 from gas_gym.envs.kitchen import with_flat_goals
 from gas_gym.envs.registry import make_registered
 from gas_gym.errors import GASValueError, GASWarning
 from gas_gym.graph.goal_index import copied_columns
-from gas_gym.preprocessing.spaces import default_direction_key
 
 Attached = gymnasium.Env | VecEnv
 

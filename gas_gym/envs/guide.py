@@ -11,9 +11,9 @@ from gas_gym.acting.memory import Memory, PlannerState
 from gas_gym.acting.planner import Planner
 from gas_gym.acting.steering import Steering
 from gas_gym.acting.step import Slots, step
+from gas_gym.encoders.spaces import check_env_fits, default_direction_key, steered_space
 from gas_gym.envs.goals import GoalFunction, GoalSource
 from gas_gym.errors import GASValueError
-from gas_gym.preprocessing.spaces import check_env_fits, default_direction_key, steered_space
 from gas_gym.saving.format import load_model
 from gas_gym.utils.files import PathLike
 

@@ -61,7 +61,7 @@ def bridges(nodes: Floats, edges: Indices) -> Indices:
     return found
 
 
-def join_nearby(nodes: Floats, horizon: float) -> tuple[Indices, Floats]:
+def join_nearby(nodes: Floats, horizon: float, *_: object) -> tuple[Indices, Floats]:
     """Return the edges and their weights: nodes within the horizon, and bridges between parts."""
     pairs, count = pairs_within(nodes, horizon), len(nodes)
     keys = np.concatenate([pairs, pairs[:, ::-1], bridges(nodes, pairs)]) @ [count, 1]

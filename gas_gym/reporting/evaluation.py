@@ -18,12 +18,12 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from gas_gym._kernels.jit import wait_for_compiler
 from gas_gym.acting.planner import Planner
+from gas_gym.encoders.spaces import default_direction_key
 from gas_gym.envs.goals import GoalFunction, is_steered
 from gas_gym.envs.kitchen import with_flat_goals
 from gas_gym.envs.make import GoalEnv, count_tasks, make_env
 from gas_gym.envs.pool import EnvPool, LastInfo, Outcome, Reset
 from gas_gym.errors import GASValueError, GASWarning
-from gas_gym.preprocessing.spaces import default_direction_key
 from gas_gym.reporting.failures import cause_of, look_back
 from gas_gym.utils.intervals import wilson_interval
 from gas_gym.utils.progress import progress

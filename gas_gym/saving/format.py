@@ -55,7 +55,9 @@ def save_model(path: File, model: Model, progress: Progress | None = None) -> No
     else:
         arrays["actions.bounds"] = np.stack([space.low, space.high])
     arrays |= graph_arrays(model)
-    edits = [saved_edit(change, f"edits.{n}", arrays) for n, change in enumerate(model.edits)]
+    edits = [
+        saved_edit(model, change, f"edits.{n}", arrays) for n, change in enumerate(model.edits)
+    ]
     if model.seen is not None:
         arrays["seen.states"] = model.seen
     if model.correction is not None:

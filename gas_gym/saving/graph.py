@@ -96,16 +96,18 @@ def _with_chances(graph: NodeGraph, reader: Reader) -> NodeGraph:
     return dataclasses.replace(graph, **changes)
 
 
-def saved_edit(change: Change, name: str, arrays: Arrays) -> dict[str, Any]:
+def saved_edit(model: Model, change: Change, name: str, arrays: Arrays) -> dict[str, Any]:
     """Add an edit's arrays, and return the rest of it. A test is kept as what it closed."""
     if not isinstance(change, Blockage):
         arrays[f"{name}.stalls"] = change
         return {"kind": "stalls"}
     zone = change.zone
-    if zone.examples is not None and zone.cleared is None:
+    if zone.examples is not None and zone.test is None and zone.cleared is None:
         arrays[f"{name}.points"] = zone.examples
         return {"kind": "examples", "radius": zone.radius, "price": change.price}
     arrays |= {f"{name}.moves": change.moves, f"{name}.clearance": change.clearance}
+    assert model.graph is not None and model.config.horizon is not None
+    arrays[f"{name}.cleared"] = change.cleared(model.graph, model.config.horizon)
     return {"kind": "closed", "price": change.price}
 
 
@@ -124,7 +126,9 @@ def read_edits(model: Model, manifest: Mapping[str, Any], reader: Reader) -> Non
             return Blockage.of(zone, graph, horizon, price)
         moves = reader.indices(f"{name}.moves", (None, 2), count)
         clearance = reader.take(f"{name}.clearance", (count,))
-        return Blockage.without_test(moves, clearance, price, graph, horizon)
+        has_balls = "cleared" in reader.names(name)  # Format 4 has none.
+        cleared = reader.take(f"{name}.cleared", (count,)) if has_balls else clearance
+        return Blockage.without_test(moves, clearance, cleared, price, graph, horizon)
 
     listed = enumerate(manifest.get("edits", ()))  # Formats 1 to 3 have none.
     model.edits = tuple(read(f"edits.{number}", edit) for number, edit in listed)

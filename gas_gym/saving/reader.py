@@ -41,7 +41,9 @@ class Reader:
         return value
 
     def names(self, part: str) -> list[str]:
-        return [name.partition(".")[2] for name in self.arrays if name.startswith(f"{part}.")]
+        return [
+            name.removeprefix(f"{part}.") for name in self.arrays if name.startswith(f"{part}.")
+        ]
 
     def take(
         self, name: str, shape: tuple[int | None, ...] | None = None, dtype: Any = np.float32

@@ -21,7 +21,6 @@ from gas_gym.training.choices import settled
 from gas_gym.training.held_data import marks_of
 from gas_gym.training_data import TrainingData
 
-_STAGES = {"tdr": stages.learn_tdr, "graph": stages.build_graph, "policy": stages.learn_policy}
 _TRAINING = {"effort", "batch_size", "learning_rate", "decay_learning_rate", "target_rate"}
 # The settings that may change when a stage is redone on the same ψ.
 _OWN_SETTINGS = {
@@ -54,16 +53,17 @@ def run_stages(
         if model.encoder.is_modelled:
             model.config = dynamics_settings(model.config)
         data = data or TrainingData(model, dataset, device, runner.group, runner.progress_bar)
-        if not _STAGES[name](data, runner, resumed):
+        stage = {
+            "tdr": stages.learn_tdr,
+            "graph": stages.build_graph,
+            "policy": stages.learn_policy,
+        }
+        if not stage[name](data, runner, resumed):
             runner.finish()
             return False
         if model.graph is not None and model.actor is not None:
             model.graph = dataclasses.replace(model.graph, pace=model.routes.pace(data))
-        measured = model.routes.checks(name, data) if runner.group.is_rank_zero else ()
-        checks = [
-            Check(name, what, float(value), None if passes else f"Health check {what}: {problem}")
-            for what, value, passes, problem in measured
-        ]
+        checks = _checks(name, data) if runner.group.is_rank_zero else []
         model.health += checks
         model.finished.append(name)
         forecasts = (
@@ -79,6 +79,13 @@ def run_stages(
         runner.report(checks)
     runner.finish()
     return True
+
+
+def _checks(stage: str, data: TrainingData) -> list[Check]:
+    return [
+        Check(stage, name, float(value), None if passes else f"Health check {name}: {problem}")
+        for name, value, passes, problem in data.model.routes.checks(stage, data)
+    ]
 
 
 def _fit_precision(model: Model, device: torch.device, inherited: bool) -> None:

@@ -17,6 +17,8 @@ def detached(values: Any) -> Any:
 
     A masked value becomes NaN.
     """
+    if type(values) is np.ndarray:
+        return values
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         return np.ma.filled(values.astype(float), np.nan)
     if hasattr(values, "detach"):

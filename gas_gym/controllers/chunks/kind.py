@@ -8,17 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gas_gym.acting.memory import starts_none
 from gas_gym.config import GASConfig, fill
 from gas_gym.controllers.base import Controller, Player
 from gas_gym.controllers.chunks.actor import ChunkActor
 from gas_gym.controllers.chunks.scales import fit_scales
 from gas_gym.controllers.chunks.trainer import ChunkTrainer
+from gas_gym.encoders.spaces import default_direction_key
 from gas_gym.model import Model
 from gas_gym.networks.actor import Actor
 from gas_gym.networks.portable import Act, Traced
 from gas_gym.networks.tdr import to_direction
 from gas_gym.networks.trainer import Held
-from gas_gym.preprocessing.spaces import default_direction_key, starts_none
 from gas_gym.torch_utils import on_device, seeded
 from gas_gym.training_data import TrainingData
 from gas_gym.utils.types import Floats, Mask

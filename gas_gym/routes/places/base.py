@@ -29,6 +29,23 @@ _SLOWEST = 20.0
 _HEADING_STEPS = 4
 
 
+Join = Callable[[Floats, float, Indices, Traffic], tuple[Indices, Floats]]
+"""From the nodes, the horizon, each row's node or -1, and their traffic, to edges and weights."""
+
+
+def graph_over(
+    points: Floats, states: Floats, ends: Indices, kept: Indices, horizon: float, join: Join
+) -> NodeGraph:
+    """Cluster the `kept` rows into nodes, and join them."""
+    nodes, members = cluster(points, horizon, kept)
+    labels = nearest_within(points, nodes, horizon * 0.6)
+    traffic = Traffic.count(labels, ends, nodes, 2 * horizon)
+    edges, weights = join(nodes, horizon, labels, traffic)
+    # Every hop must cost something, or a route could circle for free.
+    weights = weights.clip(min=1e-3).astype(np.float32)
+    return NodeGraph(nodes, states[members], edges, weights, traffic.moves(*edges.T))
+
+
 class Places(RouteModel):
     def build_graph(self, data: TrainingData) -> NodeGraph:
         model, horizon = data.model, data.horizon
@@ -37,19 +54,10 @@ class Places(RouteModel):
         efficiency = temporal_efficiency(points, ends, subgoals, round(horizon))
         model.config = fill(model.config, te_threshold=derive_te_threshold(efficiency))
         kept = np.flatnonzero(efficiency >= np.float32(model.config.te_threshold))
-        nodes, members = cluster(points, horizon, kept)
-        labels = nearest_within(points, nodes, horizon * 0.6)
-        traffic = Traffic.count(labels, ends, nodes, 2 * horizon)
-        edges, weights = self.join(data, nodes, labels, traffic)
-        # Every hop must cost something, or a route could circle for free.
-        weights = weights.clip(min=1e-3).astype(np.float32)
-        return NodeGraph(nodes, data.states[members], edges, weights, traffic.moves(*edges.T))
+        return graph_over(points, data.states, ends, kept, horizon, self.join(data))
 
     @abstractmethod
-    def join(
-        self, data: TrainingData, nodes: Floats, labels: Indices, traffic: Traffic
-    ) -> tuple[Indices, Floats]:
-        """Return the edges and their weights. `labels` has each row's node, or -1."""
+    def join(self, data: TrainingData) -> Join: ...
 
     def with_outcomes(
         self, data: TrainingData, graph: NodeGraph, old: NodeGraph | None

@@ -13,8 +13,7 @@ from gas_gym.acting.routes import NO_WAY, Routes
 from gas_gym.acting.subgoals import Choice, choose_subgoals
 from gas_gym.graph.graph import NodeGraph
 from gas_gym.paper.clustering import join_nearby
-from gas_gym.routes.places.base import Places
-from gas_gym.routes.places.edges import Traffic
+from gas_gym.routes.places.base import Join, Places
 from gas_gym.training_data import TrainingData
 from gas_gym.utils.types import Floats, Indices, Mask
 
@@ -43,10 +42,8 @@ class NearbyRoutes(Routes):
 class PaperGraph(Places):
     name, routes, joins_nearby = "nearby", NearbyRoutes, True
 
-    def join(
-        self, data: TrainingData, nodes: Floats, labels: Indices, traffic: Traffic
-    ) -> tuple[Indices, Floats]:
-        return join_nearby(nodes, data.horizon)
+    def join(self, data: TrainingData) -> Join:
+        return join_nearby
 
 
 @njit()

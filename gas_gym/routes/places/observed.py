@@ -1,5 +1,8 @@
 """The default route model: an edge is a move that the data makes, with its outcomes."""
 
+from functools import partial
+from typing import Any
+
 import numpy as np
 
 from gas_gym._kernels.neighbours import nearest, pairs_within
@@ -10,8 +13,8 @@ from gas_gym.graph.goal_index import Coverage, place_of
 from gas_gym.graph.graph import NodeGraph
 from gas_gym.routes.places.attempts import FAILED, JUMPED, STALLED
 from gas_gym.routes.places.barriers import crosses_backwards
-from gas_gym.routes.places.base import Places
-from gas_gym.routes.places.edges import Traffic, edge_weights, observed_edges
+from gas_gym.routes.places.base import Join, Places
+from gas_gym.routes.places.edges import edge_weights, observed_edges
 from gas_gym.routes.places.margins import with_margins
 from gas_gym.training_data import TrainingData
 from gas_gym.utils.types import Floats, Indices, Mask
@@ -56,20 +59,24 @@ class ObservedRoutes(Routes):
         return bool(shallow and self.graph.only_left[entered].all())
 
 
+def join_observed(
+    points: Floats, ends: Indices, failures: Indices, nodes: Floats, horizon: float, *seen: Any
+) -> tuple[Indices, Floats]:
+    (labels, traffic), pairs = seen, pairs_within(nodes, horizon)
+    edges = observed_edges(np.concatenate([pairs, pairs[:, ::-1]]), traffic)
+    edges = edges[~crosses_backwards(edges, nodes, points, labels, ends, horizon, failures)]
+    return edges, edge_weights(nodes, edges, traffic, horizon)
+
+
 class ObservedGraph(Places):
     name, routes, can_refine = "observed", ObservedRoutes, True
 
-    def join(
-        self, data: TrainingData, nodes: Floats, labels: Indices, traffic: Traffic
-    ) -> tuple[Indices, Floats]:
-        pairs, ends, horizon = pairs_within(nodes, data.horizon), data.episode_ends, data.horizon
-        edges = observed_edges(np.concatenate([pairs, pairs[:, ::-1]]), traffic)
+    def join(self, data: TrainingData) -> Join:
         # The rows at which a jump or a failure ends a trajectory.
-        failures = np.setdiff1d(ends, data.dataset.episode_ends) - 1
+        failures = np.setdiff1d(data.episode_ends, data.dataset.episode_ends) - 1
         if data.dataset.failures is not None:
             failures = np.union1d(failures, np.flatnonzero(data.dataset.failures) + 1)
-        wrong = crosses_backwards(edges, nodes, data.embeddings, labels, ends, horizon, failures)
-        return edges[~wrong], edge_weights(nodes, edges[~wrong], traffic, horizon)
+        return partial(join_observed, data.embeddings, data.episode_ends, failures)
 
     def _has_room(self, data: TrainingData) -> bool:
         """Where every state is a node, each move is exact and needs no room."""

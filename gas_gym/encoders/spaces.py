@@ -9,7 +9,6 @@ from gymnasium import spaces
 from gas_gym.encoders.base import Encoder
 from gas_gym.errors import GASValueError
 from gas_gym.preprocessing.observations import as_numbers
-from gas_gym.utils.types import Mask
 
 
 def check_env_fits(encoder: Encoder, space: spaces.Space[Any]) -> dict[str, spaces.Space[Any]]:
@@ -64,15 +63,3 @@ def steered_space(
     """Return the state's entries beside the direction, all at the top level as SB3 requires."""
     direction = spaces.Box(-1, 1, (direction_size,), np.float32)
     return spaces.Dict({**entries, key or default_direction_key(entries): direction})
-
-
-def starts_none(starts: Any, count: int) -> Mask:
-    """Return which envs are not starting an episode."""
-    same = np.empty(count, bool)
-    try:
-        same[:] = True if starts is None else np.logical_not(starts)
-    except ValueError as error:
-        raise GASValueError(
-            f"episode_start has shape {np.shape(starts)} for {count} observations. Give one each."
-        ) from error
-    return same
