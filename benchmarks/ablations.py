@@ -1,6 +1,7 @@
 """One change at a time, where the defaults leave room. Only the stages it touches are redone."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 from unittest import mock
@@ -13,9 +14,12 @@ from benchmarks import datasets
 from benchmarks.generality import table as generality
 from benchmarks.generality.flaws import first_episodes
 from benchmarks.measure import Result, describe, forgetful, score, timed, trained
-from gas_gym import GASAgent, evaluate
+from gas_gym import GASAgent, evaluate, training_data
+from gas_gym.controllers import one_step
 from gas_gym.dynamics import roles
+from gas_gym.graph import goal_index
 from gas_gym.paper.subgoal_sampling import HorizonSubgoals
+from gas_gym.routes.events import preconditions, templates
 from gas_gym.routes.places import base as places
 from gas_gym.routes.places import edges, observed
 
@@ -90,6 +94,38 @@ RULES: dict[str, Change] = {
     "no-barriers": _graph_with(observed, "crosses_backwards", lambda e, *_: np.zeros(len(e), bool)),
     "no-tolls": _graph_with(edges, "_SURPRISE", 0),
 }
+
+
+def _every_input_a_place(agent: GASAgent) -> GASAgent:
+    with ExitStack() as patches:
+        for owner in (training_data, goal_index, observed):
+            patches.enter_context(mock.patch.object(owner, "place_of", lambda each: each > 0))
+        return agent.learn_tdr().learn()
+
+
+def _no_holding(agent: GASAgent) -> GASAgent:
+    with mock.patch.object(one_step, "learned_to_hold", lambda data: data.model):
+        return agent.learn_policy().build_graph()
+
+
+def _no_parity(flips: np.ndarray) -> dict[str, np.ndarray]:
+    """Stand in for the solver modulo 2, with checks that no flips pass."""
+    events, size = flips.shape
+    blank = {"presses": np.zeros((size, events)), "idle": np.zeros((1, events))}
+    return blank | {"checks": np.eye(size)}
+
+
+def _no_twins(agent: GASAgent) -> GASAgent:
+    with mock.patch.object(preconditions, "twin_columns", lambda *_: []):
+        return _graph_with(templates, "twin_columns", lambda *_: [])(agent)
+
+
+# Each rule of the search, with the task that it is there for.
+IN_THE_SEARCH: dict[str, tuple[str, Change]] = {
+    "no-parity": ("puzzle-4x4-play", _graph_with(templates, "_parity", _no_parity)),
+    "no-twins": ("cube-double-play", _no_twins),
+    "no-locks": ("scene-play", _graph_with(preconditions, "_COPIED", 0)),
+}
 _ON_BOTH: dict[str, Change] = {
     "unchanged": lambda agent: agent,
     "no-te-filter": _graph(te_threshold=-1),
@@ -115,9 +151,11 @@ ON_THE_CAR = _ON_BOTH | {
     "no-near-goals": _tdr(near_goals=0),
     "no-stretch-penalty": _tdr(stretch_penalty=0),
     "no-arrival": _tdr(arrival=0),
+    "every-input-a-place": _every_input_a_place,
+    "no-holding": _no_holding,
 }
 IN_WORLDS = {
-    "car": list(ON_THE_CAR),
+    "car": [name for name in ON_THE_CAR if name != "no-holding"],
     # For the defaults that gain nothing clear on the car.
     "thin-walls": ["unchanged", "no-recovery", "cloning-alone", "q-over-value"],
 }
@@ -163,3 +201,8 @@ def without_a_rule(
     change: str, name: str, data: Callable[[], Any], env: str, episodes: int, seed: int
 ) -> Result:
     return _changed(RULES[change], name, data(), seed, env=env, episodes=episodes)
+
+
+def in_the_search(name: str, change: str | None, seed: int) -> Result:
+    remedy = IN_THE_SEARCH[change][1] if change else _ON_BOTH["unchanged"]
+    return _changed(remedy, name, datasets.ogbench(name), seed, env=name, episodes=10)

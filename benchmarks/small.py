@@ -30,7 +30,7 @@ from benchmarks.generality import table as generality
 from benchmarks.measure import Result
 from gas_gym import GASAgent, GASConfig, GASWarning, make_env
 from gas_gym.dynamics import forecast
-from gas_gym.encoders.images import light
+from gas_gym.encoders.images import cnns
 from gas_gym.envs.make import count_tasks
 from gas_gym.recording.simulation.recipes import RECIPES, Recipe
 
@@ -90,7 +90,7 @@ def run_small(row: tables.Row, seed: int, work: Path) -> Result:
         mock.patch.object(generality, "ROWS", 2200),
         mock.patch.object(generality, "_step_errors", lambda *_: ()),
         mock.patch.object(manipulation, "_CLONING_SECONDS", 0.02),
-        mock.patch.object(light, "_MOST_COARSE_SIDE", 8),
+        mock.patch.object(cnns, "_MOST_COARSE_SIDE", 8),
         mock.patch.object(forecast, "EPISODES", 2),
         _changed(TimeLimit, "__init__", max_episode_steps=lambda _: 20),
         _changed(GASAgent, "__init__", config=_config),

@@ -147,7 +147,6 @@ def outlook(data: TrainingData) -> dict[str, dict[str, str]]:
     model = data.model
     model.reasons = {"routes": _IN_IMAGES} | model.reasons
     if model.tdr is None and not model.encoder.images:
-        data.check_changes(data.statistics().step)
         resolve(data, "tdr")
     changes, model.reasons["controller"] = _controller(data, model.config, False, False)
     assign(model, model.config.replace(**changes))
@@ -170,9 +169,8 @@ def _routes(data: TrainingData) -> tuple[GASConfig, Survey, str]:
             "search=True is not possible here: a partial goal must be made of the state's own "
             "columns. Leave it unset."
         )
+    data.check_changes(data.statistics().step)
     found = survey(data, guess=config.inputs in (None, "slow", "objects"))
-    if not data.statistics(found.plain).step.any():
-        raise GASValueError("Every column that moves is in ignore=. Leave some to learn from.")
     why = f"inputs={config.inputs!r}" if model.requested.inputs else _IN_IMAGES
     if config.inputs is None:
         arguments = data.trajectories, data.statistics(found.plain), data.goal_columns()

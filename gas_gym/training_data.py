@@ -12,7 +12,7 @@ from torch import Tensor
 from gas_gym.data.dataset import Dataset
 from gas_gym.data.jumps import find_jumps
 from gas_gym.data.sampling import Trajectories, evenly
-from gas_gym.errors import TooLittleDataError
+from gas_gym.errors import GASValueError, TooLittleDataError
 from gas_gym.graph.goal_index import copied_columns, place_of
 from gas_gym.graph.graph import NodeGraph
 from gas_gym.model import Model
@@ -63,8 +63,9 @@ class TrainingData:
         assert self.model.config.horizon is not None
         return self.model.config.horizon
 
-    @staticmethod
-    def check_changes(changes: Any, what: str = "observations") -> None:
+    def check_changes(self, changes: Any, what: str = "observations") -> None:
+        if not changes.any() and self.dataset.ignore:
+            raise GASValueError("Every column that moves is in ignore=. Leave some to learn from.")
         if not changes.any():
             raise TooLittleDataError(
                 f"The {what} never change within an episode, so there is nothing to learn. "

@@ -170,7 +170,12 @@ def test_the_papers_preset_runs_with_a_hand_over_that_lasts_the_episode(scraps):
     config = GASConfig.preset("paper/antmaze-giant-stitch", tdr_steps=20, policy_steps=20, **small)
     agent = GASAgent(scraps, config, seed=0).learn()
     derived = agent.summary()["derived"]
-    assert derived == {"dynamics_steps": derived["dynamics_steps"], "search": False, "chunk": 1}
+    assert derived == {
+        "dynamics_steps": derived["dynamics_steps"],
+        "search": False,
+        "chunk": 1,
+        "odometry": False,
+    }
     agent.build_graph(horizon=1)
     near, state = agent.predict(GOAL, goal=GOAL)
     assert state.handed_over.all() and near.shape == (2,)

@@ -61,7 +61,7 @@ def test_it_does_so_between_any_two_states(agent, scraps, folder):
 
 def assert_same_aims(agent, env, folder):
     """Follow an episode, and compare the example's directions with the wrapper's."""
-    (folder / "graph").write_bytes(as_graphml(agent._model))
+    (folder / "graph").write_bytes(as_graphml(agent._model, {}))
     graph = igraph.Graph.Read_GraphML(str(folder / "graph"))
     goal = env.reset(seed=0)[0]["desired_goal"]
     routes = example.Routes(graph, agent.planner.embed(goal[None]))

@@ -9,7 +9,16 @@ import pytest
 from benchmarks.generality.machines import Pendulum
 from benchmarks.generality.mazes import Spiral, ThinWalls
 from benchmarks.measure import forgetful
-from gas_gym import Dataset, GASAgent, GASConfig, GASError, GASWarning, collect, evaluate
+from gas_gym import (
+    Dataset,
+    GASAgent,
+    GASConfig,
+    GASError,
+    GASWarning,
+    collect,
+    evaluate,
+    load_dataset,
+)
 from tests.rooms import INSTANT, QUICK, UNHEALTHY, room
 from tests.test_released_agents import FIXTURES
 
@@ -83,8 +92,10 @@ def test_it_swings_a_pendulum_up_and_stays():
 
 @pytest.mark.skipif(not MAZE2D.exists(), reason="needs D4RL's file")
 def test_thin_data_from_an_expert_raises_no_false_alarm():
+    with pytest.warns(GASWarning, match="2 row.s. are left out"):
+        data = load_dataset(MAZE2D)
     with warnings.catch_warnings(action="error", category=GASWarning):
-        agent = GASAgent(MAZE2D, SHORT, seed=0).learn()
+        agent = GASAgent(data, SHORT, seed=0).learn()
     for cell in ((1, 6), (7, 9), (5, 4), (3, 8)):
         assert agent.planner.plan([3, 6, 0, 0], [*cell, 0, 0]).reachable
     assert not agent.planner.plan([3, 6, 0, 0], [2, 2, 0, 0]).reachable

@@ -18,6 +18,6 @@ def test_the_version_is_the_distributions():
 
 
 def test_the_paths_that_saved_specs_and_the_manual_name_still_import():
-    wrappers = "envs.wrapper:GASPlannerWrapper", "envs.make:GoalEnv", "kitchen:Kitchen"
+    wrappers = "envs.wrapper:GASPlannerWrapper", "envs.make:GoalEnv", "envs.kitchen:Kitchen"
     for path in (*wrappers, "model:Check", "reporting.evaluation:Episode"):
         assert load_env_creator(f"gas_gym.{path}").__name__ == path.partition(":")[2]

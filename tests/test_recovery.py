@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gas_gym.acting.memory import PlannerState
+from gas_gym.acting.recovery import carried_to, recover
 from gas_gym.graph.goal_index import in_any_pose
 from gas_gym.graph.graph import NodeGraph
 
@@ -18,9 +18,9 @@ def follow(route_lengths, clearance=(99, 99, 99)):
     memory, subgoals, loose, penalties = None, [], [], []
     for step, length in enumerate(route_lengths):
         here, chosen = np.float32([[step / 1000, 0, 0]]), np.array([[9, 0]])
-        memory = PlannerState.carried_to(here, NODES[:1], memory, None, HORIZON)
-        memory = memory.recover(
-            here + 1, chosen, np.float64([length]), GRAPH, np.float32(clearance), HORIZON
+        memory = carried_to(here, NODES[:1], memory, None, HORIZON)
+        memory = recover(
+            memory, here + 1, chosen, np.float64([length]), GRAPH, np.float32(clearance), HORIZON
         )
         subgoals.append(chosen[0, 0])
         loose.append(bool(memory.loose[0]))

@@ -135,8 +135,10 @@ def test_the_user_overrules_by_name_and_the_names_stay(run, tmp_path):
         ignore=["y"],
         angles=[2],
     )
+    with pytest.raises(GASError, match="part of the achieved goal"):
+        GASAgent(load_dataset(data, ignore="*"), INSTANT)
     with pytest.raises(GASError, match="Leave some"):
-        GASAgent(load_dataset(data, ignore="*"), INSTANT).learn()
+        GASAgent(data._replace(ignore="*", achieved_goals=None), INSTANT).learn()
     with pytest.raises(GASError, match="no roles yet"):
         GASAgent(data).columns  # noqa: B018
     GASAgent(data, INSTANT, seed=0).learn().save(tmp_path / "a.gas")

@@ -45,7 +45,7 @@ class Kernel:
         names |= {n: names[n].compiled for n in code.co_names if isinstance(names.get(n), Kernel)}
         function = FunctionType(code, names)
         try:
-            _loaded.append(numba.njit(**self.options)(function))
+            _loaded.append(numba.njit(cache=True, **self.options)(function))
         except RuntimeError:  # There is no folder to write to.
             _loaded.append(numba.njit(**self.options)(function))
         return _loaded[-1]

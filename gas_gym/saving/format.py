@@ -80,7 +80,7 @@ def save_model(path: File, model: Model, progress: Progress | None = None) -> No
         "goal_key": model.encoder.goal_key,
         "images": encoder.images,
         **encoder.saved(arrays),
-        "reasons": model.reasons,
+        "reasons": dict(sorted(model.reasons.items())),
         **(model.tdr.encoding if model.tdr else Encoding(0)).saved(),
         "names": encoder.names,
         "blanked": encoder.ignored,

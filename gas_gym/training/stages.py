@@ -32,7 +32,6 @@ def learn_tdr(data: TrainingData, runner: CallbackRunner, resumed: Progress | No
     # An encoder may learn ψ along with itself.
     if not (first and model.tdr):
         resumed = None if first else resumed
-        data.check_changes(data.statistics().step)
         if not (resumed and model.tdr):  # A checkpoint holds all that this decides.
             found = resolve(data, "tdr")
             model.routes.add_tdr(data, found)

@@ -5,6 +5,7 @@ import pytest
 from gymnasium import spaces
 
 from gas_gym import Dataset, GASAgent, collect, load_dataset
+from gas_gym.training.held_data import conformed
 
 COMPASS = np.array([(1, 0), (1, 1), (0, 1), (-1, 1), (-1, 0), (-1, -1), (0, -1), (1, -1)])
 
@@ -92,6 +93,6 @@ def test_a_second_log_fits_the_agent_whichever_way_it_was_read():
     discrete = load_dataset(long, action_space=spaces.Discrete(101))
     for first, second, kind in ((long, tiny, spaces.Box), (discrete, long, spaces.Discrete)):
         model = GASAgent(first, device="cpu")._model
-        model.check_fits(second)
+        second = conformed(second, model)
         assert isinstance(model.actions.space, kind)
         assert np.isfinite(model.actions.normalise(second.actions)).all()
