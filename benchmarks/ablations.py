@@ -154,10 +154,13 @@ ON_THE_CAR = _ON_BOTH | {
     "every-input-a-place": _every_input_a_place,
     "no-holding": _no_holding,
 }
+_ONE_TASK_RULES = "q-over-value", "long-policy-discount", "every-input-a-place"
 IN_WORLDS = {
     "car": [name for name in ON_THE_CAR if name != "no-holding"],
     # For the defaults that gain nothing clear on the car.
-    "thin-walls": ["unchanged", "no-recovery", "cloning-alone", "q-over-value"],
+    "thin-walls": ["unchanged", "no-recovery", "cloning-alone", *_ONE_TASK_RULES],
+    **{name: ["unchanged", *_ONE_TASK_RULES] for name in ("rover", "puck", "arm")},
+    "pendulum": ["unchanged", "no-holding", *_ONE_TASK_RULES],
 }
 FROM_AN_EXPERT: dict[str, Change] = {
     **{name: _ON_BOTH[name] for name in ("unchanged", "q-over-value")},

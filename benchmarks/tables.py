@@ -10,11 +10,13 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from benchmarks import datasets, live, manipulation, pixels
 from benchmarks.ablations import (
     FROM_AN_EXPERT,
+    IN_THE_SEARCH,
     IN_WORLDS,
     ON_THE_ANT,
     RULES,
     from_an_expert,
     in_a_world,
+    in_the_search,
     on_the_ant,
     without_a_rule,
 )
@@ -195,6 +197,13 @@ TABLES = {
             Row(f"{world}-{name}", partial(in_a_world, world, name), _UNSEEN[:1])
             for world, names in IN_WORLDS.items()
             for name in names
+        ),
+        *(
+            Row(
+                f"{task}-{change or 'unchanged'}", partial(in_the_search, task, change), _UNSEEN[:1]
+            )
+            for rule, (task, _) in IN_THE_SEARCH.items()
+            for change in (None, rule)
         ),
         *(Row(f"expert-{n}", partial(from_an_expert, n), _UNSEEN[:1]) for n in FROM_AN_EXPERT),
     ],

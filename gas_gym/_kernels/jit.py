@@ -64,8 +64,9 @@ class Kernel:
         return self.compiled(*arguments)
 
     def _is_cached(self) -> bool:
-        folder = self.compiled.stats.cache_path
-        return bool(folder) and any(Path(folder).glob(f"*.{self.function.__name__}-*"))
+        folder, source = self.compiled.stats.cache_path, Path(self.function.__code__.co_filename)
+        files = Path(folder).glob(f"{source.stem}.{self.function.__name__}-*") if folder else ()
+        return any(each.stat().st_mtime >= source.stat().st_mtime for each in files)
 
     def _compile(self, types: tuple[Any, ...]) -> None:
         with _compiler:
