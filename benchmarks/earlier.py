@@ -1,4 +1,4 @@
-"""Times `learn()` against an earlier commit's, one after the other, on every core."""
+"""Times `learn()` and `predict` against an earlier commit's, one after the other, on every core."""
 
 import argparse
 import json
@@ -26,6 +26,16 @@ agent = GASAgent(data, GASConfig(effort=effort), seed=seed).learn()
 result = {"seconds": round(time.perf_counter() - start), "threads": torch.get_num_threads()}
 played = evaluate(agent, name, episodes, seed, workers=torch.get_num_threads()).episodes
 result |= {"successes": sum(each.success for each in played), "episodes": len(played)}
+rows, medians = data.observations, []
+for first in range(0, min(20_000, len(rows) - 200), 200):
+    state, seconds = None, []
+    for row in rows[first : first + 200]:
+        start = time.perf_counter()
+        _, state = agent.predict(row, state, None, True, goal=rows[-1 - first])
+        seconds.append(time.perf_counter() - start)
+    medians.append(sorted(seconds)[100])
+# Other work on the machine only ever adds time.
+result["predict_us"] = round(1e6 * sorted(medians)[len(medians) // 10], 1)
 print(json.dumps(result))
 """
 
@@ -62,6 +72,7 @@ def main() -> None:
         for label, (source, effort) in runs.items():
             run = result[label] = _learn(source, given.name, effort, given.seed, given.episodes)
             run["ratio"] = round(run["seconds"] / result["before"]["seconds"], 2)
+            run["predict_ratio"] = round(run["predict_us"] / result["before"]["predict_us"], 2)
             write_result(out, result)
             print(label, run, flush=True)
 

@@ -14,7 +14,17 @@ import torch
 
 from benchmarks.datasets import WORK
 from benchmarks.measure import Result, write_result
-from benchmarks.speed import acting, graphs, images, imports, loading, scale, start, updates
+from benchmarks.speed import (
+    acting,
+    graphs,
+    images,
+    imports,
+    loading,
+    plumbing,
+    scale,
+    start,
+    updates,
+)
 from benchmarks.speed.timing import Options
 from gas_gym import GASError, GASWarning
 from gas_gym.torch_utils import choose_device, has_bfloat16
@@ -27,6 +37,7 @@ def _rows(device: torch.device) -> dict[str, Callable[[Options], Result]]:
         "predict-one": acting.one_observation,
         "predict-many": acting.many_envs,
         "predict-new-goal": acting.new_goal,
+        "kernels": plumbing.kernels,
         "scale-nodes": scale.nodes,
         "scale-rows": scale.rows,
         "image-memory": images.private_memory,

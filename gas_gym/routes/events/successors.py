@@ -33,7 +33,7 @@ ARRAYS = (
 
 
 class Successors(nn.Module):
-    """Its arrays are named in `ARRAYS`. `objects/templates.py` derives them."""
+    """Its arrays are named in `ARRAYS`. `templates.py` derives them."""
 
     before: Tensor
     """With `after` and `durations`, a sample of the events. It holds the objects' columns."""

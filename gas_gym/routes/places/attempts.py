@@ -86,7 +86,7 @@ def with_attempts(
 
 
 def _with_ways_back(graph: NodeGraph, jumps: Floats) -> NodeGraph:
-    """Guess the way back out of where the data goes on only to jump: nobody was left to show it."""
+    """Assume a way back from where every recorded trip ends in a teleport."""
     if not len(jumps):
         return graph
     walked = ~np.isin(graph.edges, graph.teleports).any(axis=1)

@@ -52,7 +52,7 @@ class ObservedRoutes(Routes):
     def _is_dead_end(self, rest: Indices, entered: Indices) -> bool:
         """Return whether a path only ends, against the traffic, where episodes happen to start.
 
-        Nobody was seen to go in, but nobody was seen to try. The top of a ledge is different: the
+        No episode enters it, but none tries to. The top of a ledge is different: the
         data moves about up there.
         """
         shallow = self.lengths[rest[0]] <= _DEAD_END * self.horizon
