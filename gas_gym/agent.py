@@ -1,11 +1,11 @@
 """`GASAgent`: holds the parts together."""
 
-import dataclasses
 import secrets
 import warnings
 from collections.abc import Mapping
 from contextlib import ExitStack
 from copy import deepcopy
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
@@ -116,7 +116,7 @@ class GASAgent:
     def _hold(
         self, model: Model, dataset: Dataset | None, env: Attached | None, device: torch.device
     ) -> None:
-        self._data, self._env, self.device = HeldData(dataset, model.parts), env, device
+        self._data, self._env, self.device = HeldData(dataset, model), env, device
         self._any_seed, self._group, self._lock = False, SINGLE_PROCESS, Lock()
         self.logger = Logger(folder=None, output_formats=[])
         model.to(device)
@@ -139,9 +139,7 @@ class GASAgent:
         """Return a model to change, which leaves the agent as it is until it is adopted."""
         model = self._model
         model.carrying(self.planner if model.edits else self._planner)
-        return dataclasses.replace(
-            model, edits=(), finished=[*model.finished], health=[*model.health]
-        )
+        return replace(model, edits=(), finished=[*model.finished], health=[*model.health])
 
     @property
     def _dataset(self) -> Dataset | None:
@@ -149,9 +147,10 @@ class GASAgent:
 
     def _join(self, group: ProcessGroup) -> None:
         """Learn as one of the processes that torchrun started, from a share of the data."""
-        if group.size > 1 and self._dataset is not None:
+        if group.size > 1 and self._dataset is not None and (read := group.read_all):
             group.split(self.config.batch_size)
-            self._group, self._data = group, HeldData(group.share(self._dataset))
+            self._data = HeldData(group.share(self._dataset), self._model)
+            self._group = replace(group, read_all=lambda: _prepared(read(), self._env, self.config))
             self._model.seed = group.broadcast(self._model.seed)
 
     def _check_env(self, observation_space: Any, action_space: Any) -> None:
@@ -206,8 +205,9 @@ class GASAgent:
     def policy(self) -> GASPolicy:
         """The low-level policy, which acts on `GASPlannerWrapper`'s observations."""
         if self._policy is None or self._policy.actor is not self._model.actor:
+            planner = None if self._model.graph is None else self.planner  # It may drop the policy.
             self._policy = GASPolicy(self._model)
-            self._policy._planner = None if self._model.graph is None else self.planner
+            self._policy._planner = planner
         return self._policy
 
     def learn(

@@ -107,6 +107,8 @@ def joined(parts: Sequence[Dataset], model: Model, device: torch.device) -> Data
     first, index, graph = parts[0], model.goal_index, model.graph
     if len(parts) == 1:
         return first
+    # An agent with no index has no use for partial goals, so later data need not bring any.
+    has_goals = all(part.achieved_goals is not None for part in ([first] if index else parts))
     has_costs = any(part.costs is not None for part in parts)
     usual = np.mean(
         np.concatenate([[0.0]] * (not has_costs) + [p.costs for p in parts if p.costs is not None])
@@ -114,8 +116,8 @@ def joined(parts: Sequence[Dataset], model: Model, device: torch.device) -> Data
 
     def rows(part: Dataset) -> Rows:
         data, own = TrainingData(model, part, device), part._rows()
-        goals = None if first.achieved_goals is None else part.achieved_goals
-        if part is not first and first.achieved_goals is not None and index and len(index.columns):
+        goals = part.achieved_goals if has_goals else None
+        if part is not first and has_goals and index and len(index.columns):
             origin = model.encoder.goal_origin
             goals = data.states[:, index.columns] + (0 if origin is None else origin)
         marks = {FAILURES: np.zeros(part.n_rows, bool)} | dict(own.marks)
@@ -136,12 +138,12 @@ def joined(parts: Sequence[Dataset], model: Model, device: torch.device) -> Data
 class HeldData:
     """The dataset that an agent was given, and those that it has gained since, by fingerprint."""
 
-    def __init__(self, dataset: Dataset | None, parts: Sequence[str] = ()) -> None:
+    def __init__(self, dataset: Dataset | None, model: Model) -> None:
         self.first, self.added = dataset, dict[str, Dataset]()
         self.covers = set[str]()
         if dataset is not None:
             # Data that is none of a saved agent's parts is the user's word on all of them.
-            known = dataset.fingerprint in parts
+            known = dataset.fingerprint in (parts := model.parts or [model.fingerprint])
             self.covers = {dataset.fingerprint, *(p for p in parts if not (known or PRACTICE in p))}
 
     def add(self, name: str, dataset: Dataset) -> None:

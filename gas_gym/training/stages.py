@@ -7,12 +7,10 @@ from gas_gym.config import GASConfig
 from gas_gym.dynamics.roles import describe_columns
 from gas_gym.networks.trainer import Trainer
 from gas_gym.paper.tdr import TDRTrainer
-from gas_gym.preprocessing.glitches import mended
 from gas_gym.resolve import resolve
 from gas_gym.routes.base import with_horizon
 from gas_gym.saving.format import Progress
 from gas_gym.training.callbacks import CallbackRunner
-from gas_gym.training.held_data import blanked
 from gas_gym.training_data import TrainingData
 from gas_gym.utils.progress import progress
 
@@ -48,11 +46,7 @@ def build_graph(data: TrainingData, runner: CallbackRunner, resumed: Progress | 
     model, read_all = data.model, data.group.read_all
 
     def build() -> GASConfig:
-        if read_all and data.group.size > 1:
-            whole = mended(blanked(read_all(), model.encoder), model.config)
-            add_graph(TrainingData(model, whole, data.device))
-        else:
-            add_graph(data)
+        add_graph(TrainingData(model, read_all(), data.device) if read_all else data)
         return model.config
 
     with progress("Building the graph", 1, show=runner.progress_bar) as advance:

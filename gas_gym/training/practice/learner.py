@@ -69,8 +69,7 @@ class Learner:
         if original is None or original.costs is not None or new.n_rows < original.n_rows:
             return False
         has_goals = original.achieved_goals is None or new.achieved_goals is not None
-        is_extended = given.practice_steps or any(c.name == "familiar" for c in given.health)
-        return has_goals and not is_extended
+        return has_goals and not (given.practice_steps or given.parts)
 
     def _anew(self, both: Dataset) -> Model:
         """Settings and a ψ that suited a little data would hold back what much of it can teach."""

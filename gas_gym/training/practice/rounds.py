@@ -53,10 +53,15 @@ class Practice:
         self.trial_steps = int(_TRIALS * steps / (1 + _OVERRUN * self.rounds))
         if self.trial_steps < 2 * envs.size:
             raise GASValueError(f"{steps} steps are too few to practise with. Give thousands.")
-        self.log, self.seed = Log({}), self.given.seed + self.given.practice_steps
-        self.refusal = ""
+        self.log, self.refusal = Log({}), ""
+        self.earlier = self.given.practice_steps
+        """The steps of practice before this one began, which may have been in an earlier call."""
         self.quotas: np.ndarray | None = None
         self.results = np.empty((0, 3))
+
+    @property
+    def seed(self) -> int:
+        return self.given.seed + self.earlier
 
     def resume(self, path: PathLike) -> None:
         check_writable(path)
@@ -69,7 +74,12 @@ class Practice:
                 f"Cannot resume from {path}: it is not of {self.steps} steps of practice. "
                 "Use the same steps, or start afresh without resuming."
             )
-        tensors = dict(saved.tensors)
+        if set(self.given.parts) - set(best.parts):
+            raise GASValueError(
+                f"Cannot resume from {path}: the agent has gained data since, which would be "
+                "lost. Start afresh without resuming."
+            )
+        tensors, self.earlier = dict(saved.tensors), best.practice_steps
         self.done, self.round, _ = saved.done, int(tensors.pop("round")), tensors.pop("steps")
         self.results, quotas = (tensors.pop(name).numpy() for name in ("results", "quotas"))
         if len(quotas) != self.envs.size:
@@ -97,6 +107,7 @@ class Practice:
                 # A failed call changes nothing. Ctrl-C keeps what was gained, as a callback does.
                 if isinstance(error, Exception):
                     self.best, self.episodes, self.done = self.given, None, 0
+                    self.earlier = self.given.practice_steps
                 raise
             finally:
                 self._take(self.best, margin=False)
@@ -115,8 +126,7 @@ class Practice:
             )
 
     def _take(self, model: Model, *, margin: bool = True) -> None:
-        self.version, total = model, self.given.practice_steps + self.done
-        self.current = replace(model, practice_steps=total)
+        self.version, self.current = model, replace(model, practice_steps=self.earlier + self.done)
         self.agent._adopt(self.current)
         self.planner = self.agent.planner
         if margin and model.routes.is_modelled:
@@ -145,7 +155,7 @@ class Practice:
             self.refusal = str(error)
             return
         self.refusal = ""
-        self._take(with_part(version, f"{_STAGE} {self.seed}"))
+        self._take(with_part(version, f"{_STAGE} {self.given.seed + self.given.practice_steps}"))
         self._try()
         self.episodes = episodes if self.best is self.version else self.episodes
 
@@ -173,7 +183,7 @@ class Practice:
         own: dict[str, Any] = {"steps": self.steps, "round": self.round, "results": self.results}
         own["quotas"] = self.quotas
         tensors = {name: torch.from_numpy(np.array(value)) for name, value in own.items()}
-        best = self.best.carrying(self.planner)
+        best = replace(self.best, practice_steps=self.earlier).carrying(self.planner)
         save_model(
             self.runner.checkpoint, best, Progress(_STAGE, self.done, tensors | self.log.tensors())
         )
