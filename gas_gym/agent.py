@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import replace
-from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,13 +23,7 @@ from gas_gym.config import GASConfig
 from gas_gym.data.dataset import Dataset
 from gas_gym.data.load import load_dataset
 from gas_gym.encoders.spaces import check_env_fits, find_direction
-from gas_gym.envs.attached import (
-    Attached,
-    attach,
-    check_can_evaluate,
-    check_gives_goal,
-    fit_to_goals,
-)
+from gas_gym.envs import attached
 from gas_gym.errors import GASValueError, GASWarning
 from gas_gym.export.folder import export
 from gas_gym.model import STAGES, Check, Column, Forecast, Model
@@ -94,28 +87,21 @@ class GASAgent:
                 f"config must be a GASConfig or a preset's name, not {type(config).__name__}. "
                 "Pass an env as env=."
             )
-        if seed is not None and not (isinstance(seed, Integral) and seed >= 0):
-            raise GASValueError(f"seed must be a whole number from 0 up, or None, not {seed!r}.")
+        drawn = secrets.randbelow(2**31) if seed is None else whole_number("seed", seed, 0)
         networks = PolicyKwargs.read(policy_kwargs)
-        chosen, attached = choose_device(device), attach(env)
-        data = _prepared(load_dataset(dataset), attached, config)
+        chosen, env = choose_device(device), attached.attach(env)
+        data = _prepared(load_dataset(dataset), env, config)
         entries = entries_of(data)
         config = with_extractor(config, entries, networks)
-        actions = ActionScale.fit(
-            np.delete(data.actions, data.episode_ends - 1, axis=0),
-            attached.action_space if attached else data.action_space,
-        )
-        drawn = secrets.randbelow(2**31) if seed is None else int(seed)
+        actions = ActionScale.fit(data._rows().taken(), (env or data).action_space)
         model = new_model(entries, actions, config, networks, drawn)
         model.fingerprint, model.marks = data.fingerprint, marks_of(data)
         model.action_names = data.action_names
-        self._hold(model, data, attached, chosen)
-        check_gives_goal(attached, data, model.encoder)
+        self._hold(model, data, env, chosen)
+        attached.check_gives_goal(env, data, model.encoder)
         self._any_seed = seed is None
 
-    def _hold(
-        self, model: Model, dataset: Dataset | None, env: Attached | None, device: torch.device
-    ) -> None:
+    def _hold(self, model: Model, dataset: Dataset | None, env: Any, device: torch.device) -> None:
         self._data, self._env, self.device = HeldData(dataset, model), env, device
         self._any_seed, self._group, self._lock = False, SINGLE_PROCESS, Lock()
         self.logger = Logger(folder=None, output_formats=[])
@@ -138,7 +124,7 @@ class GASAgent:
     def _working_copy(self) -> Model:
         """Return a model to change, which leaves the agent as it is until it is adopted."""
         model = self._model
-        model.carrying(self.planner if model.edits else self._planner)
+        model.carrying(self.planner if model.edits else self._planner)  # Raises if it cannot.
         return replace(model, edits=(), finished=[*model.finished], health=[*model.health])
 
     @property
@@ -277,8 +263,8 @@ class GASAgent:
         """
         model, _ = self._working_copy(), self.planner
         data = _prepared(conformed(load_dataset(dataset), model), self._env, model.config)
-        runner = CallbackRunner(self, model, None, progress_bar, None, SINGLE_PROCESS)
-        model = extended(model, data, self.device, runner if fine_tune else None)
+        runner = CallbackRunner(self, model, progress_bar=progress_bar) if fine_tune else None
+        model = extended(model, data, self.device, runner)
         self._adopt(with_part(model, data.fingerprint))
         self._data.add(data.fingerprint, data)
         if problem := model.health[-1].problem:
@@ -312,18 +298,15 @@ class GASAgent:
         """
         model, _, _ = self._working_copy(), self.planner, self.policy
         steps = whole_number("steps", steps, 1)
-        check_can_evaluate(evaluation_env(callback), model.encoder)
+        attached.check_can_evaluate(evaluation_env(callback), model.encoder)
         with ExitStack() as made:
             envs = open_envs(env, model.encoder, made)
             self._check_env(envs.observation_space, envs.action_space)
             made.callback(setattr, self, "_env", self._env)
             self._env = envs.for_callbacks() if callback else None
-            runner = CallbackRunner(self, model, callback, progress_bar, checkpoint, SINGLE_PROCESS)
+            runner = CallbackRunner(self, model, callback, progress_bar, checkpoint)
             practice = Practice(runner, envs, steps, cost)
-            if resume and checkpoint:
-                practice.resume(checkpoint)
-            else:
-                open_checkpoint(checkpoint, model, resume=resume, any_seed=False)
+            practice.open(checkpoint, resume=resume)
             practice.run()
         return self
 
@@ -343,7 +326,7 @@ class GASAgent:
         if "tdr" in names and self._planner is not None and self._planner.edits:
             raise GASValueError(OTHER_TDR)
         if "policy" in names:
-            check_can_evaluate(evaluation_env(callback), model.encoder)
+            attached.check_can_evaluate(evaluation_env(callback), model.encoder)
         data, is_redo, finished = self._dataset, names[0] in before.finished, False
         assert data is not None
         # EvalCallback insists that its model has an env, though it only ever uses its own.
@@ -351,8 +334,9 @@ class GASAgent:
         # Callbacks see the work as it goes. The planner stays as it is until it has a new graph.
         self._model, self._policy = model, None
         try:
-            runner = CallbackRunner(self, model, callback, progress_bar, checkpoint, self._group)
-            finished = run_stages(names, settings, data, self.device, runner, unfinished)
+            runner = CallbackRunner(self, model, callback, progress_bar, checkpoint)
+            finished = run_stages(runner, data, names, settings, unfinished)
+            runner.finish()
         finally:
             # A redo that does not finish must not cost what it was to replace.
             self._adopt(model if finished or not is_redo else before)
@@ -424,11 +408,10 @@ class GASAgent:
         No code in the file can run, so an agent with its own extractor needs its `policy_kwargs`.
         """
         chosen, model = choose_device(device), load_model(path, PolicyKwargs.read(policy_kwargs))
-        attached = attach(env)
+        env = attached.attach(env)
         data = None if dataset is None else conformed(load_dataset(dataset), model)
-        data = data and _prepared(data, attached, model.config)
         agent = cls.__new__(cls)
-        agent._hold(model, data, attached, chosen)
+        agent._hold(model, data and _prepared(data, env, model.config), env, chosen)
         return agent
 
     def summary(self) -> dict[str, Any]:
@@ -454,13 +437,7 @@ class GASAgent:
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """Copy all that was learned, and the planner's edits. Data, env and logger are shared."""
         twin = memo[id(self)] = object.__new__(type(self))
-        for shared in (
-            self._data.first,
-            *self._data.added.values(),
-            self._env,
-            self.logger,
-            self._group,
-        ):
+        for shared in (self._env, self.logger, self._group):
             memo.setdefault(id(shared), shared)
         if self._planner is not None:
             self._planner._copy(memo)
@@ -471,6 +448,8 @@ class GASAgent:
         return f"GASAgent({describe(self._model)})"
 
 
-def _prepared(dataset: Dataset, env: Attached | None, config: GASConfig) -> Dataset:
-    dataset = fit_to_goals(dataset, env)
-    return mended(blanked(dataset, entries_of(dataset)), config)
+def _prepared(dataset: Dataset, env: attached.Attached | None, config: GASConfig) -> Dataset:
+    dataset = attached.fit_to_goals(dataset, env)
+    result = mended(blanked(dataset), config)
+    result.fingerprint = dataset.fingerprint  # A checkpoint is of the data as it was given.
+    return result

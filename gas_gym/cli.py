@@ -116,7 +116,7 @@ def train(
     config = (GASConfig.preset(preset) if preset else GASConfig()).replace(**_pairs(settings))
     _check_output(out, *data)
     checkpoint = out.with_name(f"{out.name}.checkpoint")
-    options = _load_options(load, observation, action, episode, time, ignore, angles)
+    options = _load_options(locals())
 
     from gas_gym.networks.distributed import joined
 
@@ -209,7 +209,7 @@ def inspect(
     if Path(file).suffix in (".gas", ".checkpoint") or is_container(file):
         summary = {"kind": "agent"} | gas_gym.GASAgent.load(file, device="cpu").summary()
     else:
-        options = _load_options(load, observation, action, episode, time, ignore, angles)
+        options = _load_options(locals())
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", GASWarning)
             data = _load(file, options)
@@ -283,27 +283,17 @@ def _check_output(out: Path, *inputs: str | Path) -> None:
     check_writable(out)
 
 
-def _load_options(
-    pairs: list[str] | None,
-    observation: list[str] | None,
-    action: list[str] | None,
-    episode: str | None,
-    time: str | None,
-    ignore: list[str] | None,
-    angles: list[str] | None,
-) -> dict[str, Any]:
-    def names(items: list[str] | None) -> list[str]:
-        return [word.strip() for item in items or [] for word in item.split(",")]
-
-    flags = {
-        "observation": names(observation),
-        "action": names(action),
-        "episode": episode,
-        "time": time,
-        "ignore": [int(word) if word.isdecimal() else word for word in names(ignore)],
-        "angles": [int(word) if word.isdecimal() else word for word in names(angles)],
-    }
-    return _pairs(pairs) | {name: value for name, value in flags.items() if value}
+def _load_options(given: dict[str, Any]) -> dict[str, Any]:
+    """Return the options of `load_dataset` among a command's arguments."""
+    options = _pairs(given["load"])
+    for name in filter(given.get, _FLAGS):
+        value = given[name]
+        if not isinstance(value, str):
+            value = [word.strip() for item in value for word in item.split(",")]
+        if name in ("ignore", "angles"):
+            value = [int(word) if word.isdecimal() else word for word in value]
+        options[name] = value
+    return options
 
 
 def _load(source: str | list[str], options: dict[str, Any]) -> "gas_gym.Dataset":

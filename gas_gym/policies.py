@@ -17,7 +17,7 @@ from gas_gym.acting.planner import Planner
 from gas_gym.config import GASConfig
 from gas_gym.controllers.base import Player
 from gas_gym.controllers.one_step import NOISE
-from gas_gym.data.arrays import is_image
+from gas_gym.data.arrays import holds_images
 from gas_gym.encoders.base import Encoder
 from gas_gym.encoders.spaces import find_direction, steered_space
 from gas_gym.errors import GASValueError, GASWarning
@@ -73,22 +73,19 @@ class GASPolicy(BasePolicy):
         optimizer_kwargs: dict[str, Any] | None = None,
         *,
         direction_key: str | None = None,
-        model: Model | None = None,
     ) -> None:
-        model = observation_space if isinstance(observation_space, Model) else model
-        if model is None:
+        if isinstance(model := observation_space, Model):
+            entries = model.encoder.steered_spaces()
+            observation_space = steered_space(entries, model.config.latent_size)
+        else:
             given = {
                 "net_arch": net_arch,
                 "features_extractor_class": features_extractor_class,
                 "features_extractor_kwargs": features_extractor_kwargs,
                 "normalize_images": normalize_images,
             }
-            model = _untrained(
-                observation_space, action_space, PolicyKwargs.read(given), direction_key
-            )
-        else:
-            entries = model.encoder.steered_spaces()
-            observation_space = steered_space(entries, model.config.latent_size)
+            networks = PolicyKwargs.read(given)
+            model = _untrained(observation_space, action_space, networks, direction_key)
         if model.actor is None:
             raise GASValueError(
                 "The agent has no policy yet. Call learn() or learn_policy() first."
@@ -104,10 +101,8 @@ class GASPolicy(BasePolicy):
             optimizer_kwargs=optimizer_kwargs,
         )
         self.actor, self._model, self.image_extractor = model.actor, model, model.encoder.extractor
-        own = (
-            each.custom for each in model.actor.network.modules() if isinstance(each, UserModule)
-        )
-        self.features_extractor = next(own, None)  # type: ignore[assignment]
+        own = [each for each in model.actor.network.modules() if isinstance(each, UserModule)]
+        self.features_extractor = own[0].custom if own else None  # type: ignore[assignment]
         self._weights = list(model.actor.network.parameters())
         self.net_arch = [each.shape[1] for each in model.actor.network.weights[1:]]
         self._compiled: tuple[object, Player] | None = None
@@ -128,26 +123,21 @@ class GASPolicy(BasePolicy):
         deterministic: bool = False,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
         """Return the action for one steered observation, or the actions for a batch."""
-        states, batched = self._model.encoder.flatten(observation)
-        size = self._model.config.latent_size
-        directions = as_rows(as_numbers(self._direction(observation), "direction"), (size,))
-        if directions is None or len(directions[0]) != len(states):
+        encoder, size = self._model.encoder, self._model.config.latent_size
+        states, batched = encoder.flatten(observation)
+        found = as_rows(as_numbers(self._direction(observation), "direction"), (size,))
+        if found is None or len(directions := found[0]) != len(states):
             raise GASValueError(
                 f"Each observation needs a direction of shape ({size},). "
                 "Wrap the env with this agent's own planner."
             )
-        if self._is_time_to_check() and not np.allclose(
-            np.square(directions[0]).sum(1), 1, atol=0.1
-        ):
+        if self._is_time_to_check() and not np.allclose(np.square(directions).sum(1), 1, atol=0.1):
             self._warn_once("The direction is not a unit vector")
-        inputs, random = (
-            self._model.encoder.for_actor(observation, states),
-            self._noise(deterministic),
-        )
-        given = inputs, directions[0], None, tuple(state or ()), episode_start, random
+        inputs, random = encoder.for_actor(observation, states), self._noise(deterministic)
+        given = inputs, directions, None, tuple(state or ()), episode_start, random
         outputs, memory = self._player()(*given)
         actions = self._model.restore(outputs)
-        return (actions if batched or directions[1] else actions[0]), memory or state
+        return (actions if batched or found[1] else actions[0]), memory or state
 
     def _direction(self, observation: Any) -> Any:
         found = find_direction(observation, self._model.encoder, self._model.config.latent_size)
@@ -189,9 +179,8 @@ class GASPolicy(BasePolicy):
         with unfused():
             outputs = self.actor(states, directions.float())
         if not deterministic:
-            outputs = outputs + NOISE * outputs.new_tensor(
-                self._random.standard_normal(outputs.shape, np.float32)
-            )
+            noise = self._random.standard_normal(outputs.shape, np.float32)
+            outputs = outputs + NOISE * outputs.new_tensor(noise)
         return self._model.restore_tensor(outputs)
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> torch.Tensor:
@@ -225,9 +214,7 @@ def _untrained(
         raise GASValueError(_NO_DIRECTION)
     size = entries.pop(key).shape[0]  # type: ignore[index]
     shapes = {key: entries[key].shape or (1,) for key in sorted(entries)}
-    images = tuple(
-        key for key in shapes if is_image(np.empty((0, *shapes[key]), entries[key].dtype))
-    )
+    images = tuple(key for key in shapes if holds_images((0, *shapes[key]), entries[key].dtype))
     config = GASConfig(
         inputs="raw", pull_back=False, latent_size=size, tdr_width=1, policy_width=256
     )

@@ -28,7 +28,7 @@ def is_image(array: np.ndarray) -> bool:
     return holds_images(array.shape, array.dtype)
 
 
-def holds_images(shape: Sequence[int], dtype: np.dtype) -> bool:
+def holds_images(shape: Sequence[int], dtype: np.dtype | None) -> bool:
     """`is_image` for an array that is only declared."""
     sides = sum(length >= _MIN_IMAGE_SIDE for length in shape[1:])
     return dtype == np.uint8 and len(shape) <= 5 and sides >= 2
@@ -49,6 +49,11 @@ def map_entries(observations: Observations, function: Callable[[str, Any], Any])
 
 def first_entry(observations: Observations) -> np.ndarray:
     return next(iter(entries(observations).values()))
+
+
+def vector_tables(observations: Observations) -> list[np.ndarray]:
+    """Return each entry that is no image, with shape (rows, columns)."""
+    return [as_columns(each) for each in entries(observations).values() if not is_image(each)]
 
 
 def row_shapes(observations: Observations) -> Any:

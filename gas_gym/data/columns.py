@@ -59,6 +59,11 @@ def listing(names: Iterable[Any]) -> str:
     return ", ".join(quoted[:_MAX_LISTED]) + more
 
 
+def first_few(rows: Any, count: int) -> str:
+    """Return rows' numbers for a message."""
+    return ", ".join(map(str, rows[:count])) + (", ..." if len(rows) > count else "")
+
+
 @lru_cache(maxsize=4096)
 def folded(name: str) -> str:
     """Return the form in which names that differ only in letter case or Unicode form are equal."""

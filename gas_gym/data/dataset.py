@@ -193,7 +193,7 @@ class Dataset:
                 "max": int(lengths.max()),
             },
             "observations": arrays.map_entries(self.observations, lambda _, each: _describe(each)),
-            "actions": _describe(np.delete(self.actions, self.episode_ends - 1, axis=0)),
+            "actions": _describe(self._rows().taken()),
             "action_space": None if self.action_space is None else str(self.action_space),
             "achieved_goals": None if goals is None else _describe(goals),
             "goal_key": self.goal_key,

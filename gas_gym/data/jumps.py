@@ -44,8 +44,7 @@ def find_jumps(rows: Rows) -> np.ndarray:
     it has leapt together with another, or across values that the data never takes, or far beyond
     all its other steps while the rest of the state went on as before.
     """
-    entries = arrays.entries(rows.observations).values()
-    tables = [arrays.as_columns(array) for array in entries if not arrays.is_image(array)]
+    tables = arrays.vector_tables(rows.observations)
     tables = [table for table in tables if table.shape[1] <= _MAX_COLUMNS]
     inside = rows.is_step()
     starts = np.flatnonzero(inside)
@@ -145,7 +144,6 @@ def _crosses_gap(before: np.ndarray, after: np.ndarray, sample: np.ndarray) -> n
     for column, values in enumerate(np.sort(sample.T)):
         low = np.searchsorted(values, middle[:, column] - reach[:, column])
         high = np.searchsorted(values, middle[:, column] + reach[:, column])
-        crosses[:, column] = (low == high) & (
-            np.minimum(low, len(values) - low) > len(values) / 100
-        )
+        has_both_sides = np.minimum(low, len(values) - low) > len(values) / 100
+        crosses[:, column] = (low == high) & has_both_sides
     return crosses

@@ -40,13 +40,14 @@ class Rows:
         """Return whether each row has a successor."""
         return np.bincount(self.episode_ends - 1) == 0
 
+    def taken(self) -> np.ndarray:
+        """Return the actions that were taken: an episode's last row has none."""
+        return self.actions[self.is_step()]
+
     def vectors(self, rows: np.ndarray, most_columns: int | None = None) -> np.ndarray:
         """Return the state's numbers in some rows, side by side and without the images."""
-        state = arrays.entries(self.observations).values()
-        tables = [arrays.as_columns(each) for each in state if not arrays.is_image(each)]
-        return np.hstack(
-            [np.empty((len(rows), 0)), *(each[rows, :most_columns] for each in tables)]
-        )
+        parts = (each[rows, :most_columns] for each in arrays.vector_tables(self.observations))
+        return np.hstack([np.empty((len(rows), 0)), *parts])
 
     def source_rows(self, rows: np.ndarray) -> np.ndarray:
         """Return the numbers by which the user knows these rows."""
@@ -55,7 +56,7 @@ class Rows:
 
 def warn_of_dropped(rows: np.ndarray, reason: str) -> None:
     if len(rows := np.unique(rows)):
-        listed = ", ".join(map(str, rows[:6])) + (", ..." if len(rows) > 6 else "")
+        listed = columns.first_few(rows, 6)
         arrays.warn(f"{len(rows):,} row(s) are left out, since {reason}: row {listed}.")
 
 

@@ -87,10 +87,10 @@ def failed(info: Mapping[str, Any], terminated: bool) -> bool:
     return bool(terminated and flags and not np.all(flags[0]))
 
 
-def step_cost(key: str | None, reward: Any, info: Mapping[str, Any]) -> float:
+def step_cost(key: str | None, reward: Any, info: Mapping[str, Any]) -> float | None:
     """Return the entry of `info` that `key` names, or the reward. A leading minus negates it."""
     if key is None:
-        return 0.0
+        return None
     name, known = str(key).removeprefix("-"), {"reward": reward, **info}
     if name not in known or np.size(known[name]) != 1:
         raise GASValueError(

@@ -5,7 +5,8 @@ import warnings
 import numpy as np
 
 from gas_gym.config import GASConfig
-from gas_gym.data.arrays import as_columns, entries, is_image
+from gas_gym.data.arrays import vector_tables
+from gas_gym.data.columns import first_few
 from gas_gym.data.dataset import Dataset
 from gas_gym.errors import GASWarning
 from gas_gym.utils.types import Indices, Mask
@@ -21,15 +22,12 @@ def mended(dataset: Dataset, config: GASConfig) -> Dataset:
     """Return the data without its glitches and with its actions in step, and say what changed."""
     if not config.mend or config.inputs == "raw":
         return dataset
-    result = _with_actions_in_step(_without_glitches(dataset))
-    result.fingerprint = dataset.fingerprint  # A checkpoint is of the data as it was given.
-    return result
+    return _with_actions_in_step(_without_glitches(dataset))
 
 
 def _vectors(dataset: Dataset) -> list[np.ndarray]:
     """Return each column of the state that is not a pixel, nor ignored."""
-    tables = [as_columns(e) for e in entries(dataset.observations).values() if not is_image(e)]
-    columns = [column for table in tables for column in table.T]
+    columns = [column for table in vector_tables(dataset.observations) for column in table.T]
     return [column for index, column in enumerate(columns) if index not in dataset.ignore]
 
 
@@ -52,9 +50,8 @@ def _without_glitches(dataset: Dataset) -> Dataset:
         if len(rows := np.flatnonzero(found)):
             warnings.warn(
                 f"The {what} in {len(rows):,} row(s) is far from all the others, so it is set "
-                "aside as a glitch and its episode is cut there: "
-                f"row {', '.join(map(str, rows[:8]))}"
-                f"{', ...' if len(rows) > 8 else ''}. If it is real, pass mend=False in GASConfig.",
+                f"aside as a glitch and its episode is cut there: row {first_few(rows, 8)}. "
+                "If it is real, pass mend=False in GASConfig.",
                 GASWarning,
                 stacklevel=5,
             )

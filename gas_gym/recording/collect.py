@@ -83,7 +83,7 @@ def collect(
                 action.item() if isinstance(space, spaces.Discrete) else action
             )
             pending.append(copy.deepcopy(observation))
-            marks.append((step_cost(cost, reward, info), failed(info, terminated), False))
+            marks.append((step_cost(cost, reward, info) or 0.0, failed(info, terminated), False))
             if step == 0:  # Report unusable keys or observations before the long part.
                 load_dataset([{"observations": pending, "actions": actions}], **keys)
             is_first = bool(terminated or truncated or step == steps - 1)

@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from stable_baselines3.common.callbacks import (
@@ -17,7 +17,6 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from gas_gym.errors import GASValueError, GASWarning
 from gas_gym.model import Check, Model
-from gas_gym.networks.distributed import ProcessGroup
 from gas_gym.networks.trainer import Trainer
 from gas_gym.saving.format import Progress, save_model
 from gas_gym.utils.files import PathLike
@@ -59,24 +58,19 @@ class CallbackRunner:
         self,
         agent: Any,
         model: Model,
-        callback: Callbacks,
-        progress_bar: bool,
-        checkpoint: PathLike | None,
-        group: ProcessGroup,
+        callback: Callbacks = None,
+        progress_bar: bool = False,
+        checkpoint: PathLike | None = None,
     ) -> None:
-        self.agent, self.model, self.group = agent, model, group
+        self.agent, self.model, self.group = agent, model, agent._group
         # SB3's bar needs the total at the start, before it is derived, so ours stands in for it.
-        given = list(_each(callback))
-        others = [each for each in given if not isinstance(each, ProgressBarCallback)]
-        self.progress_bar = group.is_rank_zero and (progress_bar or others != given)
-        self.checkpoint = checkpoint if group.is_rank_zero else None
-        self.callbacks = CallbackList(others)
+        listed = list(_each(callback))
+        self.given = [each for each in listed if not isinstance(each, ProgressBarCallback)]
+        self.progress_bar = self.group.is_rank_zero and (progress_bar or self.given != listed)
+        self.checkpoint = checkpoint if self.group.is_rank_zero else None
+        self.callbacks = CallbackList(self.given)
         self.callbacks.init_callback(agent)
         self.callbacks.on_training_start({"self": agent}, {})
-
-    @property
-    def _timesteps(self) -> int:
-        return self.model.updates + self.agent._model.practice_steps
 
     def train(
         self, stage: str, trainer: Trainer, resumed: Progress | None, budget: str | None = None
@@ -92,11 +86,8 @@ class CallbackRunner:
         trainer.group = self.group
         self.group.broadcast_tensors(trainer.state().values())
         can_act = stage == "policy" and self.model.graph is not None
-        callbacks = [
-            each for each in self.callbacks.callbacks if can_act or not evaluation_env(each)
-        ]
-        logger, saved_at = self.agent.logger, time.monotonic()
-        label = f"Learning the {trainer.name}"
+        callbacks = [each for each in self.given if can_act or not evaluation_env(each)]
+        label, saved_at = f"Learning the {trainer.name}", time.monotonic()
         with progress(label, trainer.steps, show=self.progress_bar, done=trainer.done) as advance:
             for checked in trainer.run():
                 self.model.updates += 1
@@ -105,10 +96,7 @@ class CallbackRunner:
                     self.model.config = self.model.config.replace(**{budget: trainer.steps})
                 advance(1, trainer.steps)
                 if checked:
-                    for name, loss in trainer.losses.items():
-                        logger.record(f"train/{name}", loss)
-                    logger.record("time/total_timesteps", self._timesteps)
-                    logger.dump(self._timesteps)
+                    self.log("train", trainer.losses, self.model.updates)
                 # A list, so that every callback sees the step even when one stops the run.
                 go_on = all([callback.on_step() for callback in callbacks])
                 if not go_on or time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
@@ -120,20 +108,22 @@ class CallbackRunner:
                     return False
         return True
 
-    def without_callbacks(self, model: Model) -> "CallbackRunner":
-        """Return a runner for training that is only a part of what the callbacks follow."""
-        return CallbackRunner(self.agent, model, None, False, None, self.group)
-
     def save(self, unfinished: Progress | None = None) -> None:
         if self.checkpoint is not None:
             save_model(self.checkpoint, self.model.carrying(self.agent._planner), unfinished)
 
+    def log(self, section: str, values: Mapping[str, Any], updates: int) -> None:
+        """Write out some values, at the step that counts these updates and all of practice."""
+        step = updates + self.agent._model.practice_steps
+        for name, value in values.items():
+            self.agent.logger.record(f"{section}/{name}", value)
+        self.agent.logger.record("time/total_timesteps", step)
+        self.agent.logger.dump(step)
+
     def report(self, checks: list[Check]) -> None:
-        for check in checks:
-            self.agent.logger.record(f"health/{check.name}", check.value)
-            if check.problem:
-                warnings.warn(check.problem, GASWarning, stacklevel=5)
-        self.agent.logger.dump(self._timesteps)
+        self.log("health", {check.name: check.value for check in checks}, self.model.updates)
+        for problem in filter(None, (check.problem for check in checks)):
+            warnings.warn(problem, GASWarning, stacklevel=5)
 
     def finish(self) -> None:
         self.callbacks.on_training_end()

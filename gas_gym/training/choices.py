@@ -59,6 +59,5 @@ def _with_walls(data: TrainingData, model: Model) -> Model:
     rows = inner_rows(data.trajectories.episode_ends)
     rows = rows[:: 1 + len(rows) // 200_000]
     labels = model.graph.lookup.nearest(data.embeddings[rows])[0]
-    return replace(
-        model, graph=with_thin_walls(model.graph, data.places(data.states), labels, rows)
-    )
+    graph = with_thin_walls(model.graph, data.places(data.states), labels, rows)
+    return replace(model, graph=graph)

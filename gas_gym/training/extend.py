@@ -24,7 +24,7 @@ def extended(
 ) -> Model:
     """Return a model that also covers `dataset`, first fine-tuned on it if there is a `runner`."""
     data = prepared(model, dataset, device)
-    _match_goals(data)
+    _match_goals(data)  # Before any training.
     if runner is not None:
         model = tuned(model, data, runner)
     return grown(model, data, is_learned=runner is not None)
@@ -62,10 +62,8 @@ def tuned(
 def grown(model: Model, data: TrainingData, *, is_learned: bool) -> Model:
     """Return the model with the data's places and outcomes, which ψ may have learned from."""
     _match_goals(data)
-    sample, result = (
-        data.states[data.spread_rows(SEEN_STATES)],
-        replace(model, seen=data.model.seen),
-    )
+    sample = data.states[data.spread_rows(SEEN_STATES)]
+    result = replace(model, seen=data.model.seen)
     if is_learned:
         result.seen = _seen_after(result, sample)
     model.routes.add_graph(data)
@@ -113,9 +111,8 @@ def _merge_graphs(model: Model, data: TrainingData) -> None:
     graph = model.graph = merge(old, new, twins, ~mistaken, config.horizon if nearby else None)
     if model.goal_index and (more := data.model.goal_index):
         kept = ~mistaken[more.anchors]
-        more = replace(
-            more, goals=more.goals[kept], states=more.states[kept], speeds=more.speeds[kept]
-        )
+        rows = {name: getattr(more, name)[kept] for name in ("goals", "states", "speeds")}
+        more = replace(more, **rows)
         points = model.tdr.embed(np.vstack([model.goal_index.states, more.states]))
         model.goal_index = merge_goals(model.goal_index, more, graph.lookup.nearest(points)[0])
     added = graph.states[len(old.nodes) :]

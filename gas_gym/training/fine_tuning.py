@@ -46,12 +46,8 @@ def fine_tune(data: TrainingData, runner: CallbackRunner, kept: Floats | None) -
         trajectories, brief = model.routes.tdr_lesson(data)
         for name, weight in new_tdr.named_parameters():
             weight.requires_grad_(".custom." not in name)  # Some of a user's may be meant to stay.
-        given = (
-            new_tdr,
-            trajectories,
-            brief.replace(tdr_steps=_updates(config.tdr_steps)),
-            model.seed,
-        )
+        brief = brief.replace(tdr_steps=_updates(config.tdr_steps))
+        given = new_tdr, trajectories, brief, model.seed
         runner.train("tdr", _HeldTDR(tdr, on_device(seen, data.device), *given), None)
         new_tdr.requires_grad_(False)
     if new_actor is not None:

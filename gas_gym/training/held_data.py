@@ -3,8 +3,9 @@
 import hashlib
 import warnings
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -12,7 +13,6 @@ import torch
 from gas_gym.data.columns import listing
 from gas_gym.data.dataset import Dataset
 from gas_gym.data.rows import COSTS, FAILURES, Rows, concatenate
-from gas_gym.encoders.base import Encoder
 from gas_gym.errors import GASValueError, GASWarning
 from gas_gym.model import PRACTICE, Model
 from gas_gym.preprocessing.actions import ActionScale
@@ -32,61 +32,51 @@ def marks_of(dataset: Dataset) -> dict[str, Any]:
     }
 
 
-def blanked(dataset: Dataset, encoder: Encoder) -> Dataset:
+def blanked(dataset: Dataset) -> Dataset:
     """Return the data with 0 in its ignored columns, so that nothing can learn or save them."""
-    if not encoder.blanks:
+    if not dataset.ignore:
         return dataset
-    entries, goals = encoder.entries(dataset.observations), dataset.achieved_goals
+    encoder = entries_of(dataset)
+    entries = encoder.entries(dataset.observations)
+    goals = [] if dataset.achieved_goals is None else list(dataset.achieved_goals.T)
     for key, blank in encoder.blanks.items():
-        for column in entries[key][:, blank].T if goals is not None else ():
-            if np.ptp(column) and any(np.array_equal(column, each) for each in goals.T):  # type: ignore[union-attr]
+        for column in entries[key][:, blank].T:
+            if np.ptp(column) and any(np.array_equal(column, goal) for goal in goals):
                 raise GASValueError(
                     "A column in ignore= is also a part of the achieved goal, which the agent must "
                     "keep. Take it out of one or the other."
                 )
         entries[key] = np.where(blank, entries[key].dtype.type(0), entries[key])
-    result = dataset._replace(observations=entries)
-    result.fingerprint = dataset.fingerprint  # A checkpoint is of the data as it was given.
-    return result
+    return dataset._replace(observations=entries)
 
 
 def conformed(dataset: Dataset, model: Model) -> Dataset:
     """Return later data with the agent's own columns, in its order, or raise."""
-    encoder, changes = model.encoder, dict[str, Any]()
-    ignore, angles = list(dataset.ignore), list(dataset.angles)
+    encoder = model.encoder
     if order := _order(dataset.column_names, encoder.names, "columns", "observation"):
-        ignore, angles = (
-            [order.index(at) for at in own if at in order] for own in (ignore, angles)
+        dataset = dataset._replace(
+            observations=np.asarray(dataset.observations)[:, order],
+            column_names=encoder.names,
+            ignore=[at for at, old in enumerate(order) if old in dataset.ignore],
+            angles=[at for at, old in enumerate(order) if old in dataset.angles],
         )
-        changes = {
-            "observations": np.asarray(dataset.observations)[:, order],
-            "column_names": encoder.names,
-        }
     if order := _order(dataset.action_names, model.action_names, "actions", "action"):
-        changes |= {"actions": dataset.actions[:, order], "action_names": model.action_names}
-        changes["action_space"] = None
-    dataset = dataset._replace(**changes, ignore=ignore, angles=angles) if changes else dataset
+        actions, names = dataset.actions[:, order], model.action_names
+        dataset = dataset._replace(actions=actions, action_names=names, action_space=None)
     if (shapes := entries_of(dataset).shapes) != encoder.shapes:
         raise GASValueError(
             f"The data's states have {shapes}, but the agent's have {encoder.shapes}. "
             "Give data like the one that it learned from."
         )
-    ActionScale.fit(np.delete(dataset.actions, dataset.episode_ends - 1, 0), model.actions.space)
-    unread = (
-        [at - encoder.feature_size for at in model.tdr.encoding.ignored] if model.tdr else ignore
-    )
-    if read := [
-        encoder.column_names()[encoder.feature_size + at] for at in ignore if at not in unread
-    ]:
+    ActionScale.fit(dataset._rows().taken(), model.actions.space)
+    inputs = [encoder.feature_size + at for at in dataset.ignore]
+    if read := [at for at in inputs if model.tdr and at not in model.tdr.encoding.ignored]:
         raise GASValueError(
-            f"The data has {listing(read)} in ignore=, but the agent has learned from that. Load "
-            "it without, or learn a new agent."
+            f"The data has {listing(encoder.column_names()[at] for at in read)} in ignore=, but "
+            "the agent has learned from that. Load it without, or learn a new agent."
         )
-    result = dataset._replace(
-        ignore=sorted({*ignore, *encoder.ignored}), angles=angles or model.marks.get("angles=", ())
-    )
-    result.fingerprint = dataset.fingerprint
-    return result
+    angles = dataset.angles or model.marks.get("angles=", ())
+    return dataset._replace(ignore=[*dataset.ignore, *encoder.ignored], angles=angles)
 
 
 def _order(
@@ -109,10 +99,7 @@ def joined(parts: Sequence[Dataset], model: Model, device: torch.device) -> Data
         return first
     # An agent with no index has no use for partial goals, so later data need not bring any.
     has_goals = all(part.achieved_goals is not None for part in ([first] if index else parts))
-    has_costs = any(part.costs is not None for part in parts)
-    usual = np.mean(
-        np.concatenate([[0.0]] * (not has_costs) + [p.costs for p in parts if p.costs is not None])
-    )
+    costs = [part.costs for part in parts if part.costs is not None]
 
     def rows(part: Dataset) -> Rows:
         data, own = TrainingData(model, part, device), part._rows()
@@ -121,8 +108,8 @@ def joined(parts: Sequence[Dataset], model: Model, device: torch.device) -> Data
             origin = model.encoder.goal_origin
             goals = data.states[:, index.columns] + (0 if origin is None else origin)
         marks = {FAILURES: np.zeros(part.n_rows, bool)} | dict(own.marks)
-        if has_costs and part.costs is None:
-            marks[COSTS] = np.full(part.n_rows, usual)
+        if costs and part.costs is None:
+            marks[COSTS] = np.full(part.n_rows, np.concatenate(costs).mean())
             if graph is not None and graph.rates is not None:
                 nodes = graph.lookup.nearest(data.embeddings)[0]
                 marks[COSTS] = graph.rates_of(np.column_stack([nodes, nodes]))
@@ -136,30 +123,31 @@ def joined(parts: Sequence[Dataset], model: Model, device: torch.device) -> Data
 
 
 class HeldData:
-    """The dataset that an agent was given, and those that it has gained since, by fingerprint."""
+    """The dataset that an agent was given, and those that it has gained since."""
 
     def __init__(self, dataset: Dataset | None, model: Model) -> None:
-        self.first, self.added = dataset, dict[str, Dataset]()
-        self.covers = set[str]()
+        self.datasets, self.covers = [dataset] if dataset else [], set[str]()
         if dataset is not None:
             # Data that is none of a saved agent's parts is the user's word on all of them.
             known = dataset.fingerprint in (parts := model.parts or [model.fingerprint])
             self.covers = {dataset.fingerprint, *(p for p in parts if not (known or PRACTICE in p))}
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return copy(self)  # Its list and its set are replaced, and never changed.
+
     def add(self, name: str, dataset: Dataset) -> None:
-        if self.first is not None and name not in self.covers:
-            self.added = self.added | {name: dataset}
-            self.covers = self.covers | {name}
+        if self.datasets and name not in self.covers:
+            self.datasets, self.covers = [*self.datasets, dataset], self.covers | {name}
 
     def whole(self, model: Model, device: torch.device) -> Dataset | None:
-        if self.first is not None and self.added:
-            self.first = joined([self.first, *self.added.values()], model, device)
-            self.added = {}
-        return self.first
+        if not self.datasets:
+            return None
+        self.datasets = [joined(self.datasets, model, device)]
+        return self.datasets[0]
 
     def check_complete(self, model: Model) -> None:
         """Raise if learning from this data would forget some that the user still has."""
-        if self.first is None:
+        if not self.datasets:
             raise GASValueError("Learning needs data. Use GASAgent.load(path, dataset=...).")
         missing = set(model.parts) - self.covers
         if any(PRACTICE not in part for part in missing):

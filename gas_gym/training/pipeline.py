@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -33,15 +33,16 @@ _OWN_SETTINGS = {
 
 
 def run_stages(
-    names: list[str],
-    settings: Mapping[str, Any],
-    dataset: Dataset,
-    device: torch.device,
     runner: CallbackRunner,
-    unfinished: Progress | None,
+    dataset: Dataset,
+    names: Sequence[str],
+    settings: Mapping[str, Any],
+    unfinished: Progress | None = None,
 ) -> bool:
     """Run the stages on the runner's model. Returns False if a callback stopped one."""
-    model, data = runner.model, None
+    model, device = runner.model, runner.agent.device
+    data = TrainingData(model, dataset, device, runner.group, runner.progress_bar)
+    run = {"tdr": stages.learn_tdr, "graph": stages.build_graph, "policy": stages.learn_policy}
     for name in names:
         resumed = unfinished if unfinished and unfinished.stage == name else None
         is_redo = name in model.finished
@@ -52,24 +53,15 @@ def run_stages(
             _fit_precision(model, device, is_redo and "precision" not in settings)
         if model.encoder.is_modelled:
             model.config = dynamics_settings(model.config)
-        data = data or TrainingData(model, dataset, device, runner.group, runner.progress_bar)
-        stage = {
-            "tdr": stages.learn_tdr,
-            "graph": stages.build_graph,
-            "policy": stages.learn_policy,
-        }
-        if not stage[name](data, runner, resumed):
-            runner.finish()
+        if not run[name](data, runner, resumed):
             return False
         if model.graph is not None and model.actor is not None:
             model.graph = dataclasses.replace(model.graph, pace=model.routes.pace(data))
         checks = _checks(name, data) if runner.group.is_rank_zero else []
         model.health += checks
         model.finished.append(name)
-        forecasts = (
-            model.config.dynamics_steps and model.routes.is_modelled and model.encoder.is_modelled
-        )
-        if forecasts and len(model.finished) == len(STAGES) and runner.group.is_rank_zero:
+        is_last = len(model.finished) == len(STAGES) and runner.group.is_rank_zero
+        if is_last and has_dynamics(model):
             # A graph that has been in use may have been extended. One process has part of the data.
             is_new = name == "graph" or not is_redo
             vars(model).update(vars(settled(data, may_rebuild=is_new and runner.group.size == 1)))
@@ -77,8 +69,13 @@ def run_stages(
             model.health.append(checks[-1])
         runner.save()
         runner.report(checks)
-    runner.finish()
     return True
+
+
+def has_dynamics(model: Model) -> bool:
+    """Return whether a model of the data is learned, and can be trusted to stand for the env."""
+    is_modelled = model.routes.is_modelled and model.encoder.is_modelled
+    return bool(model.config.dynamics_steps and is_modelled)
 
 
 def _checks(stage: str, data: TrainingData) -> list[Check]:

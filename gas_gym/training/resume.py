@@ -23,14 +23,14 @@ def open_checkpoint(
     path = Path(checkpoint).expanduser()
     if path.exists() and resume:
         saved, unfinished = load_checkpoint(path, wanted.policy_kwargs)
-        check_same_run(saved, wanted, path, any_seed=any_seed)
+        _check_same_run(saved, wanted, path, any_seed=any_seed)
         return saved, unfinished
     if path.exists() and path.stat().st_size:
         _set_aside(path)
     return None
 
 
-def check_same_run(saved: Model, wanted: Model, path: PathLike, *, any_seed: bool) -> None:
+def _check_same_run(saved: Model, wanted: Model, path: PathLike, *, any_seed: bool) -> None:
     """Raise, naming each difference, unless resuming gives what an unbroken run would."""
     before, now = dataclasses.asdict(saved.requested), dataclasses.asdict(wanted.requested)
     for values, model in ((before, saved), (now, wanted)):

@@ -225,6 +225,6 @@ def _space_of(observations: Any) -> spaces.Space:
 
 
 def _range_of_actions(dataset: Rows) -> arrays.ActionSpace:
-    taken = np.delete(dataset.actions, dataset.episode_ends - 1, axis=0)
+    taken = dataset.taken()
     low, high = taken.min(axis=0), taken.max(axis=0)
     return spaces.Discrete(high - low + 1, start=low) if taken.ndim == 1 else spaces.Box(low, high)

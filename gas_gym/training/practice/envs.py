@@ -1,6 +1,6 @@
 """One way to step an env, several copies of it, or either library's vector env."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple, Protocol
 
@@ -17,7 +17,7 @@ from gas_gym.envs.make import GoalEnv
 from gas_gym.envs.registry import make_registered
 from gas_gym.envs.vector import autoreset_mode
 from gas_gym.errors import GASValueError
-from gas_gym.utils.types import copied
+from gas_gym.utils.types import copied, unbatch
 
 _SIDE_BY_SIDE = 4
 
@@ -30,11 +30,11 @@ class Observed(NamedTuple):
 class Step(NamedTuple):
     seen: Observed | None
     """What the action led to. None if the env ignored it, and only began an episode."""
+    reward: float = 0.0
     terminated: bool = False
     truncated: bool = False
     start: Observed | None = None
     """The next episode's first."""
-    reward: float = 0.0
 
 
 class Envs(Protocol):
@@ -62,9 +62,8 @@ def open_envs(env: Any, encoder: Encoder, made: ExitStack) -> Envs:
     if isinstance(env, gymnasium.Env):
         return _Singles([env], encoder)
     if isinstance(env, str):
-        return _Singles(
-            [made.enter_context(make_registered(env)) for _ in range(_SIDE_BY_SIDE)], encoder
-        )
+        copies = [made.enter_context(make_registered(env)) for _ in range(_SIDE_BY_SIDE)]
+        return _Singles(copies, encoder)
     raise GASValueError(
         "env must be a Gymnasium env or vector env, an SB3 VecEnv or an id, not "
         f"{type(env).__name__}."
@@ -94,7 +93,7 @@ class _Singles(Envs):
                 observation = copied(observation)
             start = self._start(index) if ended else None
             flags = bool(terminated), bool(truncated)
-            steps.append(Step(Observed(observation, info), *flags, start, float(reward)))
+            steps.append(Step(Observed(observation, info), float(reward), *flags, start))
         return steps
 
 
@@ -105,23 +104,20 @@ class _VecEnv(Envs):
 
     def reset(self, seed: int) -> list[Observed]:
         self.env.seed(seed)
-        batch = self.env.reset()
-        return [self._start(batch, index) for index in range(self.size)]
+        return self._starts(self.env.reset())
 
-    def _start(self, batch: Any, index: int) -> Observed:
-        return Observed(_row(batch, index), self.env.unwrapped.reset_infos[index])
+    def _starts(self, batch: Any) -> list[Observed]:
+        return list(map(Observed, unbatch(batch), self.env.unwrapped.reset_infos))
 
     def step(self, actions: np.ndarray) -> list[Step]:
         batch, rewards, dones, infos = self.env.step(actions)
         steps = []
-        for index, info in enumerate(infos):
-            if dones[index]:
-                cut = bool(info.get("TimeLimit.truncated"))
-                last = Observed(info["terminal_observation"], info)
-                steps.append(Step(last, not cut, cut, self._start(batch, index)))
-            else:
-                steps.append(Step(Observed(_row(batch, index), info)))
-        return _paid(steps, rewards)
+        for index, start in enumerate(self._starts(batch)):
+            reward, done, info = float(rewards[index]), dones[index], infos[index]
+            seen = Observed(info["terminal_observation"] if done else start.observation, info)
+            cut = bool(info.get("TimeLimit.truncated"))
+            steps.append(Step(seen, reward, not cut, cut, start) if done else Step(seen, reward))
+        return steps
 
     def for_callbacks(self) -> VecEnv:
         return self.env
@@ -150,24 +146,14 @@ class _VectorEnv(Envs):
         if self.mode == AutoresetMode.DISABLED and ended.any():
             starts = self._each(*self.env.reset(options={"reset_mask": ended}))
         for index, each in enumerate(seen):
-            flags = bool(terminated[index]), bool(truncated[index])
+            outcome = float(rewards[index]), bool(terminated[index]), bool(truncated[index])
             if self.waiting[index]:
                 steps.append(Step(None, start=each))
             elif not ended[index] or self.mode == AutoresetMode.NEXT_STEP:
-                steps.append(Step(each, *flags))
+                steps.append(Step(each, *outcome))
             else:
                 last = each.info.get("final_obs", each.observation)
                 info = each.info.get("final_info", each.info)
-                steps.append(Step(Observed(last, info), *flags, starts[index]))
+                steps.append(Step(Observed(last, info), *outcome, starts[index]))
         self.waiting = ended & (self.mode == AutoresetMode.NEXT_STEP)
-        return _paid(steps, rewards)
-
-
-def _paid(steps: list[Step], rewards: Any) -> list[Step]:
-    return [step._replace(reward=float(paid)) for step, paid in zip(steps, rewards, strict=True)]
-
-
-def _row(batch: Any, index: int) -> Any:
-    if isinstance(batch, Mapping):
-        return {key: value[index] for key, value in batch.items()}
-    return batch[index]
+        return steps

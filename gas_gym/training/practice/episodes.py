@@ -22,15 +22,23 @@ _AHEAD = 3
 
 
 class Lesson(Protocol):
-    """What the agent is asked to do."""
+    """What the agent is asked to do. It may also overrule the planner, and the policy."""
 
     def begin(self, env: int, seen: Observed) -> None: ...
     def goals(self, states: Floats) -> Goals: ...
-    def directions(self, steering: Steering) -> Floats: ...
-    def actions(self, actions: np.ndarray) -> np.ndarray: ...
     def note(self, env: int, step: Step) -> None: ...
-    def is_driving(self, env: int) -> bool: ...
-    def is_over(self) -> bool: ...
+
+    def directions(self, steering: Steering) -> Floats:
+        return steering.directions
+
+    def actions(self, actions: np.ndarray) -> np.ndarray:
+        return actions
+
+    def is_driving(self, env: int) -> bool:
+        return True
+
+    def is_over(self) -> bool:
+        return False
 
 
 class Recorder:
@@ -66,11 +74,8 @@ class Recorder:
             for env, step in enumerate(made := envs.step(actions)):
                 if step.seen:
                     seen[env] = step.seen
-                    episodes[env].add(actions[env], step.seen.observation)
-                    if self.cost is not None:
-                        episodes[env].costs.append(
-                            step_cost(self.cost, step.reward, step.seen.info)
-                        )
+                    cost = step_cost(self.cost, step.reward, step.seen.info)
+                    episodes[env].add(actions[env], step.seen.observation, cost)
                     lesson.note(env, step)
                     if step.terminated or step.truncated:
                         self.log.add(episodes[env], failed=failed(step.seen.info, step.terminated))

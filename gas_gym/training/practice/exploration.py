@@ -15,6 +15,7 @@ from gas_gym.acting.steering import Steering
 from gas_gym.acting.subgoals import directions_to
 from gas_gym.model import Model
 from gas_gym.training.practice.envs import Observed, Step
+from gas_gym.training.practice.episodes import Lesson
 from gas_gym.utils.types import Floats
 
 # In horizons: how long a roam lasts on average, and how far away a goal is half as attractive.
@@ -38,7 +39,7 @@ class _Segment:
     heading: Floats | None = None
 
 
-class Exploration:
+class Exploration(Lesson):
     def __init__(self, model: Model, planner: Planner, size: int, seed: int) -> None:
         self.router, self.scale = planner._router, model.actions
         self.graph, self.horizon = planner._graph, planner._router.horizon
@@ -64,13 +65,11 @@ class Exploration:
     def _next(self, done: _Segment, state: Floats) -> _Segment:
         router, point = self.router, self.router.tdr.embed(state[None])[0]
         if done.origin is not None:
-            self.distances[done.style] += np.linalg.norm(
-                (state - done.origin) * router.coverage.scale
-            )
+            move = (state - done.origin) * router.coverage.scale
+            self.distances[done.style] += np.linalg.norm(move)
         gaps = np.linalg.norm(self.graph.nodes - point, axis=1)
-        if not self._is_near_an_edit(point) and (
-            done.style == _DRIVING or not router.near_data(state[None])[0]
-        ):
+        may_roam = done.style == _DRIVING or not router.near_data(state[None])[0]
+        if may_roam and not self._is_near_an_edit(point):
             merits = np.square(np.square(self.distances / self.spent))
             style = self.random.choice(2, p=merits / merits.sum())
             length = 1 + self.random.exponential(_ROAM * self.horizon)
@@ -106,10 +105,8 @@ class Exploration:
     def _is_near_an_edit(self, point: Floats) -> bool:
         if not self.router.edge_costs.zones:
             return False
-        return (
-            self.router.avoidance[self.graph.lookup.nearest(point[None])[0][0]]
-            <= 1.5 * self.horizon
-        )
+        node = self.graph.lookup.nearest(point[None])[0][0]
+        return self.router.avoidance[node] <= 1.5 * self.horizon
 
     def actions(self, actions: np.ndarray) -> np.ndarray:
         wandering = np.array([segment.style == _WANDERING for segment in self.segments])
@@ -129,6 +126,3 @@ class Exploration:
 
     def is_driving(self, env: int) -> bool:
         return self.segments[env].style == _DRIVING
-
-    def is_over(self) -> bool:
-        return False

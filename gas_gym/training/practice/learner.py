@@ -3,6 +3,7 @@
 import warnings
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +17,7 @@ from gas_gym.model import STAGES, Model
 from gas_gym.training.callbacks import CallbackRunner
 from gas_gym.training.extend import grown, prepared, tuned
 from gas_gym.training.held_data import joined
-from gas_gym.training.pipeline import run_stages
+from gas_gym.training.pipeline import has_dynamics, run_stages
 from gas_gym.training.practice.actuators import Response, changed_response
 from gas_gym.training.practice.log import Log
 
@@ -25,9 +26,9 @@ _ENOUGH_ROWS = 32
 
 
 class Learner:
-    def __init__(self, runner: CallbackRunner, original: Dataset | None) -> None:
-        self.runner, self.original, self.device = runner, original, runner.agent.device
-        self.given = self.networks = runner.model
+    def __init__(self, agent: Any, given: Model) -> None:
+        self.agent, self.original, self.device = agent, agent._dataset, agent.device
+        self.given = self.networks = given
         self.first = self.given.planner()
 
     def next_version(self, log: Log, planner: Planner) -> tuple[Model, Dataset]:
@@ -47,9 +48,8 @@ class Learner:
 
     @cached_property
     def _old_dynamics(self) -> Dynamics | None:
-        given, config = self.given, self.given.config
-        is_known = config.dynamics_steps and given.encoder.is_modelled and given.routes.is_modelled
-        if self.original is None or not (given.actions.is_continuous and is_known):
+        given = self.given
+        if self.original is None or not (given.actions.is_continuous and has_dynamics(given)):
             return None
         return dynamics_of(prepared(given, self.original, self.device))
 
@@ -75,19 +75,15 @@ class Learner:
         """Settings and a ψ that suited a little data would hold back what much of it can teach."""
         model = replace(self.given, correction=None)
         with warnings.catch_warnings(action="ignore", category=GASWarning):  # The trial judges it.
-            run_stages(
-                list(STAGES), {}, both, self.device, self.runner.without_callbacks(model), None
-            )
-        updates = self.given.updates + model.updates
-        return replace(
-            model, fingerprint=self.given.fingerprint, marks=self.given.marks, updates=updates
-        )
+            run_stages(CallbackRunner(self.agent, model), both, STAGES, {})
+        model.fingerprint, model.marks = self.given.fingerprint, self.given.marks
+        return replace(model, updates=self.given.updates + model.updates)
 
     def _adapted(self, log: Log, new: Dataset, both: Dataset) -> Model:
         """The networks learn on from round to round. The graph is the given one, and the log's."""
         if self.given.encoder.is_frozen:
             data = prepared(self.networks, both, self.device)
-            quiet = self.runner.without_callbacks(replace(self.networks))
+            quiet = CallbackRunner(self.agent, replace(self.networks))
             held = self._unpractised(self.networks.encoder.flatten(new.observations)[0])
             self.networks = replace(tuned(self.networks, data, quiet, held), seen=self.given.seen)
         data = prepared(self.networks, new, self.device)

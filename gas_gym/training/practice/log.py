@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from gas_gym.data.dataset import Dataset
@@ -26,15 +25,15 @@ class Episode:
 
     def _see(self, observation: Any) -> None:
         entries = self.encoder.entries(observation)
-        entries |= {
-            key: np.where(blank, 0, entries[key]) for key, blank in self.encoder.blanks.items()
-        }
+        for key, blank in self.encoder.blanks.items():
+            entries[key] = np.where(blank, 0, entries[key])
         row = {f"state.{key}": each for key, each in entries.items()}
         if isinstance(observation, Mapping) and np.ndim(observation.get(_ACHIEVED, 0)) == 1:
             row[_ACHIEVED] = observation[_ACHIEVED]
         self.rows.append({name: np.array(value) for name, value in row.items()})
 
-    def add(self, action: np.ndarray, observation: Any) -> None:
+    def add(self, action: np.ndarray, observation: Any, cost: float | None) -> None:
+        self.costs += [] if cost is None else [cost]
         self.actions.append(np.array(action))
         self._see(observation)
 
@@ -68,15 +67,10 @@ class Log:
         self.parts = {name: [np.concatenate(parts)] for name, parts in self.parts.items()}
         return {name: parts[0] for name, parts in self.parts.items()}
 
-    def tensors(self) -> dict[str, Tensor]:
-        return {name: torch.from_numpy(array) for name, array in self.joined().items()}
-
     def stalls(self) -> dict[int, Stall]:
         found = self.joined()
         columns = (found.get(name, ()) for name in ("stalls", "aims", "lasted"))
-        return {
-            int(row): Stall(aim, bool(lasted)) for row, aim, lasted in zip(*columns, strict=True)
-        }
+        return {int(at): Stall(aim, bool(lasted)) for at, aim, lasted in zip(*columns, strict=True)}
 
     def dataset(self, model: Model) -> Dataset:
         found = self.joined()

@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,8 @@ import torch
 
 from gas_gym.data.dataset import Dataset
 from gas_gym.errors import GASValueError, GASWarning, TooLittleDataError
-from gas_gym.model import Model
-from gas_gym.saving.format import Progress, load_checkpoint, save_model
+from gas_gym.model import PRACTICE, Model
+from gas_gym.saving.format import Progress, save_model
 from gas_gym.training.callbacks import CallbackRunner
 from gas_gym.training.held_data import with_part
 from gas_gym.training.practice.envs import Envs
@@ -20,11 +19,10 @@ from gas_gym.training.practice.exploration import Exploration
 from gas_gym.training.practice.learner import Learner
 from gas_gym.training.practice.log import Log
 from gas_gym.training.practice.trial import Trial, matches
-from gas_gym.training.resume import check_same_run
-from gas_gym.utils.files import PathLike, check_writable
+from gas_gym.training.resume import open_checkpoint
+from gas_gym.utils.files import PathLike
 from gas_gym.utils.progress import progress
 
-_STAGE = "practice"
 _MOST_ROUNDS, _STEPS_PER_ROUND = 3, 15_000
 # Of the steps, for all of the trials together.
 _TRIALS = 0.35
@@ -37,7 +35,7 @@ class Practice:
 
     def __init__(self, runner: CallbackRunner, envs: Envs, steps: int, cost: str | None) -> None:
         self.runner, self.agent, self.envs, self.cost = runner, runner.agent, envs, cost
-        self.learner = Learner(runner, self.agent._dataset)
+        self.learner = Learner(self.agent, runner.model)
         index, keys = runner.model.goal_index, getattr(envs.observation_space, "spaces", {})
         in_images = runner.model.encoder.images and len(runner.model.encoder.shapes) > 1
         if index and not (len(index.columns) or in_images or "achieved_goal" in keys):
@@ -63,13 +61,13 @@ class Practice:
     def seed(self) -> int:
         return self.given.seed + self.earlier
 
-    def resume(self, path: PathLike) -> None:
-        check_writable(path)
-        if not Path(path).expanduser().exists():
+    def open(self, path: PathLike | None, *, resume: bool) -> None:
+        """Carry on from a checkpoint, or set one aside to start afresh."""
+        found = open_checkpoint(path, self.given, resume=resume, any_seed=False)
+        if found is None:
             return
-        best, saved = load_checkpoint(Path(path).expanduser(), self.given.policy_kwargs)
-        check_same_run(best, self.given, path, any_seed=False)
-        if saved is None or saved.stage != _STAGE or saved.tensors["steps"] != self.steps:
+        best, saved = found
+        if saved is None or saved.stage != PRACTICE or saved.tensors["steps"] != self.steps:
             raise GASValueError(
                 f"Cannot resume from {path}: it is not of {self.steps} steps of practice. "
                 "Use the same steps, or start afresh without resuming."
@@ -155,7 +153,7 @@ class Practice:
             self.refusal = str(error)
             return
         self.refusal = ""
-        self._take(with_part(version, f"{_STAGE} {self.given.seed + self.given.practice_steps}"))
+        self._take(with_part(version, f"{PRACTICE} {self.given.seed + self.given.practice_steps}"))
         self._try()
         self.episodes = episodes if self.best is self.version else self.episodes
 
@@ -169,21 +167,17 @@ class Practice:
             self.quotas, self.results = trial.played, trial.results
         elif matches(trial.results, self.results):
             self.best, self.results, self.quotas = self.version, trial.results, trial.played
-        logger, count = self.runner.agent.logger, len(trial.results)
-        logger.record("practice/success_rate", trial.results[:, 1].sum() / max(count, 1))
-        logger.record("practice/episodes", count)
-        logger.record("practice/nodes", len(self.planner._graph.nodes))
-        logger.record("time/total_timesteps", self.runner.agent.num_timesteps)
-        logger.dump(self.runner.agent.num_timesteps)
+        count, nodes = len(trial.results), len(self.planner._graph.nodes)
+        rate = trial.results[:, 1].sum() / max(count, 1)
+        figures = {"success_rate": rate, "episodes": count, "nodes": nodes}
+        self.runner.log("practice", figures, self.current.updates)
         self._save()
 
     def _save(self) -> None:
         if self.runner.checkpoint is None:
             return
-        own: dict[str, Any] = {"steps": self.steps, "round": self.round, "results": self.results}
-        own["quotas"] = self.quotas
-        tensors = {name: torch.from_numpy(np.array(value)) for name, value in own.items()}
+        own = dict(steps=self.steps, round=self.round, results=self.results, quotas=self.quotas)
+        arrays = {name: np.array(value) for name, value in own.items()} | self.log.joined()
+        tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
         best = replace(self.best, practice_steps=self.earlier).carrying(self.planner)
-        save_model(
-            self.runner.checkpoint, best, Progress(_STAGE, self.done, tensors | self.log.tensors())
-        )
+        save_model(self.runner.checkpoint, best, Progress(PRACTICE, self.done, tensors))

@@ -6,11 +6,11 @@ import numpy as np
 
 from gas_gym.acting.goals import Goals
 from gas_gym.acting.planner import Planner
-from gas_gym.acting.steering import Steering
 from gas_gym.envs.goals import GoalSource, succeeded
 from gas_gym.envs.kitchen import subtask_score
 from gas_gym.errors import GASValueError
 from gas_gym.training.practice.envs import Observed, Step
+from gas_gym.training.practice.episodes import Lesson
 from gas_gym.utils.types import Floats, Indices, stacked
 
 # An attempt that the env has not ended by then has failed.
@@ -21,16 +21,14 @@ _AS_QUICK = 1.15
 
 def matches(results: np.ndarray, best: np.ndarray) -> bool:
     """Return whether a trial's `results` are as good as the `best`, on the episodes of both."""
-    own, other = (
-        rows[np.isin(rows[:, 0], others[:, 0])]
-        for rows, others in ((results, best), (best, results))
-    )
+    own = results[np.isin(results[:, 0], best[:, 0])]
+    other = best[np.isin(best[:, 0], results[:, 0])]
     lead = own[:, 1].sum() - other[:, 1].sum()
     is_as_quick = own[:, 1] @ own[:, 2] <= _AS_QUICK * other[:, 1] @ other[:, 2]
     return bool(lead > 0 or (lead == 0 and is_as_quick and len(own)))
 
 
-class Trial:
+class Trial(Lesson):
     """Its goals are the env's. Where it gives none, they are nodes of the `given`, in its ψ.
 
     Args:
@@ -66,12 +64,6 @@ class Trial:
         self.arrived = gaps <= router.horizon / 2
         return Goals(rows, False)
 
-    def directions(self, steering: Steering) -> Floats:
-        return steering.directions
-
-    def actions(self, actions: np.ndarray) -> np.ndarray:
-        return actions
-
     def note(self, env: int, step: Step) -> None:
         assert step.seen is not None
         self.lengths[env] += 1
@@ -89,9 +81,6 @@ class Trial:
         self.lengths[env] = 0
         if self.has_own_goals and not ended:
             self._draw(env)
-
-    def is_driving(self, env: int) -> bool:
-        return True
 
     def is_over(self) -> bool:
         return self.quotas is not None and bool((self.played >= self.quotas).all())
