@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv
 
-from gas_gym.data.arrays import is_image
+from gas_gym.data import arrays
 from gas_gym.data.dataset import Dataset
 from gas_gym.data.frames import FrameFormat
 from gas_gym.encoders.base import Encoder
@@ -100,21 +100,18 @@ def fit_to_goals(dataset: Dataset, env: Attached | None) -> Dataset:
         return dataset
     goal = space.spaces.get(dataset.goal_key)
     states, achieved = dataset.observations, dataset.achieved_goals
-    entries = list(states.values()) if isinstance(states, dict) else [states]
+    entries = list(arrays.entries(states).values())
     forms = [array.shape[1:] for array in (achieved, *entries) if array is not None]
     if goal is None or goal.shape is None or (goal.shape or (1,)) in forms:
         return dataset
-    if any(is_image(each) and FrameFormat(each.shape[1:], 1).fits(goal.shape) for each in entries):
+    if any(FrameFormat(e.shape[1:], 1).fits(goal.shape) for e in entries if arrays.is_image(e)):
         return dataset
     if achieved is None and {"observation", "achieved_goal"} <= space.keys():
-        resets: list[Any] = [env.reset() for _ in range(_RESETS)]
-        count = env.num_envs if isinstance(env, VecEnv) else 1
-        seen, met = (
-            np.concatenate(
-                [(r[0] if isinstance(r, tuple) else r)[key].reshape(count, -1) for r in resets]
-            )
-            for key in ("observation", "achieved_goal")
-        )
+        resets: Any = [env.reset() for _ in range(_RESETS)]
+        resets = [each[0] if isinstance(each, tuple) else each for each in resets]
+        count = _RESETS * (env.num_envs if isinstance(env, VecEnv) else 1)
+        seen = np.reshape([each["observation"] for each in resets], (count, -1))
+        met = np.reshape([each["achieved_goal"] for each in resets], (count, -1))
         copies = copied_columns(met, seen)
         if forms == [seen.shape[1:]] and (copies.sum(axis=1) == 1).all():
             return dataset._replace(achieved_goals=entries[0][:, copies.argmax(axis=1)])

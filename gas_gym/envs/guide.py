@@ -18,6 +18,7 @@ from gas_gym.saving.format import load_model
 from gas_gym.utils.files import PathLike
 
 Reward = Literal["env", "direction"]
+Info = dict[str, Any]
 
 
 def as_planner(planner: Planner | PathLike) -> Planner:
@@ -61,7 +62,7 @@ class Guide:
         self.planner, self.reward, self.direction_key = planner, reward, key
         self.source = GoalSource(goal_key or encoder.goal_key, goal_fn)
         self.observation_space = steered_space(entries, planner._config.latent_size, key)
-        self._goal: Any = None
+        self.goal: Any = None
         self._steering: Steering | None = None
         self._memory = Memory()
 
@@ -69,16 +70,12 @@ class Guide:
     def memory(self) -> PlannerState | None:
         return self._memory.route
 
-    def start(
-        self, observation: Any, info: dict[str, Any]
-    ) -> tuple[dict[str, Any], dict[str, Any]]:
+    def start(self, observation: Any, info: Info) -> tuple[dict[str, Any], Info]:
         """Begin an episode. Returns the steered observation and the additions to `info`."""
-        self._goal, self._steering, self._memory = None, None, Memory()
+        self.goal, self._steering, self._memory = None, None, Memory()
         return self._steer(observation, info)
 
-    def advance(
-        self, observation: Any, reward: Any, info: dict[str, Any]
-    ) -> tuple[dict[str, Any], Any, dict[str, Any]]:
+    def advance(self, observation: Any, reward: Any, info: Info) -> tuple[Any, Any, Info]:
         """Take in a step. Returns the steered observation, the reward and the additions."""
         before = self._steering
         steered, additions = self._steer(observation, info)
@@ -88,18 +85,15 @@ class Guide:
         return steered, reward, additions
 
     @uncompiled_at_first
-    def _steer(
-        self, observation: Any, info: dict[str, Any]
-    ) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _steer(self, observation: Any, info: Info) -> tuple[dict[str, Any], Info]:
         planner, encoder = self.planner, self.planner._encoder
-        self._goal = self.source.find(observation, info, self._goal)
-        slots, goal = Slots(encoder.observe, planner._aim), self._goal
+        self.goal = self.source.find(observation, info, self.goal)
+        slots, starts = Slots(encoder.observe, planner._aim), self._steering is None
         # A tour's later legs are routed only when asked for.
         with planner._lock.held:
-            _, self._memory, seen, steering = step(
-                slots, observation, goal, self._memory, self._steering is None
-            )
-            self._steering, steps, reachable = steering, steering.steps(0), steering.reachable(0)
+            _, memory, seen, steering = step(slots, observation, self.goal, self._memory, starts)
+            steps, reachable = steering.steps(0), steering.reachable(0)
+        self._memory, self._steering = memory, steering
         steered = deepcopy(encoder.entries(seen.observation))
         return steered | {self.direction_key: steering.directions[0].copy()}, {
             "subgoal": encoder.unflatten(steering.subgoal(0)),

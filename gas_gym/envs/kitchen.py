@@ -1,6 +1,7 @@
 """Gymnasium-Robotics' kitchen as the paper has it: 30 positions in, and a goal of the same form."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any, SupportsFloat
 
 import gymnasium
@@ -43,12 +44,8 @@ def has_nested_goals(space: spaces.Space[Any]) -> bool:
     """Tell whether this is the observation space of the kitchen as Gymnasium makes it."""
     entries = space.spaces if isinstance(space, spaces.Dict) else {}
     state, goal = entries.get("observation"), entries.get("desired_goal")
-    return (
-        state is not None
-        and state.shape == (ENV_SIZE,)
-        and isinstance(goal, spaces.Dict)
-        and goal.keys() <= SUBTASK_COLUMNS.keys()
-    )
+    is_nested = isinstance(goal, spaces.Dict) and goal.keys() <= SUBTASK_COLUMNS.keys()
+    return is_nested and state is not None and state.shape == (ENV_SIZE,)
 
 
 def with_flat_goals(
@@ -73,12 +70,8 @@ class Kitchen(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
         RecordConstructorArgs.__init__(self)
         super().__init__(env)
-        self.observation_space = spaces.Dict(
-            {
-                key: spaces.Box(-np.inf, np.inf, POSITIONS.shape, np.float64)
-                for key in ("observation", "desired_goal")
-            }
-        )
+        box = spaces.Box(-np.inf, np.inf, POSITIONS.shape, np.float64)
+        self.observation_space = spaces.Dict({"desired_goal": box, "observation": deepcopy(box)})
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

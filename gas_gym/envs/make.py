@@ -1,7 +1,7 @@
 """`make_env`: any goal env, with its goal in the observation and its outcome in `info`."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from numbers import Integral
 from typing import Any, SupportsFloat
 from unittest.mock import patch
@@ -104,26 +104,18 @@ class GoalEnv(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         is_uint8 = isinstance(inner, spaces.Box) and inner.dtype == np.uint8
         return inner if is_uint8 and isinstance(space, spaces.Box) and goal in inner else space
 
-    @contextmanager
-    def _own_randomness(self) -> Iterator[None]:
+    def _own_randomness(self) -> AbstractContextManager[None]:
         """Lend this env's generator to NumPy's global functions, from which OGBench draws."""
-        if not self._uses_global_random:
-            yield
-            return
-        with global_random(self._random):
-            yield
+        return global_random(self._random) if self._uses_global_random else nullcontext()
 
-    @contextmanager
-    def _seeded_actions(self) -> Iterator[None]:
+    def _seeded_actions(self) -> AbstractContextManager[Any]:
         """OGBench's arms take random actions to a goal, from a space that is new at each use."""
         kind = type(self.env.unwrapped)
         if self._uses_global_random and isinstance(getattr(kind, "action_space", None), property):
             space = self.env.unwrapped.action_space
             space.seed(self._action_seeds.integers(2**31).item())
-            with patch.object(kind, "action_space", space):
-                yield
-        else:
-            yield
+            return patch.object(kind, "action_space", space)
+        return nullcontext()
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

@@ -33,10 +33,7 @@ class Reset(NamedTuple):
 
     task: int | None
     seed: int
-
-
-class LastInfo:
-    """The order to report the last step's `info`."""
+    max_steps: int
 
 
 class Outcome(NamedTuple):
@@ -45,7 +42,8 @@ class Outcome(NamedTuple):
     success: bool = False
     score: float | None = None
     terminated: bool = False
-    info: dict[str, Any] | None = None
+    last_info: dict[str, Any] | None = None
+    """Only at an episode's last step, whether the env ended it or `max_steps` did."""
 
 
 def _plain(value: Any) -> Any:
@@ -71,19 +69,19 @@ class _Share:
         self.envs = envs
         self._numpys: dict[int, np.random.BitGenerator] = {}
         self._pythons: dict[int, tuple[Any, ...]] = {}
-        self._infos: dict[int, dict[str, Any]] = {}
+        self._steps_left: dict[int, int] = {}
 
     def carry_out(self, slot: int, order: Any) -> Outcome:
         env = self.envs[slot]
-        if isinstance(order, LastInfo):
-            return Outcome(None, info=_plain(self._infos[slot]))
         if isinstance(order, Reset):
+            self._steps_left[slot] = order.max_steps
             options = {"task_id": order.task} if order.task else None
             return Outcome(env.reset(seed=order.seed, options=options)[0])
         observation, _, terminated, truncated, info = env.step(order)
-        self._infos[slot], success = info, succeeded(info, terminated, truncated)
-        ended = bool(terminated or truncated)
-        return Outcome(observation, ended, success, subtask_score(info), bool(terminated))
+        self._steps_left[slot] -= 1
+        ended, success = bool(terminated or truncated), succeeded(info, terminated, truncated)
+        last = _plain(info) if ended or not self._steps_left[slot] else None
+        return Outcome(observation, ended, success, subtask_score(info), bool(terminated), last)
 
     def run(self, orders: Mapping[int, Any]) -> dict[int, Outcome]:
         callers = random.getstate()
@@ -125,7 +123,7 @@ class EnvPool:
     def run(self, orders: Mapping[int, Any]) -> dict[int, Outcome]:
         """Carry out an order in each of some slots."""
         if self.size == 1:  # It may be the caller's own env, who may have seeded the generators.
-            return {0: self._own.carry_out(0, orders[0])}
+            return {slot: self._own.carry_out(slot, order) for slot, order in orders.items()}
         own, *others = (
             {slot: order for slot, order in orders.items() if slot % self._count == share}
             for share in range(self._count)

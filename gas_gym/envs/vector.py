@@ -9,12 +9,10 @@ from gymnasium.vector.utils import batch_space, concatenate, create_empty_array,
 from gas_gym.acting.planner import Planner
 from gas_gym.data.kitchen import POSITIONS
 from gas_gym.envs.goals import GoalFunction
-from gas_gym.envs.guide import Guide, Reward, as_planner
+from gas_gym.envs.guide import Guide, Info, Reward, as_planner
 from gas_gym.envs.kitchen import has_nested_goals
 from gas_gym.errors import GASValueError
 from gas_gym.utils.files import PathLike
-
-Info = dict[str, Any]
 
 
 def autoreset_mode(env: VectorEnv[Any, Any, Any]) -> AutoresetMode:
@@ -52,12 +50,8 @@ class GASVectorPlannerWrapper(VectorWrapper):
                 "The sub-envs are kitchens with 59 values and nested goals, but the agent takes "
                 "30 positions. Make each with gas_gym.make_env('FrankaKitchen-v1')."
             )
-        self._guides = [
-            Guide(
-                self.planner, env.single_observation_space, reward, goal_key, goal_fn, direction_key
-            )
-            for _ in range(env.num_envs)
-        ]
+        given = env.single_observation_space, reward, goal_key, goal_fn, direction_key
+        self._guides = [Guide(self.planner, *given) for _ in range(env.num_envs)]
         self.direction_key = self._guides[0].direction_key
         self.single_observation_space = self._guides[0].observation_space
         self.observation_space = batch_space(self.single_observation_space, env.num_envs)

@@ -14,12 +14,8 @@ from gas_gym.model import Model
 def as_graphml(model: Model, settings: dict[str, Any]) -> bytes:
     """GraphML has no arrays, so each is JSON text."""
     assert model.graph is not None
-    graph, nodes, config, encoder = (
-        model.graph.to_igraph(),
-        model.graph.nodes,
-        model.config,
-        model.encoder,
-    )
+    graph, nodes = model.graph.to_igraph(), model.graph.nodes
+    config, encoder = model.config, model.encoder
     graph.vs["embedding"] = [json.dumps(point) for point in nodes.tolist()]
     if not encoder.images:
         states = (encoder.unflatten(state) for state in model.graph.states)
@@ -32,23 +28,20 @@ def as_graphml(model: Model, settings: dict[str, Any]) -> bytes:
     graph.es["weight"] = costs.weights[: graph.ecount()].tolist()
     graph.vs["clearance"], graph.vs["risky"] = costs.clearance.tolist(), costs.risky.tolist()
     graph.delete_edges(graph.es.select(weight=np.inf))
-    graph["settings"] = json.dumps(
-        {
-            "horizon": config.horizon,
-            "edges": model.routes.name,
-            "hand_over": config.hand_over,
-            "arrival": config.arrival,
-            "chunks": model.controller.keeps_memory,
-            "avoids": bool(costs.zones),
-            "goal_key": encoder.goal_key,
-            "partial_goals": model.goal_index is not None,
-        }
-        | settings
-    )
-    return _as_xml(graph)
+    shared = {
+        "horizon": config.horizon,
+        "edges": model.routes.name,
+        "hand_over": config.hand_over,
+        "arrival": config.arrival,
+        "chunks": model.controller.keeps_memory,
+        "avoids": bool(costs.zones),
+        "goal_key": encoder.goal_key,
+        "partial_goals": model.goal_index is not None,
+    }
+    return _as_xml(graph, json.dumps(shared | settings))
 
 
-def _as_xml(graph: Any) -> bytes:
+def _as_xml(graph: Any, settings: str) -> bytes:
     """igraph's own writer needs a real file, and so room on some other disk."""
     root = Element("graphml", xmlns="http://graphml.graphdrawing.org/xmlns")
     whole = Element("graph", id="G", edgedefault="directed")
@@ -57,7 +50,7 @@ def _as_xml(graph: Any) -> bytes:
         SubElement(whole, "edge", source=f"n{a}", target=f"n{b}") for a, b in graph.get_edgelist()
     ]
     for kind, elements, table in (
-        ("graph", [whole], {"settings": [graph["settings"]]}),
+        ("graph", [whole], {"settings": [settings]}),
         ("node", nodes, {name: graph.vs[name] for name in graph.vs.attributes()}),
         ("edge", edges, {name: graph.es[name] for name in graph.es.attributes()}),
     ):

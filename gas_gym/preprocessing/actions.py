@@ -55,7 +55,7 @@ class ActionScale(ABC):
             return BoxActions(space, low, high)
         if isinstance(space, spaces.Discrete):
             return DiscreteActions(space, low, high)
-        if isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary):
+        if isinstance(space, MultiActions.kinds):
             return MultiActions(space, low, high)
         raise GASValueError(
             f"Actions must be a Box, Discrete, MultiDiscrete or MultiBinary, not {space}. "
@@ -216,58 +216,6 @@ class BoxActions(ActionScale):
         return ((actions - taken) * actions).sum(dim=-1)
 
 
-class DiscreteActions(ActionScale):
-    """The actor gives logits, and a critic values every action at once."""
-
-    def _within_space(self, rows: NDArray[Any]) -> ActionScale | None:
-        if self.size > MAX_CHOICES:
-            raise GASValueError(
-                f"There are {self.size} discrete actions, and the limit is {MAX_CHOICES}. "
-                "If the actions are amounts and not choices, store them as floats."
-            )
-        within = self.space.start <= self.low[0] and self.high[0] < self.space.start + self.size
-        return self if rows.shape[1] == 1 and within and not (rows % 1).any() else None
-
-    def _suits(self, space: spaces.Space[Any]) -> bool:
-        ends = self.space.start, self.space.start + self.space.n - 1
-        return isinstance(space, spaces.Discrete) and all(end in space for end in ends)
-
-    @property
-    def size(self) -> int:
-        return int(self.space.n)
-
-    def normalise(self, actions: NDArray[Any]) -> NDArray[Any]:
-        return (actions.reshape(-1).astype(np.int64) - self.space.start).clip(0, self.size - 1)
-
-    def restore(self, outputs: Floats) -> NDArray[Any]:
-        return (outputs.argmax(axis=1) + self.space.start).astype(self.space.dtype)
-
-    def restore_tensor(self, outputs: Tensor) -> Tensor:
-        return (outputs.argmax(dim=1) + int(self.space.start)).to(self.dtype)
-
-    def mean(self, outputs: Tensor) -> Tensor:
-        return outputs.softmax(dim=-1)
-
-    def encode(self, taken: Tensor) -> Tensor:
-        # `one_hot` would read the largest value back from a GPU.
-        return (taken[:, None] == torch.arange(self.size, device=taken.device)).float()
-
-    def cloning_loss(self, outputs: Tensor, taken: Tensor) -> Tensor:
-        return functional.cross_entropy(outputs, taken, reduction="none")
-
-    def shortfall(self, outputs: Tensor, taken: Tensor) -> Tensor:
-        return (outputs.argmax(dim=-1) != taken).float()
-
-    def critic_sizes(self, features: int) -> tuple[int, int]:
-        return features, self.size
-
-    def q(self, critics: Callable[[Tensor], Tensor], features: Tensor, actions: Tensor) -> Tensor:
-        return (critics(features) * actions).sum(dim=-1)
-
-    def tangent(self, slope: Tensor) -> Tensor:
-        return slope - slope.mean(dim=-1, keepdim=True)
-
-
 @dataclass(frozen=True)
 class MultiActions(ActionScale):
     """Several choices at once. The actor gives each one's logits, side by side.
@@ -275,11 +223,13 @@ class MultiActions(ActionScale):
     There are too many combinations to value at once, so a critic takes the action as an input.
     """
 
+    kinds: ClassVar[Any] = spaces.MultiDiscrete | spaces.MultiBinary
+
     def __post_init__(self) -> None:
         if self.size > MAX_CHOICES:
             raise GASValueError(
-                f"The actions' parts have {self.size} choices in all, and the limit is "
-                f"{MAX_CHOICES}. If they are amounts and not choices, use a Box."
+                f"There are {self.size} discrete actions in all, and the limit is {MAX_CHOICES}. "
+                "If they are amounts and not choices, store them as floats, in a Box."
             )
 
     @cached_property
@@ -296,6 +246,9 @@ class MultiActions(ActionScale):
     def _parts(self, values: Tensor) -> tuple[Tensor, ...]:
         return tuple(values.split(self._counts, dim=-1))
 
+    def _each(self, taken: Tensor) -> tuple[Tensor, ...]:
+        return taken.reshape(len(taken), -1).unbind(dim=-1)
+
     def _within_space(self, rows: NDArray[Any]) -> ActionScale | None:
         first, last = self._ends
         if rows.shape[1] != len(first) or (rows % 1).any():
@@ -304,8 +257,7 @@ class MultiActions(ActionScale):
 
     def _suits(self, space: spaces.Space[Any]) -> bool:
         ends = (end.reshape(self.space.shape).astype(self.space.dtype) for end in self._ends)
-        kinds = spaces.MultiDiscrete | spaces.MultiBinary
-        return isinstance(space, kinds) and all(end in space for end in ends)
+        return isinstance(space, self.kinds) and all(end in space for end in ends)
 
     @property
     def size(self) -> int:
@@ -331,19 +283,40 @@ class MultiActions(ActionScale):
         return torch.cat([part.softmax(dim=-1) for part in self._parts(outputs)], dim=-1)
 
     def encode(self, taken: Tensor) -> Tensor:
-        parts = zip(taken.split(1, dim=-1), self._counts, strict=True)
-        ones = [part == torch.arange(count, device=taken.device) for part, count in parts]
+        # `one_hot` would read the largest value back from a GPU.
+        parts = zip(self._each(taken), self._counts, strict=True)
+        ones = [
+            part[..., None] == torch.arange(count, device=taken.device) for part, count in parts
+        ]
         return torch.cat(ones, dim=-1).float()
 
     def cloning_loss(self, outputs: Tensor, taken: Tensor) -> Tensor:
-        parts = zip(self._parts(outputs), taken.unbind(dim=-1), strict=True)
+        parts = zip(self._parts(outputs), self._each(taken), strict=True)
         losses = [functional.cross_entropy(*part, reduction="none") for part in parts]
         return torch.stack(losses).sum(dim=0)
 
     def shortfall(self, outputs: Tensor, taken: Tensor) -> Tensor:
-        return (self._picks(outputs) != taken).float().sum(dim=-1)
+        return (self._picks(outputs) != taken.reshape(len(taken), -1)).float().sum(dim=-1)
 
     def tangent(self, slope: Tensor) -> Tensor:
-        return torch.cat(
-            [part - part.mean(dim=-1, keepdim=True) for part in self._parts(slope)], -1
-        )
+        parts = self._parts(slope)
+        return torch.cat([part - part.mean(dim=-1, keepdim=True) for part in parts], dim=-1)
+
+
+class DiscreteActions(MultiActions):
+    """One choice, so a critic values every action at once."""
+
+    kinds = spaces.Discrete
+
+    def normalise(self, actions: NDArray[Any]) -> NDArray[Any]:
+        return super().normalise(actions)[:, 0]
+
+    def restore(self, outputs: Floats) -> NDArray[Any]:
+        # A control loop comes through here, and has no parts to split.
+        return (outputs.argmax(axis=1) + self.space.start).astype(self.space.dtype)
+
+    def critic_sizes(self, features: int) -> tuple[int, int]:
+        return features, self.size
+
+    def q(self, critics: Callable[[Tensor], Tensor], features: Tensor, actions: Tensor) -> Tensor:
+        return (critics(features) * actions).sum(dim=-1)

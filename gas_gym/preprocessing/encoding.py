@@ -108,11 +108,8 @@ def find_quaternions(states: Floats) -> tuple[int, ...]:
         # A simulator may leave an episode's first quaternion unnormalised.
         four, three = (np.quantile(abs(each), 0.8, axis=0) for each in (excess, excess - squares))
         overlaps = starts and start < starts[-1] + 4
-        if (
-            four < min(0.02, three.min() / 2)
-            and continuous[start : start + 4].all()
-            and not overlaps
-        ):
+        is_unit = four < min(0.02, three.min() / 2)
+        if is_unit and continuous[start : start + 4].all() and not overlaps:
             starts.append(start)
     return tuple(starts)
 
@@ -121,11 +118,8 @@ def find_period(before: Floats, after: Floats) -> float | None:
     """Return the period at which a column wraps: its leaps are plain steps the other way round."""
     steps, low, width = np.abs(after - before), before.min(), float(np.ptp(before))
     leaps, plain = steps[steps > width / 2], steps[steps <= width / 2]
-    if (
-        len(leaps) < 3
-        or not plain.any()
-        or np.mean(abs(before - low - width / 2) < width / 4) < 0.01
-    ):
+    fills_the_middle = np.mean(abs(before - low - width / 2) < width / 4) >= 0.01
+    if len(leaps) < 3 or not plain.any() or not fills_the_middle:
         return None
     longest = np.quantile(plain[plain > 0], 0.99)
     if longest > width / 4 or np.mean(width - leaps <= longest) < 0.9:

@@ -75,12 +75,8 @@ def by_name(values: Mapping[str, Any], names: Sequence[str], what: str) -> np.nd
 def as_rows(array: Floats, shape: Shape) -> tuple[Floats, bool] | None:
     """Return one item or a batch as (rows, whether a batch); None if `shape` does not fit."""
     # The data holds a Discrete entry as a column, but an env gives it as a whole number.
-    if (
-        shape == (1,)
-        and array.shape != shape
-        and array.ndim < 2
-        and (array.ndim == 0 or not (array % 1).any())
-    ):
+    is_bare = shape == (1,) and array.shape != shape and array.ndim < 2
+    if is_bare and (array.ndim == 0 or not (array % 1).any()):
         return array.reshape(-1, 1), array.ndim == 1
     batched = array.shape != shape
     if batched and (array.ndim == 0 or array.shape[1:] != shape):

@@ -30,20 +30,13 @@ def count_cores() -> int:
 
 def play_chunks(name: str, chunks: list[Chunk], workers: int) -> Played:
     """Yield each chunk with its episodes, in any order. Closing the generator ends the workers."""
-    return _play_in_workers(name, chunks, workers) if workers > 1 else _play_here(name, chunks)
-
-
-def _play_here(name: str, chunks: list[Chunk]) -> Played:
-    callers_state = np.random.get_state()  # noqa: NPY002
-    try:
-        simulator = Simulator(RECIPES[name])
-        for chunk in chunks:
-            yield chunk, simulator.play(chunk)
-    finally:
-        np.random.set_state(callers_state)  # noqa: NPY002
-
-
-def _play_in_workers(name: str, chunks: list[Chunk], workers: int) -> Played:
+    if workers == 1:
+        callers_state = np.random.get_state()  # noqa: NPY002
+        try:
+            yield from zip(chunks, _serve(name, iter(chunks)), strict=True)
+        finally:
+            np.random.set_state(callers_state)  # noqa: NPY002
+        return
     idle: SimpleQueue[Worker] = SimpleQueue()
 
     def play(chunk: Chunk) -> tuple[Chunk, np.ndarray]:
@@ -67,7 +60,7 @@ def _play_in_workers(name: str, chunks: list[Chunk], workers: int) -> Played:
 
 
 def _serve(name: str, chunks: Iterator[Chunk]) -> Answers:
-    """In a worker: play each chunk that comes."""
+    """Play each chunk that comes."""
     if RECIPES[name].visual:
         start_graphics()
     yield from map(Simulator(RECIPES[name]).play, chunks)

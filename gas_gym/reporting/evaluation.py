@@ -8,7 +8,6 @@ from contextlib import ExitStack
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
-from numbers import Integral
 from typing import Any, cast
 
 import gymnasium
@@ -22,9 +21,10 @@ from gas_gym.encoders.spaces import default_direction_key
 from gas_gym.envs.goals import GoalFunction, is_steered
 from gas_gym.envs.kitchen import with_flat_goals
 from gas_gym.envs.make import GoalEnv, count_tasks, make_env
-from gas_gym.envs.pool import EnvPool, LastInfo, Outcome, Reset
+from gas_gym.envs.pool import EnvPool, Outcome, Reset
 from gas_gym.errors import GASValueError, GASWarning
 from gas_gym.reporting.failures import cause_of, look_back
+from gas_gym.utils.checks import whole_number
 from gas_gym.utils.intervals import wilson_interval
 from gas_gym.utils.progress import progress
 from gas_gym.utils.types import copied, stacked
@@ -168,12 +168,9 @@ def evaluate(
         keep_trajectories: Give each episode its `trajectory`.
         progress_bar: Show progress on standard error.
     """
-    limits = {"episodes": (episodes, 1), "seed": (seed, 0), "max_steps": (max_steps, 1)}
-    limits["workers"] = workers, 1
-    for name, (value, least) in limits.items():
-        unset = name == "max_steps" and value is None
-        if not (unset or (isinstance(value, Integral) and value >= least)):
-            raise GASValueError(f"{name} must be a whole number from {least} up, not {value!r}.")
+    episodes, seed = whole_number("episodes", episodes, 1), whole_number("seed", seed, 0)
+    max_steps = None if max_steps is None else whole_number("max_steps", max_steps, 1)
+    workers = whole_number("workers", workers, 1)
     if not hasattr(agent, "predict"):
         raise GASValueError(f"agent must have a predict method; {type(agent).__name__} has none.")
     given = isinstance(env, gymnasium.Env)
@@ -185,25 +182,36 @@ def evaluate(
     wait_for_compiler()
     encoder = agent._model.encoder if hasattr(agent, "_model") else None
     key, size = (goal_key or encoder.goal_key, encoder.size) if encoder else (goal_key, None)
-    spec, direction = (
-        _portable_spec(env) if workers > 1 else None,
-        default_direction_key(encoder.shapes if encoder else ()),
-    )
-    make = partial(_make, env, spec, key, goal_fn, size, direction)
+    direction = default_direction_key(encoder.shapes if encoder else ())
+    spec = _portable_spec(env) if workers > 1 else None
+
+    def make() -> gymnasium.Env[Any, Any]:
+        """Return an env with the goal, or else a direction, in its observations."""
+        if isinstance(env, str):
+            if spec is not None:
+                gymnasium.registry.setdefault(env, spec)
+            return make_env(env, goal_key=key, goal_fn=goal_fn)
+        own = env() if callable(env) and not isinstance(env, gymnasium.Env) else env
+        if not isinstance(own, gymnasium.Env):
+            raise GASValueError(
+                f"env must be an id or one Gymnasium env, or a function that makes one, not "
+                f"{type(own).__name__}. For a VecEnv, use SB3's evaluate_policy."
+            )
+        if is_steered(own, direction):
+            return own
+        return GoalEnv(with_flat_goals(own, size), _pinned_task(own), key, goal_fn)
+
     with ExitStack() as made:
         first = make() if given else made.enter_context(make())
         if hasattr(agent, "_check_env"):
             agent._check_env(first.observation_space, first.action_space)
-        jobs = [
-            Reset(task, int(np.random.SeedSequence([seed, task or 0, i]).generate_state(1)[0] // 2))
-            for task in tasks_of(first)
-            for i in range(episodes)
-        ]
+        cap = max_steps or step_limit(first)
+        jobs = [Reset(t, _seed(seed, t, i), cap) for t in tasks_of(first) for i in range(episodes)]
         slots = 1 if given else min(_side_by_side(first), len(jobs))
-        pool, cap = EnvPool(first, make, slots, workers, made), max_steps or step_limit(first)
+        pool = EnvPool(first, make, slots, workers, made)
         plans = not is_steered(first, direction) and hasattr(agent, "_check_env")
         begin = partial(_Game, agent.planner if plans else None, keep_trajectories)
-        result = Evaluation(_play(agent, pool, jobs, begin, cap, progress_bar), _name(env, first))
+        result = Evaluation(_play(agent, pool, jobs, begin, progress_bar), _name(env, first))
     if capped := sum(episode.capped for episode in result.episodes):
         warnings.warn(
             f"The env did not end {capped} of {len(jobs)} episodes, so they were stopped at the "
@@ -212,6 +220,10 @@ def evaluate(
             stacklevel=2,
         )
     return result
+
+
+def _seed(seed: int, task: int | None, episode: int) -> int:
+    return int(np.random.SeedSequence([seed, task or 0, episode]).generate_state(1)[0] // 2)
 
 
 def _name(given: Any, made: gymnasium.Env[Any, Any]) -> str:
@@ -229,30 +241,6 @@ def _portable_spec(env: Any) -> EnvSpec | None:
     return portable
 
 
-def _make(
-    source: Any,
-    spec: EnvSpec | None,
-    key: str | None,
-    function: GoalFunction | None,
-    state_size: int | None,
-    direction_key: str,
-) -> gymnasium.Env[Any, Any]:
-    """Return an env with the goal, or else a direction, in its observations."""
-    if isinstance(source, str):
-        if spec is not None:
-            gymnasium.registry.setdefault(source, spec)
-        return make_env(source, goal_key=key, goal_fn=function)
-    env = source() if callable(source) and not isinstance(source, gymnasium.Env) else source
-    if not isinstance(env, gymnasium.Env):
-        raise GASValueError(
-            f"env must be an id or one Gymnasium env, or a function that makes one, not "
-            f"{type(env).__name__}. For a VecEnv, use SB3's evaluate_policy."
-        )
-    if is_steered(env, direction_key):
-        return env
-    return GoalEnv(with_flat_goals(env, state_size), _pinned_task(env), key, function)
-
-
 def _side_by_side(env: gymnasium.Env[Any, Any]) -> int:
     """Return how many copies to run. Rounding depends on it, so it ignores the machine."""
     entries = cast(spaces.Dict, env.observation_space).values()
@@ -262,11 +250,8 @@ def _side_by_side(env: gymnasium.Env[Any, Any]) -> int:
 
 
 def _pinned_task(env: gymnasium.Env[Any, Any]) -> int | None:
-    return (
-        env.get_wrapper_attr("task_id")
-        if count_tasks(env) and env.has_wrapper_attr("task_id")
-        else None
-    )
+    is_pinned = count_tasks(env) and env.has_wrapper_attr("task_id")
+    return env.get_wrapper_attr("task_id") if is_pinned else None
 
 
 def tasks_of(env: gymnasium.Env[Any, Any]) -> Sequence[int | None]:
@@ -299,56 +284,37 @@ class _Game:
         if self.actions is not None:
             self.actions.append(np.array(action))
 
-    def finished(self, outcome: Outcome, last_info: Callable[[], Any]) -> Episode:
+    def finished(self, outcome: Outcome) -> Episode:
         facts = outcome.success, self.length, self.reached, not outcome.ended, outcome.score
-        episode, seen = Episode(self.reset.task, self.reset.seed, *facts), list(self.seen)
+        seen, more = list(self.seen), dict[str, Any]()
         if self.actions is not None:
-            kept = {"observations": stacked(seen), "actions": np.array(self.actions)}
-            episode = dataclasses.replace(episode, trajectory=kept)
-        if outcome.success:
-            return episode
-        latest = seen[-1 - look_back(self.planner) :]
-        cause = cause_of(
-            self.planner, self.first, latest, terminated=outcome.terminated, reached=self.reached
-        )
-        return dataclasses.replace(
-            episode, cause=cause, info=last_info(), last_observation=seen[-1]
-        )
+            more["trajectory"] = {"observations": stacked(seen), "actions": np.array(self.actions)}
+        if not outcome.success:
+            cause = cause_of(self.planner, self.first, seen, outcome.terminated, self.reached)
+            more |= {"cause": cause, "info": outcome.last_info, "last_observation": seen[-1]}
+        return Episode(self.reset.task, self.reset.seed, *facts, **more)
 
 
 def _play(
-    agent: Any,
-    pool: EnvPool,
-    jobs: list[Reset],
-    begin: Callable[[Reset, Any], _Game],
-    cap: int,
-    progress_bar: bool,
+    agent: Any, pool: EnvPool, jobs: list[Reset], begin: Callable[..., _Game], progress_bar: bool
 ) -> tuple[Episode, ...]:
     """Play each job in the first env to come free. Returns the episodes in the jobs' order."""
-    waiting, done = deque(enumerate(jobs)), {}
-    playing: dict[int, tuple[int, _Game]] = {}
+    waiting, playing, done, state = deque(jobs), dict[int, _Game](), {}, None
     observations: list[Any] = [None] * pool.size
-    state = None
-
-    def last_info(slot: int) -> Any:
-        return pool.run({slot: LastInfo()})[slot].info
-
     with progress("Evaluating", len(jobs), show=progress_bar) as advance:
         while waiting or playing:
             free = [slot for slot in range(pool.size) if slot not in playing][: len(waiting)]
-            new, starts = {slot: waiting.popleft() for slot in free}, np.zeros(pool.size, bool)
-            resets = {slot: reset for slot, (_, reset) in new.items()}
-            for slot, outcome in pool.run(resets).items() if resets else ():
+            resets, starts = {slot: waiting.popleft() for slot in free}, np.zeros(pool.size, bool)
+            for slot, outcome in pool.run(resets).items():
                 observations[slot], starts[slot] = outcome.observation, True
-                playing[slot] = new[slot][0], begin(resets[slot], outcome.observation)
+                playing[slot] = begin(resets[slot], outcome.observation)
             actions, state = agent.predict(
                 stacked(observations), state=state, episode_start=starts, deterministic=True
             )
             for slot, outcome in pool.run({slot: actions[slot] for slot in playing}).items():
-                observations[slot], (job, game) = outcome.observation, playing[slot]
+                observations[slot], game = outcome.observation, playing[slot]
                 game.note(actions[slot], outcome)
-                if outcome.ended or game.length >= cap:
-                    done[job] = game.finished(outcome, partial(last_info, slot))
-                    del playing[slot]
+                if outcome.last_info is not None:
+                    done[game.reset] = playing.pop(slot).finished(outcome)
                     advance(1)
-    return tuple(done[job] for job in range(len(jobs)))
+    return tuple(done[job] for job in jobs)

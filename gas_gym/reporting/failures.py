@@ -19,9 +19,9 @@ def look_back(planner: Planner | None) -> int:
 
 
 def cause_of(
-    planner: Planner | None, first: Any, latest: Sequence[Any], *, terminated: bool, reached: bool
+    planner: Planner | None, first: Any, seen: Sequence[Any], terminated: bool, reached: bool
 ) -> str:
-    """Judge a failure by its first observation and its `latest` ones.
+    """Judge a failure by its first observation and the latest that were `seen`.
 
     With no planner, only what the env itself shows can be told.
     """
@@ -29,6 +29,7 @@ def cause_of(
         return NO_ROUTE
     if terminated or reached or not planner:
         return ENDED if terminated else MISSED if reached else OUT_OF_TIME
+    latest = seen[-1 - look_back(planner) :]
     before, last = _plan(planner, latest[0]), _plan(planner, latest[-1])
     if not last.reachable:
         return STRAYED if last.problem == OFF_THE_DATA else NO_ROUTE

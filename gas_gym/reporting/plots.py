@@ -3,7 +3,7 @@
 import io
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from gas_gym.data.frames import frame_of
 from gas_gym.envs.make import make_env
 from gas_gym.errors import GASValueError
 from gas_gym.reporting.evaluation import Evaluation, tasks_of
-from gas_gym.reporting.failures import CAUSES, cause_of, look_back
+from gas_gym.reporting.failures import CAUSES, cause_of
 from gas_gym.reporting.maps import Coordinates, Map
 from gas_gym.reporting.rollout import play, route_tried
 from gas_gym.utils.files import PathLike, atomic_write, check_writable
@@ -116,21 +116,16 @@ def _planned(plan: Plan, number: int) -> _Route:
 
 
 def _played(agent: Any, env: Any, task: int | None, seed: int, chart: Map) -> _Route:
-    moments = play(agent, env, task, seed)
-    first = next(moments)
-    plan = agent.planner.plan(first.observation, first.goal)
-    rest = list(moments)
-    track = chart.place([moment.observation for moment in (first, *rest)])
-    label = (
-        f"Task {task or 1}: {rest[-1].outcome}{'' if plan.reachable else ' (judged unreachable)'}"
-    )
-    route = _Route(label, route_tried(agent.planner, first), track, first.observation, first.goal)
-    if rest[-1].success:
-        return route
-    seen = [each.observation | {"desired_goal": each.goal} for each in (first, *rest)]
-    ending = {"terminated": rest[-1].terminated, "reached": any(each.success for each in rest)}
-    cause = cause_of(agent.planner, seen[0], seen[-1 - look_back(agent.planner) :], **ending)
-    return replace(route, failure=(cause, rest[-1].observation))
+    moments = list(play(agent, env, task, seed))
+    first, last, planner = moments[0], moments[-1], agent.planner
+    plan = planner.plan(first.observation, first.goal)
+    track, failure = chart.place([moment.observation for moment in moments]), None
+    if not last.success:
+        seen = [each.observation | {"desired_goal": each.goal} for each in moments]
+        reached = any(each.success for each in moments)
+        failure = cause_of(planner, seen[0], seen, last.terminated, reached), last.observation
+    label = f"Task {task or 1}: {last.outcome}{'' if plan.reachable else ' (judged unreachable)'}"
+    return _Route(label, route_tried(planner, first), track, first.observation, first.goal, failure)
 
 
 def _draw(chart: Map, routes: list[_Route], failures: list[tuple[str, Any]]) -> Figure:

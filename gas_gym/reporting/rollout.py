@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import gymnasium
 
 from gas_gym.acting.planner import Planner
-from gas_gym.envs.goals import GoalSource, succeeded
+from gas_gym.envs.goals import succeeded
 from gas_gym.envs.wrapper import GASPlannerWrapper
 from gas_gym.reporting.evaluation import step_limit
 
@@ -32,16 +32,9 @@ def play(
     max_steps: int | None = None,
 ) -> Iterator[Moment]:
     """Yield each moment from the reset on, while the env is in that state."""
-    source, goal = GoalSource(agent._model.encoder.goal_key), None
-
-    def note_goal(observation: Any, info: dict[str, Any]) -> Any:
-        nonlocal goal
-        goal = source.find(observation, info, goal)
-        return goal
-
-    steered = GASPlannerWrapper(env, agent.planner, goal_fn=note_goal)
+    steered = GASPlannerWrapper(env, agent.planner)
     observation, info = steered.reset(seed=seed, options={"task_id": task} if task else None)
-    yield Moment(0, observation, goal, info["subgoal"], None)
+    yield Moment(0, observation, steered._guide.goal, info["subgoal"], None)
     limit, state = max_steps or step_limit(env), None
     for step in range(1, limit + 1):
         action, state = agent.predict(observation, state, deterministic=True)
@@ -50,6 +43,7 @@ def play(
         if terminated or truncated or step == limit:
             verb = "reached in" if success else "missed after"
             outcome = f"{verb} {step} steps"
+        goal = steered._guide.goal
         yield Moment(step, observation, goal, info["subgoal"], outcome, success, terminated)
         if outcome:
             return

@@ -19,9 +19,7 @@ def summarise(model: Model) -> dict[str, Any]:
         "kinds": picks(model),
         "state": {key: list(shape) for key, shape in model.encoder.shapes.items()},
         "ignored_by_tdr": [names[column] for column in ignored],
-        "columns": [dataclasses.asdict(each) for each in model.described_columns()]
-        if model.tdr
-        else [],
+        "columns": list(map(dataclasses.asdict, model.described_columns())) if model.tdr else [],
         "forecast": model.forecast and model.forecast.success_rate,
         "action_space": str(model.actions.space),
         "goal_key": model.encoder.goal_key,

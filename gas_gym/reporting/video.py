@@ -160,9 +160,8 @@ def _film(
 def _scene_panel(scene: np.ndarray, subgoal: np.ndarray | None) -> Image.Image:
     def fitted(pixels: np.ndarray, side: int) -> Image.Image:
         image = Image.fromarray(pixels).convert("RGB")
-        method = (
-            Image.Resampling.NEAREST if 2 * max(image.size) <= side else Image.Resampling.BILINEAR
-        )
+        is_small = 2 * max(image.size) <= side
+        method = Image.Resampling.NEAREST if is_small else Image.Resampling.BILINEAR
         return ImageOps.pad(image, (side, side), method, color="white")
 
     panel = fitted(scene, _SIDE)
@@ -176,16 +175,9 @@ def _scene_panel(scene: np.ndarray, subgoal: np.ndarray | None) -> Image.Image:
 def _write_gif(frames: Iterator[Image.Image], out: PathLike) -> None:
     # Every frame is held until the end, so each is first cut to a byte for each pixel.
     small = (frame.quantize(method=Image.Quantize.FASTOCTREE) for frame in frames)
+    timing = {"duration": 1000 // _FPS, "loop": 0}
     with atomic_write(out) as file:
-        next(small).save(
-            file,
-            "GIF",
-            save_all=True,
-            append_images=small,
-            duration=1000 // _FPS,
-            loop=0,
-            optimize=False,
-        )
+        next(small).save(file, "GIF", save_all=True, append_images=small, optimize=False, **timing)
 
 
 def _write_mp4(frames: Iterator[Image.Image], out: PathLike) -> None:

@@ -20,6 +20,8 @@ FORMAT_VERSION = 5
 MAX_FILE_BYTES = 4 * 2**30
 MAX_HEADER_BYTES = 4 * 2**20
 MAX_NESTING = 8
+# What reading raises where a file's content is not as it should be.
+MALFORMED = ValueError, TypeError, LookupError, AssertionError, RuntimeError, ArithmeticError
 
 Arrays = dict[str, NDArray[Any]]
 _KEY = "gas_gym"
@@ -59,12 +61,13 @@ def read_container(path: File) -> tuple[dict[str, Any], Arrays]:
             if start[8:] != b"{":
                 raise _foreign(path)
             header_size = int.from_bytes(start[:8], "little")
-            content = _whole(file, start) if header_size <= MAX_HEADER_BYTES else None
+            is_large = file.seekable() and len(start) + _bytes_left(file) > MAX_FILE_BYTES
+            if is_large or header_size > MAX_HEADER_BYTES:
+                raise damaged(path, f"it is past {_LIMITS}")
+            content = start + file.read()
     except OSError as error:
         cause = error.strerror or error
         raise GASFileError(f"Cannot read {_name(path)}: {cause}. Check the path.") from error
-    if content is None:
-        raise damaged(path, f"it is past {_LIMITS}")
     try:
         text = (json.loads(content[8 : 8 + header_size]).get("__metadata__") or {}).get(_KEY)
         if text is None:
@@ -84,14 +87,7 @@ def read_container(path: File) -> tuple[dict[str, Any], Arrays]:
             raise ValueError("its checksum does not match")
     except GASValueError:
         raise
-    except (
-        safetensors.SafetensorError,
-        ValueError,
-        TypeError,
-        KeyError,
-        AttributeError,
-        RecursionError,
-    ) as error:
+    except (safetensors.SafetensorError, AttributeError, *MALFORMED) as error:
         raise damaged(path, error) from error
     return envelope["agent"], arrays
 
@@ -109,13 +105,6 @@ def _opened(path: File) -> AbstractContextManager[BinaryIO]:
 def _bytes_left(file: BinaryIO) -> int:
     here = file.tell()
     return file.seek(0, os.SEEK_END) - file.seek(here)
-
-
-def _whole(file: BinaryIO, start: bytes) -> bytes | None:
-    """Read the rest of a file, unless it is too large."""
-    if file.seekable() and len(start) + _bytes_left(file) > MAX_FILE_BYTES:
-        return None
-    return start + file.read()
 
 
 def _name(path: File) -> object:

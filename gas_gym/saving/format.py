@@ -17,7 +17,7 @@ from gas_gym.networks.policy_kwargs import OtherNetworksError, PolicyKwargs
 from gas_gym.preprocessing.actions import MAX_CHOICES, ActionScale
 from gas_gym.preprocessing.encoding import Encoding
 from gas_gym.resolve import kinds_of, new_encoder
-from gas_gym.saving.container import Arrays, damaged, read_container, write_container
+from gas_gym.saving.container import MALFORMED, Arrays, damaged, read_container, write_container
 from gas_gym.saving.graph import graph_arrays, read_edits, read_graph, saved_edit
 from gas_gym.saving.reader import Reader, own_state, saved_name
 from gas_gym.utils.files import File
@@ -55,21 +55,14 @@ def save_model(path: File, model: Model, progress: Progress | None = None) -> No
     else:
         arrays["actions.bounds"] = np.stack([space.low, space.high])
     arrays |= graph_arrays(model)
-    edits = [
-        saved_edit(model, change, f"edits.{n}", arrays) for n, change in enumerate(model.edits)
-    ]
+    edits = [saved_edit(model, each, f"edits.{n}", arrays) for n, each in enumerate(model.edits)]
     if model.seen is not None:
         arrays["seen.states"] = model.seen
     if model.correction is not None:
         arrays["actuators.output"] = model.correction
-    encoder = model.encoder
-    tensors: dict[str, Tensor] = {}
-    for name, network in (
-        ("extractor", encoder.extractor),
-        ("tdr", model.tdr),
-        ("successors", model.route_network),
-        ("actor", model.actor),
-    ):
+    encoder, tensors = model.encoder, dict[str, Tensor]()
+    networks = encoder.extractor, model.tdr, model.route_network, model.actor
+    for name, network in zip(("extractor", "tdr", "successors", "actor"), networks, strict=True):
         if network is not None:
             tensors |= {saved_name(f"{name}.{path}"): t for path, t in own_state(network).items()}
     if progress:
@@ -130,24 +123,14 @@ def load_checkpoint(path: File, policy_kwargs: PolicyKwargs) -> tuple[Model, Pro
         return model, Progress(str(progress["stage"]), _count(progress["done"]), tensors)
     except OtherNetworksError:
         raise
-    except (
-        ValueError,
-        TypeError,
-        LookupError,
-        AssertionError,
-        RuntimeError,
-        ArithmeticError,
-    ) as error:
+    except MALFORMED as error:
         raise damaged(path, f"{type(error).__name__}: {error}") from error
 
 
 def _model(manifest: Mapping[str, Any], reader: Reader, policy_kwargs: PolicyKwargs) -> Model:
-    shapes = {str(key): tuple(map(_count, shape)) for key, shape in manifest["state"]}
-    images = tuple(map(str, manifest.get("images", ())))  # format 1 has none
     config = GASConfig(**manifest["config"])
-    entries = _labelled(Encoder(shapes, str(manifest["goal_key"]), images), manifest)
     model = Model(
-        new_encoder(entries, config, policy_kwargs),
+        new_encoder(_entries(manifest), config, policy_kwargs),
         _actions(reader),
         GASConfig(**manifest["requested"]),
         config,
@@ -169,9 +152,7 @@ def _model(manifest: Mapping[str, Any], reader: Reader, policy_kwargs: PolicyKwa
     if "parts" not in manifest and any(check.name == "familiar" for check in model.health):
         model.parts = [model.fingerprint, PRACTICE if model.practice_steps else "added"]
     if forecast := manifest.get("forecast"):
-        failures = {
-            str(cause): _count(count) for cause, count in dict(forecast["failures"]).items()
-        }
+        failures = {str(why): _count(count) for why, count in dict(forecast["failures"]).items()}
         model.forecast = Forecast(_count(forecast["successes"]), failures)
         assert model.forecast.episodes
     model.encoder = model.encoder.restored(model, manifest, reader)
@@ -207,8 +188,11 @@ def _model(manifest: Mapping[str, Any], reader: Reader, policy_kwargs: PolicyKwa
     return model
 
 
-def _labelled(encoder: Encoder, manifest: Mapping[str, Any]) -> Encoder:
-    """Add the names and the origins, which formats 1 and 2 lack."""
+def _entries(manifest: Mapping[str, Any]) -> Encoder:
+    """Format 1 has no images, and formats 1 and 2 have no names or origins."""
+    shapes = {str(key): tuple(map(_count, shape)) for key, shape in manifest["state"]}
+    images = tuple(map(str, manifest.get("images", ())))
+    encoder = Encoder(shapes, str(manifest["goal_key"]), images)
     names, goal = manifest.get("names"), manifest.get("goal_origin")
     if names and len(names) != encoder.size:
         raise ValueError("the columns' names do not fit the state")
@@ -254,6 +238,5 @@ def _actions(reader: Reader) -> ActionScale:
         bounds = reader.arrays["actions.bounds"]
         space = spaces.Box(bounds[0, ...], bounds[1, ...], dtype=bounds.dtype.type)
         size = space.low.size
-    return ActionScale.of(
-        space, *(reader.take(f"actions.{end}", (size,)) for end in ("low", "high"))
-    )
+    low, high = (reader.take(f"actions.{end}", (size,)) for end in ("low", "high"))
+    return ActionScale.of(space, low, high)

@@ -1,6 +1,5 @@
 """The graph's part of a file: its places, outcomes and costs, and the planner's edits."""
 
-import dataclasses
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -28,25 +27,15 @@ def read_graph(model: Model, size: int, reader: Reader) -> None:
     nodes, state_size = reader.take("graph.nodes", (None, size)), model.encoder.size
     edges = reader.indices("graph.edges", (None, 2), len(nodes))
     weights = reader.take("graph.weights", (len(edges),))
-    if (
-        not (len(nodes) and model.config.horizon)
-        or (np.diff(edges[:, 0]) < 0).any()
-        or (weights <= 0).any()
-    ):
+    is_sound = (np.diff(edges[:, 0]) >= 0).all() and (weights > 0).all()
+    if not (len(nodes) and model.config.horizon and is_sound):
         raise ValueError("the graph is empty, unsorted or has weights that are not positive")
     states = reader.take("graph.states", (len(nodes), state_size))
     support = reader.take("graph.support", (len(edges),), np.int64)
-    model.graph = NodeGraph(nodes, states, edges, weights, support)
-    if "pace" in reader.names("graph"):  # format 1 has none
-        pace = float(reader.take("graph.pace", (), np.float64))
-        if pace <= 0:
-            raise ValueError("the graph's pace is not positive")
-        model.graph = dataclasses.replace(model.graph, pace=pace)
-    model.graph = _with_chances(model.graph, reader)
-    model.coverage = Coverage(
-        reader.take("coverage.scale", (state_size,)),
-        float(reader.take("coverage.reach", (), np.float64)),
-    )
+    optional = _optional(reader, len(nodes), len(edges))
+    model.graph = NodeGraph(nodes, states, edges, weights, support, **optional)
+    scale = reader.take("coverage.scale", (state_size,))
+    model.coverage = Coverage(scale, reader.number("coverage.reach"))
     if reader.names("goal_index"):
         goals = reader.take("goal_index.goals", (None, None))
         columns = reader.indices("goal_index.columns", (None,), state_size)
@@ -59,7 +48,7 @@ def read_graph(model: Model, size: int, reader: Reader) -> None:
             reader.indices("goal_index.anchors", (len(goals),), len(nodes)),
             columns,
             reader.take("goal_index.scale", goals.shape[1:]),
-            float(reader.take("goal_index.reach", (), np.float64)),
+            reader.number("goal_index.reach"),
         )
 
 
@@ -81,19 +70,24 @@ def graph_arrays(model: Model) -> Arrays:
     } | {name: array for name, array in optional.items() if array is not None and len(array)}
 
 
-def _with_chances(graph: NodeGraph, reader: Reader) -> NodeGraph:
-    count, changes = len(graph.nodes), dict[str, Any]()
+def _optional(reader: Reader, count: int, n_edges: int) -> dict[str, Any]:
+    """Return those of a graph's fields that not every file has."""
+    found: dict[str, Any] = {}
+    if "pace" in reader.names("graph"):  # format 1 has none
+        found["pace"] = reader.number("graph.pace")
+        if found["pace"] <= 0:
+            raise ValueError("the graph's pace is not positive")
     if reader.names("outcomes"):
         moves = reader.take("outcomes.moves", (None, 3), np.int64)
         counts = reader.take("outcomes.counts", (len(moves),))
         if not ((moves >= [0, 0, -count]) & (moves < count) & (counts[:, None] > 0)).all():
             raise ValueError("an outcome's node is out of range, or its count is not positive")
-        changes["outcomes"] = Outcomes().added(moves, counts)
+        found["outcomes"] = Outcomes().added(moves, counts)
     if "portals" in reader.names("graph"):
-        changes["teleports"] = reader.indices("graph.portals", (None,), count)
+        found["teleports"] = reader.indices("graph.portals", (None,), count)
     if "rates" in reader.names("graph"):
-        changes["rates"] = reader.take("graph.rates", (len(graph.edges),))
-    return dataclasses.replace(graph, **changes)
+        found["rates"] = reader.take("graph.rates", (n_edges,))
+    return found
 
 
 def saved_edit(model: Model, change: Change, name: str, arrays: Arrays) -> dict[str, Any]:

@@ -41,9 +41,7 @@ class Reader:
         return value
 
     def names(self, part: str) -> list[str]:
-        return [
-            name.removeprefix(f"{part}.") for name in self.arrays if name.startswith(f"{part}.")
-        ]
+        return [name[len(part) + 1 :] for name in self.arrays if name.startswith(f"{part}.")]
 
     def take(
         self, name: str, shape: tuple[int | None, ...] | None = None, dtype: Any = np.float32
@@ -56,6 +54,9 @@ class Reader:
         if not (fits and (dtype is None or array.dtype == dtype) and np.isfinite(array).all()):
             raise ValueError(f"{name} has the wrong shape or type, or is not finite")
         return array
+
+    def number(self, name: str) -> float:
+        return float(self.take(name, (), np.float64))
 
     def indices(self, name: str, shape: tuple[int | None, ...], limit: int) -> Indices:
         array = self.take(name, shape, np.int64)

@@ -31,10 +31,8 @@ def end_to_end(table: dict[str, Any], source: Lazy, options: Options) -> dict[st
 def without_padding(table: dict[str, Any], source: Lazy) -> dict[str, Any]:
     """Return a table that has one axis of rows, less those that its mask marks as padding."""
     mask = padding.find(source, table, is_batch=False)
-    if not mask or len(arrays.first_entry(table["observations"])) - len(table["actions"]) not in (
-        0,
-        1,
-    ):
+    extra = len(arrays.first_entry(table["observations"])) - len(table["actions"])
+    if not mask or extra not in (0, 1):
         return table
     batch = map_rows(table | mask, lambda array, _: array[None])
     return table if padding.real_rows(batch).all() else _flatten(batch)
@@ -71,14 +69,14 @@ def _is_batch(table: Table, options: Options) -> bool:
 
 def refuse_interleaved(state: arrays.Observations) -> None:
     """Raise if each row is far from the next ones, but close to the one `n` rows on."""
-    vectors = [each for each in arrays.entries(state).values() if not arrays.is_image(each)]
+    vectors = arrays.vector_tables(state)
     n_rows = len(arrays.first_entry(state))
     most = min(_MAX_ENVS, n_rows // 8)
     if not vectors or most < 2:
         return
     starts = np.random.default_rng(0).integers(n_rows - 2 * most, size=_PROBES)
     rows = starts[:, None] + np.arange(2 * most + 1)
-    values = np.concatenate([arrays.as_columns(v)[:, :_PROBE_COLUMNS][rows] for v in vectors], 2)
+    values = np.concatenate([each[rows, :_PROBE_COLUMNS] for each in vectors], 2)
     values = np.nan_to_num(values, posinf=0, neginf=0)
     gaps = _mean_gap(np.median(np.abs(values - values[:, :1]), axis=0))
     n_envs = 2 + int(gaps[2 : most + 1].argmin())

@@ -54,11 +54,9 @@ class ArmDriver:
         """Play an episode, and return False as soon as the recipe would discard it."""
         observations, actions = out["observations"], out["actions"]
         observation, info = self._env.reset(seed=seed)
-        oracle = self._plan(observation, info)
+        oracle, is_scene = self._plan(observation, info), self._recipe.env.endswith("scene")
         for row in range(len(out)):
-            if self._recipe.env.endswith("scene") and _is_out_of_view(
-                info["privileged/block_0_pos"]
-            ):
+            if is_scene and _is_out_of_view(info["privileged/block_0_pos"]):
                 return False
             if draw or not self._recipe.visual:
                 observations[row] = self._env.render() if draw else observation

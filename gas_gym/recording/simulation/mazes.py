@@ -1,7 +1,6 @@
 """The navigate, stitch and explore episodes of pointmaze and antmaze."""
 
 import math
-from abc import ABC, abstractmethod
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
@@ -21,7 +20,7 @@ STITCH_CELLS = 4
 EXPLORE_TURN_STEPS = 10
 
 
-class MazeDriver(ABC):
+class MazeDriver:
     """Chooses goals and headings. A subclass turns a heading into motion."""
 
     def __init__(self, recipe: Recipe) -> None:
@@ -64,9 +63,9 @@ class MazeDriver(ABC):
                 goal = _pick(rng, self._junctions)
                 env.set_goal(goal_xy=env.add_noise(env.ij_to_xy(goal)))
 
-    @abstractmethod
     def _act(self, observation: np.ndarray, heading: np.ndarray) -> np.ndarray:
-        """Return the action that follows a unit heading."""
+        """Return the action that follows a unit heading. The point's is that heading."""
+        return heading
 
     def _step(self, action: np.ndarray) -> tuple[np.ndarray, bool]:
         """Return the next observation, and whether it meets the goal."""
@@ -109,13 +108,9 @@ class PointDriver(MazeDriver):
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
         teleports = self._env._teleport_info
-        self._plain_cells = set(self._cells) - set(
-            teleports["teleport_in_ijs"] if teleports else ()
-        )
+        entrances = teleports["teleport_in_ijs"] if teleports else ()
+        self._plain_cells = set(self._cells) - set(entrances)
         self._warm_start = self._env.data.qacc_warmstart
-
-    def _act(self, observation: np.ndarray, heading: np.ndarray) -> np.ndarray:
-        return heading
 
     def _step(self, action: np.ndarray) -> tuple[np.ndarray, bool]:
         # The env moves the point, stops it and simulates. With no contact, simulating does nothing.
