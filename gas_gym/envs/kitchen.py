@@ -71,7 +71,7 @@ class Kitchen(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         RecordConstructorArgs.__init__(self)
         super().__init__(env)
         box = spaces.Box(-np.inf, np.inf, POSITIONS.shape, np.float64)
-        self.observation_space = spaces.Dict({"desired_goal": box, "observation": deepcopy(box)})
+        self.observation_space = spaces.Dict({"observation": box, "desired_goal": deepcopy(box)})
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

@@ -9,7 +9,7 @@ from gas_gym.export.graphml import as_graphml
 from gas_gym.export.tracing import as_onnx
 from gas_gym.model import Model
 from gas_gym.networks.portable import Psi, Traced
-from gas_gym.utils.extras import need_extra
+from gas_gym.utils.checks import need_extra
 from gas_gym.utils.files import PathLike, as_path, check_writable, write_together
 
 _OPTIONAL = "chunk.onnx", "events.onnx", "goal.onnx"

@@ -22,7 +22,7 @@ from gas_gym.errors import GASValueError, GASWarning
 from gas_gym.reporting.evaluation import Episode
 from gas_gym.reporting.maps import Map
 from gas_gym.reporting.rollout import Moment, play, route_tried
-from gas_gym.utils.extras import need_extra
+from gas_gym.utils.checks import need_extra
 from gas_gym.utils.files import PathLike, atomic_write, check_writable
 from gas_gym.utils.progress import progress
 

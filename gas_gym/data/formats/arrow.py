@@ -13,7 +13,7 @@ from gas_gym.data.rows import Rows
 from gas_gym.data.tables.episodes import read_table
 from gas_gym.data.tables.lazy import Lazy
 from gas_gym.errors import GASValueError
-from gas_gym.utils.extras import need_extra
+from gas_gym.utils.checks import need_extra
 
 NO_VALUE = ["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None"]
 _TIME_OF_DAY = r"^\d\d:\d\d:\d\d(\.\d+)?$"

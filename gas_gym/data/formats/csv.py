@@ -19,7 +19,7 @@ from gas_gym.data.formats.limits import Budget
 from gas_gym.data.options import Options
 from gas_gym.data.rows import Rows
 from gas_gym.errors import GASValueError
-from gas_gym.utils.extras import need_extra
+from gas_gym.utils.checks import need_extra
 
 _SEPARATORS = ",;\t| "
 _HEADER_LINES = 100  # The header is looked for in this many lines,

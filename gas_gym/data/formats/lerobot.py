@@ -18,7 +18,7 @@ from gas_gym.data.tables.episodes import read_table
 from gas_gym.data.tables.keys import ACTION_KEYS
 from gas_gym.data.tables.lazy import Lazy
 from gas_gym.errors import GASFileError, GASValueError
-from gas_gym.utils.extras import need_extra
+from gas_gym.utils.checks import need_extra
 
 INFO = "meta/info.json"
 

@@ -29,7 +29,7 @@ from gas_gym.data.tables import pictures
 from gas_gym.data.tables.keys import LABELS
 from gas_gym.data.tables.lazy import Lazy, lazy
 from gas_gym.errors import GASFileError, GASValueError
-from gas_gym.utils.extras import need_extra
+from gas_gym.utils.checks import need_extra
 
 _OWN_METADATA = "gas_gym"
 

@@ -19,7 +19,7 @@ from gas_gym.data.tables.flags import RESETS
 from gas_gym.data.tables.keys import ACTION_KEYS, OBSERVATION_KEYS, only_observation
 from gas_gym.data.tables.lazy import Lazy, lazy
 from gas_gym.errors import GASValueError
-from gas_gym.utils.extras import need_extra
+from gas_gym.utils.checks import need_extra
 
 MARKERS = (".zgroup", ".zarray", "zarr.json")
 _ENDS = "meta/episode_ends"

@@ -13,7 +13,7 @@ from gas_gym.data import arrays, columns
 from gas_gym.data.formats import lerobot, zarr
 from gas_gym.data.formats.arrow import read_parquet
 from gas_gym.data.formats.csv import read_csv
-from gas_gym.data.formats.layouts import read_hdf5
+from gas_gym.data.formats.hdf5 import read_hdf5
 from gas_gym.data.formats.limits import Budget, bytes_in, parsing
 from gas_gym.data.formats.npz import read_npz
 from gas_gym.data.options import Options

@@ -1,4 +1,4 @@
-"""Arrays that hold several episodes or envs side by side, laid end to end instead."""
+"""Arrays that hold several episodes or envs side by side, laid end to end without their padding."""
 
 from typing import Any
 
@@ -6,11 +6,13 @@ import numpy as np
 
 from gas_gym.data import arrays, mapped
 from gas_gym.data.options import Options
-from gas_gym.data.tables import flags, padding
+from gas_gym.data.tables import flags
 from gas_gym.data.tables.keys import called, map_rows
 from gas_gym.data.tables.lazy import Lazy, Table
 from gas_gym.errors import GASValueError
+from gas_gym.utils.types import detached
 
+_MASKS = ("mask", "masks", "attention_mask", "padding_mask", "is_pad")
 _MAX_ENVS = 256
 _PROBES = 64
 _PROBE_COLUMNS = 32
@@ -19,23 +21,23 @@ _PROBE_COLUMNS = 32
 def end_to_end(table: dict[str, Any], source: Lazy, options: Options) -> dict[str, Any]:
     """Return a table with one axis of rows, and with no padding."""
     if options.n_envs is not None and options.n_envs > 1:
-        table = table | padding.find(source, table, is_batch=True)
+        table = table | _find_mask(source, table, is_batch=True)
         return _flatten(_by_env(table, int(options.n_envs)))
     if table["is_saved"] or not _is_batch(table, options):
         return without_padding(table, source)
     # A flag for each whole episode says nothing more.
     table = {key: v for key, v in table.items() if key not in flags.KEYS or v.ndim > 1}
-    return _flatten(table | padding.find(source, table, is_batch=True))
+    return _flatten(table | _find_mask(source, table, is_batch=True))
 
 
 def without_padding(table: dict[str, Any], source: Lazy) -> dict[str, Any]:
     """Return a table that has one axis of rows, less those that its mask marks as padding."""
-    mask = padding.find(source, table, is_batch=False)
+    mask = _find_mask(source, table, is_batch=False)
     extra = len(arrays.first_entry(table["observations"])) - len(table["actions"])
     if not mask or extra not in (0, 1):
         return table
     batch = map_rows(table | mask, lambda array, _: array[None])
-    return table if padding.real_rows(batch).all() else _flatten(batch)
+    return table if _real_rows(batch).all() else _flatten(batch)
 
 
 def _is_batch(table: Table, options: Options) -> bool:
@@ -128,7 +130,7 @@ def _by_env(table: Table, n_envs: int) -> dict[str, Any]:
 
 def _flatten(table: Table) -> dict[str, Any]:
     """Join (sequences, steps, ...). Observations may have one step more than the rest."""
-    real = padding.real_rows(table)
+    real = _real_rows(table)
     count, steps = real.shape
     is_last = real & ~np.pad(real[:, 1:], [(0, 0), (0, 1)])
     sequences, lasts = np.nonzero(is_last)
@@ -148,3 +150,44 @@ def _flatten(table: Table) -> dict[str, Any]:
 
     joined = map_rows(table, join)
     return joined | {flags.RESETS: is_last[real] | joined.get(flags.RESETS, False)}
+
+
+def _find_mask(source: Lazy, table: Table, *, is_batch: bool) -> dict[str, Any]:
+    """Return the source's mask, if it has one that could mark padding, as an entry for `table`."""
+    actions = table["actions"]
+    if not any(source.spelled(key) in source for key in (*_MASKS, "lengths")):
+        return {}
+    if not is_batch and np.nan_to_num(arrays.as_columns(actions)).any(axis=1).all():
+        return {}  # With no blank row it is another kind of mask, which may be costly to read.
+    name = source.first((*_MASKS, "lengths") if is_batch else _MASKS)
+    mask = np.asarray(detached(source.find(name))) if name else np.array(None)
+    if mask.dtype.kind not in "biuf":
+        return {}
+    if is_batch and mask.shape == actions.shape[:1]:
+        return {"mask": np.arange(actions.shape[1]) < mask[:, None]} if name == "lengths" else {}
+    mask = mask[..., 0] if mask.ndim > 1 + is_batch and mask.shape[-1] == 1 else mask
+    state = arrays.first_entry(table["observations"])
+    if mask.shape not in (actions.shape[: 1 + is_batch], state.shape[: 1 + is_batch]):
+        return {}
+    return {"mask" if is_batch and name == "mask" else "maybe_mask": mask != 0}
+
+
+def _real_rows(table: Table) -> np.ndarray:
+    """Return which observations of (sequences, steps, ...) are not padding.
+
+    Some libraries set a mask on the padding, and some call "not terminated" a mask too, so the
+    side of it that is blank decides. Failing that, only a batch's `mask` is taken at its word.
+    """
+    state, actions = arrays.first_entry(table["observations"]), table["actions"]
+
+    def observed(real: np.ndarray) -> np.ndarray:
+        if real.shape == state.shape[:2]:
+            return real
+        return np.pad(real, [(0, 0), (0, 1)]) | np.pad(real, [(0, 0), (1, 0)])
+
+    mask = table.get("mask", table.get("maybe_mask"))
+    for real in () if mask is None else (mask, ~mask):
+        padding = state[~observed(real)], actions[~real[:, : actions.shape[1]]]
+        if real.any() and not any(np.nan_to_num(each).any() for each in padding):
+            return observed(real)
+    return observed(table.get("mask", np.ones(state.shape[:2], bool)))

@@ -9,7 +9,7 @@ import numpy as np
 
 from gas_gym.data import arrays
 from gas_gym.errors import GASValueError
-from gas_gym.utils.extras import need_extra
+from gas_gym.utils.checks import need_extra
 
 
 def is_number(cell: Any) -> bool:
