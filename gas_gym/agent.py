@@ -38,7 +38,7 @@ from gas_gym.saving.format import Progress, load_model, save_model
 from gas_gym.torch_utils import choose_device
 from gas_gym.training.callbacks import CallbackRunner, Callbacks, evaluation_env
 from gas_gym.training.extend import extended
-from gas_gym.training.held_data import HeldData, blanked, conformed, marks_of, with_part
+from gas_gym.training.held_data import HeldData, blanked, conformed, marks_of, with_parts
 from gas_gym.training.pipeline import forecast_anew, run_stages
 from gas_gym.training.practice.envs import open_envs
 from gas_gym.training.practice.rounds import Practice
@@ -265,7 +265,7 @@ class GASAgent:
         data = _prepared(conformed(load_dataset(dataset), model), self._env, model.config)
         runner = CallbackRunner(self, model, progress_bar=progress_bar) if fine_tune else None
         model = extended(model, data, self.device, runner)
-        self._adopt(with_part(model, data.fingerprint))
+        self._adopt(with_parts(model, *sorted(self._data.covers), data.fingerprint))
         self._data.add(data.fingerprint, data)
         if problem := model.health[-1].problem:
             warnings.warn(problem, GASWarning, stacklevel=2)

@@ -10,7 +10,7 @@ from gymnasium.wrappers import TimeLimit
 from gas_gym import Dataset, GASAgent, GASError, collect, load_dataset
 from gas_gym.networks.distributed import ProcessGroup
 from gas_gym.training.practice import learner, rounds
-from tests.rooms import INSTANT, Room, room
+from tests.rooms import INSTANT, Room, part_of, room
 
 START, GOAL = np.array([2.0, 1.0]), np.array([10.0, 1.0])
 pytestmark = pytest.mark.filterwarnings("ignore::gas_gym.GASWarning")
@@ -93,3 +93,14 @@ def test_processes_build_the_graph_with_the_goals_that_the_env_showed(monkeypatc
     agent = GASAgent(data, INSTANT, env=Placed(), seed=0)
     agent._join(ProcessGroup(0, 2, lambda: data))
     assert agent.learn_tdr().build_graph().summary()["partial_goal_size"] == 2
+
+
+def test_data_that_was_whole_before_a_later_extension_is_no_longer_taken_for_whole(scraps):
+    first, second, third = (
+        part_of(scraps, np.arange(scraps.n_rows) // 900 == part) for part in range(3)
+    )
+    GASAgent(first, INSTANT, seed=0).learn().extend(second).save(once := io.BytesIO())
+    GASAgent.load(once, dataset=[first, second]).extend(third).save(twice := io.BytesIO())
+    with pytest.raises(GASError, match="forget the rest"):
+        GASAgent.load(twice, dataset=[first, second]).build_graph()
+    GASAgent.load(twice, dataset=[first, second, third]).build_graph()

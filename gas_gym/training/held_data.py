@@ -164,5 +164,7 @@ class HeldData:
             )
 
 
-def with_part(model: Model, name: str) -> Model:
-    return replace(model, parts=list(dict.fromkeys([*(model.parts or [model.fingerprint]), name])))
+def with_parts(model: Model, *names: str) -> Model:
+    return replace(
+        model, parts=list(dict.fromkeys([*(model.parts or [model.fingerprint]), *names]))
+    )

@@ -12,7 +12,7 @@ from gas_gym.errors import GASValueError, GASWarning, TooLittleDataError
 from gas_gym.model import PRACTICE, Model
 from gas_gym.saving.format import Progress, save_model
 from gas_gym.training.callbacks import CallbackRunner
-from gas_gym.training.held_data import with_part
+from gas_gym.training.held_data import with_parts
 from gas_gym.training.practice.envs import Envs
 from gas_gym.training.practice.episodes import Recorder
 from gas_gym.training.practice.exploration import Exploration
@@ -153,7 +153,7 @@ class Practice:
             self.refusal = str(error)
             return
         self.refusal = ""
-        self._take(with_part(version, f"{PRACTICE} {self.given.seed + self.given.practice_steps}"))
+        self._take(with_parts(version, f"{PRACTICE} {self.given.seed + self.given.practice_steps}"))
         self._try()
         self.episodes = episodes if self.best is self.version else self.episodes
 
