@@ -1,6 +1,7 @@
 import gc
 import sys
 import warnings
+from pathlib import Path
 
 import pytest
 import torch
@@ -64,20 +65,21 @@ def pytest_runtest_setup(item):
 def pytest_collection_modifyitems(items):
     """Start the longest files first, so that no worker is left with one at the end."""
     first = [
-        "test_forecast",
+        "dynamics/test_forecast",
         # These need no kernels, which the other worker is compiling meanwhile.
-        "test_recording",
-        "test_visual_recording",
-        "test_load_forms",
+        "recording/test_recording",
+        "recording/test_visual_recording",
+        "data/test_load_forms",
         "test_benchmarks",
-        "test_torchrun",
-        "test_export",
+        "training/test_torchrun",
+        "export/test_export",
         "test_cli",
-        "test_practice",
-        "test_objects",
-        "test_training",
+        "training/test_practice",
+        "routes/test_objects",
+        "training/test_training",
         "test_manual",
-        "test_ogbench",
+        "envs/test_ogbench",
     ]
-    places = {name: place for place, name in enumerate(first)}
-    items.sort(key=lambda item: places.get(item.path.stem, len(first)))
+    places = {Path(__file__).parent / f"{name}.py": place for place, name in enumerate(first)}
+    assert all(path.exists() for path in places)
+    items.sort(key=lambda item: places.get(item.path, len(first)))

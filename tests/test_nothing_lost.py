@@ -27,9 +27,9 @@ from gas_gym import (
 from gas_gym.errors import GASValueError
 from gas_gym.saving import container
 from gas_gym.training.practice import rounds
+from tests.encoders.test_images import draw
 from tests.fixtures.kinds import FROM_IMAGES, KINDS
 from tests.rooms import INSTANT, QUICK, UNHEALTHY, part_of, room
-from tests.test_images import draw
 
 START, GOAL = np.array([2.0, 1.0]), np.array([10.0, 1.0])
 SECRET = np.float32(731_594)

@@ -8,10 +8,10 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, Combine
 from torch import nn
 
 from gas_gym import Dataset, GASAgent, GASError, GASPlannerWrapper, GASPolicy, evaluate
+from tests.encoders.test_images import BRIEF, draw, film
 from tests.fixtures.kinds import KINDS
 from tests.rooms import INSTANT, QUICK, UNHEALTHY, across
-from tests.test_images import BRIEF, draw, film
-from tests.test_released_agents import FIXTURES
+from tests.saving.test_released_agents import FIXTURES
 
 pytestmark = pytest.mark.filterwarnings(UNHEALTHY, "ignore:The goal is far")
 

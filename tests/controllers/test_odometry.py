@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from gas_gym import Dataset, GASAgent, GASConfig, GASValueError, evaluate
+from tests.encoders.test_images import BRIEF, draw, film, filmed
 from tests.rooms import INSTANT, QUICK, UNHEALTHY, part_of
-from tests.test_images import BRIEF, draw, film, filmed
 
 pytestmark = pytest.mark.filterwarnings(UNHEALTHY)
 

@@ -20,9 +20,9 @@ from gas_gym import (
     load_dataset,
 )
 from tests.rooms import INSTANT, QUICK, UNHEALTHY, room
-from tests.test_released_agents import FIXTURES
+from tests.saving.test_released_agents import FIXTURES
 
-MAZE2D = Path(__file__).parents[2] / "shared" / "d4rl" / "maze2d-large-20k.hdf5"
+MAZE2D = Path(__file__).parents[3] / "shared" / "d4rl" / "maze2d-large-20k.hdf5"
 SHORT = GASConfig(tdr_steps=1500, policy_steps=800, objective="bc", precision="float32")
 
 

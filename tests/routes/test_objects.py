@@ -176,7 +176,7 @@ def test_more_data_adds_a_missing_event(handler, play, tmp_path):
 
 
 def test_the_exported_example_searches_and_plays_chunks_alike(handler, tmp_path):
-    from tests.test_export import example  # It skips without the export extra.
+    from tests.export.test_export import example  # It skips without the export extra.
 
     exported, env = example.ExportedAgent(handler.export(tmp_path)[0].parent), task()
     seen, errors, done = env.reset(seed=0)[0], [], False
@@ -194,7 +194,7 @@ def test_the_exported_example_searches_and_plays_chunks_alike(handler, tmp_path)
 
 
 def test_without_the_search_routes_keep_to_recorded_arrangements(play, tmp_path):
-    from tests.test_export import assert_same_aims
+    from tests.export.test_export import assert_same_aims
 
     config = QUICK.replace(search=False, tdr_steps=600, policy_steps=30)
     with warnings.catch_warnings(action="ignore", category=GASWarning):

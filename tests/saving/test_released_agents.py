@@ -14,7 +14,7 @@ from tests.rooms import UNHEALTHY
 
 pytestmark = pytest.mark.filterwarnings(UNHEALTHY, "ignore:The goal is far")
 
-FIXTURES = Path(__file__).with_name("fixtures")
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def each(pattern):

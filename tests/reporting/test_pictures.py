@@ -7,8 +7,8 @@ from PIL import Image, ImageColor, ImageSequence
 
 from gas_gym import Dataset, GASAgent, GASValueError, GASWarning, evaluate, plot
 from gas_gym.reporting.video import write_video
+from tests.encoders.test_images import BRIEF, draw, film, filmed
 from tests.rooms import INSTANT, UNHEALTHY, Room, across, free, room
-from tests.test_images import BRIEF, draw, film, filmed
 
 pytestmark = pytest.mark.filterwarnings(UNHEALTHY)
 

@@ -15,10 +15,10 @@ from benchmarks.chance.worlds import WindyCliff
 from gas_gym import GASAgent, GASError, GASWarning, collect, evaluate
 from gas_gym.errors import TooLittleDataError
 from gas_gym.training.practice import rounds
+from tests.encoders.test_images import filmed
 from tests.fixtures.kinds import KINDS
 from tests.rooms import INSTANT, QUICK, UNHEALTHY, across, part_of, room
-from tests.test_images import filmed
-from tests.test_objects import task
+from tests.routes.test_objects import task
 
 START, GOAL = np.array([2.0, 1.0]), np.array([10.0, 1.0])
 pytestmark = pytest.mark.filterwarnings(UNHEALTHY, "ignore:The (goal|observation) is far")
@@ -211,7 +211,7 @@ WORLDS = {
 @MAY_NOT_GAIN
 @pytest.mark.parametrize("kind", WORLDS)
 def test_every_kind_of_agent_practises_and_saves(kind, tmp_path):
-    path, env = max(Path(__file__).parent.glob(f"fixtures/*/{kind}.gas")), WORLDS[kind]()
+    path, env = max(Path(__file__).parents[1].glob(f"fixtures/*/{kind}.gas")), WORLDS[kind]()
     agent = GASAgent.load(path, dataset=KINDS[kind].data())
     agent.practice(env, 300).save(tmp_path / "after.gas")
     after = GASAgent.load(tmp_path / "after.gas")

@@ -14,7 +14,7 @@ import pytest
 import gas_gym
 from gas_gym import GASAgent
 
-FIXTURES = Path(__file__).with_name("fixtures") / "format-2"
+FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-2"
 ACT = """
 import pickle, sys
 from gas_gym import GASAgent

@@ -127,7 +127,7 @@ def test_partial_goals_reach_the_new_data_and_their_index_stays_bounded(scraps, 
 
 
 def test_a_file_of_the_first_format_can_be_extended():
-    agent = GASAgent.load(Path(__file__).parent / "fixtures" / "format-1.gas")
+    agent = GASAgent.load(Path(__file__).parents[1] / "fixtures" / "format-1.gas")
     nodes, more = (
         agent.planner.graph.vcount(),
         collect(room("partial", terminate=False), steps=2000),

@@ -13,10 +13,10 @@ from gymnasium import spaces
 import gas_gym
 from gas_gym import Dataset, GASAgent, GASError, GASPlannerWrapper
 from gas_gym.export.graphml import as_graphml
+from tests.encoders.test_images import BRIEF, PAPER, draw, film, filmed
 from tests.fixtures.kinds import KINDS
 from tests.rooms import INSTANT, UNHEALTHY, across, room
-from tests.test_images import BRIEF, PAPER, draw, film, filmed
-from tests.test_released_agents import FIXTURES
+from tests.saving.test_released_agents import FIXTURES
 
 pytestmark = pytest.mark.filterwarnings(UNHEALTHY)
 pytest.importorskip("onnxruntime")

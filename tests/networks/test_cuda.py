@@ -15,8 +15,8 @@ from gas_gym.torch_utils import fastest_precision, has_bfloat16
 from gas_gym.training.callbacks import CallbackRunner
 from tests.fixtures.kinds import CHECKPOINTS, KINDS, answers, untrained
 from tests.rooms import INSTANT, QUICK, UNHEALTHY, across
-from tests.test_practice import WORLDS
-from tests.test_released_agents import FIXTURES
+from tests.saving.test_released_agents import FIXTURES
+from tests.training.test_practice import WORLDS
 
 pytestmark = pytest.mark.filterwarnings(
     UNHEALTHY, "ignore:The goal is far|Practice left", "error:The update could not be recorded"

@@ -17,7 +17,7 @@ from gas_gym import GASAgent, GASConfig, GASError, GASPlannerWrapper, GASPolicy,
 from gas_gym.saving.container import FORMAT_VERSION, read_container, write_container
 from tests.rooms import UNHEALTHY, across, room
 
-FIXTURES = Path(__file__).with_name("fixtures")
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 FIXTURE = FIXTURES / "format-2.gas"
 quick = settings(max_examples=150, deadline=None, derandomize=True)
 

@@ -13,8 +13,8 @@ import torch
 
 from gas_gym import GASAgent, GASValueError, evaluate, load_dataset
 from gas_gym.networks.distributed import ProcessGroup
-from tests import rank
 from tests.rooms import SHARED, across
+from tests.training import rank
 
 
 def torchrun(folder, out, *more):
@@ -29,7 +29,7 @@ def torchrun(folder, out, *more):
     )
     command = [
         *(sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone"),
-        *("--local-addr=127.0.0.1", "-m", "tests.rank", "train", "data.npz", "--out", out),
+        *("--local-addr=127.0.0.1", "-m", "tests.training.rank", "train", "data.npz", "--out", out),
         *(f"--set={name}={getattr(SHARED, name)}" for name in settings),
         *("--seed=0", "--device=cpu", *more),
     ]
