@@ -8,7 +8,7 @@ import torch
 
 from gas_gym import GASAgent, cli, collect
 from gas_gym._kernels.jit import wait_for_compiler
-from tests.rooms import SHARED, room
+from tests.rooms import INSTANT, SHARED, room
 
 # The tests' networks are too small to gain from threads, and results depend on their number.
 torch.set_num_threads(1)
@@ -42,6 +42,16 @@ def agent_file(agent, tmp_path_factory):
     path = tmp_path_factory.mktemp("agent") / "room.gas"
     agent.save(path)
     return path
+
+
+@pytest.fixture(scope="session")
+def few():
+    return collect(room(steps=8, terminate=False), steps=2000, seed=0)
+
+
+@pytest.fixture
+def novice(few):
+    return GASAgent(few, INSTANT, seed=0).learn()
 
 
 @pytest.fixture

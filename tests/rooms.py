@@ -1,5 +1,7 @@
 """A tiny world that can give its goal in each of the ways that real envs do."""
 
+import io
+
 import gymnasium
 import numpy as np
 from gymnasium import spaces
@@ -7,6 +9,7 @@ from gymnasium import spaces
 from gas_gym import Dataset, GASConfig
 from gas_gym.acting.costs import EdgeCosts, Spots
 
+START, GOAL = np.array([2.0, 1.0]), np.array([10.0, 1.0])
 # In float32, so that every machine trains nearly the same agents.
 QUICK = GASConfig(tdr_steps=500, policy_steps=400, precision="float32").replace(
     tdr_width=64, policy_width=64, critic_width=32, dynamics_steps=0
@@ -98,3 +101,21 @@ def part_of(data, wanted):
 def routes_to(targets, graph, horizon, kind):
     """Return one kind of routes on a graph as it was built."""
     return kind.over(EdgeCosts.of(graph, horizon), Spots(targets, targets))
+
+
+def named(data, columns=(0, 1), actions=(0, 1), **options):
+    names = {
+        "column_names": ["xy"[at] for at in columns],
+        "action_names": ["uv"[at] for at in actions],
+    }
+    rows = data.observations[:, columns], data.actions[:, actions], data.episode_ends
+    return Dataset(*rows, **names | options)
+
+
+def saved(agent):
+    agent.save(stream := io.BytesIO())
+    return stream.getvalue()
+
+
+def act(agent, observation=START, goal=GOAL):
+    return agent.predict(observation, goal=goal, deterministic=True)[0]

@@ -7,7 +7,7 @@ from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 
 from gas_gym import GASAgent, GASConfig, GASError, GASWarning, collect, evaluate, load_dataset
-from tests.rooms import INSTANT, QUICK, UNHEALTHY, across, free, room
+from tests.rooms import INSTANT, QUICK, UNHEALTHY, across, act, free, room
 
 START, GOAL = np.array([2.0, 1.0]), np.array([10.0, 1.0])
 
@@ -287,3 +287,11 @@ def test_an_agent_trained_on_cuda_acts_on_a_cpu(scraps, tmp_path):
     assert agent.device.type == "cuda"
     for each in (agent, GASAgent.load(tmp_path / "a.gas", device="cpu")):
         assert evaluate(each, across(), episodes=1).success_rate == 1
+
+
+def test_a_masked_value_is_refused_as_a_nan_is(agent):
+    hidden = np.ma.array(START, mask=[False, True])
+    for observation, goal in ((hidden, GOAL), (GOAL, hidden), ([hidden, hidden], GOAL)):
+        with pytest.raises(GASError, match="masked"):
+            act(agent, observation, goal)
+    np.testing.assert_array_equal(act(agent, np.ma.array(START)), act(agent))

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from gas_gym import GASAgent, GASConfig, GASError, GASWarning, load_dataset
-from tests.rooms import INSTANT, QUICK, UNHEALTHY
+from tests.fixtures.kinds import KINDS
+from tests.rooms import INSTANT, QUICK, UNHEALTHY, act
 
 pytestmark = pytest.mark.filterwarnings(UNHEALTHY)
 
@@ -71,3 +72,14 @@ def test_among_objects_a_forecast_is_made_on_request_with_a_warning(shover):
     assert shover.summary()["forecast"] is None
     with pytest.warns(GASWarning, match="contact only roughly"):
         assert shover.forecast().episodes == 200
+
+
+@pytest.mark.filterwarnings("ignore:The .* is far")
+@pytest.mark.parametrize("goal", [None, lambda rows: 2 * rows[:, -2:] + 1])
+def test_objects_take_chunks_with_no_search(goal):
+    data, config = KINDS["objects"]
+    data = load_dataset(data(), achieved_goal=goal)
+    config = config.replace(chunk=8, search=None if goal else False, inputs="objects")
+    agent = GASAgent(data, config, seed=0).learn()
+    wanted = (data.achieved_goals if goal else data.observations)[90]
+    assert agent.config.chunk == 8 and np.isfinite(act(agent, data.observations[0], wanted)).all()

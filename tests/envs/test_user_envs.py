@@ -8,8 +8,17 @@ from gymnasium.wrappers import TimeLimit, TransformObservation
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
 
-from gas_gym import Dataset, GASAgent, GASError, GASPlannerWrapper, GASWarning, collect, evaluate
-from tests.rooms import INSTANT, QUICK, UNHEALTHY, room
+from gas_gym import (
+    Dataset,
+    GASAgent,
+    GASError,
+    GASPlannerWrapper,
+    GASWarning,
+    collect,
+    evaluate,
+    make_env,
+)
+from tests.rooms import GOAL, INSTANT, QUICK, UNHEALTHY, room
 
 pytestmark = pytest.mark.filterwarnings(UNHEALTHY)
 
@@ -108,3 +117,10 @@ def test_an_env_that_never_says_success_warns(agent):
 
     with pytest.warns(GASWarning, match="neither 'is_success' nor 'success'"):
         evaluate(agent, TimeLimit(Silent(room(terminate=False)), 3), episodes=1)
+
+
+@pytest.mark.parametrize("goal", ["the kitchen", {"place": GOAL, "name": "the kitchen"}])
+def test_a_goal_that_holds_text_gets_a_clear_error(agent, goal):
+    for call in (make_env, lambda env, **options: evaluate(agent, env, 1, **options)):
+        with pytest.raises(GASError, match=r"'the kitchen'.*numbers"):
+            call("Room-v0", goal_fn=lambda *_: goal)

@@ -1,4 +1,5 @@
 import sys
+from xml.etree import ElementTree
 
 import gymnasium
 import numpy as np
@@ -8,7 +9,7 @@ from PIL import Image, ImageColor, ImageSequence
 from gas_gym import Dataset, GASAgent, GASValueError, GASWarning, evaluate, plot
 from gas_gym.reporting.video import write_video
 from tests.encoders.test_images import BRIEF, draw, film, filmed
-from tests.rooms import INSTANT, UNHEALTHY, Room, across, free, room
+from tests.rooms import INSTANT, UNHEALTHY, Room, across, free, named, room
 
 pytestmark = pytest.mark.filterwarnings(UNHEALTHY)
 
@@ -149,3 +150,9 @@ def test_reprs(agent, scraps):
         repr(GASAgent(scraps)) == "GASAgent(observations (2,), actions (2,), learned nothing yet)"
     )
     assert f"{agent.planner.graph.vcount()} nodes" in repr(agent) and "healthy" in repr(agent)
+
+
+def test_a_control_character_in_a_name_leaves_the_svg_well_formed(few, tmp_path):
+    agent = GASAgent(named(few, column_names=["x\x07", "y"]), INSTANT, seed=0).learn()
+    plot(agent, out=tmp_path / "graph.svg")
+    assert ElementTree.parse(tmp_path / "graph.svg").getroot().tag.endswith("svg")
