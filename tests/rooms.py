@@ -119,3 +119,8 @@ def saved(agent):
 
 def act(agent, observation=START, goal=GOAL):
     return agent.predict(observation, goal=goal, deterministic=True)[0]
+
+
+def moves_known(agent):
+    """Return how many recorded moves the graph's edges rest on."""
+    return sum(agent.planner.graph.es["support"])

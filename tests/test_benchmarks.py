@@ -1,9 +1,11 @@
+import functools
 import itertools
 import json
 import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,13 +14,13 @@ import pytest
 import torch
 
 from benchmarks import __main__ as command
-from benchmarks import ablations, datasets, measure
+from benchmarks import ablations, datasets, exported, measure
 from benchmarks.baselines import base, qrl
 from benchmarks.baselines import table as baselines
 from benchmarks.generality import table as generality
 from benchmarks.small import run_small
 from benchmarks.tables import TABLES
-from gas_gym import Dataset
+from gas_gym import Dataset, evaluate
 
 RESULTS = Path(__file__).parents[1] / "benchmarks" / "results"
 # These run the code of some other row, and differ from it only in their data.
@@ -49,8 +51,33 @@ def work(tmp_path_factory):
     return tmp_path_factory.mktemp("benchmarks")
 
 
+@pytest.fixture
+def played(monkeypatch):
+    """Count each episode as two successes and a failure, since agents this small never arrive.
+
+    Returns the list that gets the number of episodes in each evaluation.
+    """
+
+    @functools.wraps(evaluate)
+    def two_in_three(*arguments, **options):
+        evaluation = evaluate(*arguments, **options)
+        episodes = [
+            replace(episode, success=won, reached=won, score=float(won))
+            for episode in evaluation.episodes
+            for won in (True, False, True)
+        ]
+        counts.append(len(episodes))
+        return replace(evaluation, episodes=tuple(episodes))
+
+    counts = []
+    for name, module in list(sys.modules.items()):
+        if name.startswith("benchmarks.") and getattr(module, "evaluate", None) is evaluate:
+            monkeypatch.setattr(module, "evaluate", two_in_three)
+    return counts
+
+
 @pytest.mark.parametrize("name", ROWS)
-def test_every_row_runs_and_measures_what_its_kept_result_holds(name, work, monkeypatch):
+def test_every_row_runs_and_measures_what_its_kept_result_holds(name, work, played, monkeypatch):
     if name.startswith(("manipulation/push-t", "manipulation/door")) and not HUMAN_DATA.exists():
         pytest.skip("needs the human demonstrations")
     monkeypatch.setenv("GAS_HUMAN_DATA", str(HUMAN_DATA))
@@ -61,8 +88,12 @@ def test_every_row_runs_and_measures_what_its_kept_result_holds(name, work, monk
     result = json.loads(json.dumps(run_small(row, row.seeds[0], work)))
     if name.startswith("health/"):
         assert set(result["warnings"]) <= set(result["health"]) != set()
+    elif name.startswith("export/"):
+        assert result["largest_difference"] <= exported.TOLERANCE
+        assert (result["successes"], result["episodes"]) == (result["reached"], 5)
     else:
-        assert 0 <= result["successes"] <= result["episodes"] > 0
+        assert result["episodes"] in (sum(played), *played)
+        assert 3 * result["successes"] == 2 * result["episodes"] > 0
     if (path := RESULTS / f"{name}-{row.seeds[0]}.json").exists():
         added = {"row", "seed", "recorded_by_commit", "commit", *command._machine()}
         assert json.loads(path.read_text()).keys() - added <= result.keys()

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from gas_gym import GASAgent, GASError, GASWarning
-from tests.rooms import INSTANT, QUICK, part_of, room
+from gas_gym.training import fine_tuning
+from tests.rooms import GOAL, INSTANT, QUICK, START, part_of, room, saved
 
-START, GOAL = np.array([2.0, 1.0]), np.array([10.0, 1.0])
 pytestmark = pytest.mark.filterwarnings("ignore::gas_gym.GASWarning")
 
 # Each closes the one way round the wall. No node lies in the thin one.
@@ -20,11 +20,6 @@ EDITS = {
     "thin test": lambda planner: planner.avoid(lambda point: 5.85 < point[0] < 6.15),
     "examples": lambda planner: planner.avoid([[6, y] for y in np.arange(8, 12.1, 0.5)], radius=1),
 }
-
-
-def saved(agent):
-    agent.save(stream := io.BytesIO())
-    return stream.getvalue()
 
 
 def is_closed(planner):
@@ -70,8 +65,10 @@ def small(scraps):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_after_any_calls_the_way_stays_closed_and_a_failed_call_changes_nothing(
-    seed, small, scraps
+    seed, small, scraps, monkeypatch
 ):
+    # Edits must follow ψ as it moves, and a tenth of the usual updates moves it by many steps.
+    monkeypatch.setattr(fine_tuning, "_updates", lambda _: 50)
     random, agent = np.random.default_rng(seed), GASAgent.load(io.BytesIO(small), dataset=scraps)
     held = agent.planner
     assert not is_closed(held)

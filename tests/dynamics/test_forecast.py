@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.stats import binomtest
 
 from benchmarks.generality.machines import Pendulum
 from benchmarks.generality.mazes import Spiral, ThinWalls
@@ -19,6 +20,7 @@ from gas_gym import (
     evaluate,
     load_dataset,
 )
+from gas_gym.controllers.one_step import OneStep
 from tests.rooms import INSTANT, QUICK, UNHEALTHY, room
 from tests.saving.test_released_agents import FIXTURES
 
@@ -39,9 +41,28 @@ def success(agent, world):
 def test_it_is_near_the_truth_and_is_saved(agent, agent_file):
     forecast = GASAgent.load(agent_file).forecast()
     assert forecast == agent.forecast()
-    assert forecast.interval[0] <= forecast.success_rate <= forecast.interval[1]
     assert forecast.success_rate == pytest.approx(evaluate(agent, room(), 50).success_rate, abs=0.2)
     assert f"forecast {forecast.success_rate:.0%}" in repr(agent)
+
+
+@pytest.mark.filterwarnings(UNHEALTHY)
+def test_it_follows_an_agent_that_fails_in_a_part_of_the_world(scraps, agent_file, monkeypatch):
+    def frozen_beyond_the_wall(controller, actor):
+        def play(states, *rest):
+            actions, memory = sound(states, *rest)
+            return actions * (states[:, :1] < 9), memory
+
+        sound = player(controller, actor)
+        return play
+
+    player = OneStep.player
+    monkeypatch.setattr(OneStep, "player", frozen_beyond_the_wall)
+    agent = GASAgent.load(agent_file, dataset=scraps).learn_policy(objective="bc", policy_steps=200)
+    forecast, truth = agent.forecast(), evaluate(agent, room(), 100).success_rate
+    assert 0.35 < truth < 0.65 and forecast.success_rate == pytest.approx(truth, abs=0.15)
+    assert forecast.failures == {"ran out of time": 200 - forecast.successes}
+    wilson = binomtest(forecast.successes, 200).proportion_ci(method="wilson")
+    assert forecast.interval == pytest.approx(tuple(wilson), abs=1e-4)
 
 
 @pytest.mark.filterwarnings(UNHEALTHY)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from benchmarks.tables import _Extractor
 from gas_gym import (
     GASAgent,
     GASError,
@@ -61,6 +62,19 @@ class Switches(gymnasium.Env):
         }
 
 
+class Meddled(Switches):
+    """Someone else flips a switch in each episode, so that even a poor agent sees events."""
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        self.steps += 1
+        self.switches[1] = abs(self.switches[1] - (self.steps == 10))
+        return super().step(action)
+
+
 def joints(hand):
     return [*hand, *np.sin(hand / 5), *hand @ [[1, 1], [1, -1]]]
 
@@ -111,6 +125,18 @@ def test_the_plan_unlocks_flips_and_locks(handler):
 
 def test_it_stitches_more_events_than_any_episode_has(handler):
     assert handler.config.chunk == 8 and evaluate(handler, task(), 10).success_rate >= 0.9
+
+
+def test_a_users_extractor_does_so_too_by_the_search_and_chunks(play):
+    config, own = (
+        QUICK.replace(policy_steps=1200, samples=4),
+        {"features_extractor_class": _Extractor},
+    )
+    own["features_extractor_kwargs"] = {"features_dim": 32}
+    agent = GASAgent(play, config, seed=0, policy_kwargs=own).learn()
+    kinds = [pick["kind"] for pick in agent.summary()["kinds"].values()]
+    assert kinds == ["custom", "search", "chunks"]
+    assert evaluate(agent, task(), 10).success_rate >= 0.9
 
 
 def test_a_missed_flip_is_tried_again(handler):

@@ -1,19 +1,23 @@
-"""`python -m gas_gym` with frequent checkpoints, noting what each rank under torchrun does."""
+"""`python -m gas_gym`, noting what each rank under torchrun does."""
 
 import json
 import os
+import signal
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from gas_gym import GASConfig, cli
+from gas_gym.controllers import holding
 from gas_gym.data.sampling import Trajectories
 from gas_gym.networks.tdr import TDR
 from gas_gym.paper.tdr import TDRTrainer
 from gas_gym.preprocessing.encoding import Encoding
 from gas_gym.torch_utils import seeded
 from gas_gym.training import callbacks
+
+SAVED_AT = 23
 
 
 def updated(group):
@@ -28,23 +32,41 @@ def updated(group):
     return [moments["exp_avg"] for moments in trainer.optimizer.state.values()]
 
 
-def main():
-    train = callbacks.CallbackRunner.train
+def break_off(trainer, rank):
+    """Write a checkpoint after one update of the policy, and kill rank 1 a few updates later."""
+    run = trainer.run
 
-    def first_train(self, stage, trainer, resumed, budget):
-        callbacks.CallbackRunner.train, group = train, self.group
-        torch.save(updated(group), f"halves-{group.rank}.pt")
-        trainer.group = group
-        note = {
-            "pid": os.getpid(),
-            "episodes": len(trainer.data.episode_ends),
-            "batch": trainer.draw_block(0)[0].shape[1],
-            "began": [stage, resumed.done if resumed else 0],
-        }
-        Path(f"rank-{group.rank}.json").write_text(json.dumps(note))
+    def until_killed():
+        for checked in run():
+            callbacks.CHECKPOINT_SECONDS = 0 if trainer.done == SAVED_AT else np.inf
+            if trainer.done == SAVED_AT + 10 and rank == 1:
+                os.kill(os.getpid(), signal.SIGKILL)
+            yield checked
+
+    trainer.run = until_killed
+
+
+def main():
+    train, stages = callbacks.CallbackRunner.train, []
+
+    def noted(self, stage, trainer, resumed, budget):
+        trainer.group = group = self.group
+        if not stages:
+            torch.save(updated(group), f"halves-{group.rank}.pt")
+            note = {
+                "episodes": len(trainer.data.episode_ends),
+                "batch": trainer.draw_block(0)[0].shape[1],
+                "began": [stage, resumed.done if resumed else 0],
+            }
+            Path(f"rank-{group.rank}.json").write_text(json.dumps(note))
+        stages.append(stage)
+        if stage == "policy" and os.environ.get("BREAK_OFF"):
+            break_off(trainer, group.rank)
         return train(self, stage, trainer, resumed, budget)
 
-    callbacks.CHECKPOINT_SECONDS, callbacks.CallbackRunner.train = 0.2, first_train
+    callbacks.CallbackRunner.train = noted
+    # A briefly trained actor does not stay at its goals, and would be taught to at length.
+    holding._UPDATES = 2
     cli.main()
 
 

@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.wrappers import TimeLimit
 from stable_baselines3.common.logger import KVWriter, Logger
 from stable_baselines3.common.vec_env import DummyVecEnv
 
@@ -17,8 +18,8 @@ from gas_gym.errors import TooLittleDataError
 from gas_gym.training.practice import rounds
 from tests.encoders.test_images import filmed
 from tests.fixtures.kinds import KINDS
-from tests.rooms import INSTANT, QUICK, UNHEALTHY, across, part_of, room
-from tests.routes.test_objects import task
+from tests.rooms import INSTANT, QUICK, UNHEALTHY, across, moves_known, part_of, room
+from tests.routes.test_objects import Meddled
 
 START, GOAL = np.array([2.0, 1.0]), np.array([10.0, 1.0])
 pytestmark = pytest.mark.filterwarnings(UNHEALTHY, "ignore:The (goal|observation) is far")
@@ -198,8 +199,8 @@ class Dpad(gymnasium.ActionWrapper):
 
 
 WORLDS = {
-    "search": lambda: task(40),
-    "objects": lambda: task(40),
+    "search": lambda: TimeLimit(Meddled(), 40),
+    "objects": lambda: TimeLimit(Meddled(), 40),
     "frame-stack": lambda: filmed("grey"),
     "impala": filmed,
     "paper": room,
@@ -208,15 +209,28 @@ WORLDS = {
 }
 
 
-@MAY_NOT_GAIN
 @pytest.mark.parametrize("kind", WORLDS)
-def test_every_kind_of_agent_practises_and_saves(kind, tmp_path):
+def test_every_kind_of_agent_learns_from_practice_and_saves_it(kind, tmp_path, monkeypatch):
+    # In so few steps, which version wins its trial is luck.
+    monkeypatch.setattr(rounds, "matches", lambda *_: True)
     path, env = max(Path(__file__).parents[1].glob(f"fixtures/*/{kind}.gas")), WORLDS[kind]()
     agent = GASAgent.load(path, dataset=KINDS[kind].data())
     agent.practice(env, 300).save(tmp_path / "after.gas")
-    after = GASAgent.load(tmp_path / "after.gas")
-    assert after.num_timesteps > GASAgent.load(path).num_timesteps + 150
+    before, after = GASAgent.load(path), GASAgent.load(tmp_path / "after.gas")
+    assert after.num_timesteps > before.num_timesteps + 150
+    assert moves_known(after) == moves_known(agent) > moves_known(before)
+    old, new, kept = (each.policy.parameters_to_vector() for each in (before, agent, after))
+    # Networks that were learned end to end from pixels are never fine-tuned.
+    assert np.array_equal(new, kept) and np.array_equal(old, new) == (kind == "impala")
     assert after.predict(env.reset(seed=0)[0], episode_start=True)[0] in env.action_space
+
+
+@MAY_NOT_GAIN
+def test_it_explores_from_a_graph_that_has_no_edges(novice_file, half):
+    agent = GASAgent.load(novice_file, dataset=half).build_graph(horizon=1000)
+    assert not agent.planner.graph.ecount()
+    agent.practice(room(), 300, callback=counting(calls := []))
+    assert len(calls) > 150
 
 
 @MAY_NOT_GAIN

@@ -2,46 +2,38 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
-import time
+from dataclasses import asdict
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 
-from gas_gym import GASAgent, GASValueError, evaluate, load_dataset
+from gas_gym import GASAgent, GASConfig, GASValueError, evaluate, load_dataset
 from gas_gym.networks.distributed import ProcessGroup
 from tests.rooms import SHARED, across
 from tests.training import rank
 
 
-def torchrun(folder, out, *more):
-    settings = (
-        "precision",
-        "dynamics_steps",
-        "tdr_steps",
-        "policy_steps",
-        "tdr_width",
-        "policy_width",
-        "critic_width",
-    )
+def torchrun(folder, config, out, *more, **variables):
+    settings = asdict(config).items() - asdict(GASConfig()).items()
     command = [
         *(sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone"),
         *("--local-addr=127.0.0.1", "-m", "tests.training.rank", "train", "data.npz", "--out", out),
-        *(f"--set={name}={getattr(SHARED, name)}" for name in settings),
+        *(f"--set={name}={value}" for name, value in sorted(settings)),
         *("--seed=0", "--device=cpu", *more),
     ]
-    paths = {"PYTHONPATH": os.pathsep.join(sys.path)}
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen(command, cwd=folder, env=os.environ | paths, **pipes)
+    variables = os.environ | variables | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    return subprocess.run(
+        command, cwd=folder, env=variables, capture_output=True, text=True, timeout=300
+    )
 
 
-def finish(process):
-    out, errors = process.communicate(timeout=300)
-    assert process.returncode == 0, errors
-    return out
+def finish(result):
+    assert result.returncode == 0, result.stderr
+    return result.stdout
 
 
 def notes(folder):
@@ -52,7 +44,7 @@ def notes(folder):
 def folder(scraps, tmp_path_factory):
     folder = tmp_path_factory.mktemp("torchrun")
     scraps.save(folder / "data.npz")
-    assert finish(torchrun(folder, "unbroken.gas")).count("Saved") == 1
+    assert finish(torchrun(folder, SHARED, "unbroken.gas")).count("Saved") == 1
     return folder
 
 
@@ -74,19 +66,19 @@ def test_updates_on_halves_of_a_batch_are_those_on_the_whole(folder):
         torch.testing.assert_close(halves, rank.updated(ProcessGroup()), atol=1e-5, rtol=1e-3)
 
 
-def test_a_restart_after_one_rank_is_killed_resumes(folder):
-    process, checkpoint = torchrun(folder, "broken.gas"), folder / "broken.gas.checkpoint"
-    while process.poll() is None and not (
-        checkpoint.exists() and GASAgent.load(checkpoint).num_timesteps > SHARED.tdr_steps
-    ):
-        time.sleep(0.5)
-    os.kill(notes(folder)[1]["pid"], signal.SIGKILL)
-    process.communicate(timeout=120)
-    assert process.returncode != 0 and not (folder / "broken.gas").exists()
+def test_a_restart_after_one_rank_is_killed_resumes(few, tmp_path):
+    few.save(tmp_path / "data.npz")
+    run = partial(
+        torchrun, tmp_path, SHARED.replace(tdr_steps=60, policy_steps=50, dynamics_steps=60)
+    )
+    finish(run("unbroken.gas"))
+    broken = run("broken.gas", BREAK_OFF="1")
+    assert broken.returncode != 0 and "SIGKILL" in broken.stderr
+    assert not (tmp_path / "broken.gas").exists()
 
-    finish(torchrun(folder, "broken.gas", "--resume"))
-    assert all(each["began"][0] == "policy" and each["began"][1] > 0 for each in notes(folder))
-    assert (folder / "broken.gas").read_bytes() == (folder / "unbroken.gas").read_bytes()
+    finish(run("broken.gas", "--resume"))
+    assert [each["began"] for each in notes(tmp_path)] == [["policy", rank.SAVED_AT]] * 2
+    assert (tmp_path / "broken.gas").read_bytes() == (tmp_path / "unbroken.gas").read_bytes()
 
 
 def test_shares_hold_every_episode_once(scraps):
