@@ -36,6 +36,10 @@ _MOST_CRITIC_ACTIONS = 4
 # Of the steps in ψ: what the body's own moves must explain, for the actor to steer by them.
 _LEAST_EXPLAINED = 0.1
 _IN_IMAGES = "objects are not looked for in images"
+_NO_OBJECTS_IN_IMAGES = (
+    "search=True and inputs='objects' read objects from the state's own columns, not from images. "
+    "Leave them unset."
+)
 
 
 def entries_of(dataset: Dataset) -> Encoder:
@@ -57,8 +61,11 @@ def entries_of(dataset: Dataset) -> Encoder:
 
 def with_extractor(config: GASConfig, entries: Encoder, networks: PolicyKwargs) -> GASConfig:
     """A user's extractor of images is learned end to end, as the paper's is."""
-    is_learned = networks.features_extractor_class and entries.images
-    return config.replace(**END_TO_END) if is_learned else config
+    if not (networks.features_extractor_class and entries.images):
+        return config
+    if config.inputs == "objects":
+        raise GASValueError(_NO_OBJECTS_IN_IMAGES)
+    return config.replace(**END_TO_END)
 
 
 def new_encoder(entries: Encoder, config: GASConfig, networks: PolicyKwargs) -> Encoder:
@@ -75,9 +82,9 @@ def kinds_of(config: GASConfig) -> tuple[RouteModel, Controller]:
     routes: RouteModel = PaperGraph() if config.edges == "nearby" else ObservedGraph()
     if config.inputs == "objects":
         routes = EventSearch() if config.search else EventGraph()
-    return routes, Chunks() if (
-        config.chunk or 1
-    ) > 1 else Odometry() if config.odometry else OneStep()
+    if (config.chunk or 1) > 1:
+        return routes, Chunks()
+    return routes, Odometry() if config.odometry else OneStep()
 
 
 def assign(model: Model, config: GASConfig) -> None:
@@ -98,8 +105,7 @@ def refuse_conflicts(model: Model, config: GASConfig) -> None:
         (
             config.search or config.inputs == "objects",
             not has_images,
-            "search=True and inputs='objects' read objects from the state's own columns, not from "
-            "images. Leave them unset.",
+            _NO_OBJECTS_IN_IMAGES,
         ),
         (
             config.search,

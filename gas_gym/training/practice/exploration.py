@@ -44,7 +44,7 @@ class Exploration(Lesson):
         self.router, self.scale = planner._router, model.actions
         self.graph, self.horizon = planner._graph, planner._router.horizon
         self.random, count = np.random.default_rng(seed), len(self.graph.nodes)
-        self.moves = np.bincount(self.graph.edges[:, 0], self.graph.support, count) + 1
+        self.moves = np.bincount(self.graph.edges[:, 0], self.graph.support, count) + 1.0
         self.segments = [_Segment(self.graph.states[0]) for _ in range(size)]
         self.habits = np.zeros((size, model.actions.size), np.float32)
         self.space = deepcopy(model.actions.space)
