@@ -45,7 +45,7 @@ class TDR(nn.Module):
             "tdr", config.tdr_encoders, sizes, generator, layer_norm=True, spread=self.spread
         )
         # Distances run to hundreds of steps, which small weights would take long to reach.
-        self.gain = 1.0 if config.inputs == "raw" else 10.0
+        self.gain = 10.0 if self.spread else 1.0
         self.register_buffer("shift", torch.zeros(inputs))
         self.register_buffer("scale", torch.ones(inputs))
         self.register_buffer("step", torch.ones(inputs))
