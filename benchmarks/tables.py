@@ -218,6 +218,7 @@ TABLES = {
         table: [Row(name, partial(generality.run, name), seeds) for name in cases]
         for table, cases, seeds in (
             ("generality", generality.TUNED_ON | generality.HELD_OUT, generality.SEEDS),
+            ("late", generality.LATE, generality.SEEDS),
             ("flawed", generality.FLAWED, generality.SEEDS),
             ("broken", generality.BROKEN, generality.SEEDS[:1]),
         )

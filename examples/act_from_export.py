@@ -219,17 +219,40 @@ class ExportedAgent:
         self.search = Search(network("events"), self.settings) if searches else None
         self.matcher = network("goal") if self.settings["partial_goals"] and not searches else None
         self.chunker = network("chunk") if self.settings.get("chunks") else None
-        self.goal = self.routes = None
+        self.past = self.settings.get("history")
+        self.goal = self.routes = self.last = None
+
+    def reset(self):
+        """Begin an episode. Only an agent with a history remembers anything of the last."""
+        self.last = None
+
+    def at_rest(self, state):
+        return {**self.as_dict(state), self.past["key"]: self.past["rest"]}
+
+    def columns(self, state):
+        return np.concatenate([np.ravel(each) for each in self.entries(self.at_rest(state))[:-1]])
+
+    def history(self, columns):
+        """Return each column's last change, then the latest actions."""
+        if self.last is not None:
+            (history, before, action), periods = self.last, np.array(self.past["periods"])
+            changes = columns - before
+            changes = changes - periods * np.round(changes / np.where(periods > 0, periods, 1))
+            if (np.abs(changes) <= self.past["limits"]).all():
+                return np.concatenate([changes, action, history[len(columns) : -len(action)]])
+        return self.past["rest"]
 
     def as_dict(self, state):
         return state if isinstance(state, dict) else {self.psi.get_inputs()[0].name: state}
 
     def targets(self, goal):
+        if self.past and self.past["own_goals"]:
+            goal = self.columns(goal)
         if self.matcher and not isinstance(goal, dict):
             (wanted,) = self.matcher.get_inputs()
             if np.size(goal) == np.prod(wanted.shape):
                 return run(self.matcher, {"goal": goal}, batch=())
-        return run(self.psi, self.as_dict(goal))
+        return run(self.psi, self.at_rest(goal) if self.past else self.as_dict(goal))
 
     def entries(self, state):
         return [lookup(self.as_dict(state), each.name) for each in self.psi.get_inputs()]
@@ -265,7 +288,15 @@ class ExportedAgent:
 
     def act(self, observation, goal=None):
         """Return the action for one observation. The goal is `goal`, or else its own."""
-        return self.feed(self.actor, *self.entries(observation), self.direction(observation, goal))
+        if self.past:
+            columns = self.columns(observation)
+            history = self.history(columns)
+            observation = {**self.as_dict(observation), self.past["key"]: history}
+        direction = self.direction(observation, goal)
+        action = self.feed(self.actor, *self.entries(observation), direction)
+        if self.past:
+            self.last = history, columns, np.ravel(action)
+        return action
 
     def chunk(self, observation, last, goal=None):
         """Return the next few actions. `last` is a step earlier: at first, `observation` itself."""

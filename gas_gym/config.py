@@ -53,6 +53,8 @@ class GASConfig:
     """Whether to set glitches aside, and move misplaced actions. "raw" `inputs` never are."""
     dynamics_steps: int | None = None
     """The updates of the model that finds the columns' roles and the forecast. 0 for neither."""
+    history: int | None = None
+    """How many past actions the state holds, beside the observation's last change. 0 for none."""
 
     # Images
     image_encoder: Literal["light", "impala"] = "light"
@@ -181,6 +183,7 @@ _RANGES: Mapping[str, tuple[float, float, bool]] = {
     "target_rate": (1e-6, 1, True),
     "held_out": (0, 0.5, True),
     "dynamics_steps": (0, 1e9, True),
+    "history": (0, 64, True),
     "image_steps": (1, 1e9, True),
     "image_details": (1, 1024, True),
     "crop_chance": (0, 1, True),

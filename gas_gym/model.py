@@ -188,7 +188,7 @@ class Model:
             )
             return self.restore(outputs), chunk
 
-        return Slots(self.encoder.observe, planner._aim, act)
+        return Slots(self.encoder.observe, planner._aim, act, self.encoder.acted)
 
     def gaps_from_seen(self, states: Floats, radius: float) -> Floats:
         """Return each state's steps from the nearest that ψ has seen: infinity past `radius`."""

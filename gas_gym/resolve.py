@@ -3,7 +3,6 @@
 A choice is kept as settings, so `assign` finds the same kinds again for a saved agent.
 """
 
-from dataclasses import fields
 from typing import Any
 
 from gas_gym.config import GASConfig
@@ -13,9 +12,11 @@ from gas_gym.controllers.odometry import Odometry
 from gas_gym.controllers.one_step import OneStep
 from gas_gym.data.arrays import is_image
 from gas_gym.data.dataset import Dataset
+from gas_gym.dynamics.past import steps_that_matter
 from gas_gym.dynamics.roles import Survey, survey
 from gas_gym.encoders.base import Encoder
 from gas_gym.encoders.custom import CustomEncoder
+from gas_gym.encoders.history import CustomHistoryEncoder, History, HistoryEncoder
 from gas_gym.encoders.images.end_to_end import EndToEndEncoder
 from gas_gym.encoders.images.light import LightEncoder
 from gas_gym.errors import GASValueError
@@ -73,9 +74,15 @@ def new_encoder(entries: Encoder, config: GASConfig, networks: PolicyKwargs) -> 
     kind = CustomEncoder if networks.features_extractor_class else Encoder
     if entries.images:
         kind = EndToEndEncoder if config.image_encoder == "impala" else LightEncoder
-    given: dict[str, Any] = {each.name: getattr(entries, each.name) for each in fields(Encoder)}
-    given["extractor"] = None
-    return kind(**given)
+    return kind(**entries.described())
+
+
+def with_history(model: Model, history: History, has_own_goals: bool) -> Encoder:
+    """Return the model's encoder of columns, with a history."""
+    is_custom, given = model.policy_kwargs.features_extractor_class, model.encoder.described()
+    names = model.action_names or tuple(f"action[{at}]" for at in range(len(model.actions.low)))
+    kind = CustomHistoryEncoder if is_custom else HistoryEncoder
+    return kind(**given, history=history, action_names=names, has_own_goals=has_own_goals)
 
 
 def kinds_of(config: GASConfig) -> tuple[RouteModel, Controller]:
@@ -95,6 +102,7 @@ def assign(model: Model, config: GASConfig) -> None:
 def refuse_conflicts(model: Model, config: GASConfig) -> None:
     """Raise if the settings ask for kinds that cannot serve this data, or each other."""
     encoder, has_images = model.encoder, bool(model.encoder.images)
+    has_chunks = (config.chunk or 1) > 1
     for is_asked, is_possible, problem in (
         (
             config.frame_stack > 1 or config.image_encoder == "impala",
@@ -108,12 +116,18 @@ def refuse_conflicts(model: Model, config: GASConfig) -> None:
             _NO_OBJECTS_IN_IMAGES,
         ),
         (
+            config.history,
+            not (has_images or config.search or config.inputs == "objects" or has_chunks),
+            "history is for a state of columns, one action at a time. Images have frame_stack, and "
+            "chunks and the search remember the last step themselves. Leave it unset.",
+        ),
+        (
             config.search,
             config.inputs in (None, "objects"),
             "search=True is not possible here: it needs inputs='objects'. Leave it unset.",
         ),
         (
-            (config.chunk or 1) > 1,
+            has_chunks,
             model.actions.is_continuous
             and config.image_encoder != "impala"
             and not config.odometry,
@@ -134,15 +148,21 @@ def refuse_conflicts(model: Model, config: GASConfig) -> None:
 def resolve(data: TrainingData, stage: str, *, resumed: bool = False) -> Any:
     """Pick the kinds that the "tdr" or the "policy" stage needs. For ψ, return the `Survey`."""
 
-    def pick() -> tuple[GASConfig, dict[str, str], Survey | None]:
+    def pick() -> tuple[GASConfig, dict[str, str], Survey | None, Encoder | None]:
         config, found, reasons = model.config, None, {}
         if stage == "tdr":
             config, found, reasons["routes"] = _routes(data)
+            config, found, why = _history(data, config, found)
+            reasons |= {"encoder": why} if why else {}
         changes, reasons["controller"] = _controller(data, config, stage == "policy", resumed)
-        return config.replace(**changes) if stage == "policy" else config, reasons, found
+        config = config.replace(**changes) if stage == "policy" else config
+        return config, reasons, found, model.encoder if "encoder" in reasons else None
 
     model = data.model
-    config, reasons, found = data.group.on_rank_zero(pick)
+    config, reasons, found, encoder = data.group.on_rank_zero(pick)
+    if encoder and not data.group.is_rank_zero:
+        model.encoder = encoder
+        data.forget()
     assign(model, config)
     model.reasons = reasons | model.reasons if resumed else model.reasons | reasons
     return found
@@ -167,6 +187,22 @@ def _why_encoder(model: Model) -> str:
     return "the observation holds " + ("images" if model.encoder.images else "no images")
 
 
+def _history(
+    data: TrainingData, config: GASConfig, found: Survey
+) -> tuple[GASConfig, Survey, str | None]:
+    """Give the model a history if it needs one, and survey the state that it then has."""
+    model, steps, why = data.model, config.history, f"history={config.history}"
+    is_free = config.inputs == "slow" and not model.encoder.images and (config.chunk or 1) == 1
+    if steps is None and is_free and found.is_modelled:
+        steps, why = steps_that_matter(data, found.encoding.ignored)
+    if not steps:
+        return config.replace(history=0), found, None
+    history = History.fit(data, found.encoding, steps)
+    model.encoder = with_history(model, history, data.partial_goals is None)
+    data.forget()
+    return config.replace(history=steps), survey(data, guess=config.inputs == "slow"), why
+
+
 def _routes(data: TrainingData) -> tuple[GASConfig, Survey, str]:
     model, config = data.model, data.model.config
     may_search = config.search is not False and bool(data.goal_columns().any(axis=1).all())
@@ -181,7 +217,7 @@ def _routes(data: TrainingData) -> tuple[GASConfig, Survey, str]:
     if config.inputs is None:
         arguments = data.trajectories, data.statistics(found.plain), data.goal_columns()
         events, chunks = find_events(data, found), may_search and model.actions.is_continuous
-        suits = events.outweigh_body(*arguments, chunks=chunks)
+        suits = not config.history and events.outweigh_body(*arguments, chunks=chunks)
         config = config.replace(inputs="objects" if suits else "slow")
         why = "no objects lie still between moves of a body that is too large to map"
         if suits:

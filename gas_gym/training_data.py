@@ -48,6 +48,11 @@ class TrainingData:
         self.stalls: Mapping[int, Stall] = {}
         """By row. Only the agent's own episodes say where they were making for."""
 
+    def forget(self) -> None:
+        """Drop all that was worked out, for a model that has been given another encoder."""
+        fresh = TrainingData(self.model, self.dataset, self.device, self.group, self.progress_bar)
+        self.__dict__ = vars(fresh)
+
     @property
     def tdr(self) -> TDR:
         assert self.model.tdr is not None

@@ -56,6 +56,8 @@ FROM_PIXELS = {
 ENCODERS = {
     "columns": ("columns", {}),
     "extractor": ("custom", {}),
+    "history": ("history", {"history": 2}),
+    "history_extractor": ("custom, with history", {"history": 2}),
     "light": ("light", {"image_details": 4}),
     "stack": ("light", {"image_details": 4, "frame_stack": 2}),
     "impala": ("end to end", FROM_PIXELS | END_TO_END),
@@ -92,10 +94,14 @@ ACTIONS = {
         lambda move: np.int8(move > 0),
     ),
 }
-PIXELS = {"impala", "image_extractor"}
+PIXELS, HISTORY = {"impala", "image_extractor"}, {"history", "history_extractor"}
 IMAGES, OBJECTS = {"light", "stack", *PIXELS}, {"events", "search"}
 # Each of these shares nearly all of its code with another kind, which it may stand for in a pair.
-ALIKE = {"multibinary": "multidiscrete", "image_extractor": "impala"}
+ALIKE = {
+    "multibinary": "multidiscrete",
+    "image_extractor": "impala",
+    "history_extractor": "history",
+}
 
 # A cell is refused if it has one kind from each set of a row. All of the others must work.
 REFUSALS = [
@@ -103,7 +109,8 @@ REFUSALS = [
     ([{"impala"}, {"events"}], "needs inputs='raw'"),
     ([{"chunks"}, {"discrete", "multidiscrete", "multibinary"}], "needs actions in a Box"),
     ([{"chunks"}, PIXELS], "encoder that is learned end to end"),
-    ([{"odometry"}, {"columns", "extractor"}], "odometry=True needs images"),
+    ([{"odometry"}, {"columns", "extractor", *HISTORY}], "odometry=True needs images"),
+    ([HISTORY, {"chunks", *OBJECTS}], "history is for a state of columns"),
     ([{"odometry"}, PIXELS], "from the light encoder's features"),
 ]
 # The same for the abilities that a working cell lacks.
@@ -398,6 +405,7 @@ def test_the_export_acts_as_predict_does(cell, twin, tmp_path, monkeypatch):
         action, _ = twin.predict(seen, None, np.array([True]), True, goal=goal)
         if cell.encoder == "stack":
             seen, goal = (np.dstack([frame, frame]) for frame in (seen, goal))
+        exported.reset()
         np.testing.assert_allclose(exported.act(seen, goal), action, atol=1e-4)
         if cell.controller == "chunks":
             np.testing.assert_allclose(exported.chunk(seen, seen, goal)[0], action, atol=1e-4)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks import datasets
-from benchmarks.generality import flaws, machines, mazes
+from benchmarks.generality import flaws, late, machines, mazes
 from benchmarks.generality.world import World
 from benchmarks.measure import Result, describe, forgetful, score, timed
 from gas_gym import Dataset, GASAgent, GASConfig, GASWarning, collect, evaluate
@@ -40,6 +40,16 @@ HELD_OUT = {
     "key-and-door": Case(mazes.KeyAndDoor),
     "arm": Case(machines.Arm),
 }
+LATE = {
+    "hovercraft": Case(late.Hovercraft),
+    "hovercraft-1-late": Case(late.HovercraftOneLate),
+    "hovercraft-3-late": Case(late.HovercraftThreeLate),
+    "hovercraft-6-late": Case(late.HovercraftSixLate),
+    "crowded-2-late": Case(late.CrowdedTwoLate),
+    "rover-4-late": Case(late.RoverFourLate),
+    "arm-5-late": Case(late.ArmFiveLate),
+    "pendulum-angle": Case(late.PendulumAngle),
+}
 FLAWED = {
     "wild-reading": Case(mazes.Maze, flaws.wild_reading),
     "wild-action": Case(mazes.Maze, flaws.wild_action),
@@ -65,7 +75,7 @@ BROKEN = {
     "blind-edges": Case(mazes.ThinWalls, settings={"edges": "nearby", "tdr_steps": 300}),
     "huge-learning-rate": Case(mazes.Maze, settings={"learning_rate": 0.3}),
 }
-CASES = TUNED_ON | HELD_OUT | FLAWED | BROKEN
+CASES = TUNED_ON | HELD_OUT | LATE | FLAWED | BROKEN
 
 
 def data_of(case: Case, seed: int) -> Dataset:
@@ -94,7 +104,7 @@ def _step_errors(agent: GASAgent, world: type[World], episodes: Any) -> Iterator
         if not world.ends_at_goal:
             (observation, _), state, ended, taken = env.reset(seed=episode.seed), None, False, 0
             while not ended and taken < env.limit:
-                action, state = agent.predict(observation, state, deterministic=True)
+                action, state = agent.predict(observation, state, not taken, True)
                 (observation, _, ended, _, _), taken = env.step(action), taken + 1
         yield min(planned / taken - 1, 1e3)
 
@@ -104,7 +114,8 @@ def measure(agent: GASAgent, world: type[World], seed: int) -> Result:
     evaluation, forecast = play(agent), agent.forecast()
     errors = list(_step_errors(agent, world, evaluation.episodes))
     return score(evaluation) | {
-        "without_state": play(forgetful(agent)).success_rate,
+        "history": agent.config.history,
+        "without_state": None if agent.config.history else play(forgetful(agent)).success_rate,
         "forecast": forecast.success_rate,
         "steps_error": round(float(np.median(np.abs(errors))), 3) if errors else None,
         "roles": [column.role for column in agent.columns],

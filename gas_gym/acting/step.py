@@ -32,6 +32,8 @@ class Slots(NamedTuple):
     """From what is seen and a goal to a direction."""
     act: Callable[[Seen, "Steering", Rows, Any], tuple[np.ndarray, Rows]] | None = None
     """None where the caller has a controller of its own, as behind a wrapper."""
+    acted: Callable[[Rows, Any], Rows] = lambda history, _: history
+    """Adds the actions to the encoder's memory."""
 
 
 class Stepped(NamedTuple):
@@ -46,4 +48,5 @@ def step(slots: Slots, observation: Any, goal: Any, memory: Memory, starts: Any 
     seen = slots.observe(observation, memory.history, starts)
     steering = slots.steer(seen, goal, memory.route, starts)
     actions, chunk = slots.act(seen, steering, memory.chunk, starts) if slots.act else (None, ())
-    return Stepped(actions, Memory(steering.memory, seen.history, chunk), seen, steering)
+    history = slots.acted(seen.history, actions) if slots.act else seen.history
+    return Stepped(actions, Memory(steering.memory, history, chunk), seen, steering)

@@ -10,7 +10,7 @@ import torch
 from gas_gym._kernels.lookup import Lookup
 from gas_gym.acting.goals import Goals
 from gas_gym.acting.memory import Memory
-from gas_gym.acting.step import Seen, step
+from gas_gym.acting.step import Seen, Slots, step
 from gas_gym.data.sampling import evenly
 from gas_gym.dynamics.model import MEMBERS
 from gas_gym.dynamics.roles import dynamics_of
@@ -75,7 +75,7 @@ class Simulator:
         assert graph is not None and model.config.horizon is not None
         bare = replace(model, edits=(), correction=None)  # The dynamics know of neither.
         planner, (starts, ends) = bare.planner(), self._pairs(graph)
-        slots = bare.slots(planner)._replace(observe=lambda states, *_: Seen(None, states))
+        slots = Slots(lambda states, *_: Seen(None, states), *bare.slots(planner)[1:3])
         states, wanted = data.states[starts], self.achieved(data.states[ends])
         goals = data.states if data.partial_goals is None else data.partial_goals
         every = Goals(goals[ends], data.partial_goals is not None)
@@ -90,7 +90,7 @@ class Simulator:
             actions, memory, *_ = step(
                 slots, states, every._replace(rows=every.rows[playing]), memory
             )
-            states, count = self._step(states, model.actions.normalise(actions), playing), count + 1
+            states, count = self._step(states, actions, playing), count + 1
             arrived = np.linalg.norm(self.achieved(states) - wanted[playing], axis=1) <= near
             lost = self.known.nearest(data.places(states), self.stray)[0] < 0
             going = ~arrived & ~lost & (count <= allowed[playing])
@@ -106,11 +106,10 @@ class Simulator:
         return replace(model, graph=graph, forecast=forecast)
 
     def _step(self, states: Floats, actions: np.ndarray, episodes: Indices) -> Floats:
-        given = (
-            torch.from_numpy(each).to(self.data.device)
-            for each in (states, actions, episodes % MEMBERS)
-        )
-        return self.dynamics.step(*given).cpu().numpy()
+        model, device = self.data.model, self.data.device
+        given = states, model.actions.normalise(actions), episodes % MEMBERS
+        predicted = self.dynamics.step(*(torch.from_numpy(each).to(device) for each in given))
+        return model.encoder.after_step(states, actions, predicted.cpu().numpy())
 
     def _pairs(self, graph: NodeGraph) -> tuple[Indices, Indices]:
         """Draw starts, and goals in the same part of the graph: `connected` judges the parts."""

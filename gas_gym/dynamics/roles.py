@@ -33,6 +33,8 @@ class Survey(NamedTuple):
     plain: Encoding
     """It only drops the columns that are ignored."""
     findings: Findings
+    is_modelled: bool = False
+    """Whether the findings rest on a model of the data that was trained for long enough."""
 
     def unencoded(self, marked: list[int]) -> "Survey":
         """Leave every column as it is, but for the angles that the user has `marked`."""
@@ -51,7 +53,7 @@ def survey(data: TrainingData, *, guess: bool) -> Survey:
     quaternions = find_quaternions(data.sample().cpu().numpy()) if guess else ()
     for column in {start + part for start in quaternions for part in range(4)} - {*forms.ignored}:
         findings[column] = "quaternion", "one of four whose length is 1"
-    if guess and (data.model.config.dynamics_steps or 0) >= _FEWEST_UPDATES:
+    if is_modelled := guess and (data.model.config.dynamics_steps or 0) >= _FEWEST_UPDATES:
         shares = influences(dynamics_of(data), data.dynamics_trajectories)
         for start in quaternions:
             shares[start : start + 4, start : start + 4] = 1
@@ -71,7 +73,7 @@ def survey(data: TrainingData, *, guess: bool) -> Survey:
         [(column, forms.categories[column]) for column in having("category")],
         having(*_IGNORED),
     )
-    return Survey(encoding, Encoding(forms.size, ignored=encoding.ignored), findings)
+    return Survey(encoding, Encoding(forms.size, ignored=encoding.ignored), findings, is_modelled)
 
 
 def dynamics_of(data: TrainingData) -> Dynamics:

@@ -6,7 +6,7 @@ training and acting. A kind with networks also learns, saves and restores them h
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -15,6 +15,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from gas_gym.acting.memory import Rows
 from gas_gym.acting.step import Seen
 from gas_gym.errors import GASValueError
 from gas_gym.graph.goal_index import GoalIndex
@@ -70,6 +71,21 @@ class Encoder:
         return self.feature_size + sum(map(math.prod, vectors))
 
     @property
+    def observed_size(self) -> int:
+        """How many of a state's first columns come from the present observation."""
+        return self.size
+
+    @cached_property
+    def steered_keys(self) -> tuple[str, ...]:
+        """The state's entries in a steered observation."""
+        return tuple(self.shapes)
+
+    def described(self) -> dict[str, Any]:
+        """Return what any kind of encoder of the same entries begins with."""
+        given = {each.name: getattr(self, each.name) for each in fields(Encoder)}
+        return given | {"extractor": None}
+
+    @property
     def feature_size(self) -> int:
         """How many of a state's first columns are features of its images."""
         return self.extractor.size if self.extractor else 0
@@ -108,6 +124,10 @@ class Encoder:
         """Return those of the `used` inputs that are for ψ, and how many quantities they hold."""
         return used, int(used[: self.size].sum())
 
+    def after_step(self, before: Floats, actions: np.ndarray, predicted: Floats) -> Floats:
+        """Return the states that a model has `predicted`, with what is known of them put right."""
+        return predicted
+
     def actor_inputs(self, data: "TrainingData", rows: Tensor) -> Tensor:
         return data.trajectories.states[rows]
 
@@ -120,6 +140,10 @@ class Encoder:
 
     def restored(self, model: "Model", manifest: Mapping[str, Any], reader: "Reader") -> Self:
         return self
+
+    def exported(self) -> dict[str, Any]:
+        """Return the encoder's part of an export's settings."""
+        return {}
 
     def goal_module(self, index: GoalIndex) -> tuple[torch.nn.Module, np.ndarray]:
         """Return a module from a partial goal to its row of the index, and an example of one."""
@@ -211,23 +235,21 @@ class Encoder:
         """How many arrays of an episode's memory are the encoder's."""
         return 0
 
-    def with_history(
-        self, observation: Any, history: tuple[np.ndarray, ...], starts: Any
-    ) -> tuple[Any, tuple[np.ndarray, ...]]:
-        """Add what is kept of the episode to an observation. Returns it, and the new history."""
-        return observation, history
+    def observe(self, observation: Any, history: Rows, starts: Any) -> Seen:
+        """Return an observation and its states, with whatever is kept of the episode added."""
+        return Seen(observation, *self.flatten(observation))
 
-    def observe(self, observation: Any, history: tuple[np.ndarray, ...], starts: Any) -> Seen:
-        observation, history = self.with_history(observation, history, starts)
-        return Seen(observation, *self.flatten(observation), history)
+    def acted(self, history: Rows, actions: Any) -> Rows:
+        """Return what is kept of the episode, once these actions have been taken."""
+        return history
 
     def goal_rows(self, goal: Any) -> tuple[Floats, bool] | None:
-        """Return an image goal as (rows, whether they are only a part of a state), else None."""
+        """Return a goal of the kind's own as (rows, whether they are partial), else None."""
         return None
 
     def is_batch(self, batched: bool, episode_start: Any) -> bool:
         """Tell one state of one value from a batch of one scalar, which has the same shape."""
-        return batched or (self.size == 1 and np.ndim(episode_start) == 1)
+        return batched or (self.observed_size == 1 and np.ndim(episode_start) == 1)
 
     def unflatten(self, states: Floats) -> Any:
         """Return a copy of `states`, shape (..., size), in the form of the data's observations."""

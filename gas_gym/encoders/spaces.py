@@ -1,6 +1,7 @@
 """Checking an env's observations against an agent's, and the space of steered observations."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,12 +31,15 @@ def _plain(space: spaces.Space[Any]) -> Any:
     return space
 
 
-def default_direction_key(keys: Iterable[str]) -> str:
-    """Return "direction", with as many underscores after it as keep it out of a state's `keys`."""
-    key, taken = "direction", {each.partition("/")[0] for each in keys}
+def free_key(key: str, keys: Iterable[str]) -> str:
+    """Return `key`, with as many underscores after it as keep it out of a state's `keys`."""
+    taken = {each.partition("/")[0] for each in keys}
     while key in taken:
         key += "_"
     return key
+
+
+default_direction_key = partial(free_key, "direction")
 
 
 def find_direction(observation: Any, encoder: Encoder, size: int) -> Any:
@@ -45,7 +49,7 @@ def find_direction(observation: Any, encoder: Encoder, size: int) -> Any:
     """
     if not isinstance(observation, Mapping):
         return None
-    others = [key for key in observation if key not in encoder.shapes]
+    others = [key for key in observation if key not in encoder.steered_keys]
     has_goal = encoder.goal_key in others or "desired_goal" in others
     if (key := default_direction_key(encoder.shapes)) in others:
         found = observation[key]

@@ -52,7 +52,7 @@ class Guide:
                 f"Load or collect the data with goal_key={goal_key!r}, and train again."
             )
         key = default_direction_key(encoder.shapes) if direction_key is None else direction_key
-        taken = [*encoder.shapes, *dict.fromkeys([encoder.goal_key, "desired_goal"])]
+        taken = [*encoder.steered_keys, *dict.fromkeys([encoder.goal_key, "desired_goal"])]
         if direction_key is not None and (not (isinstance(key, str) and key) or key in taken):
             raise GASValueError(
                 f"direction_key must be a name that neither the state nor the goal has, not "
@@ -75,9 +75,12 @@ class Guide:
         self.goal, self._steering, self._memory = None, None, Memory()
         return self._steer(observation, info)
 
-    def advance(self, observation: Any, reward: Any, info: Info) -> tuple[Any, Any, Info]:
+    def advance(self, action: Any, observation: Any, reward: Any, info: Info) -> tuple[Any, ...]:
         """Take in a step. Returns the steered observation, the reward and the additions."""
-        before = self._steering
+        before, memory = self._steering, self._memory
+        if memory.history:
+            history = self.planner._encoder.acted(memory.history, action)
+            self._memory = Memory(memory.route, history)
         steered, additions = self._steer(observation, info)
         if self.reward == "direction" and before and self._steering:
             move = self._steering.memory.points[0] - before.memory.points[0]

@@ -44,7 +44,7 @@ class GASVectorPlannerWrapper(VectorWrapper):
             )
         super().__init__(env)
         self.planner = as_planner(planner)
-        takes_positions = self.planner._encoder.size == len(POSITIONS)
+        takes_positions = self.planner._encoder.observed_size == len(POSITIONS)
         if takes_positions and has_nested_goals(env.single_observation_space):
             raise GASValueError(
                 "The sub-envs are kitchens with 59 values and nested goals, but the agent takes "
@@ -82,11 +82,11 @@ class GASVectorPlannerWrapper(VectorWrapper):
                 self._start(index, observation, infos)
             elif self._mode == AutoresetMode.SAME_STEP and ended[index]:
                 final, final_infos = infos["final_obs"], infos.setdefault("final_info", {})
-                self._advance(index, final[index], rewards, final_infos)
+                self._advance(index, actions, final[index], rewards, final_infos)
                 final[index] = self._latest[index]
                 self._start(index, observation, infos)
             else:
-                self._advance(index, observation, rewards, infos)
+                self._advance(index, actions, observation, rewards, infos)
         self._ended = ended
         return self._batch(), rewards, terminated, truncated, infos
 
@@ -94,9 +94,11 @@ class GASVectorPlannerWrapper(VectorWrapper):
         self._latest[index], additions = self._guides[index].start(observation, _own(infos, index))
         self._add_info(infos, additions, index)
 
-    def _advance(self, index: int, observation: Any, rewards: np.ndarray, infos: Info) -> None:
+    def _advance(
+        self, index: int, actions: Any, observation: Any, rewards: np.ndarray, infos: Info
+    ) -> None:
         self._latest[index], rewards[index], additions = self._guides[index].advance(
-            observation, rewards[index], _own(infos, index)
+            actions[index], observation, rewards[index], _own(infos, index)
         )
         self._add_info(infos, additions, index)
 

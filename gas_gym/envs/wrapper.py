@@ -58,7 +58,7 @@ class GASPlannerWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructor
             _disable_deepcopy=True,
         )
         self.planner = as_planner(planner)
-        super().__init__(with_flat_goals(env, self.planner._encoder.size))
+        super().__init__(with_flat_goals(env, self.planner._encoder.observed_size))
         self._guide = Guide(
             self.planner, self.env.observation_space, reward, goal_key, goal_fn, direction_key
         )
@@ -79,5 +79,5 @@ class GASPlannerWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructor
 
     def step(self, action: Any) -> tuple[dict[str, Any], SupportsFloat, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        steered, reward, additions = self._guide.advance(observation, reward, info)
+        steered, reward, additions = self._guide.advance(action, observation, reward, info)
         return steered, reward, terminated, truncated, info | additions

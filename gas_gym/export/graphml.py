@@ -38,7 +38,7 @@ def as_graphml(model: Model, settings: dict[str, Any]) -> bytes:
         "goal_key": encoder.goal_key,
         "partial_goals": model.goal_index is not None,
     }
-    return _as_xml(graph, json.dumps(shared | settings))
+    return _as_xml(graph, json.dumps(shared | encoder.exported() | settings))
 
 
 def _as_xml(graph: Any, settings: str) -> bytes:

@@ -68,7 +68,7 @@ class Psi(nn.Module):
         self.encoder = replace(model.encoder, extractor=self.extractor and self.extractor.cpu())
 
     def rows(self, entries: tuple[Tensor, ...]) -> Tensor:
-        return self.encoder.rows(dict(zip(self.encoder.shapes, entries, strict=True)))
+        return self.encoder.rows(dict(zip(self.encoder.steered_keys, entries, strict=True)))
 
     def forward(self, *entries: Tensor) -> Tensor:
         return self.tdr(self.encoder.features(self.rows(entries)))[0]

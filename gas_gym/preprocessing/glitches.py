@@ -120,7 +120,8 @@ def _with_actions_in_step(dataset: Dataset) -> Dataset:
     )
     credit = np.square(weights).reshape(len(_LAGS), -1).sum(axis=1)
     lag = _LAGS[credit.argmax()]
-    if not lag or credit.max() < 0.1 + 4 * (credit.sum() - credit.max()):
+    # The furthest back stands for any longer lag too. That is a late motor, and needs a history.
+    if lag in (0, min(_LAGS)) or credit.max() < 0.1 + 4 * (credit.sum() - credit.max()):
         return dataset
     warnings.warn(
         f"Each step is explained by the action {abs(lag)} row(s) {'later' if lag > 0 else 'back'}, "

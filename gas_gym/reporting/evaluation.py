@@ -181,7 +181,9 @@ def evaluate(
         )
     wait_for_compiler()
     encoder = agent._model.encoder if hasattr(agent, "_model") else None
-    key, size = (goal_key or encoder.goal_key, encoder.size) if encoder else (goal_key, None)
+    key, size = (
+        (goal_key or encoder.goal_key, encoder.observed_size) if encoder else (goal_key, None)
+    )
     direction = default_direction_key(encoder.shapes if encoder else ())
     spec = _portable_spec(env) if workers > 1 else None
 

@@ -39,5 +39,5 @@ def cause_of(
 
 
 def _plan(planner: Planner, observation: Any) -> Plan:
-    stacked, _ = planner._encoder.with_history(observation, (), True)
-    return planner.plan(stacked, observation["desired_goal"])
+    first = planner._encoder.observe(observation, (), True).observation
+    return planner.plan(first, observation["desired_goal"])

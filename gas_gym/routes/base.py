@@ -182,13 +182,13 @@ def with_horizon(config: GASConfig, data: Trajectories, embeddings: Floats) -> G
     here, later = (
         embeddings[each.cpu().numpy()] for each in (rows, data.later(rows, _PROBE_STEPS))
     )
-    if len(np.unique(here.round(3) @ np.sqrt(np.arange(1, 1 + here.shape[1])))) <= min(
-        _NODE_BUDGET, len(here) / 5
-    ):
+    distinct = len(np.unique(here.round(3) @ np.sqrt(np.arange(1, 1 + here.shape[1]))))
+    if distinct <= min(_NODE_BUDGET, len(here) / 5) and not config.history:
         return config.replace(horizon=1)  # The states repeat exactly, so each can be a node.
     usual = min(8, np.quantile(np.linalg.norm(later - here, axis=1), 0.9))
     unseen = embeddings[evenly(data.held_out_rows, 2000).cpu().numpy()]
-    for horizon in _HORIZONS:
+    # A subgoal must lie past where the actions that are already on their way will lead.
+    for horizon in (each for each in _HORIZONS if each > (config.history or 0)):
         # Shorter than usual is worth its detail only in a small world.
         budget = _NODE_BUDGET if horizon >= usual else _SMALL_WORLD_NODES
         labels = leader_labels(here, horizon / 2, budget)

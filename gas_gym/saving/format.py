@@ -12,11 +12,12 @@ from torch import Tensor
 
 from gas_gym.config import GASConfig
 from gas_gym.encoders.base import Encoder
+from gas_gym.encoders.history import History
 from gas_gym.model import PRACTICE, Check, Column, Forecast, Model
 from gas_gym.networks.policy_kwargs import OtherNetworksError, PolicyKwargs
 from gas_gym.preprocessing.actions import MAX_CHOICES, ActionScale
 from gas_gym.preprocessing.encoding import Encoding
-from gas_gym.resolve import kinds_of, new_encoder
+from gas_gym.resolve import kinds_of, new_encoder, with_history
 from gas_gym.saving.container import MALFORMED, Arrays, damaged, read_container, write_container
 from gas_gym.saving.graph import graph_arrays, read_edits, read_graph, saved_edit
 from gas_gym.saving.reader import Reader, own_state, saved_name
@@ -156,6 +157,10 @@ def _model(manifest: Mapping[str, Any], reader: Reader, policy_kwargs: PolicyKwa
         model.forecast = Forecast(_count(forecast["successes"]), failures)
         assert model.forecast.episodes
     model.encoder = model.encoder.restored(model, manifest, reader)
+    if reader.names("history"):
+        sizes = model.encoder.size, len(model.actions.low) * (config.history or 0)
+        history = History.read(reader, *sizes)
+        model.encoder = with_history(model, history, bool(manifest["own_goals"]))
     if not (model.finished or reader.names("encoder")):
         return model
     size = model.encoder.size

@@ -136,7 +136,7 @@ def reset_stage(model: Model, stage: str, settings: Mapping[str, Any]) -> None:
         again = _OWN_SETTINGS[stage] - {"horizon"} | settings.keys()
         stale = {stage}
         config = model.config.replace(**{name: getattr(requested, name) for name in again})
-    refuse_conflicts(model, requested)
+    refuse_conflicts(model, requested.replace(history=config.history))
     model.requested = requested
     assign(model, config)
     model.finished = [name for name in model.finished if name not in stale]

@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 
 from gas_gym import Dataset, GASAgent, GASPlannerWrapper, GASWarning
 from tests.rooms import INSTANT, UNHEALTHY, across
@@ -53,7 +54,7 @@ def test_a_wild_action_does_not_set_the_range(scraps):
     assert kept.policy.action_space.high.max() == 9999
 
 
-@pytest.mark.parametrize(("lag", "words"), [(1, "1 row.s. later"), (-2, "2 row.s. back")])
+@pytest.mark.parametrize(("lag", "words"), [(1, "1 row.s. later"), (-1, "1 row.s. back")])
 def test_actions_in_the_wrong_rows_are_moved(lag, words):
     steps = np.random.default_rng(0).uniform(-1, 1, (3000, 2))
     data = Dataset(steps.cumsum(axis=0) - steps, np.roll(steps, lag, axis=0), [1000, 2000, 3000])
@@ -63,6 +64,15 @@ def test_actions_in_the_wrong_rows_are_moved(lag, words):
     moves = mended.observations[rows + 1] - mended.observations[rows]
     np.testing.assert_allclose(moves, mended.actions[rows], atol=1e-4)
     assert mended.n_rows == 3000 - 3 * abs(lag)
+
+
+@pytest.mark.parametrize("delay", [2, 3, 6])
+def test_a_late_motor_is_not_taken_for_actions_in_the_wrong_rows(delay):
+    jolts = np.random.default_rng(0).uniform(-1, 1, (3000, 2))
+    steps = lfilter([1], [1, -0.9], jolts, axis=0)
+    data = Dataset(steps.cumsum(axis=0) - steps, np.roll(steps, -delay, axis=0), [1000, 2000, 3000])
+    with warnings.catch_warnings(action="error"):
+        np.testing.assert_array_equal(GASAgent(data)._dataset.actions, data.actions)
 
 
 def test_sound_data_is_left_alone(scraps):

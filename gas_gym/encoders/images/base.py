@@ -13,6 +13,8 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from gas_gym._kernels.neighbours import nearest
+from gas_gym.acting.memory import Rows
+from gas_gym.acting.step import Seen
 from gas_gym.data.frames import FrameFormat, Frames, as_frames
 from gas_gym.encoders.base import Encoder
 from gas_gym.encoders.images.cnns import Corner
@@ -217,11 +219,9 @@ class ImageEncoder(Encoder):
             for column in range(cnn.size)
         ] + self.vectors.column_names()
 
-    def with_history(
-        self, observation: Any, history: tuple[np.ndarray, ...], starts: Any
-    ) -> tuple[Any, tuple[np.ndarray, ...]]:
+    def observe(self, observation: Any, history: Rows, starts: Any) -> Seen:
         if not self.history_size:
-            return observation, ()
+            return super().observe(observation, history, starts)
         if not (history or (starts is not None and np.all(starts))):
             raise GASValueError(
                 "This agent stacks frames, and the earlier ones live in `state`. Begin an episode "
@@ -239,8 +239,8 @@ class ImageEncoder(Encoder):
                 stacks = np.where(fresh, stacks, moved)
             entries[key] = stacks if batched else stacks[0]
             kept.append(stacks)
-        others = observation if isinstance(observation, Mapping) else {}
-        return {**others, **entries}, tuple(kept)
+        whole = {**observation, **entries} if isinstance(observation, Mapping) else entries
+        return Seen(whole, *self.flatten(whole), tuple(kept))
 
 
 def pixel_rows(images: Tensor, form: FrameFormat) -> Tensor:

@@ -89,7 +89,8 @@ class Places(RouteModel):
     def steering(
         self, data: TrainingData, rows: Tensor, act: Callable[[Tensor], Tensor], taken: Tensor
     ) -> float:
-        later = data.trajectories.later(rows, _HEADING_STEPS).cpu().numpy()
+        steps = _HEADING_STEPS + (data.model.config.history or 0)
+        later = data.trajectories.later(rows, steps).cpu().numpy()
         moves = torch.from_numpy(data.embeddings[later] - data.embeddings[rows.cpu().numpy()])
         moves = functional.normalize(moves.to(rows.device), dim=-1) * data.horizon
         # Turning round must change the action, and change it the way that the data acted.

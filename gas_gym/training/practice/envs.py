@@ -72,7 +72,10 @@ def open_envs(env: Any, encoder: Encoder, made: ExitStack) -> Envs:
 
 class _Singles(Envs):
     def __init__(self, envs: Sequence[gymnasium.Env[Any, Any]], encoder: Encoder) -> None:
-        self.envs, self.size = [with_flat_goals(env, encoder.size) for env in envs], len(envs)
+        self.envs, self.size = (
+            [with_flat_goals(env, encoder.observed_size) for env in envs],
+            len(envs),
+        )
         if type(envs[0].unwrapped).__module__.startswith("ogbench"):  # It ignores its seed.
             self.envs = [GoalEnv(env) for env in self.envs]
         self.observation_space = self.envs[0].observation_space

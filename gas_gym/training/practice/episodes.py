@@ -71,6 +71,7 @@ class Recorder:
         for _ in range(steps // envs.size):
             actions, memory, *_ = acting.step(slots, batch, None, memory, starts)
             actions = lesson.actions(actions)
+            memory = memory._replace(history=encoder.acted(memory.history, actions))
             for env, step in enumerate(made := envs.step(actions)):
                 if step.seen:
                     seen[env] = step.seen

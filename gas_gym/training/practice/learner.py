@@ -73,11 +73,15 @@ class Learner:
 
     def _anew(self, both: Dataset) -> Model:
         """Settings and a ψ that suited a little data would hold back what much of it can teach."""
-        model = replace(self.given, correction=None)
+        # Every version is tried on the same states, so the history stays as long as it is.
+        requested = self.given.requested.replace(history=self.given.config.history or 0)
+        model = replace(self.given, correction=None, requested=requested)
         with warnings.catch_warnings(action="ignore", category=GASWarning):  # The trial judges it.
             run_stages(CallbackRunner(self.agent, model), both, STAGES, {})
         model.fingerprint, model.marks = self.given.fingerprint, self.given.marks
-        return replace(model, updates=self.given.updates + model.updates)
+        return replace(
+            model, updates=self.given.updates + model.updates, requested=self.given.requested
+        )
 
     def _adapted(self, log: Log, new: Dataset, both: Dataset) -> Model:
         """The networks learn on from round to round. The graph is the given one, and the log's."""
