@@ -216,7 +216,8 @@ class HistoryEncoder(Encoder):
         shapes = [now.shape, columns.shape, (len(columns), len(self.action_names))]
         if [np.shape(each) for each in history] == shapes:
             same = starts_none(starts, len(columns))
-            now[same] = self.history.following(history[0], history[1], history[2], columns)[same]
+            last, before, actions = map(np.asarray, history)
+            now[same] = self.history.following(last, before, actions, columns)[same]
         whole = {**self.present.entries(observation), self.key: now if batched else now[0]}
         whole = {**observation, **whole} if isinstance(observation, Mapping) else whole
         return Seen(whole, self._states(columns, now), batched, (now, columns.copy()))
