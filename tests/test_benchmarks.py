@@ -25,7 +25,8 @@ from gas_gym import Dataset, evaluate
 RESULTS = Path(__file__).parents[1] / "benchmarks" / "results"
 # These run the code of some other row, and differ from it only in their data.
 ALIKE = re.compile(
-    r"flawed/(?!wild-reading)|broken/(?!blind-edges)|against-time/(?!point.*(GAS-0.3|HIQL-5))|pointmaze/.*navigate"
+    r"late/(?!hovercraft-3)"
+    r"|flawed/(?!wild-reading)|broken/(?!blind-edges)|against-time/(?!point.*(GAS-0.3|HIQL-5))|pointmaze/.*navigate"
     r"|paper-tasks/(?!antmaze-giant-stitch|kitchen|visual-antmaze-medium-stitch)"
     r"|manipulation/(cube-d|puzzle|push-t$)"
     r"|chance/(antmaze|.*navigate|windy|.*by-time)|rules/ant"
