@@ -74,10 +74,10 @@ def kernels(options: Options) -> Result:
     GASAgent(data, GASConfig(effort=0.002), seed=100, device="cpu").learn()
     agent = synthetic.with_stretched_psi(data, synthetic.DEFAULT, options.size(5000, 300)).learn()
     walk, goal = data.observations[: synthetic.EPISODE_ROWS], data.observations[-1]
+    measure("fused", learn, [None])
+    with patch.object(fused, "suits", lambda _: False):
+        measure("unfused", learn, [None])
     for _ in range(options.size(_ROUNDS, 1)):
-        measure("fused", learn, [None])
-        with patch.object(fused, "suits", lambda _: False):
-            measure("unfused", learn, [None])
         measure("compiled", Episode(agent, goal), walk)
         with patch.multiple(inference, **_numpy_kernels(agent)):
             measure("numpy", Episode(agent, goal), walk)
