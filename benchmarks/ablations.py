@@ -122,7 +122,7 @@ def _no_twins(agent: GASAgent) -> GASAgent:
 
 # Each rule of the search, with the task that it is there for.
 IN_THE_SEARCH: dict[str, tuple[str, Change]] = {
-    "no-parity": ("puzzle-4x4-play", _graph_with(templates, "_parity", _no_parity)),
+    "no-parity": ("puzzle-4x5-play", _graph_with(templates, "_parity", _no_parity)),
     "no-twins": ("cube-double-play", _no_twins),
     "no-locks": ("scene-play", _graph_with(preconditions, "_COPIED", 0)),
 }
