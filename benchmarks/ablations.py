@@ -124,7 +124,6 @@ def _no_twins(agent: GASAgent) -> GASAgent:
 IN_THE_SEARCH: dict[str, tuple[str, Change]] = {
     "no-parity": ("puzzle-4x5-play", _graph_with(templates, "_parity", _no_parity)),
     "no-twins": ("cube-double-play", _no_twins),
-    "no-locks": ("scene-play", _graph_with(preconditions, "_COPIED", 0)),
 }
 _ON_BOTH: dict[str, Change] = {
     "unchanged": lambda agent: agent,

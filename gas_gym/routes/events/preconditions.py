@@ -12,9 +12,8 @@ from gas_gym.routes.events.successors import Successors
 from gas_gym.routes.events.templates import as_states, twin_columns
 
 _UPDATES = 2500
-# Of the proposals: those that take a twin's place, those in which an object stays, and those that
-# copy a recorded event with the switches set at random.
-_SWAPPED, _IDLE, _COPIED = 0.1, 0.25, 0.25
+# Of the proposals: those that take a twin's place, and those in which an object stays.
+_SWAPPED, _IDLE = 0.1, 0.25
 # Of a column's range. Without it, the model would learn the recorded arrangements by heart.
 _JITTER = 0.015
 
@@ -53,7 +52,6 @@ class PreconditionTrainer(Trainer):
         for swap, (first, second) in zip(swaps, pairs, strict=False):
             swap[first], swap[second] = second, first
         self.swaps, self.swapped_share = torch.from_numpy(swaps).to(device), _SWAPPED * bool(pairs)
-        self.copied_share = _COPIED * bool(self.flips.any())
         low, high = self.before.aminmax(dim=0)
         self.jitter = (high - low) * ~self.flips * _JITTER
         self.jitter[list(successors.tdr.encoding.categories)] = 0
@@ -77,15 +75,12 @@ class PreconditionTrainer(Trainer):
         # An event of several objects must not pass for one in which some of them barely move.
         is_joint = self.moved.sum(dim=1)[models] > 1
         sources = torch.where(is_joint & some(_IDLE, objects), rows, sources)
-        # Chance alone would seldom propose a twin's place, or a rare event behind a lock.
+        # Chance alone would seldom propose a twin's place.
         swaps = torch.where(
             some(self.swapped_share), self.swaps[draw(len(self.swaps), 1)[..., 0]], -1
         )
-        copied = some(self.copied_share)
-        models, sources = torch.where(copied, rows, models), torch.where(copied, rows, sources)
-        switches = torch.cat([alike, torch.where(copied, anywhere, alike)], dim=1)
         noise = normal((*shape, 2, len(self.jitter)), generator) * self.jitter
-        return rows[..., 0], switches, models[..., 0], sources, swaps, noise
+        return rows[..., 0], alike.repeat(1, 2, 1), models[..., 0], sources, swaps, noise
 
     def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
         rows, switches, models, sources, swaps, noise = batch
