@@ -200,7 +200,9 @@ def _history(
     history = History.fit(data, found.encoding, steps)
     model.encoder = with_history(model, history, data.partial_goals is None)
     data.forget()
-    return config.replace(history=steps), survey(data, guess=config.inputs == "slow"), why
+    doubted = [start + at for start in (0, found.encoding.size) for at in found.encoding.ignored]
+    found = survey(data, guess=config.inputs == "slow", doubted=doubted)
+    return config.replace(history=steps), found, why
 
 
 def _routes(data: TrainingData) -> tuple[GASConfig, Survey, str]:

@@ -1,6 +1,7 @@
 """Deciding what each column of the state is, from how the data moves."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,10 +19,12 @@ from gas_gym.preprocessing.encoding import (
     step_table,
 )
 from gas_gym.training_data import TrainingData
-from gas_gym.utils.types import Floats
+from gas_gym.utils.types import Floats, Mask
 
 # A model with fewer updates may have missed an influence, so its silence is no evidence.
 _FEWEST_UPDATES = 500
+# Of a column's motion. A model that must carry the actions into a history leaks a few percent.
+_STRONG = 0.1
 _IGNORED = "ignored", "counter", "independent"
 
 Findings = dict[int, tuple[str, str]]
@@ -47,8 +50,11 @@ class Survey(NamedTuple):
         return Survey(encoding, self.plain, findings)
 
 
-def survey(data: TrainingData, *, guess: bool) -> Survey:
-    """Take the user's word on the columns. With `guess`, take the data's on the others."""
+def survey(data: TrainingData, *, guess: bool, doubted: Sequence[int] = ()) -> Survey:
+    """Take the user's word on the columns. With `guess`, take the data's on the others.
+
+    The `doubted` columns have been found irrelevant before, which only strong evidence overturns.
+    """
     forms, findings = _forms(data, guess=guess)
     quaternions = find_quaternions(data.sample().cpu().numpy()) if guess else ()
     for column in {start + part for start in quaternions for part in range(4)} - {*forms.ignored}:
@@ -57,7 +63,9 @@ def survey(data: TrainingData, *, guess: bool) -> Survey:
         shares = influences(dynamics_of(data), data.dynamics_trajectories)
         for start in quaternions:
             shares[start : start + 4, start : start + 4] = 1
-        for column, (role, why) in _judge(shares, data).items():
+        is_doubted = np.isin(np.arange(len(shares)), doubted)
+        shares[(is_doubted[:, None] != is_doubted[:-1]) & (shares < _STRONG)] = 0
+        for column, (role, why) in _judge(shares, data, data.in_goals & ~is_doubted[:-1]).items():
             if column in findings and not role:
                 findings[column] = findings[column][0], f"{findings[column][1]}; {why}"
             elif column not in forms.ignored:
@@ -116,9 +124,9 @@ def _forms(data: TrainingData, *, guess: bool) -> tuple[Encoding, Findings]:
     return Encoding(size, (), angles, categories, ignored), findings
 
 
-def _judge(shares: Floats, data: TrainingData) -> Findings:
+def _judge(shares: Floats, data: TrainingData, in_goals: Mask) -> Findings:
     """Keep what the actions move, what a goal names, and whatever bears on those."""
-    names, in_goals = data.model.encoder.column_names(), data.in_goals
+    names = data.model.encoder.column_names()
     rows = evenly(data.trajectories.rows, 5000).cpu().numpy()
     drift = np.sign(data.states[rows + 1] - data.states[rows]).mean(axis=0)
     direct, shares = shares[-1], np.where(np.eye(len(names)), 0, shares[:-1])

@@ -76,7 +76,8 @@ def test_neither_a_passer_by_nor_a_speed_that_is_observed_asks_for_one(world, st
     assert agent.learn_tdr().config.history == steps
     roles = {column.name: column.role for column in agent.columns}
     assert roles["observation[0]"] == "state"
-    assert world is Puck or roles["observation[2]"] == "independent"
+    passer_by = {role for name, role in roles.items() if name.endswith(("n[2]", "n[3]"))}
+    assert world is Puck or passer_by == {"independent"}
 
 
 def test_dropping_the_state_is_an_error_and_so_is_steering_without_a_history(late):
