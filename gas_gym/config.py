@@ -56,6 +56,12 @@ class GASConfig:
     history: int | None = None
     """How many past actions the state holds, beside the observation's last change. 0 for none."""
 
+    # Sensors
+    learned_encoder: bool | None = None
+    """Whether the state is a place on a learned map, as scans and cameras that look ahead need."""
+    encoder_steps: int | None = None
+    """That encoder's updates."""
+
     # Images
     image_encoder: Literal["light", "impala"] = "light"
     """"light" is learned before ψ. "impala" is the paper's, learned with each network."""
@@ -184,6 +190,7 @@ _RANGES: Mapping[str, tuple[float, float, bool]] = {
     "held_out": (0, 0.5, True),
     "dynamics_steps": (0, 1e9, True),
     "history": (0, 64, True),
+    "encoder_steps": (1, 1e9, True),
     "image_steps": (1, 1e9, True),
     "image_details": (1, 1024, True),
     "crop_chance": (0, 1, True),

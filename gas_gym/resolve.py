@@ -10,7 +10,7 @@ from gas_gym.controllers.base import Controller
 from gas_gym.controllers.chunks.kind import Chunks
 from gas_gym.controllers.odometry import Odometry
 from gas_gym.controllers.one_step import OneStep
-from gas_gym.data.arrays import is_image
+from gas_gym.data.arrays import is_image, is_image_shaped
 from gas_gym.data.dataset import Dataset
 from gas_gym.dynamics.past import steps_that_matter
 from gas_gym.dynamics.roles import Survey, survey
@@ -19,6 +19,8 @@ from gas_gym.encoders.custom import CustomEncoder
 from gas_gym.encoders.history import CustomHistoryEncoder, History, HistoryEncoder
 from gas_gym.encoders.images.end_to_end import EndToEndEncoder
 from gas_gym.encoders.images.light import LightEncoder
+from gas_gym.encoders.learned.evidence import why_not_columns, why_not_slow_features
+from gas_gym.encoders.learned.kind import LearnedEncoder
 from gas_gym.errors import GASValueError
 from gas_gym.model import Model
 from gas_gym.networks.policy_kwargs import PolicyKwargs
@@ -36,7 +38,7 @@ from gas_gym.training_data import TrainingData
 _MOST_CRITIC_ACTIONS = 4
 # Of the steps in ψ: what the body's own moves must explain, for the actor to steer by them.
 _LEAST_EXPLAINED = 0.1
-_IN_IMAGES = "objects are not looked for in images"
+_IN_IMAGES = "objects are not looked for in images or scans"
 _NO_OBJECTS_IN_IMAGES = (
     "search=True and inputs='objects' read objects from the state's own columns, not from images. "
     "Leave them unset."
@@ -74,7 +76,43 @@ def new_encoder(entries: Encoder, config: GASConfig, networks: PolicyKwargs) -> 
     kind = CustomEncoder if networks.features_extractor_class else Encoder
     if entries.images:
         kind = EndToEndEncoder if config.image_encoder == "impala" else LightEncoder
-    return kind(**entries.described())
+    return (LearnedEncoder if config.learned_encoder else kind)(**entries.described())
+
+
+def resolve_encoder(data: TrainingData) -> None:
+    """Give the model the learned encoder, if the observation is no map of the world without it."""
+    model, config, why = data.model, data.model.config, "learned_encoder=True"
+    if config.learned_encoder is None:
+        why = data.group.broadcast(_why_learned(data)) if _may_learn(model, config) else ""
+    if config.learned_encoder is False or not why:
+        model.config = config.replace(learned_encoder=False)
+        return
+    changes = {
+        "inputs": config.inputs or "scaled",
+        "dynamics_steps": model.requested.dynamics_steps,
+    }
+    model.config = config.replace(learned_encoder=True, **changes)
+    model.encoder = new_encoder(model.encoder, model.config, model.policy_kwargs)
+    model.reasons["encoder"] = why
+    data.forget()
+
+
+def _may_learn(model: Model, config: GASConfig) -> bool:
+    """Settings that only another encoder has ask for that one."""
+    of_others = config.search, config.odometry, config.image_details, config.frame_stack > 1
+    is_plain = config.inputs in (None, "scaled") and config.image_encoder == "light"
+    return is_plain and not (any(of_others) or model.policy_kwargs.features_extractor_class)
+
+
+def _why_learned(data: TrainingData) -> str:
+    encoder = data.model.encoder
+    if any(
+        is_image_shaped(shape) for key, shape in encoder.shapes.items() if key not in encoder.images
+    ):
+        return "the observation holds an image that is not uint8, such as of depth"
+    if isinstance(encoder, LightEncoder):
+        return why_not_slow_features(data, encoder.slow_features(data)[0]) or ""
+    return why_not_columns(data) or ""
 
 
 def with_history(model: Model, history: History, has_own_goals: bool) -> Encoder:
@@ -120,6 +158,13 @@ def refuse_conflicts(model: Model, config: GASConfig) -> None:
             not (has_images or config.search or config.inputs == "objects" or has_chunks),
             "history is for a state of columns, one action at a time. Images have frame_stack, and "
             "chunks and the search remember the last step themselves. Leave it unset.",
+        ),
+        (
+            config.learned_encoder,
+            _may_learn(model, config),
+            "learned_encoder=True makes the whole state itself, so it cannot go with a features "
+            "extractor, search, odometry, frame_stack, image_details, a paper's preset or inputs "
+            "other than 'scaled'. Leave one or the other unset.",
         ),
         (
             config.search,
@@ -172,7 +217,9 @@ def outlook(data: TrainingData) -> dict[str, dict[str, str]]:
     """Return the `picks` for a new model, as far as they can be told before any network learns."""
     model = data.model
     model.reasons = {"routes": _IN_IMAGES} | model.reasons
-    if model.tdr is None and not model.encoder.images:
+    if model.tdr is None:
+        resolve_encoder(data)
+    if model.tdr is None and model.encoder.is_modelled:
         resolve(data, "tdr")
     changes, model.reasons["controller"] = _controller(data, model.config, False, False)
     assign(model, model.config.replace(**changes))
@@ -251,6 +298,8 @@ def _controller(
         why = "odometry=True"
     elif config.inputs == "objects":
         why = "cloning, since ψ stands still while the body reaches, which leaves critics no reward"
+    elif config.learned_encoder:
+        why = "cloning, since a step in learned features is too noisy a reward for critics"
     elif config.horizon == 1:
         why = "cloning, since every state is a node, which leaves critics nothing to add"
     elif values > _MOST_CRITIC_ACTIONS and not is_weighted:

@@ -53,6 +53,11 @@ class TrainingData:
         fresh = TrainingData(self.model, self.dataset, self.device, self.group, self.progress_bar)
         self.__dict__ = vars(fresh)
 
+    def whole(self) -> "TrainingData":
+        """Return all of the data, of which one process among several holds a share."""
+        read_all = self.group.read_all
+        return TrainingData(self.model, read_all(), self.device) if read_all else self
+
     @property
     def tdr(self) -> TDR:
         assert self.model.tdr is not None
@@ -93,7 +98,7 @@ class TrainingData:
     def episode_ends(self) -> Indices:
         """The data's, and one at each jump: no network should take a teleport for a step."""
         config, ends = self.model.config, self.dataset.episode_ends
-        if config.inputs == "raw" or not self.model.actions.is_continuous:
+        if config.inputs == "raw" or config.learned_encoder or not self.model.actions.is_continuous:
             return ends
         return np.union1d(ends, find_jumps(self.dataset._rows()) + 1)
 
@@ -141,11 +146,11 @@ class TrainingData:
     @cached_property
     def partial_goals(self) -> Floats | None:
         """The goal that each row achieves, unless that is its whole state."""
-        achieved = self.dataset.achieved_goals
-        if achieved is None:
-            return self.model.encoder.own_goals(self)
-        achieved = as_numbers(achieved, "achieved goal", self.model.encoder.goal_origin)
-        return None if np.array_equal(achieved, self.states) else achieved
+        achieved, encoder = self.dataset.achieved_goals, self.model.encoder
+        if achieved is not None:
+            achieved = as_numbers(achieved, "achieved goal", encoder.goal_origin)
+        is_own = achieved is None or encoder.is_whole_goal(achieved, self)
+        return encoder.own_goals(self) if is_own else achieved
 
     def goal_columns(self) -> Mask:
         """Return whether each column of a partial goal is a copy of each input."""

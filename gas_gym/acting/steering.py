@@ -153,7 +153,9 @@ def steer(
     graph, config, horizon = router.graph, router.config, router.horizon
     embedded = router.embedded(states)
     points, tour = embedded.points, goals.several if goals.is_tour else None
-    memory = carried_to(points, goals.rows, before, starts, horizon)
+    # A tracker that changes its mind is no new episode, and its stalls must be remembered.
+    jump = math.inf if config.learned_encoder else horizon
+    memory = carried_to(points, goals.rows, before, starts, jump)
     if tour:
         memory, targets = tours.follow(tour, memory, router)
     else:

@@ -31,8 +31,9 @@ class Controller(ABC):
     def settings(self, data: TrainingData, config: GASConfig) -> GASConfig:
         """Size the policy for the number of values that it reads and sets."""
         rows = data.trajectories
-        size = rows.states.shape[1] + 4 * rows.actions[0].numel()
+        size = data.model.encoder.quantities + 4 * rows.actions[0].numel()
         updates, most = data.model.routes.policy_updates(size, data.horizon)
+        updates *= data.model.encoder.policy_effort
         return fill(
             config,
             policy_width=128 if size <= 24 else 256,

@@ -292,22 +292,6 @@ def is_image_shaped(row: Sequence[int]) -> bool:
     return sum(length >= least for length in row) >= 2
 
 
-def warn_if_images_are_not_uint8(observations: Observations) -> None:
-    for name, array in entries(observations).items():
-        if array.dtype == np.uint8 or not is_image_shaped(shape := array.shape[1:]):
-            continue
-        sample = array[:: max(len(array) // 64, 1)]
-        low, high = sample.min(), sample.max()
-        if low < -1 or high > 255:
-            continue
-        scaled = "x" if high > 1 else "(255 * x)" if low >= 0 else "(127.5 * (x + 1))"
-        warn(
-            f"{name.partition('/')[2] or 'The state'} looks like images of shape {shape}, but is "
-            f"not uint8, so it is learned from as {array[0].size:,} unrelated numbers. If they are "
-            f"images, pass {scaled}.round().astype(np.uint8), in the data and from the env alike."
-        )
-
-
 def check_action_space(space: object) -> None:
     if space is not None and not isinstance(space, ActionSpace):
         kinds = "a Box, a Discrete, a MultiDiscrete or a MultiBinary"

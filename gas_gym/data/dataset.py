@@ -90,7 +90,6 @@ class Dataset:
         if achieved_goals is not None:
             achieved_goals = arrays.as_goals(achieved_goals, "achieved_goals", n_rows)
             arrays.check_finite(achieved_goals, "achieved_goals")
-        arrays.warn_if_images_are_not_uint8(state)
 
         usable = lengths > 1
         kept = np.repeat(usable, lengths)

@@ -28,6 +28,8 @@ _PATIENCE, _GRACE = 3, 30
 _ADVICE = {
     "found no route": "The graph is at fault: the data is thin or goes one way only, or ψ is "
     "undertrained. Record more, or raise effort.",
+    "mistook one place for another": "The encoder is at fault: places look alike to it. Record "
+    "more, raise effort, add a sensor or a landmark, or give goals as logged poses.",
     "left the data": "The policy is at fault: it steers where the data has not been. Record more, "
     "above all near obstacles, or raise effort.",
     "ran out of time": "The policy is at fault: it does not follow its route. Check that the "
@@ -74,7 +76,7 @@ class Simulator:
         data, graph = self.data, model.graph
         assert graph is not None and model.config.horizon is not None
         bare = replace(model, edits=(), correction=None)  # The dynamics know of neither.
-        planner, (starts, ends) = bare.planner(), self._pairs(graph)
+        planner, (starts, ends) = bare.planner(), draw_pairs(data, graph, EPISODES)
         slots = Slots(lambda states, *_: Seen(None, states), *bare.slots(planner)[1:3])
         states, wanted = data.states[starts], self.achieved(data.states[ends])
         goals = data.states if data.partial_goals is None else data.partial_goals
@@ -111,14 +113,14 @@ class Simulator:
         predicted = self.dynamics.step(*(torch.from_numpy(each).to(device) for each in given))
         return model.encoder.after_step(states, actions, predicted.cpu().numpy())
 
-    def _pairs(self, graph: NodeGraph) -> tuple[Indices, Indices]:
-        """Draw starts, and goals in the same part of the graph: `connected` judges the parts."""
-        data, random = self.data, np.random.default_rng(self.data.model.seed)
-        rows = random.choice(data.dynamics_trajectories.held_out_rows.cpu().numpy(), 10 * EPISODES)
-        anchors = graph.lookup.nearest(data.embeddings[rows])[0]
-        parts = components(len(graph.nodes), graph.edges)[anchors]
-        goals = [random.choice(rows[parts == part]) for part in parts[:EPISODES]]
-        return rows[:EPISODES], np.array(goals)
+
+def draw_pairs(data: TrainingData, graph: NodeGraph, count: int) -> tuple[Indices, Indices]:
+    """Draw starts, and goals in the same part of the graph: `connected` judges the parts."""
+    random = np.random.default_rng(data.model.seed)
+    rows = random.choice(data.dynamics_trajectories.held_out_rows.cpu().numpy(), 10 * count)
+    anchors = graph.lookup.nearest(data.embeddings[rows])[0]
+    parts = components(len(graph.nodes), graph.edges)[anchors]
+    return rows[:count], np.array([random.choice(rows[parts == part]) for part in parts[:count]])
 
 
 def check_forecast(model: Model) -> Check:

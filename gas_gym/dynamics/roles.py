@@ -99,9 +99,8 @@ def dynamics_of(data: TrainingData) -> Dynamics:
 def _forms(data: TrainingData, *, guess: bool) -> tuple[Encoding, Findings]:
     """Find the columns that are no plain numbers."""
     first, size = data.model.encoder.feature_size, data.model.encoder.size
-    ignored, marked = (
-        [first + at for at in given] for given in (data.dataset.ignore, data.dataset.angles)
-    )
+    given = data.dataset.ignore, data.dataset.angles
+    ignored, marked = map(data.model.encoder.state_columns, given)
     table = step_table(data.states[:, first:], data.trajectories)
     findings: Findings = dict.fromkeys(ignored, ("ignored", "given in ignore="))
     angles, categories = [], []

@@ -5,7 +5,7 @@ training and acting. A kind with networks also learns, saves and restores them h
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -21,6 +21,7 @@ from gas_gym.errors import GASValueError
 from gas_gym.graph.goal_index import GoalIndex
 from gas_gym.networks.actor import Actor
 from gas_gym.networks.architecture import Architecture
+from gas_gym.networks.portable import Traced
 from gas_gym.networks.trainer import Trainer
 from gas_gym.paper.ddpg_bc import PolicyTrainer
 from gas_gym.preprocessing.observations import (
@@ -31,12 +32,29 @@ from gas_gym.preprocessing.observations import (
     join_batches,
     lookup,
 )
-from gas_gym.utils.types import Floats, Mask, Shape
+from gas_gym.utils.types import Floats, Indices, Mask, Shape
 
 if TYPE_CHECKING:
     from gas_gym.model import Model
     from gas_gym.saving.reader import Reader
     from gas_gym.training_data import TrainingData
+
+
+def free_key(key: str, keys: Iterable[str]) -> str:
+    """Return `key`, with as many underscores after it as keep it out of a state's `keys`."""
+    taken = {each.partition("/")[0] for each in keys}
+    while key in taken:
+        key += "_"
+    return key
+
+
+def check_memory(history: Rows, starts: Any, need: str, otherwise: str = "") -> None:
+    """Raise if the caller has dropped the `state` of an agent that needs it."""
+    if not (history or (starts is not None and np.all(starts))):
+        raise GASValueError(
+            f"This agent {need}, and its memory lives in `state`. Begin an episode with "
+            f"episode_start=True, then pass back the state that predict returns.{otherwise}"
+        )
 
 
 @dataclass(frozen=True)
@@ -48,6 +66,8 @@ class Encoder:
     """Whether a model of the data can step the state, and distances in it count steps."""
     is_frozen: ClassVar[bool] = True
     """Whether the state stays the same when ψ and the actor learn, so they can be fine-tuned."""
+    policy_effort: ClassVar[int] = 1
+    """Multiplies the policy's updates."""
     rows_to_check: ClassVar[int] = 4096
     actor_class: ClassVar[type[Actor]] = Actor
 
@@ -72,8 +92,17 @@ class Encoder:
 
     @property
     def observed_size(self) -> int:
-        """How many of a state's first columns come from the present observation."""
+        """How many values of an observation make up the state."""
         return self.size
+
+    @property
+    def quantities(self) -> int:
+        """How many independent values the state holds. The policy is sized by it."""
+        return self.size
+
+    def state_columns(self, given: Sequence[int]) -> list[int]:
+        """Return where some of the data's columns stand in the state, if they do."""
+        return [self.feature_size + at for at in given]
 
     @cached_property
     def steered_keys(self) -> tuple[str, ...]:
@@ -113,12 +142,24 @@ class Encoder:
         """Return the trainer of the encoder's own networks, if they are still to be learned."""
         return None
 
+    def finished(self, data: "TrainingData") -> Self:
+        """Return the encoder, completed from what its trainer has taught it."""
+        return self
+
     def states(self, data: "TrainingData") -> Floats:
         return self.flatten(data.dataset.observations)[0]
 
     def own_goals(self, data: "TrainingData") -> Floats | None:
         """Return the partial goal that each row achieves, for data that does not say."""
         return None
+
+    def is_whole_goal(self, achieved: Floats, data: "TrainingData") -> bool:
+        """Return whether the data's achieved goals are only its observations again."""
+        return np.array_equal(achieved, data.states)
+
+    def replayed(self, data: "TrainingData") -> Callable[[Indices, Rows, Any], Seen]:
+        """Return `observe`, for rows of the data in place of observations."""
+        return lambda rows, *_: Seen(None, data.states[rows])
 
     def for_tdr(self, used: Tensor) -> tuple[Tensor, int]:
         """Return those of the `used` inputs that are for ψ, and how many quantities they hold."""
@@ -143,6 +184,10 @@ class Encoder:
 
     def exported(self) -> dict[str, Any]:
         """Return the encoder's part of an export's settings."""
+        return {}
+
+    def exports(self, state: Mapping[str, np.ndarray]) -> dict[str, Traced]:
+        """Return any networks that run before ψ, by file name, given examples of the entries."""
         return {}
 
     def goal_module(self, index: GoalIndex) -> tuple[torch.nn.Module, np.ndarray]:
@@ -197,18 +242,18 @@ class Encoder:
 
     def flatten(self, observation: Any, what: str = "observation") -> tuple[Floats, bool]:
         """Return states of shape (batch, size), and whether the observation was a batch."""
-        parts = []
-        for key, value in self.entries(observation, what).items():
-            name = what if key == "observation" else f"{what}'s entry {key!r}"
-            array = as_numbers(value, name, self.origins.get(key), self.blanks.get(key))
-            part = as_rows(array, self.shapes[key])
-            if part is None:
-                raise GASValueError(
-                    f"The {name} has shape {array.shape}, but the agent learned from shape "
-                    f"{self.shapes[key]}. Use an env like the one that its data came from."
-                )
-            parts.append(part)
-        return join_batches(parts, what)
+        entries = self.entries(observation, what)
+        return join_batches([self.entry_rows(key, entries[key], what) for key in self.shapes], what)
+
+    def entry_rows(self, key: str, value: Any, what: str) -> tuple[Floats, bool]:
+        name = what if key == "observation" else f"{what}'s entry {key!r}"
+        array = as_numbers(value, name, self.origins.get(key), self.blanks.get(key))
+        if (part := as_rows(array, self.shapes[key])) is None:
+            raise GASValueError(
+                f"The {name} has shape {array.shape}, but the agent learned from shape "
+                f"{self.shapes[key]}. Use an env like the one that its data came from."
+            )
+        return part
 
     def for_actor(self, observation: Any, states: Floats) -> Floats:
         """Return the actor's input for an observation, given its flattened `states`."""
@@ -267,6 +312,7 @@ class Encoder:
         return list(self.names or ()) or [
             f"{key}[{column}]"
             for key, shape in self.shapes.items()
+            if key not in self.images
             for column in range(math.prod(shape))
         ]
 

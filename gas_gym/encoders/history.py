@@ -16,9 +16,8 @@ from torch import Tensor
 
 from gas_gym.acting.memory import Rows, starts_none
 from gas_gym.acting.step import Seen
-from gas_gym.encoders.base import Encoder
+from gas_gym.encoders.base import Encoder, check_memory, free_key
 from gas_gym.encoders.custom import CustomEncoder
-from gas_gym.encoders.spaces import free_key
 from gas_gym.errors import GASValueError
 from gas_gym.graph.goal_index import GoalIndex
 from gas_gym.preprocessing.encoding import Encoding
@@ -205,12 +204,8 @@ class HistoryEncoder(Encoder):
 
     def observe(self, observation: Any, history: Rows, starts: Any) -> Seen:
         """The memory is the last history, the columns that it was for, and the action since."""
-        if not (history or (starts is not None and np.all(starts))):
-            raise GASValueError(
-                "This agent needs its latest observations and actions, which live in `state`. "
-                "Begin an episode with episode_start=True, then pass back the state that predict "
-                "returns. GASConfig(history=0) learns an agent that does without."
-            )
+        otherwise = " GASConfig(history=0) learns an agent that does without."
+        check_memory(history, starts, "needs its latest observations and actions", otherwise)
         columns, batched = self.present.flatten(observation)
         now = np.tile(self.history.rest, (len(columns), 1))
         shapes = [now.shape, columns.shape, (len(columns), len(self.action_names))]

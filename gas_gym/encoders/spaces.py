@@ -1,13 +1,13 @@
 """Checking an env's observations against an agent's, and the space of steered observations."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from gas_gym.encoders.base import Encoder
+from gas_gym.encoders.base import Encoder, free_key
 from gas_gym.errors import GASValueError
 from gas_gym.preprocessing.observations import as_numbers
 
@@ -29,14 +29,6 @@ def _plain(space: spaces.Space[Any]) -> Any:
     if isinstance(space, spaces.Dict):
         return {key: _plain(entry) for key, entry in space.items()}
     return space
-
-
-def free_key(key: str, keys: Iterable[str]) -> str:
-    """Return `key`, with as many underscores after it as keep it out of a state's `keys`."""
-    taken = {each.partition("/")[0] for each in keys}
-    while key in taken:
-        key += "_"
-    return key
 
 
 default_direction_key = partial(free_key, "direction")

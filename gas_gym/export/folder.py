@@ -12,7 +12,7 @@ from gas_gym.networks.portable import Psi, Traced
 from gas_gym.utils.checks import need_extra
 from gas_gym.utils.files import PathLike, as_path, check_writable, write_together
 
-_OPTIONAL = "chunk.onnx", "events.onnx", "goal.onnx"
+_OPTIONAL = "chunk.onnx", "events.onnx", "goal.onnx", "locate.onnx"
 
 
 def export(model: Model, folder: PathLike) -> list[Path]:
@@ -28,7 +28,9 @@ def export(model: Model, folder: PathLike) -> list[Path]:
     direction = np.ones((2, model.config.latent_size), np.float32)
     own, settings = model.routes.exports(model)
     networks = {"psi.onnx": Traced(Psi(model), state, "embedding")}
-    networks |= model.controller.exports(model, state, direction) | own
+    networks |= (
+        model.encoder.exports(state) | model.controller.exports(model, state, direction) | own
+    )
     folder = as_path(folder)
     paths = [folder / name for name in ("graph.graphml", *networks)]
     for path in paths:

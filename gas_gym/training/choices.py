@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from gas_gym.controllers.holding import with_shortcuts
 from gas_gym.dynamics.forecast import Simulator
+from gas_gym.dynamics.replay import Replay
 from gas_gym.model import Model
 from gas_gym.routes.places.margins import inner_rows, with_thin_walls
 from gas_gym.training.stages import add_graph
@@ -17,10 +18,15 @@ _LITTLE_TO_RECOVER = 0.9
 _MOST_NODES = 2000
 
 
+def forecaster(data: TrainingData) -> Simulator | Replay:
+    """Return a model of the data where one can step the state, and else the data itself."""
+    return Simulator(data) if data.model.encoder.is_modelled else Replay(data)
+
+
 def settled(data: TrainingData, *, may_rebuild: bool) -> Model:
     """Return the finished model with the graph and the actor that do best, and its forecast."""
-    simulator, model = Simulator(data), data.model
-    if not model.routes.can_refine:
+    simulator, model = forecaster(data), data.model
+    if not (model.routes.can_refine and isinstance(simulator, Simulator)):
         return simulator.forecast(model)
     # Recovery would hide a bad route, so the choice is made without it.
     first = best = simulator.forecast(model.controller.holding_goals(data), recovers=False)

@@ -69,10 +69,12 @@ def conformed(dataset: Dataset, model: Model) -> Dataset:
             "Give data like the one that it learned from."
         )
     ActionScale.fit(dataset._rows().taken(), model.actions.space)
-    inputs = [encoder.feature_size + at for at in dataset.ignore]
-    if read := [at for at in inputs if model.tdr and at not in model.tdr.encoding.ignored]:
+    dropped = [at - encoder.feature_size for at in model.tdr.encoding.ignored] if model.tdr else []
+    dropped += encoder.ignored
+    if model.tdr and (read := [at for at in dataset.ignore if at not in dropped]):
+        columns = entries_of(dataset).column_names()
         raise GASValueError(
-            f"The data has {listing(encoder.column_names()[at] for at in read)} in ignore=, but "
+            f"The data has {listing(columns[at] for at in read)} in ignore=, but "
             "the agent has learned from that. Load it without, or learn a new agent."
         )
     angles = dataset.angles or model.marks.get("angles=", ())

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from gas_gym.data.dataset import Dataset
-from gas_gym.dynamics.forecast import Simulator, check_forecast
+from gas_gym.dynamics.forecast import check_forecast
 from gas_gym.dynamics.model import dynamics_settings
 from gas_gym.errors import GASValueError, GASWarning
 from gas_gym.model import STAGES, Check, Model
@@ -17,7 +17,7 @@ from gas_gym.saving.format import Progress
 from gas_gym.torch_utils import fastest_precision, has_bfloat16
 from gas_gym.training import stages
 from gas_gym.training.callbacks import CallbackRunner
-from gas_gym.training.choices import settled
+from gas_gym.training.choices import forecaster, settled
 from gas_gym.training.held_data import marks_of
 from gas_gym.training_data import TrainingData
 
@@ -61,7 +61,7 @@ def run_stages(
         model.health += checks
         model.finished.append(name)
         is_last = len(model.finished) == len(STAGES) and runner.group.is_rank_zero
-        if is_last and has_dynamics(model):
+        if is_last and model.config.dynamics_steps != 0 and model.routes.is_modelled:
             # A graph that has been in use may have been extended. One process has part of the data.
             is_new = name == "graph" or not is_redo
             vars(model).update(vars(settled(data, may_rebuild=is_new and runner.group.size == 1)))
@@ -95,8 +95,6 @@ def _fit_precision(model: Model, device: torch.device, inherited: bool) -> None:
 
 def forecast_anew(model: Model, dataset: Dataset | None, device: torch.device) -> None:
     """Make the forecast of an agent that was learned without one, or raise."""
-    if not model.encoder.is_modelled:
-        raise GASValueError("There is no forecast for images. Use evaluate, in the env.")
     if len(model.finished) < len(STAGES):
         raise GASValueError("A forecast needs the graph and the policy. Call learn() first.")
     if dataset is None:
@@ -113,8 +111,7 @@ def forecast_anew(model: Model, dataset: Dataset | None, device: torch.device) -
         )
     updates = model.config.dynamics_steps or None
     model.config = dynamics_settings(model.config.replace(dynamics_steps=updates))
-    simulator = Simulator(TrainingData(model, dataset, device))
-    model.forecast = simulator.forecast(model).forecast
+    model.forecast = forecaster(TrainingData(model, dataset, device)).forecast(model).forecast
 
 
 def reset_stage(model: Model, stage: str, settings: Mapping[str, Any]) -> None:
@@ -146,4 +143,5 @@ def reset_stage(model: Model, stage: str, settings: Mapping[str, Any]) -> None:
         model.graph = model.coverage = model.goal_index = model.route_network = None
     if "policy" in stale:
         model.actor, model.holds_goals = None, False
-        model.updates = 0 if stage == "tdr" else (config.tdr_steps or 0) + (config.image_steps or 0)
+        spent = config.tdr_steps, config.image_steps, config.encoder_steps
+        model.updates = 0 if stage == "tdr" else sum(filter(None, spent))

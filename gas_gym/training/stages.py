@@ -7,7 +7,7 @@ from gas_gym.config import GASConfig
 from gas_gym.dynamics.roles import describe_columns
 from gas_gym.networks.trainer import Trainer
 from gas_gym.paper.tdr import TDRTrainer
-from gas_gym.resolve import resolve
+from gas_gym.resolve import resolve, resolve_encoder
 from gas_gym.routes.base import with_horizon
 from gas_gym.saving.format import Progress
 from gas_gym.training.callbacks import CallbackRunner
@@ -24,9 +24,12 @@ def learn_tdr(data: TrainingData, runner: CallbackRunner, resumed: Progress | No
         return finished
 
     model = data.model
-    first = model.encoder.trainer(data)
-    if first and not learn(first, resumed):
-        return False
+    if resumed is None:
+        resolve_encoder(data)
+    if first := model.encoder.trainer(data):
+        if not learn(first, resumed):
+            return False
+        model.encoder = model.encoder.finished(data)
     # An encoder may learn ψ along with itself.
     if not (first and model.tdr):
         resumed = None if first else resumed
@@ -43,10 +46,10 @@ def learn_tdr(data: TrainingData, runner: CallbackRunner, resumed: Progress | No
 
 
 def build_graph(data: TrainingData, runner: CallbackRunner, resumed: Progress | None) -> bool:
-    model, read_all = data.model, data.group.read_all
+    model = data.model
 
     def build() -> GASConfig:
-        add_graph(TrainingData(model, read_all(), data.device) if read_all else data)
+        add_graph(data.whole())
         return model.config
 
     with progress("Building the graph", 1, show=runner.progress_bar) as advance:

@@ -12,11 +12,11 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from gas_gym._kernels.neighbours import nearest
 from gas_gym.acting.memory import Rows
 from gas_gym.acting.step import Seen
 from gas_gym.data.frames import FrameFormat, Frames, as_frames
-from gas_gym.encoders.base import Encoder
+from gas_gym.encoders.album import Album
+from gas_gym.encoders.base import Encoder, check_memory
 from gas_gym.encoders.images.cnns import Corner
 from gas_gym.encoders.images.frame_buffer import FrameBuffer
 from gas_gym.errors import GASValueError
@@ -34,26 +34,28 @@ if TYPE_CHECKING:
 MAX_PIXELS = 1024 * 1024
 
 
+def check_pixels(formats: Mapping[str, FrameFormat]) -> None:
+    for key, form in formats.items():
+        height, width, _ = form.single
+        if height * width > MAX_PIXELS:
+            raise GASValueError(
+                f"The images of {key!r} are {height} x {width}, past the limit of "
+                f"{MAX_PIXELS:,} pixels. Scale them down: 64 x 64 is often enough."
+            )
+
+
 @dataclass(frozen=True)
 class ImageEncoder(Encoder):
     """A flattened state is each image's features, then the other entries."""
 
     is_modelled = False
 
-    frame_states: Floats | None = None
-    node_frames: Mapping[str, Frames] = field(default_factory=dict)
-    """The real frames of `frame_states`, laid out as in the data."""
+    album: Album | None = None
     windows: Mapping[str, Corner] = field(default_factory=dict)
     """For each image whose local features come from a part of it."""
 
     def __post_init__(self) -> None:
-        for key in self.images:
-            height, width, _ = FrameFormat(self.shapes[key], 1).single
-            if height * width > MAX_PIXELS:
-                raise GASValueError(
-                    f"The images of {key!r} are {height} x {width}, past the limit of "
-                    f"{MAX_PIXELS:,} pixels. Scale them down: 64 x 64 is often enough."
-                )
+        check_pixels(self.formats)
 
     @cached_property
     def vectors(self) -> Encoder:
@@ -101,9 +103,7 @@ class ImageEncoder(Encoder):
         return np.ascontiguousarray(data.states[:, self.goal_columns])
 
     def saved(self, arrays: dict[str, Any]) -> dict[str, Any]:
-        if self.frame_states is not None:
-            arrays["album.states"] = self.frame_states
-            arrays |= {f"album.{n}": self.node_frames[key] for n, key in enumerate(self.images)}
+        arrays |= self.album.arrays() if self.album else {}
         return {"windows": self.windows}
 
     def restored(self, model: "Model", manifest: Mapping[str, Any], reader: "Reader") -> Self:
@@ -118,12 +118,8 @@ class ImageEncoder(Encoder):
         reader.fill(encoder.extractor, "extractor")
         if "graph" not in model.finished:
             return encoder
-        states = reader.take("album.states", (None, encoder.size))
-        frames = {
-            key: reader.take(f"album.{index}", (max(len(states), 1), *self.shapes[key]), np.uint8)
-            for index, key in enumerate(self.images)
-        }
-        return replace(encoder, frame_states=states, node_frames=frames)
+        shapes = {key: self.shapes[key] for key in self.images}
+        return replace(encoder, album=Album.read(reader, encoder.size, shapes, np.uint8))
 
     def goal_module(self, index: GoalIndex) -> tuple[nn.Module, np.ndarray]:
         if not np.array_equal(index.goals, index.states[:, self.goal_columns]):
@@ -187,24 +183,15 @@ class ImageEncoder(Encoder):
         return features[:, : len(self.goal_columns)], True
 
     def with_nodes(self, wanted: Floats, data: "TrainingData", *, added: bool = False) -> Self:
-        states, observations = data.states, data.dataset.observations
-        alike = np.flatnonzero(np.isin(states[:, 0], wanted[:, 0]))
-        rows, entries = alike[nearest(wanted, states[alike])[0]], self.entries(observations)
-        node_frames = {key: np.asarray(entries[key][rows]) for key in self.images}
-        if added and self.frame_states is not None:
-            wanted = np.concatenate([self.frame_states, wanted])
-            node_frames = {
-                key: np.concatenate([self.node_frames[key], node_frames[key]])
-                for key in node_frames
-            }
-        return replace(self, frame_states=wanted, node_frames=node_frames)
+        entries = self.entries(data.dataset.observations)
+        frames = {key: entries[key] for key in self.images}
+        album = Album.of(wanted, data.states, frames, self.album if added else None)
+        return replace(self, album=album)
 
     def unflatten(self, states: Floats) -> Any:
         """Return observations for `states`, with the kept frames whose features are nearest."""
-        assert self.frame_states is not None
-        rows = np.array(states, np.float32).reshape(-1, self.size)
-        found = nearest(rows, self.frame_states)[0].reshape(states.shape[:-1])
-        entries = {key: np.array(self.node_frames[key][found]) for key in self.images}
+        assert self.album is not None
+        entries = self.album.nearest(states)
         rest = self.vectors.unflatten(states[..., self.extractor.size :])
         entries |= rest if isinstance(rest, dict) else {"observation": rest}
         if list(entries) == ["observation"]:
@@ -222,11 +209,7 @@ class ImageEncoder(Encoder):
     def observe(self, observation: Any, history: Rows, starts: Any) -> Seen:
         if not self.history_size:
             return super().observe(observation, history, starts)
-        if not (history or (starts is not None and np.all(starts))):
-            raise GASValueError(
-                "This agent stacks frames, and the earlier ones live in `state`. Begin an episode "
-                "with episode_start=True, then pass back the state that predict returns."
-            )
+        check_memory(history, starts, "stacks frames")
         entries, kept = self.entries(observation), []
         for index, (key, form) in enumerate(self.formats.items()):
             stacks, batched = form.read(entries[key], "observation")

@@ -1,6 +1,7 @@
 """The default encoder of images. It is learned before ψ, and its features then stand for them."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +15,9 @@ from gas_gym.encoders.images.cnns import Corner, LightCNN
 from gas_gym.encoders.images.pretraining import PretrainingTrainer, busiest_window, outruns
 from gas_gym.encoders.images.slow_features import fit_light
 from gas_gym.networks.trainer import Trainer, scaled_updates
+from gas_gym.torch_utils import seeded
 from gas_gym.utils.progress import progress
+from gas_gym.utils.types import Floats
 
 if TYPE_CHECKING:
     from gas_gym.model import Model
@@ -43,28 +46,38 @@ class LightEncoder(ImageEncoder):
         vectors = int(used[self.feature_size : self.size].sum())
         return used, vectors + _INPUTS_PER_IMAGE * len(self.images)
 
+    def slow_features(self, data: "TrainingData") -> tuple[Floats, dict[str, Tensor]]:
+        """Solve for each image's. Returns them beside the vectors for every row, and the fit."""
+        if "slow features" not in data.kept:
+            model = replace(data.model, config=data.model.config.replace(image_details=1))
+            probe = replace(self, windows={}).untrained(model, seeded(0))
+            buffer, places = probe.frames(data), []
+            blind = data.with_states(buffer.vectors)
+            for image, cnn in enumerate(probe.extractor.to(data.device).cnns):
+                fit_light(cnn, buffer, image, blind)
+                data.group.broadcast_tensors(cnn.buffers())
+                blocks = torch.arange(data.dataset.n_rows).split(buffer.rows_at_once(image))
+                places.append(
+                    torch.cat([cnn.slow(buffer.frames(image, rows)) for rows in blocks]).cpu()
+                )
+            states = np.hstack([*places, buffer.vectors])
+            data.check_changes(np.ptp(states, axis=0), "images")
+            data.kept["slow features"] = states, dict(probe.extractor.named_buffers())
+        return data.kept["slow features"]
+
     def trainer(self, data: "TrainingData") -> Trainer | None:
-        """Solve for each image's slow features, and return the trainer of its local ones."""
-        model, vectors = data.model, self.frames(data).vectors
+        """Return the trainer of the images' local features."""
+        model = data.model
         if model.tdr is not None:
             return None  # A checkpoint that holds ψ was written after the encoder was finished.
+        states, fitted = self.slow_features(data)
+        slow = data.with_states(states)
         # The more values an action has, the more of a frame's detail it takes to choose one.
-        blind = data.with_states(vectors)
-        size = blind.actions[0].numel()
-        updates = scaled_updates(np.clip(100 * size**2, 1000, 12_000), model.config, blind)
+        size = slow.actions[0].numel()
+        updates = scaled_updates(np.clip(100 * size**2, 1000, 12_000), model.config, slow)
         derived = {"image_details": min(6 * size, 64), "image_steps": updates}
         model.config = data.group.broadcast(fill(model.config, inputs="slow", **derived))
-        buffer, places = self.begin(data, {}), []
-        for image, cnn in enumerate(model.encoder.extractor.cnns):
-            fit_light(cnn, buffer, image, blind)
-            data.group.broadcast_tensors(cnn.buffers())
-            blocks = torch.arange(len(vectors)).split(buffer.rows_at_once(image))
-            places.append(
-                torch.cat([cnn.slow(buffer.frames(image, rows)) for rows in blocks]).cpu()
-            )
-        states = np.hstack([*places, vectors])
-        data.check_changes(np.ptp(states, axis=0), "images")
-        slow, fitted = data.with_states(states), dict(model.encoder.extractor.named_buffers())
+        buffer = self.begin(data, {})
 
         def trainer(windows: Mapping[str, Corner]) -> PretrainingTrainer:
             frames = self.begin(data, windows)

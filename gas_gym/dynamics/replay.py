@@ -1,0 +1,105 @@
+"""Episodes stitched from the data's own steps, for states that no model can step.
+
+From where the agent is, an episode goes on with the nearby stretch of the data whose actions are
+most like the agent's (Fonteneau, Murphy, Wehenkel and Ernst, 2013).
+"""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gas_gym.acting.goals import Goals
+from gas_gym.acting.memory import Memory
+from gas_gym.acting.step import Slots, step
+from gas_gym.data.sampling import evenly
+from gas_gym.dynamics import forecast
+from gas_gym.model import Forecast, Model
+from gas_gym.training_data import TrainingData
+from gas_gym.utils.types import Floats, Indices
+
+_POOL, _CANDIDATES = 30_000, 16
+_LONGEST_STRETCH = 4
+# Of an action's variance: the price of a hop as long as a step.
+_HOP = 0.1
+# The data's stretches are slower than an agent that chooses every step.
+_PATIENCE, _GRACE, _MOST_STEPS = 4, 30, 2000
+# An episode is lost through the encoder if it is misplaced for this share of its steps.
+_OFTEN = 0.25
+
+
+class Replay:
+    """It measures in steps of the data, since ψ is on trial."""
+
+    def __init__(self, data: TrainingData) -> None:
+        self.data, held = data, data.trajectories
+        self.span = int(np.clip(data.horizon / 2, 1, _LONGEST_STRETCH))
+        self.pool = evenly(held.rows, _POOL)
+        points = torch.from_numpy(data.places(data.states, data.step_scale > 0)).to(data.device)
+        stride = (points[self.pool + 1] - points[self.pool]).norm(dim=1).mean().clamp_min(1e-9)
+        self.points = (points - points.mean(dim=0)) / stride
+        self.known, self.taken = self.points[self.pool], data.model.actions.encode(held.actions)
+        self.variance = self.taken[self.pool].var(dim=0).sum().nan_to_num().clamp_min(1e-9)
+        gaps = self._nearby(evenly(held.held_out_rows, 500))[0][:, -1]
+        self.near = max(float(np.clip(data.horizon / 2, 1, 4)), float(gaps.median()))
+
+    def _nearby(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        count = min(_CANDIDATES, len(self.pool))
+        gaps, found = torch.cdist(self.points[rows], self.known).topk(count, largest=False)
+        return gaps, self.pool[found]
+
+    @torch.no_grad()
+    def _hop(self, model: Model, rows: Indices, directions: Floats) -> Indices:
+        """Return the nearby rows whose next actions are most like the agent's there."""
+        assert model.actor is not None
+        data, (gaps, nearby) = (
+            self.data,
+            self._nearby(torch.as_tensor(rows, device=self.data.device)),
+        )
+        ways = torch.as_tensor(directions, device=data.device).repeat_interleave(gaps.shape[1], 0)
+        costs = _HOP * self.span * gaps.square()
+        for offset in range(self.span):
+            at = data.trajectories.later(nearby.flatten(), offset)
+            wanted = model.actions.mean(model.actor(model.encoder.actor_inputs(data, at), ways))
+            errors = (wanted.clamp(-1, 1) - self.taken[at]).square().sum(dim=1) / self.variance
+            costs += errors.view_as(costs)
+        return nearby.gather(1, costs.argmin(dim=1, keepdim=True))[:, 0].cpu().numpy()
+
+    def forecast(self, model: Model) -> Model:
+        data, planner = self.data, replace(model, edits=()).planner()
+        count = min(forecast.EPISODES // 2, model.encoder.rows_to_check // _CANDIDATES)
+        rows, ends = forecast.draw_pairs(data, data.graph, count)
+        slots, points = Slots(model.encoder.replayed(data), planner._aim), self.points.cpu().numpy()
+
+        def is_misplaced(states: Floats, rows: Indices) -> np.ndarray:
+            errors = data.tdr.embed(states) - data.embeddings[rows]
+            return np.linalg.norm(errors, axis=1) > 2 * data.horizon
+
+        # A goal is one reading, which the encoder places with no past to go by.
+        shown = slots.observe(ends, (), True).states
+        partial = data.partial_goals is not None
+        goals = data.partial_goals[ends] if data.partial_goals is not None else shown
+        is_mistaken = is_misplaced(shown, ends) & (not partial)
+        first = planner._steer(data.states[rows], Goals(goals, partial))
+        planned = np.array([first.steps(env) for env in range(len(rows))])
+        allowed = (_PATIENCE * planned * min(1, 2 / data.graph.pace) + _GRACE).clip(max=_MOST_STEPS)
+        failures, lost, last_rows = Counter[str](), np.zeros(len(rows)), data.trajectories.last_rows
+        playing, memory, steps = np.arange(len(rows)), Memory(), 0
+        while len(playing):
+            _, memory, seen, steering = step(slots, rows, Goals(goals[playing], partial), memory)
+            lost[playing] += is_misplaced(seen.states, rows)
+            rows = rows if steps % self.span else self._hop(model, rows, steering.directions)
+            rows, steps = np.minimum(rows + 1, last_rows[rows].cpu().numpy()), steps + 1
+            arrived = np.linalg.norm(points[rows] - points[ends[playing]], axis=1) <= self.near
+            if not partial:  # So does a place that reads exactly as the goal does.
+                arrived |= (slots.observe(rows, (), True).states == goals[playing]).all(axis=1)
+            going = ~arrived & (steps <= allowed[playing])
+            for env in playing[~going & ~arrived]:
+                cause = "found no route" if first.goal_problem(env) else "ran out of time"
+                is_confused = is_mistaken[env] or lost[env] > _OFTEN * steps
+                failures["mistook one place for another" if is_confused else cause] += 1
+            playing, rows, memory = playing[going], rows[going], memory.take(going)
+        result = Forecast(len(ends) - failures.total(), dict(failures.most_common()))
+        return replace(model, forecast=result)
