@@ -220,16 +220,35 @@ class ExportedAgent:
         self.matcher = network("goal") if self.settings["partial_goals"] and not searches else None
         self.chunker = network("chunk") if self.settings.get("chunks") else None
         self.past = self.settings.get("history")
-        self.goal = self.routes = self.last = None
+        self.reader = network("features") if self.past and self.past.get("features") else None
+        self.place = self.settings.get("place")
+        self.locator = network("locate") if self.place else None
+        self.goal = self.routes = self.last = self.belief = None
 
     def reset(self):
-        """Begin an episode. Only an agent with a history remembers anything of the last."""
-        self.last = None
+        """Begin an episode. Only an agent with a history or a map remembers the last."""
+        self.last = self.belief = None
+
+    def located(self, state, belief=None):
+        """Return the state with its place on the map, and the new belief of where the robot is."""
+        *entries, _, cells = self.locator.get_inputs()
+        known = [isinstance(state, dict) or e.name == self.place["goal_entry"] for e in entries]
+        if not isinstance(state, dict):
+            blank = {entry.name: np.zeros(entry.shape[1:]) for entry in entries}
+            state = blank | {self.place["goal_entry"]: state}
+        values = [lookup(state, entry.name) for entry in entries]
+        belief = np.zeros(cells.shape[1]) if belief is None else belief
+        place, belief = np.split(self.feed(self.locator, *values, known, belief), [-len(belief)])
+        return {**state, self.place["key"]: place}, belief
 
     def at_rest(self, state):
         return {**self.as_dict(state), self.past["key"]: self.past["rest"]}
 
     def columns(self, state):
+        if self.reader:
+            return run(self.reader, self.as_dict(state))[0]
+        if self.place:
+            return state[self.place["key"]]
         return np.concatenate([np.ravel(each) for each in self.entries(self.at_rest(state))[:-1]])
 
     def history(self, columns):
@@ -252,6 +271,7 @@ class ExportedAgent:
             (wanted,) = self.matcher.get_inputs()
             if np.size(goal) == np.prod(wanted.shape):
                 return run(self.matcher, {"goal": goal}, batch=())
+        goal = self.located(goal)[0] if self.place else goal
         return run(self.psi, self.at_rest(goal) if self.past else self.as_dict(goal))
 
     def entries(self, state):
@@ -288,6 +308,8 @@ class ExportedAgent:
 
     def act(self, observation, goal=None):
         """Return the action for one observation. The goal is `goal`, or else its own."""
+        if self.place:
+            observation, self.belief = self.located(observation, self.belief)
         if self.past:
             columns = self.columns(observation)
             history = self.history(columns)

@@ -130,7 +130,9 @@ class GASConfig:
     odometry: bool | None = None
     """From images, whether the actor follows a heading in the body's own moves, blind to place."""
     briskness: float = 4.0
-    """Speed weighting: rows are cloned in proportion to this power of their speed in ψ."""
+    """Speed weighting: rows are cloned in proportion to this power of their speed in ψ.
+
+    It has no effect with the learned encoder."""
     arrival: float | None = None
     """The length of a direction's extra axis, which says how near the subgoal is. 0 for none."""
 

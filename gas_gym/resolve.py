@@ -16,10 +16,14 @@ from gas_gym.dynamics.past import steps_that_matter
 from gas_gym.dynamics.roles import Survey, survey
 from gas_gym.encoders.base import Encoder
 from gas_gym.encoders.custom import CustomEncoder
-from gas_gym.encoders.history import CustomHistoryEncoder, History, HistoryEncoder
+from gas_gym.encoders.history import History, added_to
 from gas_gym.encoders.images.end_to_end import EndToEndEncoder
 from gas_gym.encoders.images.light import LightEncoder
-from gas_gym.encoders.learned.evidence import why_not_columns, why_not_slow_features
+from gas_gym.encoders.learned.evidence import (
+    steps_that_show,
+    why_not_columns,
+    why_not_slow_features,
+)
 from gas_gym.encoders.learned.kind import LearnedEncoder
 from gas_gym.errors import GASValueError
 from gas_gym.model import Model
@@ -116,11 +120,9 @@ def _why_learned(data: TrainingData) -> str:
 
 
 def with_history(model: Model, history: History, has_own_goals: bool) -> Encoder:
-    """Return the model's encoder of columns, with a history."""
-    is_custom, given = model.policy_kwargs.features_extractor_class, model.encoder.described()
+    """Return the model's encoder, with a history."""
     names = model.action_names or tuple(f"action[{at}]" for at in range(len(model.actions.low)))
-    kind = CustomHistoryEncoder if is_custom else HistoryEncoder
-    return kind(**given, history=history, action_names=names, has_own_goals=has_own_goals)
+    return added_to(model.encoder, history=history, action_names=names, has_own_goals=has_own_goals)
 
 
 def kinds_of(config: GASConfig) -> tuple[RouteModel, Controller]:
@@ -135,6 +137,10 @@ def kinds_of(config: GASConfig) -> tuple[RouteModel, Controller]:
 def assign(model: Model, config: GASConfig) -> None:
     model.config = config.replace(pull_back=False) if config.search else config
     model.routes, model.controller = kinds_of(config)
+
+
+def _may_have_history(config: GASConfig) -> bool:
+    return (config.chunk or 1) == 1 and config.image_encoder == "light" and not config.odometry
 
 
 def refuse_conflicts(model: Model, config: GASConfig) -> None:
@@ -155,9 +161,10 @@ def refuse_conflicts(model: Model, config: GASConfig) -> None:
         ),
         (
             config.history,
-            not (has_images or config.search or config.inputs == "objects" or has_chunks),
-            "history is for a state of columns, one action at a time. Images have frame_stack, and "
-            "chunks and the search remember the last step themselves. Leave it unset.",
+            _may_have_history(config) and not (config.search or config.inputs == "objects"),
+            "history is for an agent that takes one action at a time, with no search, odometry or "
+            "encoder that is learned end to end. Chunks and the search remember the last step "
+            "themselves, and the others have frame_stack. Leave it unset.",
         ),
         (
             config.learned_encoder,
@@ -239,14 +246,18 @@ def _history(
 ) -> tuple[GASConfig, Survey, str | None]:
     """Give the model a history if it needs one, and survey the state that it then has."""
     model, steps, why = data.model, config.history, f"history={config.history}"
-    is_free = config.inputs == "slow" and not model.encoder.images and (config.chunk or 1) == 1
-    if steps is None and is_free and found.is_modelled:
-        steps, why = steps_that_matter(data, found.encoding.ignored)
+    if steps is None and _may_have_history(config) and config.frame_stack == 1:
+        if not model.encoder.is_modelled:
+            steps, why = steps_that_show(data)
+        elif config.inputs == "slow" and found.is_modelled:
+            steps, why = steps_that_matter(data, found.encoding.ignored)
     if not steps:
         return config.replace(history=0), found, None
     history = History.fit(data, found.encoding, steps)
-    model.encoder = with_history(model, history, data.partial_goals is None)
+    has_own_goals = model.encoder.is_modelled and data.partial_goals is None
+    model.encoder = with_history(model, history, has_own_goals)
     data.forget()
+    why = "; ".join(filter(None, [model.reasons.get("encoder"), why]))
     doubted = [start + at for start in (0, found.encoding.size) for at in found.encoding.ignored]
     found = survey(data, guess=config.inputs == "slow", doubted=doubted)
     return config.replace(history=steps), found, why
@@ -307,9 +318,8 @@ def _controller(
     else:
         chosen["objective"], why = "ddpg+bc", f"DDPG+BC, since an action has {values} value(s)"
     # A checkpoint holds the choice, unless it is older than odometry.
-    follows = (
-        getattr(model.encoder, "windows", None) and chosen["objective"] == "bc" and not resumed
-    )
+    is_free = chosen["objective"] == "bc" and not (resumed or config.history)
+    follows = getattr(model.encoder, "windows", None) and is_free
     chosen["odometry"] = bool(config.odometry)
     if is_due and follows and config.odometry is None:
         trial = Odometry().settings(data, config.replace(**chosen | {"odometry": True}))

@@ -49,9 +49,9 @@ class TrainingData:
         """By row. Only the agent's own episodes say where they were making for."""
 
     def forget(self) -> None:
-        """Drop all that was worked out, for a model that has been given another encoder."""
+        """Drop the states and all that follows, for a model that has been given another encoder."""
         fresh = TrainingData(self.model, self.dataset, self.device, self.group, self.progress_bar)
-        self.__dict__ = vars(fresh)
+        self.__dict__ = vars(fresh) | {"kept": self.kept}
 
     def whole(self) -> "TrainingData":
         """Return all of the data, of which one process among several holds a share."""

@@ -21,7 +21,8 @@ from gas_gym.training_data import TrainingData
 from gas_gym.utils.types import Floats, Indices
 
 _POOL, _CANDIDATES = 30_000, 16
-_LONGEST_STRETCH = 4
+# In steps: how long a stretch lasts, and how near to its goal an episode must come.
+_STRETCH = 4
 # Of an action's variance: the price of a hop as long as a step.
 _HOP = 0.1
 # The data's stretches are slower than an agent that chooses every step.
@@ -35,7 +36,8 @@ class Replay:
 
     def __init__(self, data: TrainingData) -> None:
         self.data, held = data, data.trajectories
-        self.span = int(np.clip(data.horizon / 2, 1, _LONGEST_STRETCH))
+        stretch = 1 if data.horizon == 1 else _STRETCH  # With a node for each state, it is exact.
+        self.span = stretch + (data.model.config.history or 0)
         self.pool = evenly(held.rows, _POOL)
         points = torch.from_numpy(data.places(data.states, data.step_scale > 0)).to(data.device)
         stride = (points[self.pool + 1] - points[self.pool]).norm(dim=1).mean().clamp_min(1e-9)
@@ -43,7 +45,7 @@ class Replay:
         self.known, self.taken = self.points[self.pool], data.model.actions.encode(held.actions)
         self.variance = self.taken[self.pool].var(dim=0).sum().nan_to_num().clamp_min(1e-9)
         gaps = self._nearby(evenly(held.held_out_rows, 500))[0][:, -1]
-        self.near = max(float(np.clip(data.horizon / 2, 1, 4)), float(gaps.median()))
+        self.near = max(stretch, float(gaps.median()))
 
     def _nearby(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         count = min(_CANDIDATES, len(self.pool))
@@ -54,10 +56,8 @@ class Replay:
     def _hop(self, model: Model, rows: Indices, directions: Floats) -> Indices:
         """Return the nearby rows whose next actions are most like the agent's there."""
         assert model.actor is not None
-        data, (gaps, nearby) = (
-            self.data,
-            self._nearby(torch.as_tensor(rows, device=self.data.device)),
-        )
+        data = self.data
+        gaps, nearby = self._nearby(torch.as_tensor(rows, device=data.device))
         ways = torch.as_tensor(directions, device=data.device).repeat_interleave(gaps.shape[1], 0)
         costs = _HOP * self.span * gaps.square()
         for offset in range(self.span):

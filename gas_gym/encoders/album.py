@@ -23,7 +23,7 @@ class Album(NamedTuple):
     ) -> "Album":
         """Pick the rows of the data that have the `wanted` states."""
         alike = np.flatnonzero(np.isin(states[:, 0], wanted[:, 0]))
-        rows = alike[nearest(wanted, states[alike])[0]]
+        rows = alike[nearest(wanted, states[alike, : wanted.shape[1]])[0]]
         picked = {key: np.asarray(entry[rows]) for key, entry in entries.items()}
         if earlier is None:
             return cls(wanted, picked)
@@ -31,9 +31,7 @@ class Album(NamedTuple):
         return cls(np.concatenate([earlier.states, wanted]), joined)
 
     @classmethod
-    def read(
-        cls, reader: "Reader", size: int | None, shapes: Mapping[str, Shape], dtype: Any
-    ) -> "Album":
+    def read(cls, reader: "Reader", size: int, shapes: Mapping[str, Shape], dtype: Any) -> "Album":
         states = reader.take("album.states", (None, size))
         entries = {
             key: reader.take(f"album.{index}", (max(len(states), 1), *shape), dtype)

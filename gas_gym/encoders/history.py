@@ -1,13 +1,13 @@
 """The encoder for an observation that is not the whole state: speed is hidden, or motors are late.
 
-A state is then the observation, its last change, and the latest actions. An observation that comes
-with no history, such as a goal, is taken to be at rest.
+A state is then what another encoder makes of the observation, its last change, and the latest
+actions. An observation that comes with no history, such as a goal, is taken to be at rest.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -18,8 +18,11 @@ from gas_gym.acting.memory import Rows, starts_none
 from gas_gym.acting.step import Seen
 from gas_gym.encoders.base import Encoder, check_memory, free_key
 from gas_gym.encoders.custom import CustomEncoder
+from gas_gym.encoders.images.light import LightEncoder
+from gas_gym.encoders.learned.kind import LearnedEncoder
 from gas_gym.errors import GASValueError
 from gas_gym.graph.goal_index import GoalIndex
+from gas_gym.networks.portable import Features, Traced
 from gas_gym.preprocessing.encoding import Encoding
 from gas_gym.preprocessing.observations import as_numbers, as_rows
 from gas_gym.utils.types import Floats
@@ -76,6 +79,10 @@ def _wrapped(changes: np.ndarray, periods: Floats) -> np.ndarray:
     return changes - periods * np.round(changes / np.where(periods > 0, periods, 1))
 
 
+def _fields(encoder: Encoder, kind: Any) -> dict[str, Any]:
+    return {each.name: getattr(encoder, each.name) for each in fields(kind)}
+
+
 @dataclass(frozen=True, kw_only=True)
 class HistoryEncoder(Encoder):
     name = "history"
@@ -88,15 +95,21 @@ class HistoryEncoder(Encoder):
     @cached_property
     def present(self) -> Encoder:
         """The encoder of the observation alone."""
-        return Encoder(**self.described())
+        kind = next(each for each in type(self).__mro__ if not issubclass(each, HistoryEncoder))
+        return kind(**_fields(self, kind))
+
+    @property
+    def width(self) -> int:
+        """How many of a state's first columns come from the present observation."""
+        return len(self.history.periods)
 
     @property
     def size(self) -> int:
-        return self.observed_size + len(self.history.rest)
+        return self.width + len(self.history.rest)
 
     @property
     def observed_size(self) -> int:
-        return len(self.history.periods)
+        return self.present.observed_size
 
     @cached_property
     def key(self) -> str:
@@ -105,7 +118,7 @@ class HistoryEncoder(Encoder):
 
     @cached_property
     def steered_keys(self) -> tuple[str, ...]:
-        return *self.shapes, self.key
+        return *self.present.steered_keys, self.key
 
     def _states(self, columns: Floats, history: Floats) -> Floats:
         return np.concatenate([columns, (history - self.history.rest) * self.history.scale], axis=1)
@@ -123,27 +136,31 @@ class HistoryEncoder(Encoder):
         return self._states(columns, history)
 
     def own_goals(self, data: "TrainingData") -> Floats | None:
-        return np.ascontiguousarray(data.states[:, : self.observed_size])
+        if not self.is_modelled:
+            return super().own_goals(data)
+        return np.ascontiguousarray(data.states[:, : self.width])
 
     def for_tdr(self, used: Tensor) -> tuple[Tensor, int]:
-        used[2 * self.observed_size : self.size] = False  # Actions on their way are no place.
+        # Actions on their way are no place, and a change in learned features is mostly noise.
+        used[(1 + self.is_modelled) * self.width : self.size] = False
         return super().for_tdr(used)
 
     def after_step(self, before: Floats, actions: np.ndarray, predicted: Floats) -> Floats:
-        size, past = self.observed_size, self.history
+        size, past = self.width, self.history
         history, now = before[:, size:] / past.scale + past.rest, predicted[:, :size]
         return self._states(now, past.following(history, before[:, :size], actions, now))
 
     def saved(self, arrays: dict[str, Any]) -> dict[str, Any]:
         arrays |= {f"history.{name}": array for name, array in self.history._asdict().items()}
-        return {"own_goals": self.has_own_goals}
+        return super().saved(arrays) | {"own_goals": self.has_own_goals}
 
     def exported(self) -> dict[str, Any]:
         arrays = {name: array.tolist() for name, array in self.history._asdict().items()}
-        return {"history": arrays | {"key": self.key, "own_goals": self.has_own_goals}}
+        own = {"key": self.key, "own_goals": self.has_own_goals}
+        return super().exported() | {"history": arrays | own}
 
     def column_names(self) -> list[str]:
-        names, steps = super().column_names(), self.size - 2 * self.observed_size
+        names, steps = super().column_names(), self.size - 2 * self.width
         actions = [
             f"{name} {age} step(s) ago"
             for age in range(1, 1 + steps // len(self.action_names))
@@ -152,6 +169,12 @@ class HistoryEncoder(Encoder):
         return [*names, *(f"change in {name}" for name in names), *actions]
 
     # Acting
+
+    def with_nodes(self, wanted: Floats, data: "TrainingData", *, added: bool = False) -> Self:
+        return super().with_nodes(wanted[:, : self.width], data, added=added)
+
+    def unflatten(self, states: Floats) -> Any:
+        return self.present.unflatten(states[..., : self.width])
 
     def entries(self, observation: Any, what: str = "observation") -> dict[str, Any]:
         entries = super().entries(observation, what)
@@ -192,7 +215,11 @@ class HistoryEncoder(Encoder):
 
     def goal_rows(self, goal: Any) -> tuple[Floats, bool] | None:
         """An observation as a goal is met with any history."""
-        return (self.present.flatten(goal, "goal")[0], True) if self.has_own_goals else None
+        if self.has_own_goals:
+            return self.present.flatten(goal, "goal")[0], True
+        if (found := self.present.goal_rows(goal)) is None or found[1]:
+            return found
+        return np.pad(found[0], [(0, 0), (0, len(self.history.rest))]), False
 
     def steered_spaces(self, given: Mapping[str, spaces.Space[Any]] | None = None) -> Any:
         history = spaces.Box(-np.inf, np.inf, self.history.rest.shape)
@@ -200,13 +227,14 @@ class HistoryEncoder(Encoder):
 
     @property
     def history_size(self) -> int:
-        return 3
+        return self.present.history_size + 3
 
     def observe(self, observation: Any, history: Rows, starts: Any) -> Seen:
-        """The memory is the last history, the columns that it was for, and the action since."""
+        """The memory ends with the last history, the columns that it was for, and the action."""
         otherwise = " GASConfig(history=0) learns an agent that does without."
         check_memory(history, starts, "needs its latest observations and actions", otherwise)
-        columns, batched = self.present.flatten(observation)
+        others, history = history[: self.history_size - 3], history[self.history_size - 3 :]
+        observation, columns, batched, others = self.present.observe(observation, others, starts)
         now = np.tile(self.history.rest, (len(columns), 1))
         shapes = [now.shape, columns.shape, (len(columns), len(self.action_names))]
         if [np.shape(each) for each in history] == shapes:
@@ -215,13 +243,38 @@ class HistoryEncoder(Encoder):
             now[same] = self.history.following(last, before, actions, columns)[same]
         whole = {**self.present.entries(observation), self.key: now if batched else now[0]}
         whole = {**observation, **whole} if isinstance(observation, Mapping) else whole
-        return Seen(whole, self._states(columns, now), batched, (now, columns.copy()))
+        return Seen(whole, self._states(columns, now), batched, (*others, now, columns.copy()))
 
     def acted(self, history: Rows, actions: Any) -> Rows:
-        return *history[:2], np.array(actions, np.float32).reshape(len(history[0]), -1)
+        taken = np.array(actions, np.float32).reshape(len(history[0]), -1)
+        return *history[: self.history_size - 1], taken
 
 
 class CustomHistoryEncoder(HistoryEncoder, CustomEncoder):
     """The user's extractor sees the observation, and the history goes beside its features."""
 
     name = "custom, with history"
+
+
+@dataclass(frozen=True)
+class LightHistoryEncoder(HistoryEncoder, LightEncoder):
+    name = "light, with history"
+
+    def exported(self) -> dict[str, Any]:
+        return {"history": super().exported()["history"] | {"features": True}}
+
+    def exports(self, state: Mapping[str, np.ndarray]) -> dict[str, Traced]:
+        inputs = {key: state[key] for key in self.shapes}
+        return {"features.onnx": Traced(Features(self.present), inputs, "features")}
+
+
+@dataclass(frozen=True)
+class LearnedHistoryEncoder(HistoryEncoder, LearnedEncoder):
+    name = "learned, with history"
+
+
+def added_to(present: Encoder, **own: Any) -> HistoryEncoder:
+    """Return the encoder of the same kind and networks, with a history."""
+    kinds = LearnedHistoryEncoder, LightHistoryEncoder, CustomHistoryEncoder, HistoryEncoder
+    kind = next(each for each in kinds if isinstance(present, each.__bases__[-1]))
+    return kind(**_fields(present, kind.__bases__[-1]), **own)

@@ -12,7 +12,7 @@ from gas_gym.networks.portable import Psi, Traced
 from gas_gym.utils.checks import need_extra
 from gas_gym.utils.files import PathLike, as_path, check_writable, write_together
 
-_OPTIONAL = "chunk.onnx", "events.onnx", "goal.onnx", "locate.onnx"
+_OPTIONAL = "chunk.onnx", "events.onnx", "features.onnx", "goal.onnx", "locate.onnx"
 
 
 def export(model: Model, folder: PathLike) -> list[Path]:

@@ -59,19 +59,30 @@ def portable(tdr: TDR | None) -> TDR:
     return copy
 
 
-class Psi(nn.Module):
-    """From a state's entries, in the encoder's order, to its embedding."""
+class Features(nn.Module):
+    """From a state's entries, in the encoder's order, to its columns."""
 
-    def __init__(self, model: "Model") -> None:
+    def __init__(self, encoder: Any) -> None:
         super().__init__()
-        self.extractor, self.tdr = deepcopy(model.encoder.extractor), portable(model.tdr)
-        self.encoder = replace(model.encoder, extractor=self.extractor and self.extractor.cpu())
+        self.extractor = deepcopy(encoder.extractor)
+        self.encoder = replace(encoder, extractor=self.extractor and self.extractor.cpu())
 
     def rows(self, entries: tuple[Tensor, ...]) -> Tensor:
         return self.encoder.rows(dict(zip(self.encoder.steered_keys, entries, strict=True)))
 
     def forward(self, *entries: Tensor) -> Tensor:
-        return self.tdr(self.encoder.features(self.rows(entries)))[0]
+        return self.encoder.features(self.rows(entries))
+
+
+class Psi(Features):
+    """From a state's entries to its embedding."""
+
+    def __init__(self, model: "Model") -> None:
+        super().__init__(model.encoder)
+        self.tdr = portable(model.tdr)
+
+    def forward(self, *entries: Tensor) -> Tensor:
+        return self.tdr(super().forward(*entries))[0]
 
 
 class Act(Psi):

@@ -1,4 +1,4 @@
-"""A flat map of an agent's states: two of their coordinates, or the main axes of ψ."""
+"""A flat map of an agent's states: two of their coordinates, a logged pose, or ψ's main axes."""
 
 from collections.abc import Mapping, Sequence
 from numbers import Integral
@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from gas_gym._kernels.neighbours import main_axes
+from gas_gym._kernels.neighbours import main_axes, nearest
 from gas_gym.data.arrays import is_image
 from gas_gym.errors import GASValueError
 from gas_gym.utils.text import plain
@@ -28,7 +28,7 @@ class Map:
         self._vectors = [key for key, value in example.items() if not is_image(value[None])]
         names = [f"{key}[{i}]" for key in self._vectors for i in range(example[key].size)]
         names = list(self._encoder.names or names)
-        is_plain = len(self._vectors) == len(example)
+        is_plain, index = self._encoder.is_modelled, agent._model.goal_index
         # The states of OGBench's mazes start with x and y.
         in_maze = is_plain and env is not None and hasattr(env.unwrapped, "ij_to_xy")
         if coordinates is None and is_plain:
@@ -36,7 +36,12 @@ class Map:
             coordinates = [0, 1] if in_maze else seen if len(seen) == 2 else None
         self._columns = _choose_columns(coordinates, names)
         self._maze = env.unwrapped if in_maze and self._columns == [0, 1] else None
-        if self._columns:
+        has_poses = index and not (is_plain or len(index.columns)) and index.goals.shape[1] > 1
+        self._poses = index if has_poses and coordinates is None else None
+        if self._poses:
+            self._labels = ["achieved_goal[0]", "achieved_goal[1]"]
+            self._nodes = self._pose_of(agent._model.graph.states)
+        elif self._columns:
             self._labels = [plain(names[column]) for column in self._columns]
             self._nodes = self.place(states)
         else:
@@ -50,7 +55,21 @@ class Map:
         """Return the position of each observation, shape (observations, 2)."""
         return np.array([self._position(each) for each in observations]).reshape(-1, 2)
 
+    def _pose_of(self, states: Floats) -> Floats:
+        """Return the pose that was logged with the most similar state."""
+        assert self._poses
+        poses, origin = self._poses.goals, self._encoder.goal_origin
+        found = poses[nearest(states, self._poses.states)[0]]
+        return (found if origin is None else found + origin)[:, :2]
+
+    def _is_pose(self, value: Any) -> bool:
+        return bool(self._poses and np.shape(value) == self._poses.goals.shape[1:])
+
     def _position(self, observation: Any) -> Floats:
+        if isinstance(observation, Mapping) and self._is_pose(observation.get("achieved_goal")):
+            return np.asarray(observation["achieved_goal"])[:2]
+        if self._poses:
+            return self._pose_of(self._encoder.flatten(observation)[0])[0]
         if not self._columns:
             return self._planner.embed(observation) @ self._projection
         state = self._encoder.entries(observation)
@@ -58,6 +77,8 @@ class Map:
 
     def place_goal(self, goal: Any, waypoints: Sequence[Any]) -> Floats:
         """Return the goal's position. A part of a state has none: the last waypoint stands in."""
+        if self._is_pose(goal):
+            return np.array([goal])[:, :2]
         shapes = self._encoder.shapes
         is_whole = isinstance(goal, Mapping) or (
             len(shapes) == 1 and self._encoder.fits(next(iter(shapes)), np.shape(goal))

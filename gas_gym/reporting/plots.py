@@ -70,7 +70,8 @@ def plot(
         evaluation: What `evaluate` returned. Each failure is marked where it happened.
         coordinates: Two columns of the state, as numbers or as names like "observation[3]", or
             "psi" for the main axes of ψ. By default they are x and y in OGBench's mazes, the
-            inputs of ψ if it has only two, and else "psi".
+            pose that was logged beside a scan or an image, the inputs of ψ if it has only two,
+            and else "psi".
         seed: Seeds the env's resets.
 
     Returns:

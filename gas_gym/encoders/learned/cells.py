@@ -13,9 +13,8 @@ from gas_gym.torch_utils import seeded
 
 AXES = 8
 MOST_CELLS, _ROWS_PER_CELL = 3000, 20
-_ROUNDS = 3
-# In cells passed: how far the context reaches. Then its weight against how a row looks.
-_CONTEXT, _CONTEXT_WEIGHT, _CONTEXT_AXES = 3.5, 2.0, 24
+# In cells passed: how far the context reaches. Then its weight against looks, in each round.
+_CONTEXT, _CONTEXT_WEIGHTS, _CONTEXT_AXES = 3.5, (0.7, 1.3, 1.3), 24
 # A move counts once in this many rows, so that jiggling on the spot does not make a strong link.
 _VISIT = 256
 _RIDGE = 1e-3
@@ -78,12 +77,27 @@ def _context(values: Tensor, last_rows: Tensor, reach: float) -> Tensor:
     return total / total.norm(dim=1).median().clamp_min(1e-9)
 
 
-def find_cells(features: Tensor, last_rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Return each row's cell, the links between cells that can be trusted, and their points."""
+def step_length(values: Tensor, last_rows: Tensor) -> Tensor:
+    """Return the mean length of a step in `values`."""
+    following = torch.minimum(torch.arange(len(values)) + 1, last_rows)
+    return (values[following] - values).norm(dim=1).mean().clamp_min(1e-9)
+
+
+def find_cells(
+    features: Tensor, last_rows: Tensor, poses: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return each row's cell, the links between cells that can be trusted, and their points.
+
+    Logged `poses` say outright what the rows around a row only hint at.
+    """
     count = min(MOST_CELLS, 2 + len(features) // _ROWS_PER_CELL)
     spread, points, reach = features.std(dim=0).norm(), features, _CONTEXT
-    for weight in (0.7, *[_CONTEXT_WEIGHT] * (_ROUNDS - 1)):
-        context = weight * spread * _context(points, last_rows, reach)
+    for weight in _CONTEXT_WEIGHTS if poses is None else (1.0,):
+        if poses is None:
+            context = weight * spread * _context(points, last_rows, reach)
+        else:
+            scale = step_length(features, last_rows) / step_length(poses, last_rows)
+            context = scale * (poses - poses.mean(dim=0))
         cells = k_means(torch.cat([features, context], dim=1), count)
         counts = links(cells, last_rows, (1, 2))
         places = eigenmap(counts.sqrt(), _CONTEXT_AXES)

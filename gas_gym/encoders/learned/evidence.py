@@ -10,7 +10,13 @@ from gas_gym.data.arrays import vector_tables
 from gas_gym.data.sampling import evenly
 from gas_gym.encoders.learned.cells import MOST_CELLS
 from gas_gym.encoders.learned.exact import exact_states
-from gas_gym.encoders.learned.steered import LEAST_STEERED, NUISANCE, explained
+from gas_gym.encoders.learned.steered import (
+    LEAST_STEERED,
+    NUISANCE,
+    explained,
+    regions_of,
+    steered_directions,
+)
 from gas_gym.utils.types import Floats, Indices
 
 if TYPE_CHECKING:
@@ -25,6 +31,10 @@ _LARGEST, _EDGES = 0.05, 0.5
 _FEWEST_EDGED = 8
 # Of the root mean square step. The median step of what drifts is more, and of an object less.
 _STEADY = 0.3
+# Of what all the actions explain: the most for the present one, and enough for the latest few.
+_PRESENT, _ENOUGH = 0.6, 0.85
+# The past must explain this much more of the moves, in at most this many steps.
+_LEAST_GAIN, _MOST_STEPS = 0.1, 12
 
 
 def _moves(data: "TrainingData", count: int) -> Indices:
@@ -96,7 +106,7 @@ def why_not_slow_features(data: "TrainingData", states: Floats) -> str | None:
     extents = _extents(values, moves)
     taken = scale.encode(torch.from_numpy(scale.normalise(data.dataset.actions[rows])))
     steps = moves.square().mean(dim=0).sqrt().clamp_min(1e-9)
-    shares = explained(values / steps, moves / steps, taken).diagonal() / len(rows)
+    shares = explained(regions_of(values / steps), moves / steps, taken).diagonal() / len(rows)
     drifts = (shares < NUISANCE * shares.max()) & (
         moves.abs().median(dim=0).values > _STEADY * steps
     )
@@ -105,3 +115,29 @@ def why_not_slow_features(data: "TrainingData", states: Floats) -> str | None:
     if (extent := float(extents.topk(2).values[1])) < _MAP and shares.max() < 2 * LEAST_STEERED:
         return f"no two of the frames' linear features spread over more than {extent:.1f} steps"
     return None
+
+
+def steps_that_show(data: "TrainingData") -> tuple[int, str]:
+    """Return how many past actions a state of features needs, and the evidence.
+
+    No model can step such a state, so linear fits say how much of its moves the actions explain.
+    """
+    held, encoder, most = data.trajectories, data.model.encoder, _MOST_STEPS
+    rows = held.rows[held.rows >= most]
+    rows = evenly(rows[held.last_rows[rows - most] == held.last_rows[rows]], 2 * _ROWS)
+    if len(rows) < _FEWEST_ROWS:
+        return 0, ""
+    used = encoder.for_tdr(torch.ones(encoder.size, dtype=torch.bool))[0]
+    values, after = (held.states[at].cpu()[:, used] for at in (rows, rows + 1))
+    steps = (after - values).square().mean(dim=0).sqrt().clamp_min(1e-9)
+    lagged = [data.model.actions.encode(held.actions[rows - age]).cpu() for age in range(1 + most)]
+    known = regions_of(values / steps), (after - values) / steps
+    taken = (torch.cat(lagged[:count], 1) for count in range(1, 2 + most))
+    shares = torch.stack([steered_directions(*known, each)[0][-2:].mean() for each in taken])
+    if shares[0] > min(_PRESENT * shares[-1], shares[-1] - _LEAST_GAIN):
+        return 0, ""
+    count = int((shares >= _ENOUGH * shares.max()).nonzero()[0])
+    return count, (
+        f"the last {count} action(s) explain {shares[count]:.0%} of the features' moves, and the "
+        f"present one {shares[0]:.0%}"
+    )

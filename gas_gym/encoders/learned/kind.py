@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from gas_gym.saving.reader import Reader
     from gas_gym.training_data import TrainingData
 
-_UPDATES = 7000
+_UPDATES = 14_000
 _VALUES_AT_ONCE = 2**21
 # In steps on the map: a reading that is placed further off than this is taken for another place.
 _MISPLACED = 8.0
@@ -150,19 +150,16 @@ class LearnedEncoder(Encoder):
             whole = data.whole()
             outputs = torch.from_numpy(self._outputs(whole))
             blind = whole.with_states(np.zeros((len(outputs), 0), np.float32))
-            rows, projection = evenly(blind.rows, 100_000).cpu(), torch.eye(FEATURES)
+            rows, projection = blind.rows[:200_000].cpu(), torch.eye(FEATURES)
             if (exact := hidden_states(whole)) is None:
                 taken = data.model.actions.encode(blind.actions[rows]).cpu()
-                projection = without_nuisance(
-                    outputs[rows], outputs[rows + 1] - outputs[rows], taken
-                )
-            tracker = Tracker.fit(outputs, projection, blind.last_rows.cpu(), exact)
+                moves = outputs[rows + 1] - outputs[rows]
+                projection = without_nuisance(outputs[rows], moves, taken)
+            known = blind.last_rows.cpu(), exact, self._poses(whole)
+            tracker = Tracker.fit(outputs, projection, *known)
             encoder = replace(self, extractor=Locator(self.extractor.network, tracker))
             rows = evenly(rows, 1000).numpy()
-            errors = (
-                encoder._track(self._outputs(whole)[rows])[0]
-                - LearnedEncoder.states(encoder, whole)[rows]
-            )
+            errors = encoder._track(outputs[rows].numpy())[0] - encoder.states(whole)[rows]
             return tracker, float((np.linalg.norm(errors[:, :AXES], axis=1) > _MISPLACED).mean())
 
         with progress("Drawing the map", 1, show=data.progress_bar) as advance:
@@ -170,6 +167,13 @@ class LearnedEncoder(Encoder):
             advance(1)
         locator = Locator(self.extractor.network, tracker).to(data.device)
         return replace(self, extractor=locator, misplaced=misplaced)
+
+    def _poses(self, data: "TrainingData") -> Tensor | None:
+        """Return the achieved goals, if they say more than the sensor does."""
+        achieved = data.dataset.achieved_goals
+        if achieved is None or self.is_whole_goal(achieved, data):
+            return None
+        return torch.tensor(as_numbers(achieved, "achieved goal", self.goal_origin)).flatten(1)
 
     def _rows(self, data: "TrainingData", rows: Tensor) -> list[Tensor]:
         entries = Encoder.entries(self, data.dataset.observations)
@@ -199,11 +203,9 @@ class LearnedEncoder(Encoder):
         return data.kept["tracked"]
 
     def is_whole_goal(self, achieved: Floats, data: "TrainingData") -> bool:
-        rows, entry = (
-            data.spread_rows(100),
-            self.entries(data.dataset.observations)[self.goal_entry],
-        )
-        return np.array_equal(achieved[rows].ravel(), np.float32(entry[rows]).ravel())
+        rows, entries = data.spread_rows(100), self.entries(data.dataset.observations)
+        seen = entries[self.goal_entry][rows]
+        return np.array_equal(*(np.float32(each).ravel() for each in (achieved[rows], seen)))
 
     def for_tdr(self, used: Tensor) -> tuple[Tensor, int]:
         return used, 4  # However many features describe it, a pose is a few numbers.
@@ -234,7 +236,7 @@ class LearnedEncoder(Encoder):
                 reader.indices("eyes.tracker.neighbours", (cells, None), cells)
                 locator.tracker = Tracker(cells)
         reader.fill(locator, "extractor")
-        album = Album.read(reader, None, self.shapes, None) if "graph" in model.finished else None
+        album = Album.read(reader, SIZE, self.shapes, None) if "graph" in model.finished else None
         misplaced = float(manifest["misplaced"])
         return replace(
             self, extractor=locator.requires_grad_(False), album=album, misplaced=misplaced

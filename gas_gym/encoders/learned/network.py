@@ -35,7 +35,7 @@ class _Stem(nn.Module):
 
     def __init__(self, size: int, layers: Sequence[nn.Module]) -> None:
         super().__init__()
-        self.layers = nn.Sequential(*layers)
+        self.layers: Any = nn.Sequential(*layers)
         self.register_buffer("shift", torch.zeros(size))
         self.register_buffer("scale", torch.ones(size))
 
@@ -72,12 +72,8 @@ class _PictureStem(_Stem):
         side = math.ceil(side / stride)
         down, across = (math.ceil(length / stride / side / 2) for length in shape[:2])
         (first, second), patch = _CHANNELS, side**2 * shape[2]
-        layers = [
-            *(nn.Unflatten(1, (-1, patch)), _linear(patch, first, generator), nn.ReLU(True)),
-            *(nn.Flatten(), nn.Unflatten(1, (-1, 4 * first))),
-            *(_linear(4 * first, second, generator), nn.ReLU(True)),
-            *(nn.Flatten(), _linear(down * across * second, _WIDTH, generator)),
-        ]
+        sizes = (patch, first), (4 * first, second), (down * across * second, _WIDTH)
+        layers = [_linear(*size, generator) for size in sizes]
         super().__init__(4 * down * across * patch, layers)
         rows, columns = (
             (stride * np.arange(2 * side * count)).clip(max=length - 1).reshape(count, 2, side)
@@ -98,7 +94,11 @@ class _PictureStem(_Stem):
         self.scale.copy_(((variances + variances.mean()) / 2).rsqrt().nan_to_num(0, 0))
 
     def forward(self, rows: Tensor) -> Tensor:
-        return self.layers(self.inputs(rows).sub_(self.shift).mul_(self.scale))
+        hidden = self.inputs(rows).sub_(self.shift).mul_(self.scale)
+        *inner, last = self.layers
+        for layer in inner:
+            hidden = layer(hidden.view(-1, layer.weight.shape[1])).relu_()
+        return last(hidden.view(-1, last.weight.shape[1]))
 
 
 class SensorNetwork(nn.Module):

@@ -1,5 +1,6 @@
 """Following the robot over the map: a Bayes filter on its cells."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gas_gym._kernels.jit import njit
-from gas_gym.encoders.learned.cells import AXES, eigenmap, find_cells, links, means
+from gas_gym.encoders.learned.cells import AXES, eigenmap, find_cells, links, means, step_length
 from gas_gym.encoders.learned.network import FEATURES
 from gas_gym.utils.types import Floats, Indices
 
@@ -49,17 +50,17 @@ class Tracker(nn.Module):
 
     @classmethod
     def fit(
-        cls, outputs: Tensor, projection: Tensor, last_rows: Tensor, exact: Tensor | None
+        cls,
+        outputs: Tensor,
+        projection: Tensor,
+        last_rows: Tensor,
+        exact: Tensor | None,
+        poses: Tensor | None,
     ) -> "Tracker":
         """Map the network's `outputs` for all the data. `exact` has each row's cell, if known."""
-
-        def step(values: Tensor) -> Tensor:
-            following = torch.minimum(torch.arange(len(values)) + 1, last_rows)
-            return (values[following] - values).norm(dim=1).mean().clamp_min(1e-9)
-
-        features = outputs @ projection
+        features, step = outputs @ projection, partial(step_length, last_rows=last_rows)
         if exact is None:
-            cells, counts, places = find_cells(features, last_rows)
+            cells, counts, places = find_cells(features, last_rows, poses)
         else:
             cells, counts = exact, links(exact, last_rows, (1,))
             places = eigenmap(counts.sqrt(), AXES)

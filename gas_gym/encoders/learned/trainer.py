@@ -77,7 +77,9 @@ class SensorTrainer(Trainer):
     def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
         rows, later, known = batch
         known = torch.cat([torch.ones_like(known), known]).float()
-        here, there = (3 * self.network(self.read(torch.cat([rows, later])), known)).chunk(2)
+        with torch.autocast(self.device.type, torch.bfloat16, self.hidden_dtype == torch.bfloat16):
+            features = self.network(self.read(torch.cat([rows, later])), known)
+        here, there = (3 * features.float()).chunk(2)
         pair = torch.cat([here / 4, (there - here) / (later - rows)[:, None].sqrt()], dim=1)
         errors = self.inverse(pair)[0] - self.taken[rows]
         return {
