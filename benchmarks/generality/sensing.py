@@ -22,20 +22,22 @@ class Case(NamedTuple):
 
 
 WORKING = {
-    "scan": Case(sensors.Scanning),
+    "scan": Case(sensors.ScanningInClinic),
     "scan-with-gaps": Case(sensors.ScanningBadly),
+    "scan-late": Case(sensors.ScanningLate),
     "camera": Case(sensors.LookingInOffice),
     "camera-to-pose": Case(sensors.LookingWithPose),
     "sunlit": Case(sensors.SunlitOffice),
-    "ir-sim": Case(simulators.IRSim),
+    "ir-sim": Case(simulators.IRSimWithPosts),
+    "ir-sim-bare": Case(simulators.IRSim),
     "miniworld": Case(simulators.MiniWorld),
     "minigrid": Case(simulators.MiniGrid),
 }
 BROKEN = {
-    "scan-shuffled-actions": Case(sensors.Scanning, flaws.shuffled_actions),
-    "scan-untrained-policy": Case(sensors.Scanning, settings={"policy_steps": 3}),
-    "scan-untrained-encoder": Case(sensors.Scanning, settings={"encoder_steps": 3}),
-    "scan-as-columns": Case(sensors.Scanning, settings={"learned_encoder": False}),
+    "scan-shuffled-actions": Case(sensors.ScanningInClinic, flaws.shuffled_actions),
+    "scan-untrained-policy": Case(sensors.ScanningInClinic, settings={"policy_steps": 3}),
+    "scan-untrained-encoder": Case(sensors.ScanningInClinic, settings={"encoder_steps": 3}),
+    "scan-as-columns": Case(sensors.ScanningInClinic, settings={"learned_encoder": False}),
 }
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from benchmarks.generality import mazes
+from benchmarks.generality.late import Late
 from benchmarks.generality.mazes import cells_of
 from benchmarks.worlds import Step
 
@@ -35,6 +36,18 @@ OFFICE = cells_of("""
     #......#.#.#
     #..##......#
     ############
+""")
+CLINIC = cells_of("""
+    ##############
+    #....#...#...#
+    #....#...#...#
+    #.##.....##.##
+    #..#.#.......#
+    ####.######..#
+    #......#..#..#
+    #..#......#.##
+    #..#...##....#
+    ##############
 """)
 _SIDES = np.array([(0, 1), (1, 0), (0, -1), (-1, 0)])
 
@@ -151,10 +164,18 @@ class Scanning(Wheeled):
         return np.float32(ranges * (self.np_random.random(self.beams) >= self.missing))
 
 
-class ScanningBadly(Scanning):
-    """In another building, with 3 cm of noise, and one return in twenty read as 0."""
+class ScanningInClinic(Scanning):
+    cells = CLINIC
 
-    cells, beams, noise, missing = OFFICE, 72, 0.03, 0.05
+
+class ScanningBadly(ScanningInClinic):
+    """With 3 cm of noise, and one return in twenty read as 0."""
+
+    beams, noise, missing = 72, 0.03, 0.05
+
+
+class ScanningLate(Late, ScanningInClinic):
+    delay = 2
 
 
 class Looking(Wheeled):

@@ -44,6 +44,10 @@ class IRSim(Wheeled):
             for row, line in enumerate(self.cells)
             for run in re.finditer("#+", "".join(line))
         ]
+        posts = [
+            {"shape": {"name": "circle", "radius": 0.25 + 0.03 * (sum(at) % 7)}, "state": [*at, 0]}
+            for at in (np.argwhere(self.cells == "o") + 0.5).tolist()
+        ]
         robot = {
             "kinematics": {"name": "diff"},
             "shape": {"name": "circle", "radius": 0.15},
@@ -52,10 +56,12 @@ class IRSim(Wheeled):
             "vel_max": [1, 2],
             "sensors": [{"name": "lidar2d", "noise": True, "std": 0.02}],
         }
-        world = {"height": 11, "width": 10, "step_time": 0.2}
+        world = {"height": len(self.cells.T), "width": len(self.cells), "step_time": 0.2}
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "world.yaml"
-            path.write_text(json.dumps({"world": world, "robot": [robot], "obstacle": walls}))
+            path.write_text(
+                json.dumps({"world": world, "robot": [robot], "obstacle": walls + posts})
+            )
             options = {"display": False, "disable_all_plot": True, "log_level": "CRITICAL"}
             self.simulator = irsim.make(str(path), seed=0, **options)
         super().__init__()
@@ -78,6 +84,23 @@ class IRSim(Wheeled):
             self._put(state)
             self.simulator.robot.sensor_step()
         return np.float32(self.simulator.get_lidar_scan()["ranges"])
+
+
+class IRSimWithPosts(IRSim):
+    """Another floor, on which each "o" is a round post."""
+
+    cells = cells_of("""
+        ############
+        #...#......#
+        #.o.#..o...#
+        #........o.#
+        #...###....#
+        ##.##.###.##
+        #......#...#
+        #..o.#...o.#
+        #....#.#...#
+        ############
+    """)
 
 
 class MiniWorld(Wheeled):

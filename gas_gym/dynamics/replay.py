@@ -18,7 +18,7 @@ from gas_gym.data.sampling import evenly
 from gas_gym.dynamics import forecast
 from gas_gym.model import Forecast, Model
 from gas_gym.training_data import TrainingData
-from gas_gym.utils.types import Floats, Indices
+from gas_gym.utils.types import Floats, Indices, Mask
 
 _POOL, _CANDIDATES = 30_000, 16
 # In steps: how long a stretch lasts, and how near to its goal an episode must come.
@@ -27,8 +27,8 @@ _STRETCH = 4
 _HOP = 0.1
 # The data's stretches are slower than an agent that chooses every step.
 _PATIENCE, _GRACE, _MOST_STEPS = 4, 30, 2000
-# An episode is lost through the encoder if it is misplaced for this share of its steps.
-_OFTEN = 0.25
+# An episode is lost through the encoder if this share of its readings look like other places.
+_OFTEN = 0.15
 
 
 class Replay:
@@ -73,32 +73,31 @@ class Replay:
         rows, ends = forecast.draw_pairs(data, data.graph, count)
         slots, points = Slots(model.encoder.replayed(data), planner._aim), self.points.cpu().numpy()
 
-        def is_misplaced(states: Floats, rows: Indices) -> np.ndarray:
-            errors = data.tdr.embed(states) - data.embeddings[rows]
-            return np.linalg.norm(errors, axis=1) > 2 * data.horizon
+        def alone(rows: Indices) -> tuple[Floats, Mask]:
+            """Return the rows' states with no past to go by, and whether they are misplaced."""
+            states = slots.observe(rows, (), True).states
+            return states, model.encoder.are_apart(states, data.states[rows])
 
-        # A goal is one reading, which the encoder places with no past to go by.
-        shown = slots.observe(ends, (), True).states
-        partial = data.partial_goals is not None
-        goals = data.partial_goals[ends] if data.partial_goals is not None else shown
-        is_mistaken = is_misplaced(shown, ends) & (not partial)
+        (shown, is_mistaken), partial = alone(ends), data.partial_goals is not None
+        goals = shown if data.partial_goals is None else data.partial_goals[ends]
         first = planner._steer(data.states[rows], Goals(goals, partial))
         planned = np.array([first.steps(env) for env in range(len(rows))])
         allowed = (_PATIENCE * planned * min(1, 2 / data.graph.pace) + _GRACE).clip(max=_MOST_STEPS)
         failures, lost, last_rows = Counter[str](), np.zeros(len(rows)), data.trajectories.last_rows
         playing, memory, steps = np.arange(len(rows)), Memory(), 0
         while len(playing):
-            _, memory, seen, steering = step(slots, rows, Goals(goals[playing], partial), memory)
-            lost[playing] += is_misplaced(seen.states, rows)
+            _, memory, _, steering = step(slots, rows, Goals(goals[playing], partial), memory)
             rows = rows if steps % self.span else self._hop(model, rows, steering.directions)
             rows, steps = np.minimum(rows + 1, last_rows[rows].cpu().numpy()), steps + 1
             arrived = np.linalg.norm(points[rows] - points[ends[playing]], axis=1) <= self.near
+            states, is_misplaced = alone(rows)
+            lost[playing] += is_misplaced
             if not partial:  # So does a place that reads exactly as the goal does.
-                arrived |= (slots.observe(rows, (), True).states == goals[playing]).all(axis=1)
+                arrived |= (states == shown[playing])[:, : model.encoder.feature_size].all(axis=1)
             going = ~arrived & (steps <= allowed[playing])
             for env in playing[~going & ~arrived]:
                 cause = "found no route" if first.goal_problem(env) else "ran out of time"
-                is_confused = is_mistaken[env] or lost[env] > _OFTEN * steps
+                is_confused = (is_mistaken[env] and not partial) or lost[env] > _OFTEN * steps
                 failures["mistook one place for another" if is_confused else cause] += 1
             playing, rows, memory = playing[going], rows[going], memory.take(going)
         result = Forecast(len(ends) - failures.total(), dict(failures.most_common()))

@@ -161,6 +161,10 @@ class Encoder:
         """Return `observe`, for rows of the data in place of observations."""
         return lambda rows, *_: Seen(None, data.states[rows])
 
+    def are_apart(self, states: Floats, others: Floats) -> Mask:
+        """Return whether the states that two readings of one row were given are different places."""
+        return np.zeros(len(states), bool)
+
     def for_tdr(self, used: Tensor) -> tuple[Tensor, int]:
         """Return those of the `used` inputs that are for ψ, and how many quantities they hold."""
         return used, int(used[: self.size].sum())

@@ -95,7 +95,7 @@ class HistoryEncoder(Encoder):
     @cached_property
     def present(self) -> Encoder:
         """The encoder of the observation alone."""
-        kind = next(each for each in type(self).__mro__ if not issubclass(each, HistoryEncoder))
+        kind = type(self).__bases__[-1]
         return kind(**_fields(self, kind))
 
     @property

@@ -33,7 +33,7 @@ from gas_gym.networks.trainer import scaled_updates
 from gas_gym.preprocessing.observations import as_numbers, as_rows, centred
 from gas_gym.torch_utils import seeded
 from gas_gym.utils.progress import progress
-from gas_gym.utils.types import Floats, Indices, Shape
+from gas_gym.utils.types import Floats, Indices, Mask, Shape
 
 if TYPE_CHECKING:
     from gas_gym.model import Model
@@ -158,9 +158,9 @@ class LearnedEncoder(Encoder):
             known = blind.last_rows.cpu(), exact, self._poses(whole)
             tracker = Tracker.fit(outputs, projection, *known)
             encoder = replace(self, extractor=Locator(self.extractor.network, tracker))
-            rows = evenly(rows, 1000).numpy()
-            errors = encoder._track(outputs[rows].numpy())[0] - encoder.states(whole)[rows]
-            return tracker, float((np.linalg.norm(errors[:, :AXES], axis=1) > _MISPLACED).mean())
+            some = whole.spread_rows(1000)
+            alone = encoder._track(outputs.numpy()[some])[0]
+            return tracker, float(self.are_apart(alone, encoder.states(whole)[some]).mean())
 
         with progress("Drawing the map", 1, show=data.progress_bar) as advance:
             tracker, misplaced = data.group.on_rank_zero(mapped)
@@ -204,8 +204,11 @@ class LearnedEncoder(Encoder):
 
     def is_whole_goal(self, achieved: Floats, data: "TrainingData") -> bool:
         rows, entries = data.spread_rows(100), self.entries(data.dataset.observations)
-        seen = entries[self.goal_entry][rows]
-        return np.array_equal(*(np.float32(each).ravel() for each in (achieved[rows], seen)))
+        seen = np.asarray(entries[self.goal_entry][rows], np.float32)
+        return np.array_equal(np.asarray(achieved[rows], np.float32).ravel(), seen.ravel())
+
+    def are_apart(self, states: Floats, others: Floats) -> Mask:
+        return np.linalg.norm((states - others)[:, :AXES], axis=1) > _MISPLACED
 
     def for_tdr(self, used: Tensor) -> tuple[Tensor, int]:
         return used, 4  # However many features describe it, a pose is a few numbers.

@@ -1,6 +1,7 @@
 """Following the robot over the map: a Bayes filter on its cells."""
 
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -142,8 +143,8 @@ def track(
 def follow(outputs: Floats, episode_ends: Indices, *arrays: Any) -> Floats:
     """Return the state of every row of some episodes."""
     states = np.empty((len(outputs), SIZE), np.float32)
-    for start, end in zip(np.append(0, episode_ends), episode_ends, strict=False):
+    for start, end in pairwise(map(int, [0, *episode_ends])):
         belief = np.zeros((1, len(arrays[2])), np.float32)
-        for row in *range(min(start + _LOOK_AHEAD, end) - 1, start, -1), *range(start, end):
+        for row in *range(start, end)[1:_LOOK_AHEAD][::-1], *range(start, end):
             states[row] = track(outputs[row : row + 1], belief, *arrays)
     return states
