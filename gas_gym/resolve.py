@@ -42,6 +42,8 @@ from gas_gym.training_data import TrainingData
 _MOST_CRITIC_ACTIONS = 4
 # Of the steps in ψ: what the body's own moves must explain, for the actor to steer by them.
 _LEAST_EXPLAINED = 0.1
+# Of slow features' moves. Actions explain less through a gait, where a history halves success.
+_NO_GAIT = 0.5
 _IN_IMAGES = "objects are not looked for in images or scans"
 _NO_OBJECTS_IN_IMAGES = (
     "search=True and inputs='objects' read objects from the state's own columns, not from images. "
@@ -248,7 +250,7 @@ def _history(
     model, steps, why = data.model, config.history, f"history={config.history}"
     if steps is None and _may_have_history(config) and config.frame_stack == 1:
         if not model.encoder.is_modelled:
-            steps, why = steps_that_show(data)
+            steps, why = steps_that_show(data, 0 if config.learned_encoder else _NO_GAIT)
         elif config.inputs == "slow" and found.is_modelled:
             steps, why = steps_that_matter(data, found.encoding.ignored)
     if not steps:

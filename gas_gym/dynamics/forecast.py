@@ -71,21 +71,30 @@ class Simulator:
         errors = data.in_steps(states, data.place) - data.in_steps(held.states[rows], data.place)
         return float(errors.norm(dim=1).quantile(0.9))
 
+    def near(self, horizon: float) -> float:
+        """Return how near to its goal an episode must come."""
+        return max(self.gap, float(np.clip(horizon / 2, 1, 4)))
+
+    def trips(self, model: Model) -> tuple[Indices, Indices, Goals]:
+        """Return the episodes' first rows, the rows of their goals, and those goals."""
+        assert model.graph is not None
+        data, (starts, ends) = self.data, draw_pairs(self.data, model.graph, EPISODES)
+        goals = data.states if data.partial_goals is None else data.partial_goals
+        return starts, ends, Goals(goals[ends], data.partial_goals is not None)
+
     def forecast(self, model: Model, *, recovers: bool = True) -> Model:
         """Return the model with its forecast, and with the pace that it showed."""
         data, graph = self.data, model.graph
         assert graph is not None and model.config.horizon is not None
         bare = replace(model, edits=(), correction=None)  # The dynamics know of neither.
-        planner, (starts, ends) = bare.planner(), draw_pairs(data, graph, EPISODES)
+        planner, (starts, ends, every) = bare.planner(), self.trips(model)
         slots = Slots(lambda states, *_: Seen(None, states), *bare.slots(planner)[1:3])
         states, wanted = data.states[starts], self.achieved(data.states[ends])
-        goals = data.states if data.partial_goals is None else data.partial_goals
-        every = Goals(goals[ends], data.partial_goals is not None)
         first = planner._steer(states, every)
         planned = np.array([first.steps(env) for env in range(len(starts))])
         # A useless policy plans to be slow, which must not make its episodes endless.
         allowed = _PATIENCE * planned * min(1, 2 / graph.pace) + _GRACE
-        near = max(self.gap, float(np.clip(model.config.horizon / 2, 1, 4)))
+        near = self.near(model.config.horizon)
         failures, paces = Counter[str](), []
         playing, memory, count = np.arange(len(starts)), Memory(), 0
         while len(playing):

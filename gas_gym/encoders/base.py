@@ -162,7 +162,7 @@ class Encoder:
         return lambda rows, *_: Seen(None, data.states[rows])
 
     def are_apart(self, states: Floats, others: Floats) -> Mask:
-        """Return whether the states that two readings of one row were given are different places."""
+        """Return whether two states that were made of one reading are different places."""
         return np.zeros(len(states), bool)
 
     def for_tdr(self, used: Tensor) -> tuple[Tensor, int]:

@@ -5,6 +5,7 @@ from copy import copy
 from dataclasses import replace
 
 from gas_gym.controllers.holding import with_shortcuts
+from gas_gym.dynamics.contact import ContactSimulator
 from gas_gym.dynamics.forecast import Simulator
 from gas_gym.dynamics.replay import Replay
 from gas_gym.model import Model
@@ -20,7 +21,8 @@ _MOST_NODES = 2000
 
 def forecaster(data: TrainingData) -> Simulator | Replay:
     """Return a model of the data where one can step the state, and else the data itself."""
-    return Simulator(data) if data.model.encoder.is_modelled else Replay(data)
+    simulator = Simulator if data.model.routes.is_modelled else ContactSimulator
+    return simulator(data) if data.model.encoder.is_modelled else Replay(data)
 
 
 def settled(data: TrainingData, *, may_rebuild: bool) -> Model:

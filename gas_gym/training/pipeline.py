@@ -1,7 +1,6 @@
 """Running stages in turn, and redoing one: which settings may change, and what goes stale."""
 
 import dataclasses
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ import torch
 from gas_gym.data.dataset import Dataset
 from gas_gym.dynamics.forecast import check_forecast
 from gas_gym.dynamics.model import dynamics_settings
-from gas_gym.errors import GASValueError, GASWarning
+from gas_gym.errors import GASValueError
 from gas_gym.model import STAGES, Check, Model
 from gas_gym.resolve import assign, new_encoder, refuse_conflicts
 from gas_gym.saving.format import Progress
@@ -61,7 +60,7 @@ def run_stages(
         model.health += checks
         model.finished.append(name)
         is_last = len(model.finished) == len(STAGES) and runner.group.is_rank_zero
-        if is_last and model.config.dynamics_steps != 0 and model.routes.is_modelled:
+        if is_last and model.config.dynamics_steps != 0:
             # A graph that has been in use may have been extended. One process has part of the data.
             is_new = name == "graph" or not is_redo
             vars(model).update(vars(settled(data, may_rebuild=is_new and runner.group.size == 1)))
@@ -101,13 +100,6 @@ def forecast_anew(model: Model, dataset: Dataset | None, device: torch.device) -
         raise GASValueError(
             "This agent was saved with no forecast, and making one needs its data. Use "
             "GASAgent.load(path, dataset=...)."
-        )
-    if not model.routes.is_modelled:
-        warnings.warn(
-            "The model of the data knows contact only roughly, so a forecast among objects may be "
-            "far off. Use evaluate, in the env.",
-            GASWarning,
-            stacklevel=3,
         )
     updates = model.config.dynamics_steps or None
     model.config = dynamics_settings(model.config.replace(dynamics_steps=updates))

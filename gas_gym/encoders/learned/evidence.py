@@ -117,10 +117,11 @@ def why_not_slow_features(data: "TrainingData", states: Floats) -> str | None:
     return None
 
 
-def steps_that_show(data: "TrainingData") -> tuple[int, str]:
+def steps_that_show(data: "TrainingData", least: float) -> tuple[int, str]:
     """Return how many past actions a state of features needs, and the evidence.
 
     No model can step such a state, so linear fits say how much of its moves the actions explain.
+    All of the actions together must explain the `least` share.
     """
     held, encoder, most = data.trajectories, data.model.encoder, _MOST_STEPS
     rows = held.rows[held.rows >= most]
@@ -134,7 +135,7 @@ def steps_that_show(data: "TrainingData") -> tuple[int, str]:
     known = regions_of(values / steps), (after - values) / steps
     taken = (torch.cat(lagged[:count], 1) for count in range(1, 2 + most))
     shares = torch.stack([steered_directions(*known, each)[0][-2:].mean() for each in taken])
-    if shares[0] > min(_PRESENT * shares[-1], shares[-1] - _LEAST_GAIN):
+    if shares[-1] < least or shares[0] > min(_PRESENT * shares[-1], shares[-1] - _LEAST_GAIN):
         return 0, ""
     count = int((shares >= _ENOUGH * shares.max()).nonzero()[0])
     return count, (

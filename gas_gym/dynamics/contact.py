@@ -1,0 +1,47 @@
+"""The forecast among objects, where a model may miss what a touch does."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from gas_gym.data.sampling import evenly
+from gas_gym.dynamics.forecast import Simulator
+from gas_gym.model import Forecast, Model
+from gas_gym.utils.types import Floats
+
+_STRETCHES, _LONGEST = 500, 200
+
+
+class ContactSimulator(Simulator):
+    """Plays episodes only if the model can redo most of the data's own events."""
+
+    def _redoes_events(self) -> bool:
+        data, held = self.data, self.data.dynamics_trajectories
+        starts = rows = evenly(held.held_out_rows, _STRETCHES).cpu().numpy()
+        states, last_rows = data.states[starts], held.last_rows.cpu().numpy()[starts]
+        for _ in range(min(round(2 * data.horizon), _LONGEST)):
+            going, stepped = (
+                rows < last_rows,
+                self._step(states, data.dataset.actions[rows], starts),
+            )
+            states, rows = np.where(going[:, None], stepped, states), rows + going
+
+        def at_end(states: Floats) -> np.ndarray:
+            gaps = self.achieved(states) - self.achieved(data.states[rows])
+            return np.linalg.norm(gaps, axis=1) <= self.near(data.horizon)
+
+        changed = ~at_end(data.states[starts])
+        return bool(2 * at_end(states)[changed].sum() > changed.sum())
+
+    def forecast(self, model: Model, *, recovers: bool = True) -> Model:
+        """Where it cannot, an episode needs a route, and a policy that passes its checks."""
+        if self._redoes_events():
+            return replace(model, forecast=super().forecast(model).forecast)
+        starts, _, goals = self.trips(model)
+        first = replace(model, edits=()).planner()._steer(self.data.states[starts], goals)
+        causes = ["found no route" for env in range(len(starts)) if first.goal_problem(env)]
+        if not all(check.ok for check in model.health if check.stage == "policy"):
+            causes += ["ran out of time"] * (len(starts) - len(causes))
+        failures = dict(Counter(causes).most_common())
+        return replace(model, forecast=Forecast(len(starts) - len(causes), failures))
