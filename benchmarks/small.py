@@ -26,6 +26,7 @@ from benchmarks import (
 )
 from benchmarks.baselines import table as baselines
 from benchmarks.chance import table as chance
+from benchmarks.generality import sensing
 from benchmarks.generality import table as generality
 from benchmarks.measure import Result
 from gas_gym import GASAgent, GASConfig, GASWarning, make_env
@@ -88,6 +89,7 @@ def run_small(row: tables.Row, seed: int, work: Path) -> Result:
         _changed(datasets, "record", episodes=lambda _: None, workers=lambda _: 1),
         _changed(datasets, "collect", steps=lambda _: 200),
         mock.patch.object(generality, "ROWS", 2200),
+        mock.patch.object(sensing, "ROWS", 400),
         mock.patch.object(generality, "_step_errors", lambda *_: ()),
         mock.patch.object(manipulation, "_CLONING_SECONDS", 0.02),
         mock.patch.object(cnns, "_MOST_COARSE_SIDE", 8),
@@ -112,6 +114,7 @@ def run_small(row: tables.Row, seed: int, work: Path) -> Result:
                 measure,
                 pixels,
                 ppo,
+                sensing,
                 tables,
             )
         ),

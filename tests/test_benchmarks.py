@@ -25,7 +25,7 @@ from gas_gym import Dataset, evaluate
 RESULTS = Path(__file__).parents[1] / "benchmarks" / "results"
 # These run the code of some other row, and differ from it only in their data.
 ALIKE = re.compile(
-    r"late/(?!hovercraft-3)"
+    r"late/(?!hovercraft-3)|sensors/(scan-|camera$|ir-sim-)|broken-sensors/(?!scan-shuffled)"
     r"|flawed/(?!wild-reading)|broken/(?!blind-edges)|against-time/(?!point.*(GAS-0.3|HIQL-5))|pointmaze/.*navigate"
     r"|paper-tasks/(?!antmaze-giant-stitch|kitchen|visual-antmaze-medium-stitch)"
     r"|manipulation/(cube-d|puzzle|push-t$)"
@@ -42,6 +42,9 @@ EXTRAS = {
     "kitchen": "gymnasium_robotics",
     "fetch": "gymnasium_robotics",
     "minari": "gymnasium_robotics",
+    "ir-sim": "irsim",
+    "minigrid": "minigrid",
+    "miniworld": "miniworld",
 }
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*precision lowered")

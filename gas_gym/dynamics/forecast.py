@@ -25,11 +25,12 @@ _REPLAYED_STEPS = 16
 # An episode may take this many times its plan's steps, and this many more.
 _PATIENCE, _GRACE = 3, 30
 
+CONFUSED = "mistook one place for another"
 _ADVICE = {
     "found no route": "The graph is at fault: the data is thin or goes one way only, or ψ is "
     "undertrained. Record more, or raise effort.",
-    "mistook one place for another": "The encoder is at fault: places look alike to it. Record "
-    "more, raise effort, add a sensor or a landmark, or give goals as logged poses.",
+    CONFUSED: "The encoder is at fault: places look alike to it. Record more, raise effort, add a "
+    "sensor or a landmark, or log a pose as the achieved goal.",
     "left the data": "The policy is at fault: it steers where the data has not been. Record more, "
     "above all near obstacles, or raise effort.",
     "ran out of time": "The policy is at fault: it does not follow its route. Check that the "
@@ -139,6 +140,8 @@ def check_forecast(model: Model) -> Check:
     if rate < LOW:
         cause, count = next(iter(forecast.failures.items()))
         failed = next((check for check in model.health if not check.ok), None)
+        # A policy cannot steer by places that it cannot tell apart.
+        failed = None if cause == CONFUSED else failed
         advice = failed and f"The {failed.stage} stage is at fault: see its check {failed.name}."
         problem = (
             "Health check forecast: in a model of the data, the agent reaches only "

@@ -29,6 +29,8 @@ _HOP = 0.1
 _PATIENCE, _GRACE, _MOST_STEPS = 4, 30, 2000
 # An episode is lost through the encoder if this share of its readings look like other places.
 _OFTEN = 0.15
+# Between two places, typically. Noise alone gives 1.
+_FEWEST_STEPS = 2.5
 
 
 class Replay:
@@ -45,6 +47,9 @@ class Replay:
         self.known, self.taken = self.points[self.pool], data.model.actions.encode(held.actions)
         self.variance = self.taken[self.pool].var(dim=0).sum().nan_to_num().clamp_min(1e-9)
         gaps = self._nearby(evenly(held.held_out_rows, 500))[0][:, -1]
+        spread = (self.known - self.known.roll(len(self.known) // 2, 0)).norm(dim=1).median()
+        self.is_blurred = stretch > 1 and spread < _FEWEST_STEPS
+        """Whether one step goes almost as far as any two places are apart, so arriving is luck."""
         self.near = max(stretch, float(gaps.median()))
 
     def _nearby(self, rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -70,6 +75,8 @@ class Replay:
     def forecast(self, model: Model) -> Model:
         data, planner = self.data, replace(model, edits=()).planner()
         count = min(forecast.EPISODES // 2, model.encoder.rows_to_check // _CANDIDATES)
+        if self.is_blurred:
+            return replace(model, forecast=Forecast(0, {forecast.CONFUSED: count}))
         rows, ends = forecast.draw_pairs(data, data.graph, count)
         slots, points = Slots(model.encoder.replayed(data), planner._aim), self.points.cpu().numpy()
 
@@ -98,7 +105,7 @@ class Replay:
             for env in playing[~going & ~arrived]:
                 cause = "found no route" if first.goal_problem(env) else "ran out of time"
                 is_confused = (is_mistaken[env] and not partial) or lost[env] > _OFTEN * steps
-                failures["mistook one place for another" if is_confused else cause] += 1
+                failures[forecast.CONFUSED if is_confused else cause] += 1
             playing, rows, memory = playing[going], rows[going], memory.take(going)
         result = Forecast(len(ends) - failures.total(), dict(failures.most_common()))
         return replace(model, forecast=result)

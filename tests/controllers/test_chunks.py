@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gas_gym import GASAgent, GASConfig, GASError, GASWarning, load_dataset
+from gas_gym import GASAgent, GASConfig, GASError, load_dataset
 from tests.fixtures.kinds import KINDS
 from tests.rooms import INSTANT, QUICK, UNHEALTHY, act
 
@@ -68,10 +68,15 @@ def test_settings_that_do_not_go_together_are_refused(scraps):
         GASAgent(scraps, INSTANT.replace(search=True)).learn()
 
 
-def test_among_objects_a_forecast_is_made_on_request_with_a_warning(shover):
-    assert shover.summary()["forecast"] is None
-    with pytest.warns(GASWarning, match="contact only roughly"):
-        assert shover.forecast().episodes == 200
+def test_among_objects_the_forecast_is_high_for_a_sound_agent(shover):
+    assert shover.forecast().success_rate >= 0.7
+
+
+@pytest.mark.filterwarnings(UNHEALTHY)
+def test_among_objects_learn_makes_a_forecast_that_is_low_for_an_untrained_policy():
+    data, config = KINDS["search"]
+    agent = GASAgent(data(), config.replace(policy_steps=1), seed=0).learn()
+    assert agent.summary()["forecast"] < 0.3
 
 
 @pytest.mark.filterwarnings("ignore:The .* is far")

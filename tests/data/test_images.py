@@ -235,11 +235,10 @@ def test_float_images_in_files(tmp_path, form, top):
 
 def test_depths_and_saved_floats_are_not_rounded(tmp_path):
     metres = 3 * np.random.default_rng(0).random((4, 32, 32, 1), np.float32)
-    with pytest.warns(GASWarning, match="looks like images"):
-        assert (load_dataset(hdf5(table_of(metres, 4), tmp_path)).observations == metres).all()
-        data = Dataset(frames(4) / 255, np.ones(4), [4])
-        data.save(tmp_path / "floats.npz")
-        assert load_dataset(tmp_path / "floats.npz") == data
+    assert (load_dataset(hdf5(table_of(metres, 4), tmp_path)).observations == metres).all()
+    data = Dataset(frames(4) / 255, np.ones(4), [4])
+    data.save(tmp_path / "floats.npz")
+    assert load_dataset(tmp_path / "floats.npz") == data
 
 
 def test_data_that_does_not_fit_in_memory():
@@ -323,19 +322,6 @@ def test_goals_beside_images():
         load(xy, achieved_goal=lambda state: state["camera"])
     with pytest.raises(GASValueError, match="observations are images"):
         load_dataset(table_of(images, 100), achieved_goal=[0, 1])
-
-
-@pytest.mark.parametrize(
-    ("images", "fix"),
-    [
-        (frames(4) / 255, r"\(255 \* x\)\.round"),
-        (frames(4, (48, 48)).astype(int), r"pass x\.round"),
-        (frames(4, (3, 16, 16)) / 127.5 - 1, r"127\.5"),
-    ],
-)
-def test_images_that_are_not_uint8_are_pointed_out(images, fix):
-    with pytest.warns(GASWarning, match=f"looks like images.*{fix}"):
-        Dataset(images, np.ones(4), [4])
 
 
 def test_parts_must_agree_on_being_images():

@@ -81,8 +81,8 @@ def test_one_is_made_on_request_or_refused_with_the_reason(scraps):
         agent.forecast()
     assert agent.learn().summary()["forecast"] is None
     assert agent.forecast().episodes == 200
-    for kind, reason in (("vectors", "dataset="), ("light", "no forecast for images")):
-        with pytest.raises(GASError, match=reason):
+    for kind in ("vectors", "light"):
+        with pytest.raises(GASError, match="dataset="):
             GASAgent.load(FIXTURES / "format-2" / f"{kind}.gas").forecast()
 
 

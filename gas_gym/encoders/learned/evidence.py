@@ -126,7 +126,7 @@ def steps_that_show(data: "TrainingData", least: float) -> tuple[int, str]:
     held, encoder, most = data.trajectories, data.model.encoder, _MOST_STEPS
     rows = held.rows[held.rows >= most]
     rows = evenly(rows[held.last_rows[rows - most] == held.last_rows[rows]], 2 * _ROWS)
-    if len(rows) < _FEWEST_ROWS:
+    if len(rows) < _FEWEST_ROWS or hidden_states(data) is not None:
         return 0, ""
     used = encoder.for_tdr(torch.ones(encoder.size, dtype=torch.bool))[0]
     values, after = (held.states[at].cpu()[:, used] for at in (rows, rows + 1))

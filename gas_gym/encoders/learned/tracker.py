@@ -130,8 +130,8 @@ def track(
         # Between rival places there is only wall, so the mean is of the likeliest and its own.
         best = belief.argmax()
         near = belief[neighbours[best]] * (chances[best] > 0)
-        for at in np.flatnonzero(near):
-            state += near[at] * centres[:, neighbours[best, at]]
+        for kept in np.flatnonzero(near):
+            state += near[kept] * centres[:, neighbours[best, kept]]
         state /= near.sum()
         # A reading that suits another place better is a mistake. One that suits none is news.
         seen = features - state[AXES:]
