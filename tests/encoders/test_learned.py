@@ -93,6 +93,13 @@ def test_scans_get_the_learned_encoder_which_reaches_goals_as_forecast(scanner):
     assert truth >= 0.8 and scanner.forecast().success_rate == pytest.approx(truth, abs=0.2)
 
 
+def test_plans_say_about_how_long_a_trip_takes(scanner):
+    env, ratios = Scanning(), []
+    for episode in evaluate(scanner, env, 15, max_steps=env.limit).episodes:
+        ratios.append(episode.length / scanner.planner.plan(env.reset(seed=episode.seed)[0]).steps)
+    assert 0.6 < np.median(ratios) < 1.5
+
+
 def test_a_robot_that_is_carried_off_finds_itself_again(scanner):
     env, arrived = Scanning(), []
     for seed in range(10):

@@ -114,6 +114,8 @@ class Places(RouteModel):
         moves = points[later] - points[now]
         lengths = np.linalg.norm(moves, axis=1).clip(min=1e-6)
         headings, spans = moves / lengths[:, None], later - now
+        if model.config.learned_encoder:  # The fastest stretches are the tracker's own leaps.
+            return float(1 / max(np.quantile(lengths / spans, 0.75), 1 / _SLOWEST))
         progress = np.einsum("ij,ij->i", points[now + 1] - points[now], headings)
         # A stretch that its episode's end cuts short has had less time to slow down or turn.
         weights = (lengths / spans) ** _SPEED_POWER * spans.astype(np.float64) ** 2
