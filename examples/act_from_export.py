@@ -316,12 +316,19 @@ class ExportedAgent:
             observation = {**self.as_dict(observation), self.past["key"]: history}
         direction = self.direction(observation, goal)
         action = self.feed(self.actor, *self.entries(observation), direction)
+        if self.place and "choices" in self.place:  # In a grid, the action moves the belief.
+            gaps = np.abs(np.ravel(action) - self.place["choices"]).sum(axis=1)
+            following = self.place["successors"][gaps.argmin()]
+            self.belief = np.bincount(following, self.belief, len(following) + 1)[:-1]
         if self.past:
             self.last = history, columns, np.ravel(action)
         return action
 
     def chunk(self, observation, last, goal=None):
         """Return the next few actions. `last` is a step earlier: at first, `observation` itself."""
+        if self.place:
+            last = self.located(last, self.belief)[0]
+            observation, self.belief = self.located(observation, self.belief)
         entries = *self.entries(observation), *self.entries(last)
         return self.feed(self.chunker, *entries, self.direction(observation, goal))
 

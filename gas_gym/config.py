@@ -132,7 +132,7 @@ class GASConfig:
     briskness: float = 4.0
     """Speed weighting: rows are cloned in proportion to this power of their speed in ψ.
 
-    It has no effect with the learned encoder."""
+    The learned encoder goes without, unless `horizon` is 1."""
     arrival: float | None = None
     """The length of a direction's extra axis, which says how near the subgoal is. 0 for none."""
 

@@ -45,13 +45,15 @@ class TrainingData:
         self._statistics: dict[Encoding | None, InputStatistics] = {}
         self.kept: dict[str, Any] = {}
         """What a kind has worked out from the data, and will need again."""
+        self.sensed: dict[str, Any] = {}
+        """The same for an encoder. It holds with a history added too."""
         self.stalls: Mapping[int, Stall] = {}
         """By row. Only the agent's own episodes say where they were making for."""
 
     def forget(self) -> None:
         """Drop the states and all that follows, for a model that has been given another encoder."""
         fresh = TrainingData(self.model, self.dataset, self.device, self.group, self.progress_bar)
-        self.__dict__ = vars(fresh) | {"kept": self.kept}
+        self.__dict__ = vars(fresh) | {"sensed": self.sensed}
 
     def whole(self) -> "TrainingData":
         """Return all of the data, of which one process among several holds a share."""

@@ -44,7 +44,7 @@ EXTRAS = {
     "minari": "gymnasium_robotics",
     "ir-sim": "irsim",
     "minigrid": "minigrid",
-    "miniworld": "miniworld",
+    "miniworld": "pyglet",  # Importing MiniWorld itself would look for a display.
 }
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*precision lowered")

@@ -62,7 +62,7 @@ ENCODERS = {
     "stack": ("light", {"image_details": 4, "frame_stack": 2}),
     "light_history": ("light, with history", {"image_details": 4, "history": 2}),
     "learned": ("learned", {"learned_encoder": True, "encoder_steps": 20}),
-    "learned_history": ("learned, with history", {"learned_encoder": True, "history": 2}),
+    "learned_history": ("learned, with history", {"learned_encoder": True, "history": 1}),
     "impala": ("end to end", FROM_PIXELS | END_TO_END),
     "image_extractor": ("end to end", FROM_PIXELS),
 }
@@ -414,4 +414,5 @@ def test_the_export_acts_as_predict_does(cell, twin, tmp_path, monkeypatch):
         exported.reset()
         np.testing.assert_allclose(exported.act(seen, goal), action, atol=1e-4)
         if cell.controller == "chunks":
+            exported.reset()
             np.testing.assert_allclose(exported.chunk(seen, seen, goal)[0], action, atol=1e-4)

@@ -50,6 +50,9 @@ def data_of(case: Case) -> Dataset:
         return collect(env, env.drive, ROWS, seed=10)
 
     data = datasets.kept(case.world.__name__, record)
+    if case.world.has_pose:  # The pose is in the log, but is no part of what the robot observes.
+        rows = data.observations["observation"], data.actions, data.episode_ends
+        data = Dataset(*rows, achieved_goals=data.achieved_goals)
     return case.flaw(data, np.random.default_rng(0)) if case.flaw else data
 
 

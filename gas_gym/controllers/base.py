@@ -64,7 +64,8 @@ class Controller(ABC):
 
     def trainer(self, data: TrainingData, actor: Actor, config: GASConfig) -> Any:
         model, subgoals = data.model, data.model.routes.subgoals(data, config)
-        if config.learned_encoder:  # A row's speed in its features is mostly noise.
+        # A row's speed in learned features is mostly noise, unless its views repeat exactly.
+        if config.learned_encoder and data.horizon > 1:
             config = config.replace(briskness=0)
         given = actor, model.actions, data.trajectories, subgoals, config, model.seed
         return self.trainer_class(data)(*given)

@@ -4,13 +4,17 @@ from collections import Counter
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from gas_gym.data.sampling import evenly
 from gas_gym.dynamics.forecast import Simulator
 from gas_gym.model import Forecast, Model
+from gas_gym.networks.tdr import to_direction
+from gas_gym.torch_utils import seeded
 from gas_gym.utils.types import Floats
 
 _STRETCHES, _LONGEST = 500, 200
+_LEAST_EXPLAINED = 0.1
 
 
 class ContactSimulator(Simulator):
@@ -34,14 +38,28 @@ class ContactSimulator(Simulator):
         changed = ~at_end(data.states[starts])
         return bool(2 * at_end(states)[changed].sum() > changed.sum())
 
+    @torch.no_grad()
+    def _imitates(self, model: Model) -> bool:
+        """Return whether the policy explains some of the actions that made held-out events."""
+        assert model.actor is not None
+        data, held = self.data, self.data.trajectories
+        rows = evenly(held.held_out_rows, _STRETCHES)
+        moves = model.routes.subgoals(data, model.config).draw_moves(
+            rows, seeded(0, device=data.device)
+        )
+        outputs = model.actor(held.states[rows], to_direction(moves, model.config.arrival))
+        taken = model.actions.encode(held.actions[rows])
+        errors = (model.actions.mean(outputs) - taken).square().mean()
+        return bool(errors < (1 - _LEAST_EXPLAINED) * taken.var(dim=0).mean())
+
     def forecast(self, model: Model, *, recovers: bool = True) -> Model:
-        """Where it cannot, an episode needs a route, and a policy that passes its checks."""
+        """Where it cannot, an episode needs a route, and a policy that follows the data."""
         if self._redoes_events():
             return replace(model, forecast=super().forecast(model).forecast)
         starts, _, goals = self.trips(model)
         first = replace(model, edits=()).planner()._steer(self.data.states[starts], goals)
         causes = ["found no route" for env in range(len(starts)) if first.goal_problem(env)]
-        if not all(check.ok for check in model.health if check.stage == "policy"):
+        if not self._imitates(model):
             causes += ["ran out of time"] * (len(starts) - len(causes))
         failures = dict(Counter(causes).most_common())
         return replace(model, forecast=Forecast(len(starts) - len(causes), failures))

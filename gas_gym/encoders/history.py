@@ -136,13 +136,10 @@ class HistoryEncoder(Encoder):
         return self._states(columns, history)
 
     def own_goals(self, data: "TrainingData") -> Floats | None:
-        if not self.is_modelled:
-            return super().own_goals(data)
         return np.ascontiguousarray(data.states[:, : self.width])
 
     def for_tdr(self, used: Tensor) -> tuple[Tensor, int]:
-        # Actions on their way are no place, and a change in learned features is mostly noise.
-        used[(1 + self.is_modelled) * self.width : self.size] = False
+        used[2 * self.width : self.size] = False  # Actions on their way are no place.
         return super().for_tdr(used)
 
     def after_step(self, before: Floats, actions: np.ndarray, predicted: Floats) -> Floats:
@@ -247,7 +244,8 @@ class HistoryEncoder(Encoder):
 
     def acted(self, history: Rows, actions: Any) -> Rows:
         taken = np.array(actions, np.float32).reshape(len(history[0]), -1)
-        return *history[: self.history_size - 1], taken
+        count = self.present.history_size
+        return *self.present.acted(history[:count], actions), *history[count:][:2], taken
 
 
 class CustomHistoryEncoder(HistoryEncoder, CustomEncoder):
@@ -256,8 +254,19 @@ class CustomHistoryEncoder(HistoryEncoder, CustomEncoder):
     name = "custom, with history"
 
 
+class _FeatureHistory(HistoryEncoder):
+    """A change in features is noisy, so only the policy sees it, and goals stay as they were."""
+
+    def own_goals(self, data: "TrainingData") -> Floats | None:
+        return self.present.own_goals(data)
+
+    def for_tdr(self, used: Tensor) -> tuple[Tensor, int]:
+        used[self.width : self.size] = False
+        return super().for_tdr(used)
+
+
 @dataclass(frozen=True)
-class LightHistoryEncoder(HistoryEncoder, LightEncoder):
+class LightHistoryEncoder(_FeatureHistory, LightEncoder):
     name = "light, with history"
 
     def exported(self) -> dict[str, Any]:
@@ -269,7 +278,7 @@ class LightHistoryEncoder(HistoryEncoder, LightEncoder):
 
 
 @dataclass(frozen=True)
-class LearnedHistoryEncoder(HistoryEncoder, LearnedEncoder):
+class LearnedHistoryEncoder(_FeatureHistory, LearnedEncoder):
     name = "learned, with history"
 
 

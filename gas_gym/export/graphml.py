@@ -17,7 +17,7 @@ def as_graphml(model: Model, settings: dict[str, Any]) -> bytes:
     graph, nodes = model.graph.to_igraph(), model.graph.nodes
     config, encoder = model.config, model.encoder
     graph.vs["embedding"] = [json.dumps(point) for point in nodes.tolist()]
-    if not encoder.images:
+    if not encoder.feature_size:
         states = (encoder.unflatten(state) for state in model.graph.states)
         graph.vs["observation"] = [json.dumps(each, default=np.ndarray.tolist) for each in states]
     graph.vs["x"], graph.vs["y"] = (nodes @ main_axes(nodes, 2)).T.tolist()

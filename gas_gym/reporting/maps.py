@@ -28,7 +28,7 @@ class Map:
         self._vectors = [key for key, value in example.items() if not is_image(value[None])]
         names = [f"{key}[{i}]" for key in self._vectors for i in range(example[key].size)]
         names = list(self._encoder.names or names)
-        is_plain, index = self._encoder.is_modelled, agent._model.goal_index
+        is_plain, index = not self._encoder.feature_size, agent._model.goal_index
         # The states of OGBench's mazes start with x and y.
         in_maze = is_plain and env is not None and hasattr(env.unwrapped, "ij_to_xy")
         if coordinates is None and is_plain:

@@ -194,6 +194,7 @@ def test_details_come_from_a_window_only_if_the_body_stays_in_it(roams, scraps, 
         ]
         data = Dataset(frames, data.actions, data.episode_ends)
     config, path = BRIEF.replace(image_steps=2000, batch_size=64), tmp_path / "run"
+    config = config.replace(learned_encoder=False)  # The scenery would ask for it.
     for stop in (1, 2):  # The second run reads the choice from the checkpoint.
         agent = GASAgent(data, config, seed=0, device="cpu")
         agent.learn(checkpoint=path, resume=True, callback=lambda *_: False)

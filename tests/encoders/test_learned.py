@@ -181,7 +181,8 @@ def test_what_drifts_by_itself_is_no_part_of_a_place():
 
 def test_places_that_look_alike_stay_apart_and_need_the_state():
     data = collect(gymnasium.wrappers.TimeLimit(Ring(), 100), steps=6000, seed=0)
-    agent, env = GASAgent(data, QUICK.replace(encoder_steps=100), seed=0).learn(), Ring()
+    learned = GASAgent(data, QUICK.replace(encoder_steps=100), seed=0).learn()
+    agent, env = GASAgent.load(io.BytesIO(saved(learned))), Ring()
     assert "only the past tells" in encoder_of(agent)["reason"]
     for goal in (0, 5, 8):
         for seed in range(4):

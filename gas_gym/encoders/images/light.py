@@ -48,7 +48,7 @@ class LightEncoder(ImageEncoder):
 
     def slow_features(self, data: "TrainingData") -> tuple[Floats, dict[str, Tensor]]:
         """Solve for each image's. Returns them beside the vectors for every row, and the fit."""
-        if "slow features" not in data.kept:
+        if "slow features" not in data.sensed:
             model = replace(data.model, config=data.model.config.replace(image_details=1))
             probe = replace(self, windows={}).untrained(model, seeded(0))
             buffer, places = probe.frames(data), []
@@ -62,8 +62,8 @@ class LightEncoder(ImageEncoder):
                 )
             states = np.hstack([*places, buffer.vectors])
             data.check_changes(np.ptp(states, axis=0), "images")
-            data.kept["slow features"] = states, dict(probe.extractor.named_buffers())
-        return data.kept["slow features"]
+            data.sensed["slow features"] = states, dict(probe.extractor.named_buffers())
+        return data.sensed["slow features"]
 
     def trainer(self, data: "TrainingData") -> Trainer | None:
         """Return the trainer of the images' local features."""

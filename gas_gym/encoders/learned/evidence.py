@@ -53,7 +53,7 @@ def hidden_states(data: "TrainingData") -> Tensor | None:
     dataset, encoder = data.dataset, data.model.encoder
     if data.model.actions.is_continuous:
         return None
-    if "hidden states" not in data.kept:
+    if "hidden states" not in data.sensed:
         entries, views = list(encoder.entries(dataset.observations).values()), dict[int, int]()
         codes, found = np.empty(dataset.n_rows, np.int64), None
         for row in range(dataset.n_rows):
@@ -65,8 +65,8 @@ def hidden_states(data: "TrainingData") -> Tensor | None:
             taken = dataset.actions.reshape(dataset.n_rows, -1)
             ends, actions = dataset.episode_ends, np.unique(taken, axis=0, return_inverse=True)[1]
             found = exact_states(codes, actions, np.repeat(ends - 1, np.diff(ends, prepend=0)))
-        data.kept["hidden states"] = None if found is None else torch.from_numpy(found)
-    return data.kept["hidden states"]
+        data.sensed["hidden states"] = None if found is None else torch.from_numpy(found)
+    return data.sensed["hidden states"]
 
 
 def why_not_columns(data: "TrainingData") -> str | None:

@@ -23,6 +23,7 @@ from gas_gym.encoders.base import Encoder, check_memory, free_key
 from gas_gym.encoders.images.base import check_pixels, pixel_rows
 from gas_gym.encoders.learned.cells import AXES
 from gas_gym.encoders.learned.evidence import hidden_states
+from gas_gym.encoders.learned.machine import Machine
 from gas_gym.encoders.learned.network import FEATURES, SensorNetwork
 from gas_gym.encoders.learned.steered import without_nuisance
 from gas_gym.encoders.learned.tracker import SIZE, Tracker, follow, track
@@ -49,13 +50,15 @@ _MAY_FORGET = 0.05
 
 
 class Locator(nn.Module):
-    """The encoder's networks. The tracker comes once the other has been learned."""
+    """The encoder's networks. The map's come once the first has been learned."""
 
     size = SIZE
 
-    def __init__(self, network: SensorNetwork, tracker: Tracker | None = None) -> None:
+    def __init__(
+        self, network: SensorNetwork, tracker: Tracker | None = None, machine: Machine | None = None
+    ) -> None:
         super().__init__()
-        self.network, self.tracker = network, tracker
+        self.network, self.tracker, self.machine = network, tracker, machine
 
 
 @dataclass(frozen=True)
@@ -146,7 +149,7 @@ class LearnedEncoder(Encoder):
     def finished(self, data: "TrainingData") -> Self:
         """Draw the map. It is made on the CPU, wherever the network learned."""
 
-        def mapped() -> tuple[Tracker, float]:
+        def mapped() -> tuple[Tracker, Machine | None, float]:
             whole = data.whole()
             outputs = torch.from_numpy(self._outputs(whole))
             blind = whole.with_states(np.zeros((len(outputs), 0), np.float32))
@@ -157,15 +160,17 @@ class LearnedEncoder(Encoder):
                 projection = without_nuisance(outputs[rows], moves, taken)
             known = blind.last_rows.cpu(), exact, self._poses(whole)
             tracker = Tracker.fit(outputs, projection, *known)
-            encoder = replace(self, extractor=Locator(self.extractor.network, tracker))
+            machine = None if exact is None else Machine.fit(exact, whole.dataset.actions, known[0])
+            encoder = replace(self, extractor=Locator(self.extractor.network, tracker, machine))
             some = whole.spread_rows(1000)
             alone = encoder._track(outputs.numpy()[some])[0]
-            return tracker, float(self.are_apart(alone, encoder.states(whole)[some]).mean())
+            misplaced = self.are_apart(alone, encoder.states(whole)[some])
+            return tracker, machine, float(misplaced.mean())
 
         with progress("Drawing the map", 1, show=data.progress_bar) as advance:
-            tracker, misplaced = data.group.on_rank_zero(mapped)
+            tracker, machine, misplaced = data.group.on_rank_zero(mapped)
             advance(1)
-        locator = Locator(self.extractor.network, tracker).to(data.device)
+        locator = Locator(self.extractor.network, tracker, machine).to(data.device)
         return replace(self, extractor=locator, misplaced=misplaced)
 
     def _poses(self, data: "TrainingData") -> Tensor | None:
@@ -183,7 +188,7 @@ class LearnedEncoder(Encoder):
     @torch.no_grad()
     def _outputs(self, data: "TrainingData") -> Floats:
         """Return the network's outputs for every row. Each frame is read once."""
-        if "outputs" not in data.kept:
+        if "outputs" not in data.sensed:
             count, network = data.dataset.n_rows, self.extractor.network
             outputs = torch.empty(count, FEATURES, device=data.device)
             with progress("Reading the sensors", count, show=data.progress_bar) as advance:
@@ -192,15 +197,14 @@ class LearnedEncoder(Encoder):
                     known = outputs.new_ones(len(rows), len(self.shapes))
                     outputs[rows] = network(self._rows(data, rows), known)
                     advance(len(rows))
-            data.kept["outputs"] = outputs.cpu().numpy()
-        return data.kept["outputs"]
+            data.sensed["outputs"] = outputs.cpu().numpy()
+        return data.sensed["outputs"]
 
     def states(self, data: "TrainingData") -> Floats:
-        if "tracked" not in data.kept:
-            data.kept["tracked"] = follow(
-                self._outputs(data), data.dataset.episode_ends, *self._map
-            )
-        return data.kept["tracked"]
+        if "tracked" not in data.sensed:
+            given = self._outputs(data), data.dataset, self.extractor.machine
+            data.sensed["tracked"] = follow(*given, *self._map)
+        return data.sensed["tracked"]
 
     def is_whole_goal(self, achieved: Floats, data: "TrainingData") -> bool:
         rows, entries = data.spread_rows(100), self.entries(data.dataset.observations)
@@ -215,6 +219,8 @@ class LearnedEncoder(Encoder):
 
     def replayed(self, data: "TrainingData") -> Callable[[Indices, Rows, Any], Seen]:
         def observe(rows: Indices, history: Rows, _: Any) -> Seen:
+            taken = data.dataset.actions[rows - 1]
+            history = history and LearnedEncoder.acted(self, history, taken)
             states, beliefs = self._track(self._outputs(data)[rows], *history)
             return Seen(None, np.hstack([states, data.states[rows, SIZE:]]), True, (beliefs,))
 
@@ -238,6 +244,10 @@ class LearnedEncoder(Encoder):
                 cells = len(reader.take("eyes.tracker.shares", (None,)))
                 reader.indices("eyes.tracker.neighbours", (cells, None), cells)
                 locator.tracker = Tracker(cells)
+                if reader.names("eyes.machine"):
+                    count, size = reader.take("eyes.machine.choices", (None, None)).shape
+                    reader.indices("eyes.machine.successors", (count, cells), cells + 1)
+                    locator.machine = Machine(count, size, cells)
         reader.fill(locator, "extractor")
         album = Album.read(reader, SIZE, self.shapes, None) if "graph" in model.finished else None
         misplaced = float(manifest["misplaced"])
@@ -246,7 +256,9 @@ class LearnedEncoder(Encoder):
         )
 
     def exported(self) -> dict[str, Any]:
-        return {"place": {"key": self.place_key, "goal_entry": self.goal_entry}}
+        machine = self.extractor.machine.named_buffers() if self.extractor.machine else ()
+        tables = {name: table.tolist() for name, table in machine}
+        return {"place": {"key": self.place_key, "goal_entry": self.goal_entry} | tables}
 
     def exports(self, state: Mapping[str, np.ndarray]) -> dict[str, Traced]:
         inputs = {key: state[key] for key in self.shapes}
@@ -346,9 +358,8 @@ class LearnedEncoder(Encoder):
 
     def observe(self, observation: Any, history: Rows, starts: Any) -> Seen:
         """The memory is the belief."""
-        if self.misplaced > _MAY_FORGET:
-            need = f"tracks where it is, since {self.misplaced:.0%} of its views look like others"
-            check_memory(history, starts, need)
+        if self.misplaced > _MAY_FORGET or self.extractor.machine:
+            check_memory(history, starts, "tracks where it is, since some places look alike")
         entries = Encoder.entries(self, observation)
         outputs, batched = self._look(entries, "observation")
         beliefs = None
@@ -358,6 +369,10 @@ class LearnedEncoder(Encoder):
         entries[self.place_key] = states if batched else states[0]
         whole = {**observation, **entries} if isinstance(observation, Mapping) else entries
         return Seen(whole, states, batched, (beliefs,))
+
+    def acted(self, history: Rows, actions: Any) -> Rows:
+        machine = self.extractor.machine
+        return (machine.moved(history[0], actions),) if machine else history
 
     @cached_property
     def _last_goal(self) -> list[Any]:

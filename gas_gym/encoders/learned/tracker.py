@@ -10,7 +10,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gas_gym._kernels.jit import njit
+from gas_gym.data.dataset import Dataset
 from gas_gym.encoders.learned.cells import AXES, eigenmap, find_cells, links, means, step_length
+from gas_gym.encoders.learned.machine import Machine
 from gas_gym.encoders.learned.network import FEATURES
 from gas_gym.utils.types import Floats, Indices
 
@@ -67,7 +69,8 @@ class Tracker(nn.Module):
             places = eigenmap(counts.sqrt(), AXES)
         moves, looks = functional.normalize(counts, 1, dim=1), means(features, cells)
         # Few rows pass each cell, so the moves that they happen to make are not all that can be.
-        moves = moves if exact is not None else 2 * moves + moves.to_sparse() @ moves
+        # Exact cells are moved by their `Machine` instead.
+        moves = 2 * moves + moves.to_sparse() @ moves if exact is None else 0 * moves
         noise = (features - looks[cells]).norm(dim=1).mean().clamp_min(0.01 * step(features))
         tracker = cls(len(places))
         chances, tracker.neighbours = (moves + torch.eye(len(moves))).topk(tracker.chances.shape[1])
@@ -140,11 +143,18 @@ def track(
     return states
 
 
-def follow(outputs: Floats, episode_ends: Indices, *arrays: Any) -> Floats:
-    """Return the state of every row of some episodes."""
+def follow(outputs: Floats, data: Dataset, machine: Machine | None, *arrays: Any) -> Floats:
+    """Return the state of every row of the data."""
     states = np.empty((len(outputs), SIZE), np.float32)
-    for start, end in pairwise(map(int, [0, *episode_ends])):
-        belief = np.zeros((1, len(arrays[2])), np.float32)
-        for row in *range(start, end)[1:_LOOK_AHEAD][::-1], *range(start, end):
+    for start, end in pairwise(map(int, [0, *data.episode_ends])):
+        belief, first = np.zeros((1, len(arrays[2])), np.float32), range(start, end)[:_LOOK_AHEAD]
+        if machine:
+            seen = outputs[first] @ arrays[0], data.actions[first]
+            belief = machine.origin(*seen, arrays[1][AXES:].T)
+        else:
+            for row in first[:0:-1]:
+                track(outputs[row : row + 1], belief, *arrays)
+        for row in range(start, end):
             states[row] = track(outputs[row : row + 1], belief, *arrays)
+            belief = machine.moved(belief, data.actions[row]) if machine else belief
     return states
