@@ -164,7 +164,7 @@ def describe_columns(data: TrainingData, findings: Findings) -> list[Column]:
     constant = (data.statistics().spread == 0).tolist()
     seen, hidden = data.model.routes.roles
     columns = []
-    for column, name in list(enumerate(encoder.column_names()))[encoder.feature_size :]:
+    for column, name in list(enumerate(encoder.column_names()))[encoder.own_columns]:
         role, why = findings.get(column, ("", "not measured"))
         if constant[column] and role != "ignored":
             role, why = "constant", "it has one value"

@@ -100,6 +100,11 @@ class Encoder:
         """How many independent values the state holds. The policy is sized by it."""
         return self.size
 
+    @property
+    def own_columns(self) -> slice:
+        """The columns of the state that a user would recognise: not features, nor their changes."""
+        return slice(self.feature_size, None)
+
     def state_columns(self, given: Sequence[int]) -> list[int]:
         """Return where some of the data's columns stand in the state, if they do."""
         return [self.feature_size + at for at in given]

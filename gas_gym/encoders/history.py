@@ -257,6 +257,10 @@ class CustomHistoryEncoder(HistoryEncoder, CustomEncoder):
 class _FeatureHistory(HistoryEncoder):
     """A change in features is noisy, so only the policy sees it, and goals stay as they were."""
 
+    @property
+    def own_columns(self) -> slice:
+        return slice(self.feature_size, self.width)
+
     def own_goals(self, data: "TrainingData") -> Floats | None:
         return self.present.own_goals(data)
 

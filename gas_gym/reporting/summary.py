@@ -10,7 +10,8 @@ from gas_gym.resolve import picks
 def summarise(model: Model) -> dict[str, Any]:
     settings, requested = dataclasses.asdict(model.config), dataclasses.asdict(model.requested)
     ignored = [] if model.tdr is None else model.tdr.ignored_columns
-    ignored = [column for column in ignored if column >= model.encoder.feature_size]
+    own = range(model.encoder.size)[model.encoder.own_columns]
+    ignored = [column for column in ignored if column in own]
     names = model.encoder.column_names() if ignored else []
     return {
         "stages": list(model.finished),

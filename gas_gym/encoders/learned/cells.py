@@ -12,7 +12,7 @@ from gas_gym.data.sampling import evenly
 from gas_gym.torch_utils import seeded
 
 AXES = 8
-MOST_CELLS, _ROWS_PER_CELL = 3000, 20
+MOST_CELLS, _FEWEST_CELLS, _ROWS_PER_CELL = 3000, 500, 20
 # In cells passed: how far the context reaches. Then its weight against looks, in each round.
 _CONTEXT, _CONTEXT_WEIGHTS, _CONTEXT_AXES = 3.5, (0.7, 1.3, 1.3), 24
 # A move counts once in this many rows, so that jiggling on the spot does not make a strong link.
@@ -90,7 +90,9 @@ def find_cells(
 
     Logged `poses` say outright what the rows around a row only hint at.
     """
-    count = min(MOST_CELLS, 2 + len(features) // _ROWS_PER_CELL)
+    # A short log gets smaller cells, or each would swallow an episode and link to no other.
+    count = max(len(features) // _ROWS_PER_CELL, min(2 + len(features) // 4, _FEWEST_CELLS))
+    count = min(count, MOST_CELLS)
     spread, points, reach = features.std(dim=0).norm(), features, _CONTEXT
     for weight in _CONTEXT_WEIGHTS if poses is None else (1.0,):
         if poses is None:

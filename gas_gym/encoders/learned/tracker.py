@@ -75,7 +75,9 @@ class Tracker(nn.Module):
         tracker = cls(len(places))
         chances, tracker.neighbours = (moves + torch.eye(len(moves))).topk(tracker.chances.shape[1])
         tracker.chances = functional.normalize(chances, 1, dim=1)
-        tracker.centres = torch.cat([places / step(places[cells]), looks / noise], 1).T.contiguous()
+        # Parts that no episode joins would be drawn so far apart that float32 lost the steps.
+        unit = step(places[cells]).clamp_min(places.abs().max() / len(places))
+        tracker.centres = torch.cat([places / unit, looks / noise], 1).T.contiguous()
         tracker.projection, tracker.shares = projection / noise, torch.bincount(cells) / len(cells)
         return tracker
 
