@@ -14,6 +14,7 @@ nav:
       - chance.md
       - practice.md
       - manipulation.md
+      - sensors.md
       - images.md
       - pictures.md
       - export.md

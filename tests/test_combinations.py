@@ -406,8 +406,10 @@ def test_the_export_acts_as_predict_does(cell, twin, tmp_path, monkeypatch):
         example.onnxruntime, "InferenceSession", lambda path: sessions[path.read_bytes()[0]]
     )
     exported = example.ExportedAgent(twin.export(tmp_path)[0].parent)
-    places = nodes(twin)
-    for seen, goal in places[np.random.default_rng(0).integers(len(places), size=(5, 2))]:
+    # Not from the nodes themselves: the way to where one already stands is all rounding.
+    random, observations = np.random.default_rng(0), recordings(*cell.world)[0].observations
+    starts, goals = (random.choice(each, 5) for each in (observations, nodes(twin)))
+    for seen, goal in zip(starts, goals, strict=True):
         action, _ = twin.predict(seen, None, np.array([True]), True, goal=goal)
         if cell.encoder == "stack":
             seen, goal = (np.dstack([frame, frame]) for frame in (seen, goal))

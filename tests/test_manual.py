@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import gas_gym
-from tests.rooms import room
+from tests.rooms import INSTANT, room
 from tests.small import UNTRAINED, execute, turn_down
 
 ROOT = Path(__file__).parents[1]
@@ -57,9 +57,11 @@ def test_it_builds_with_no_warning_and_covers_the_public_names(tmp_path):
     assert [name for name in gas_gym.__all__ if f'id="gas_gym.{name}"' not in reference] == []
 
 
+@pytest.mark.filterwarnings(UNTRAINED)
 def test_every_health_check_has_its_section(agent_file, scraps):
     agent = gas_gym.GASAgent.load(agent_file)
-    names = {check.name for check in agent.health}
+    learned = gas_gym.GASAgent(scraps, INSTANT.replace(learned_encoder=True)).learn_tdr()
+    names = {check.name for check in (*agent.health, *learned.health)}
     walk = {"observations": scraps.observations[:9], "actions": scraps.actions[:9]}
     names |= {check.name for check in agent.extend([walk]).health}
     assert set(re.findall(r"^### `(\w+)`", PAGES["troubleshooting.md"], re.MULTILINE)) == names

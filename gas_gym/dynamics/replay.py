@@ -17,6 +17,7 @@ from gas_gym.acting.step import Slots, step
 from gas_gym.data.sampling import evenly
 from gas_gym.dynamics import forecast
 from gas_gym.model import Forecast, Model
+from gas_gym.torch_utils import seeded
 from gas_gym.training_data import TrainingData
 from gas_gym.utils.types import Floats, Indices, Mask
 
@@ -29,6 +30,8 @@ _HOP = 0.1
 _PATIENCE, _GRACE, _MOST_STEPS = 4, 30, 2000
 # An episode is lost through the encoder if this share of its readings look like other places.
 _OFTEN = 0.15
+# At most this share of the data counts as being at any one goal.
+_AT_GOAL = 0.06
 # Between two places, typically. Noise alone gives 1.
 _FEWEST_STEPS = 2.5
 
@@ -47,10 +50,11 @@ class Replay:
         self.known, self.taken = self.points[self.pool], data.model.actions.encode(held.actions)
         self.variance = self.taken[self.pool].var(dim=0).sum().nan_to_num().clamp_min(1e-9)
         gaps = self._nearby(evenly(held.held_out_rows, 500))[0][:, -1]
-        spread = (self.known - self.known.roll(len(self.known) // 2, 0)).norm(dim=1).median()
-        self.is_blurred = stretch > 1 and spread < _FEWEST_STEPS
+        shuffled = torch.randperm(len(self.known), generator=seeded(0)).to(data.device)
+        apart = (self.known - self.known[shuffled]).norm(dim=1)
+        self.is_blurred = stretch > 1 and apart.median() < _FEWEST_STEPS
         """Whether one step goes almost as far as any two places are apart, so arriving is luck."""
-        self.near = max(stretch, float(gaps.median()))
+        self.near = min(max(stretch, float(gaps.median())), float(apart.quantile(_AT_GOAL)))
 
     def _nearby(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         count = min(_CANDIDATES, len(self.pool))

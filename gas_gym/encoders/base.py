@@ -166,6 +166,10 @@ class Encoder:
         """Return `observe`, for rows of the data in place of observations."""
         return lambda rows, *_: Seen(None, data.states[rows])
 
+    def checks(self, data: "TrainingData") -> list[tuple[str, float, bool, str]]:
+        """Return each health check's name and value, whether it passes, and what else is wrong."""
+        return []
+
     def are_apart(self, states: Floats, others: Floats) -> Mask:
         """Return whether two states that were made of one reading are different places."""
         return np.zeros(len(states), bool)

@@ -78,9 +78,10 @@ def has_dynamics(model: Model) -> bool:
 
 
 def _checks(stage: str, data: TrainingData) -> list[Check]:
+    own = data.model.encoder.checks(data) if stage == "tdr" else []
     return [
         Check(stage, name, float(value), None if passes else f"Health check {name}: {problem}")
-        for name, value, passes, problem in data.model.routes.checks(stage, data)
+        for name, value, passes, problem in (*own, *data.model.routes.checks(stage, data))
     ]
 
 

@@ -145,12 +145,14 @@ def test_late_motors_are_found_behind_a_scanner(scanner):
     assert scanner.config.history == 0
 
 
-def test_an_encoder_that_confuses_places_is_named(scans):
+def test_an_encoder_that_confuses_places_is_named(scans, scanner):
     blurred = np.random.default_rng(0).normal(scans.observations, 3)
     data = Dataset(blurred, scans.actions, scans.episode_ends)
     config = QUICK.replace(learned_encoder=True, encoder_steps=100, dynamics_steps=None)
     with pytest.warns(GASWarning, match="forecast.*mistook one place.*encoder is at fault"):
-        GASAgent(data, config, seed=0).learn()
+        agent = GASAgent(data, config, seed=0).learn()
+    for each, is_sound in ((agent, False), (scanner, True)):
+        assert (each.health[0].name, each.health[0].ok) == ("places", is_sound)
 
 
 def test_a_camera_that_looks_ahead_gets_it_and_one_above_does_not(scraps):

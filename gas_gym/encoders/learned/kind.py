@@ -47,6 +47,8 @@ _VALUES_AT_ONCE = 2**21
 _MISPLACED = 8.0
 # With a larger share of readings misplaced on their own, the agent needs its `state`.
 _MAY_FORGET = 0.05
+# Sound features give about a twentieth of this.
+_MOST_ALIKE = 0.02
 
 
 class Locator(nn.Module):
@@ -210,6 +212,24 @@ class LearnedEncoder(Encoder):
         rows, entries = data.spread_rows(100), self.entries(data.dataset.observations)
         seen = np.asarray(entries[self.goal_entry][rows], np.float32)
         return np.array_equal(np.asarray(achieved[rows], np.float32).ravel(), seen.ravel())
+
+    def checks(self, data: "TrainingData") -> list[tuple[str, float, bool, str]]:
+        if self.extractor.machine:
+            return []
+        rows, features = (
+            evenly(data.trajectories.rows, 5000).cpu().numpy(),
+            data.states[:, AXES:SIZE],
+        )
+        others = np.random.default_rng(0).permutation(rows)
+        step, apart = (
+            np.linalg.norm(features[rows] - features[at], axis=1) for at in (rows + 1, others)
+        )
+        share = float((apart < step).mean())
+        problem = (
+            f"{share:.1%} of all readings look as much like a row's as the next row's does, so the "
+            "encoder confuses places. Raise effort or encoder_steps, or record more."
+        )
+        return [("places", share, share <= _MOST_ALIKE, problem)]
 
     def are_apart(self, states: Floats, others: Floats) -> Mask:
         return np.linalg.norm((states - others)[:, :AXES], axis=1) > _MISPLACED
