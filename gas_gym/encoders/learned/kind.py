@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import torch
 from gymnasium import spaces
-from torch import Tensor, nn
+from torch import Tensor
 
 from gas_gym.acting.memory import Rows, starts_none
 from gas_gym.acting.step import Seen
@@ -20,9 +19,10 @@ from gas_gym.data.frames import FrameFormat, as_frames
 from gas_gym.data.sampling import evenly
 from gas_gym.encoders.album import Album
 from gas_gym.encoders.base import Encoder, check_memory, free_key
-from gas_gym.encoders.images.base import check_pixels, pixel_rows
+from gas_gym.encoders.images.base import check_pixels
 from gas_gym.encoders.learned.cells import AXES
 from gas_gym.encoders.learned.evidence import hidden_states
+from gas_gym.encoders.learned.locator import Locate, Locator
 from gas_gym.encoders.learned.machine import Machine
 from gas_gym.encoders.learned.network import FEATURES, SensorNetwork
 from gas_gym.encoders.learned.steered import without_nuisance
@@ -31,7 +31,7 @@ from gas_gym.encoders.learned.trainer import SensorTrainer
 from gas_gym.errors import GASValueError
 from gas_gym.networks.portable import Traced
 from gas_gym.networks.trainer import scaled_updates
-from gas_gym.preprocessing.observations import as_numbers, as_rows, centred
+from gas_gym.preprocessing.observations import as_numbers, as_rows
 from gas_gym.torch_utils import seeded
 from gas_gym.utils.progress import progress
 from gas_gym.utils.types import Floats, Indices, Mask, Shape
@@ -49,18 +49,6 @@ _MISPLACED = 8.0
 _MAY_FORGET = 0.05
 # Sound features give about a twentieth of this.
 _MOST_ALIKE = 0.02
-
-
-class Locator(nn.Module):
-    """The encoder's networks. The map's come once the first has been learned."""
-
-    size = SIZE
-
-    def __init__(
-        self, network: SensorNetwork, tracker: Tracker | None = None, machine: Machine | None = None
-    ) -> None:
-        super().__init__()
-        self.network, self.tracker, self.machine = network, tracker, machine
 
 
 @dataclass(frozen=True)
@@ -284,7 +272,7 @@ class LearnedEncoder(Encoder):
         inputs = {key: state[key] for key in self.shapes}
         for name, size in (("known", len(self.shapes)), ("belief", self.cells)):
             inputs[free_key(name, self.shapes)] = np.zeros((2, size), np.float32)
-        return {"locate.onnx": Traced(_Locate(self), inputs, "located")}
+        return {"locate.onnx": Traced(Locate(self), inputs, "located")}
 
     # Acting
 
@@ -419,22 +407,3 @@ class LearnedEncoder(Encoder):
         assert self.album is not None
         entries = self.album.nearest(states)
         return entries["observation"] if list(entries) == ["observation"] else entries
-
-
-class _Locate(nn.Module):
-    """From the entries, which of them are known and a belief, to the place and the next belief."""
-
-    def __init__(self, encoder: LearnedEncoder) -> None:
-        super().__init__()
-        self.encoder, self.locator = encoder, deepcopy(encoder.extractor).cpu()
-
-    def forward(self, *inputs: Tensor) -> Tensor:
-        encoder, readings = self.encoder, []
-        for key, values in zip(encoder.shapes, inputs, strict=False):
-            values = centred(values, encoder.origins.get(key))
-            if key in encoder.blanks:
-                values = values.masked_fill(torch.tensor(encoder.blanks[key]), 0)
-            form = encoder.formats.get(key)
-            readings.append(pixel_rows(values, form) if form else values.flatten(1))
-        outputs = self.locator.network(readings, inputs[-2])
-        return torch.cat(self.locator.tracker(outputs, inputs[-1]), dim=1)
