@@ -168,7 +168,7 @@ class GASAgent:
         return self._model.described_columns()
 
     def forecast(self) -> Forecast:
-        """Estimate the success rate with no env, from episodes inside a model of the data.
+        """Estimate the success rate with no env, from episodes in a model or a replay of the data.
 
         `learn()` ends by making it and `save` keeps it. It knows nothing of later edits or data.
         """
