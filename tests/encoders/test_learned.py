@@ -198,6 +198,16 @@ def test_places_that_look_alike_stay_apart_and_need_the_state():
         agent.predict(seen, goal=seen)
 
 
+@pytest.mark.parametrize("slips", [0.005, 0.03, 0.2])
+def test_chance_is_not_taken_for_places_that_look_alike(slips):
+    random = np.random.default_rng(0)
+    actions = random.integers(2, size=(80, 100))
+    moves = (2 * actions - 1) * (random.random(actions.shape) > slips)
+    tiles = np.float32((moves.cumsum(axis=1) - moves) % 12)
+    data = Dataset(tiles.reshape(-1, 1), actions.ravel(), np.arange(100, 8001, 100))
+    assert encoder_of(GASAgent(data, BRIEF, seed=0).learn_tdr())["kind"] == "columns"
+
+
 def test_depth_pixels_and_columns_mix_and_the_main_sensor_alone_is_a_goal(few):
     depth = np.float32(np.kron(draw(few.observations, "grey"), np.ones((3, 3)))) / 50
     seen = {"depth": depth, "colour": draw(few.observations), "x": few.observations[:, :1]}

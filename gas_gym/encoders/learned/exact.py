@@ -12,6 +12,7 @@ from gas_gym.encoders.learned.cells import MOST_CELLS
 from gas_gym.utils.types import Indices
 
 _ROWS_PER_STATE, _LONGEST_LOOP = 10, 4
+_USED_ONCE = 0.05
 
 
 def exact_states(views: Indices, actions: Indices, last_rows: Indices) -> Indices | None:
@@ -19,8 +20,10 @@ def exact_states(views: Indices, actions: Indices, last_rows: Indices) -> Indice
     most, rows = min(MOST_CELLS, len(views) // _ROWS_PER_STATE), np.arange(len(views))
     rows = rows[rows < last_rows]
     moves = views[rows] * (actions.max() + 1) + actions[rows]
-    outcomes = np.unique(moves * (views.max() + 1) + views[rows + 1])
-    if views.max() >= most or len(outcomes) == len(np.unique(moves)):
+    outcomes, counts = np.unique(moves * (views.max() + 1) + views[rows + 1], return_counts=True)
+    firsts = np.unique(outcomes // (views.max() + 1), return_index=True)[1]
+    surprises = len(rows) - np.maximum.reduceat(counts, firsts).sum()
+    if views.max() >= most or not surprises:
         return None
     following = np.full((len(views), actions.max() + 1), -1)
     following[rows, actions[rows]] = rows + 1
@@ -48,7 +51,10 @@ def exact_states(views: Indices, actions: Indices, last_rows: Indices) -> Indice
     roots = np.unique(states)
     if not _merge_rest(views, roots[np.argsort(-machine[1][roots], kind="stable")], most, *machine):
         return None
-    return np.unique(_roots(machine[0]), return_inverse=True)[1]
+    states = np.unique(_roots(machine[0]), return_inverse=True)[1]
+    # Chance can be explained away too, but only by a move of its own for each surprise.
+    uses = np.bincount(states[rows] * following.shape[1] + actions[rows])
+    return states if (uses == 1).sum() < _USED_ONCE * surprises else None
 
 
 @njit()
