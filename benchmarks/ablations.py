@@ -15,7 +15,6 @@ from benchmarks.generality import table as generality
 from benchmarks.generality.flaws import first_episodes
 from benchmarks.measure import Result, describe, forgetful, score, timed, trained
 from gas_gym import GASAgent, evaluate, training_data
-from gas_gym.controllers import one_step
 from gas_gym.dynamics import roles
 from gas_gym.graph import goal_index
 from gas_gym.paper.subgoal_sampling import HorizonSubgoals
@@ -103,9 +102,8 @@ def _every_input_a_place(agent: GASAgent) -> GASAgent:
         return agent.learn_tdr().learn()
 
 
-def _no_holding(agent: GASAgent) -> GASAgent:
-    with mock.patch.object(one_step, "learned_to_hold", lambda data: data.model):
-        return agent.learn_policy().build_graph()
+def _no_manoeuvres(agent: GASAgent) -> GASAgent:
+    return agent.learn_tdr(manoeuvres=False).learn()
 
 
 def _no_parity(flips: np.ndarray) -> dict[str, np.ndarray]:
@@ -151,15 +149,15 @@ ON_THE_CAR = _ON_BOTH | {
     "no-stretch-penalty": _tdr(stretch_penalty=0),
     "no-arrival": _tdr(arrival=0),
     "every-input-a-place": _every_input_a_place,
-    "no-holding": _no_holding,
+    "no-manoeuvres": _no_manoeuvres,
 }
 _ONE_TASK_RULES = "q-over-value", "long-policy-discount", "every-input-a-place"
 IN_WORLDS = {
-    "car": [name for name in ON_THE_CAR if name != "no-holding"],
+    "car": [name for name in ON_THE_CAR if name != "no-manoeuvres"],
     # For the defaults that gain nothing clear on the car.
     "thin-walls": ["unchanged", "no-recovery", "cloning-alone", *_ONE_TASK_RULES],
     **{name: ["unchanged", *_ONE_TASK_RULES] for name in ("rover", "puck", "arm")},
-    "pendulum": ["unchanged", "no-holding", *_ONE_TASK_RULES],
+    "pendulum": ["unchanged", "no-manoeuvres", *_ONE_TASK_RULES],
 }
 FROM_AN_EXPERT: dict[str, Change] = {
     **{name: _ON_BOTH[name] for name in ("unchanged", "q-over-value")},

@@ -26,7 +26,7 @@ from benchmarks import (
 )
 from benchmarks.baselines import table as baselines
 from benchmarks.chance import table as chance
-from benchmarks.generality import sensing
+from benchmarks.generality import arriving, sensing
 from benchmarks.generality import table as generality
 from benchmarks.measure import Result
 from gas_gym import GASAgent, GASConfig, GASWarning, make_env
@@ -90,6 +90,7 @@ def run_small(row: tables.Row, seed: int, work: Path) -> Result:
         _changed(datasets, "collect", steps=lambda _: 200),
         mock.patch.object(generality, "ROWS", 2200),
         mock.patch.object(sensing, "ROWS", 400),
+        _changed(arriving, "collect", steps=lambda _: 400),
         mock.patch.object(generality, "_step_errors", lambda *_: ()),
         mock.patch.object(manipulation, "_CLONING_SECONDS", 0.02),
         mock.patch.object(cnns, "_MOST_COARSE_SIDE", 8),
@@ -106,6 +107,7 @@ def run_small(row: tables.Row, seed: int, work: Path) -> Result:
             _changed(each, "evaluate", **evaluating)
             for each in (
                 ablations,
+                arriving,
                 chance,
                 baselines,
                 generality,

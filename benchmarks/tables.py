@@ -25,7 +25,7 @@ from benchmarks.chance import table as chance
 from benchmarks.chance.worlds import Cliff, WindyCliff
 from benchmarks.exported import exported
 from benchmarks.faults import FAULTS, fault
-from benchmarks.generality import sensing
+from benchmarks.generality import arriving, sensing
 from benchmarks.generality import table as generality
 from benchmarks.measure import (
     EPISODES,
@@ -224,6 +224,7 @@ TABLES = {
             ("broken", generality.BROKEN, generality.SEEDS[:1]),
         )
     },
+    "arriving": [Row(name, partial(arriving.run, name), arriving.SEEDS) for name in arriving.CASES],
     "sensors": [Row(name, partial(sensing.run, name), sensing.SEEDS) for name in sensing.WORKING],
     "broken-sensors": [
         Row(name, partial(sensing.run, name), sensing.SEEDS[:1]) for name in sensing.BROKEN

@@ -12,7 +12,7 @@ from gas_gym.errors import GASDivergedError, GASError, GASFileError, GASValueErr
 
 if TYPE_CHECKING:
     from gas_gym.acting.edits import Edit
-    from gas_gym.acting.goals import GoalSet
+    from gas_gym.acting.goals import Goal, GoalSet
     from gas_gym.acting.planner import Plan, Planner
     from gas_gym.agent import GASAgent
     from gas_gym.data.dataset import Dataset
@@ -42,6 +42,7 @@ __all__ = [
     "GASValueError",
     "GASVectorPlannerWrapper",
     "GASWarning",
+    "Goal",
     "GoalSet",
     "Plan",
     "Planner",
@@ -61,6 +62,7 @@ _MODULES = {
     "GASPlannerWrapper": "envs.wrapper",
     "GASPolicy": "policies",
     "GASVectorPlannerWrapper": "envs.vector",
+    "Goal": "acting.goals",
     "GoalSet": "acting.goals",
     "Plan": "acting.planner",
     "Planner": "acting.planner",

@@ -16,6 +16,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from gas_gym._kernels.jit import uncompiled_at_first
 from gas_gym.acting.edits import OTHER_TDR
+from gas_gym.acting.goals import Goal
 from gas_gym.acting.memory import Memory
 from gas_gym.acting.planner import Planner
 from gas_gym.acting.step import step
@@ -24,6 +25,7 @@ from gas_gym.data.dataset import Dataset
 from gas_gym.data.load import load_dataset
 from gas_gym.encoders.spaces import check_env_fits, find_direction
 from gas_gym.envs import attached
+from gas_gym.envs.success import tolerance_of
 from gas_gym.errors import GASValueError, GASWarning
 from gas_gym.export.folder import export
 from gas_gym.model import STAGES, Check, Column, Forecast, Model
@@ -96,6 +98,7 @@ class GASAgent:
         actions = ActionScale.fit(data._rows().taken(), (env or data).action_space)
         model = new_model(entries, actions, config, networks, drawn)
         model.fingerprint, model.marks = data.fingerprint, marks_of(data)
+        model.tolerance = tolerance_of(env, data.achieved_goals) or data.tolerance
         model.action_names = data.action_names
         self._hold(model, data, env, chosen)
         attached.check_gives_goal(env, data, model.encoder)
@@ -167,15 +170,23 @@ class GASAgent:
         """Each column's `name`, its `role` and the `evidence` for it, once ψ has been learned."""
         return self._model.described_columns()
 
-    def forecast(self) -> Forecast:
+    def forecast(self, tolerance: Any = None) -> Forecast:
         """Estimate the success rate with no env, from episodes in a model or a replay of the data.
 
         `learn()` ends by making it and `save` keeps it. It knows nothing of later edits or data.
+
+        Args:
+            tolerance: In the goal's units, as `Goal` takes it. By default it is the env's own test,
+                else a few steps. The result states it.
         """
         if self._model.forecast is None:
             forecast_anew(self._model, self._dataset, self.device)
         assert self._model.forecast is not None
-        return self._model.forecast
+        return self._model.forecast if tolerance is None else self._model.forecast.within(tolerance)
+
+    def arrived(self, observation: Any, goal: Any = None, *, tolerance: Any = None) -> Any:
+        """Return whether an observation meets its goal, as `Planner.arrived` does."""
+        return self.planner.arrived(observation, goal, tolerance=tolerance)
 
     @property
     @locked
@@ -358,12 +369,14 @@ class GASAgent:
         deterministic: bool = False,
         *,
         goal: Any = None,
+        tolerance: Any = None,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
         """Return `(action, state)` for one observation or a batch, as SB3's models do.
 
         The goal is `goal`, which may be a test on observations, else the observation's
         `desired_goal`. An observation from `GASPlannerWrapper` brings its direction instead.
         `state` is the episode's memory: pass it back, or drop it to have every step decided afresh.
+        `tolerance` is the goal's, as `Goal` takes it.
         """
         policy = self.policy
         size = self._model.config.latent_size
@@ -371,6 +384,8 @@ class GASAgent:
             return policy.predict(observation, state, episode_start, deterministic)
         planner, encoder = self.planner, self._model.encoder
         slots = self._model.slots(planner, policy._player(), policy._noise(deterministic))
+        if tolerance is not None:
+            goal = Goal(goal.target if isinstance(goal, Goal) else goal, tolerance)
         memory = Memory.of(state, encoder.history_size)
         actions, memory, seen, steering = step(slots, observation, goal, memory, episode_start)
         if not steering.near_data:

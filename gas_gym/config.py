@@ -129,6 +129,8 @@ class GASConfig:
     """Whether the actor also gets the direction pulled back through ψ into the state."""
     odometry: bool | None = None
     """From images, whether the actor follows a heading in the body's own moves, blind to place."""
+    manoeuvres: bool | None = None
+    """Whether each action comes from a search over short manoeuvres, in a model of the motion."""
     briskness: float = 4.0
     """Speed weighting: rows are cloned in proportion to this power of their speed in ψ.
 

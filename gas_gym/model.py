@@ -10,17 +10,22 @@ from gas_gym._kernels.lookup import Lookup
 from gas_gym.acting.edits import OTHER_TDR, Change, Map, carried_over
 from gas_gym.acting.planner import Planner
 from gas_gym.acting.step import Seen, Slots
+from gas_gym.acting.tolerances import Gauge
 from gas_gym.config import GASConfig
+from gas_gym.data.columns import first_few
 from gas_gym.encoders.base import Encoder
 from gas_gym.errors import GASValueError
 from gas_gym.graph.goal_index import Coverage, GoalIndex
 from gas_gym.graph.graph import NodeGraph
+from gas_gym.graph.trials import Trials
 from gas_gym.networks.actor import Actor
 from gas_gym.networks.policy_kwargs import PolicyKwargs
 from gas_gym.networks.tdr import TDR
 from gas_gym.preprocessing.actions import ActionScale
 from gas_gym.preprocessing.encoding import Encoding
+from gas_gym.preprocessing.targets import Targets
 from gas_gym.utils.intervals import wilson_interval
+from gas_gym.utils.tolerance import Tolerance
 from gas_gym.utils.types import Floats
 
 if TYPE_CHECKING:
@@ -63,6 +68,26 @@ class Forecast:
     successes: int
     failures: dict[str, int]
     """The number of episodes that each cause ended, the commonest first."""
+    tolerance: dict[str, float] | None = None
+    """How near an episode had to come, in each column that was tested. For scans and images it is
+    in "steps". None if only the routes could be checked, or an earlier release made it."""
+    trials: Trials | None = field(default=None, compare=False)
+
+    @classmethod
+    def of(cls, trials: Trials, tolerance: Tolerance) -> "Forecast":
+        widths = zip(trials.names, tolerance.widths, strict=True)
+        stated = {name: float(f"{width:.3g}") for name, width in widths if width < np.inf}
+        return cls(int(trials.arrived(tolerance).sum()), trials.failures(tolerance), stated, trials)
+
+    def within(self, tolerance: Any) -> "Forecast":
+        """Judge the same episodes by another tolerance."""
+        if self.trials is None:
+            raise GASValueError(
+                "This forecast has no episodes to judge by a tolerance: its goals are not columns "
+                "of a state that a model can step, or an earlier release made it. Leave tolerance "
+                "out, or redo a stage to make a new one."
+            )
+        return Forecast.of(self.trials, Tolerance.read(tolerance, self.trials.names))
 
     @property
     def episodes(self) -> int:
@@ -81,6 +106,8 @@ class Forecast:
     def __repr__(self) -> str:
         low, high = self.interval
         causes = "".join(f", {count} {cause}" for cause, count in self.failures.items())
+        widths = [f"{name} {width:.3g}" for name, width in (self.tolerance or {}).items()]
+        causes += f"; within {first_few(widths, 6)}" if widths else ""
         return (
             f"Forecast(success {self.success_rate:.0%}, 95% interval {low:.0%} to {high:.0%}, "
             f"{self.episodes} episodes{causes})"
@@ -115,11 +142,19 @@ class Model:
     actor: Actor | None = None
     seen: Floats | None = None
     """A sample of the states that ψ has learned from."""
+    seen_steps: Floats | None = None
+    """How each of the first of those changed in its next step."""
     policy_kwargs: PolicyKwargs = field(default_factory=PolicyKwargs)
     columns: list[Column] = field(default_factory=list)
     forecast: Forecast | None = None
-    holds_goals: bool = False
-    """Whether the actor has learned inside the dynamics to hold unstable goals."""
+    tolerance: Tolerance | None = None
+    """The env's own test of success, if it has one that could be measured."""
+    targets: Targets | None = None
+    """If some of the actions are places to go, the actor gives the way that is left to them."""
+    motion: Any = None
+    """The controller's model of the motion, if it has one."""
+    known_nodes: int = 0
+    """How many of the graph's nodes there were when that was learned."""
     edits: tuple[Change, ...] = ()
     """Those that a new planner starts with."""
     cost_weight: float | None = None
@@ -134,16 +169,26 @@ class Model:
     parts: list[str] = field(default_factory=list)
     """Once data has been added, the fingerprints of the first dataset and of each later one."""
 
-    def restore(self, outputs: Floats) -> np.ndarray:
+    def normalise(self, actions: np.ndarray, states: Floats) -> np.ndarray:
+        """Return the actions that were taken in some states as the actor's."""
+        taken = self.actions.normalise(actions)
+        return self.targets.relative(taken, states) if self.targets else taken
+
+    def restore(self, outputs: Floats, states: Floats) -> np.ndarray:
         """Return the env's actions for the actor's outputs, made up for worn actuators."""
         if self.correction is not None:
             outputs = (outputs - self.correction[1]) * self.correction[0]
-        return self.actions.restore(outputs)
+        return self.actions.restore(
+            self.targets.absolute(outputs, states) if self.targets else outputs
+        )
 
-    def restore_tensor(self, outputs: torch.Tensor) -> torch.Tensor:
+    def restore_tensor(self, outputs: torch.Tensor, states: torch.Tensor) -> torch.Tensor:
         if self.correction is not None:
             factor, offset = torch.tensor(self.correction, device=outputs.device)
             outputs = (outputs - offset) * factor
+        if self.targets:
+            targets: Any = (torch.tensor(each, device=outputs.device) for each in self.targets)
+            outputs = Targets(*targets).absolute(outputs, states, torch)
         return self.actions.restore_tensor(outputs)
 
     def new_tdr(self, encoding: Encoding, generator: torch.Generator) -> TDR:
@@ -166,27 +211,58 @@ class Model:
         ):
             network.to(device)
 
+    def gauge(self) -> Gauge:
+        assert self.tdr and self.graph and self.coverage and self.config.horizon
+        encoder, index, size = self.encoder, self.goal_index, self.encoder.size
+        units = self.tdr.column_steps() if self.tdr.spread else 1 / self.coverage.scale.clip(1e-30)
+        known, radius = self.tolerance, self.config.goal_tolerance
+        count = index.goals.shape[1] if index else size
+        known = Tolerance((radius,) * count, 2) if radius and index else known
+        # A forecast that later data has outdated has lost its check.
+        is_current = self.forecast and any(check.name == "forecast" for check in self.health)
+        return Gauge(
+            () if encoder.feature_size else tuple(encoder.column_names()),
+            self.tdr.encoding,
+            units,
+            ~np.isin(np.arange(size), self.tdr.ignored_columns),
+            index,
+            self.graph.states if self.seen is None else self.seen,
+            self.seen_steps,
+            1.0 if self.motion else float(np.clip(self.config.horizon / 2, 1, 4)),
+            known if known and len(known.widths) == count else None,
+            self.forecast.trials if self.forecast and is_current else None,
+        )
+
     def planner(self) -> Planner:
         if self.tdr is None or self.graph is None or self.coverage is None:
             raise GASValueError("The agent has no graph yet. Call learn() or build_graph() first.")
         parts = self.graph, self.coverage, self.goal_index, self.config
-        planner = Planner(self.encoder, *self.routes.planner(self, *parts), self.seen)
+        router, steer = self.routes.planner(self, *parts, self.gauge())
+        planner = Planner(self.encoder, router, steer, self.controller.pilot(self, router))
         if self.cost_weight is not None and self.graph.rates is not None:
             planner.cost_weight = self.cost_weight
         if self.edits:
             planner._add(*self.edits)
         return planner
 
-    def slots(self, planner: Planner, player: "Player | None" = None, random: Any = None) -> Slots:
+    def slots(
+        self,
+        planner: Planner,
+        player: "Player | None" = None,
+        random: Any = None,
+        *,
+        searches: bool = True,
+    ) -> Slots:
         """Return what `step` calls. With no `random` generator, actions are deterministic."""
         play = player or self.controller.player(self.actor)
 
         def act(seen: Seen, steering: Any, chunk: Any, starts: Any) -> tuple[np.ndarray, Any]:
             inputs = self.encoder.for_actor(seen.observation, seen.states)
-            outputs, chunk = play(
-                inputs, steering.directions, steering.embedded, chunk, starts, random
-            )
-            return self.restore(outputs), chunk
+            given = inputs, steering.directions, steering.embedded, chunk, starts, random
+            outputs, kept = play(*given)
+            if searches and (pilot := planner._pilot):
+                outputs, kept = pilot(seen.states, steering, outputs, chunk, starts, random)
+            return self.restore(outputs, seen.states), kept
 
         return Slots(self.encoder.observe, planner._aim, act, self.encoder.acted)
 

@@ -136,7 +136,7 @@ class GASPolicy(BasePolicy):
         inputs, random = encoder.for_actor(observation, states), self._noise(deterministic)
         given = inputs, directions, None, tuple(state or ()), episode_start, random
         outputs, memory = self._player()(*given)
-        actions = self._model.restore(outputs)
+        actions = self._model.restore(outputs, states)
         return (actions if batched or found[1] else actions[0]), memory or state
 
     def _direction(self, observation: Any) -> Any:
@@ -181,7 +181,7 @@ class GASPolicy(BasePolicy):
         if not deterministic:
             noise = self._random.standard_normal(outputs.shape, np.float32)
             outputs = outputs + NOISE * outputs.new_tensor(noise)
-        return self._model.restore_tensor(outputs)
+        return self._model.restore_tensor(outputs, states)
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> torch.Tensor:
         return self(observation, deterministic)

@@ -3,17 +3,20 @@
 A choice is kept as settings, so `assign` finds the same kinds again for a saved agent.
 """
 
+from dataclasses import replace
 from typing import Any
 
 from gas_gym.config import GASConfig
 from gas_gym.controllers.base import Controller
 from gas_gym.controllers.chunks.kind import Chunks
+from gas_gym.controllers.manoeuvres.kind import Manoeuvres, model_error
 from gas_gym.controllers.odometry import Odometry
 from gas_gym.controllers.one_step import OneStep
 from gas_gym.data.arrays import is_image, is_image_shaped
 from gas_gym.data.dataset import Dataset
+from gas_gym.data.sampling import evenly
 from gas_gym.dynamics.past import steps_that_matter
-from gas_gym.dynamics.roles import Survey, survey
+from gas_gym.dynamics.roles import FEWEST_UPDATES, Survey, survey
 from gas_gym.encoders.base import Encoder
 from gas_gym.encoders.custom import CustomEncoder
 from gas_gym.encoders.history import History, added_to
@@ -30,6 +33,7 @@ from gas_gym.model import Model
 from gas_gym.networks.policy_kwargs import PolicyKwargs
 from gas_gym.preprocessing.actions import ActionScale
 from gas_gym.preprocessing.observations import origin_of
+from gas_gym.preprocessing.targets import find_targets
 from gas_gym.presets import END_TO_END
 from gas_gym.routes.base import RouteModel
 from gas_gym.routes.events.kind import EventSearch
@@ -44,6 +48,8 @@ _MOST_CRITIC_ACTIONS = 4
 _LEAST_EXPLAINED = 0.1
 # Of slow features' moves. Actions explain less through a gait, where a history halves success.
 _NO_GAIT = 0.5
+# Of a mean step: the median error up to which a search in the model does not just find its flaws.
+_TRUSTED_ERROR = 0.15
 _IN_IMAGES = "objects are not looked for in images or scans"
 _NO_OBJECTS_IN_IMAGES = (
     "search=True and inputs='objects' read objects from the state's own columns, not from images. "
@@ -133,6 +139,8 @@ def kinds_of(config: GASConfig) -> tuple[RouteModel, Controller]:
         routes = EventSearch() if config.search else EventGraph()
     if (config.chunk or 1) > 1:
         return routes, Chunks()
+    if config.manoeuvres:
+        return routes, Manoeuvres()
     return routes, Odometry() if config.odometry else OneStep()
 
 
@@ -143,6 +151,30 @@ def assign(model: Model, config: GASConfig) -> None:
 
 def _may_have_history(config: GASConfig) -> bool:
     return (config.chunk or 1) == 1 and config.image_encoder == "light" and not config.odometry
+
+
+def _may_search(model: Model, config: GASConfig) -> bool:
+    is_plain = not (model.encoder.images or config.learned_encoder) and (config.chunk or 1) == 1
+    has_places = config.inputs != "objects" and not config.search and config.edges == "observed"
+    return is_plain and has_places and model.actions.is_continuous
+
+
+def with_manoeuvres(data: TrainingData) -> Model | None:
+    """Return the finished model as it would be with the search, if the dynamics can be trusted."""
+    model = replace(data.model)
+    if model.config.manoeuvres is False or not _may_search(model, model.config):
+        return None
+    error, gauge = model_error(data), model.gauge()
+    is_ready = (model.config.dynamics_steps or 0) >= FEWEST_UPDATES and data.horizon > 1
+    is_trusted = is_ready and error < _TRUSTED_ERROR and gauge.columns(gauge.form) is not None
+    if not (model.config.manoeuvres or is_trusted):
+        return None
+    assign(model, model.config.replace(manoeuvres=True))
+    why = f"a model predicts held-out steps to {error:.0%}"
+    model.reasons = model.reasons | {
+        "controller": "manoeuvres=True" if data.model.config.manoeuvres else why
+    }
+    return model
 
 
 def refuse_conflicts(model: Model, config: GASConfig) -> None:
@@ -189,6 +221,12 @@ def refuse_conflicts(model: Model, config: GASConfig) -> None:
             "encoder that is learned end to end. Leave chunk unset.",
         ),
         (
+            config.manoeuvres,
+            _may_search(model, config) and config.dynamics_steps != 0,
+            "manoeuvres=True needs a state of plain columns, actions in a Box, the dynamics and "
+            "observed edges. It cannot go with images, scans, objects or chunks. Leave it unset.",
+        ),
+        (
             config.odometry,
             isinstance(encoder, LightEncoder),
             "odometry=True needs images, and the light encoder to tell the body from the place. "
@@ -202,20 +240,27 @@ def refuse_conflicts(model: Model, config: GASConfig) -> None:
 def resolve(data: TrainingData, stage: str, *, resumed: bool = False) -> Any:
     """Pick the kinds that the "tdr" or the "policy" stage needs. For ψ, return the `Survey`."""
 
-    def pick() -> tuple[GASConfig, dict[str, str], Survey | None, Encoder | None]:
+    def pick() -> tuple[GASConfig, dict[str, str], Survey | None, Encoder | None, Any]:
         config, found, reasons = model.config, None, {}
         if stage == "tdr":
             config, found, reasons["routes"] = _routes(data)
+            found = _targets(data, config, found)
             config, found, why = _history(data, config, found)
             reasons |= {"encoder": why} if why else {}
         changes, reasons["controller"] = _controller(data, config, stage == "policy", resumed)
         config = config.replace(**changes) if stage == "policy" else config
-        return config, reasons, found, model.encoder if "encoder" in reasons else None
+        return (
+            config,
+            reasons,
+            found,
+            model.encoder if "encoder" in reasons else None,
+            model.targets,
+        )
 
     model = data.model
-    config, reasons, found, encoder = data.group.on_rank_zero(pick)
-    if encoder and not data.group.is_rank_zero:
-        model.encoder = encoder
+    config, reasons, found, encoder, targets = data.group.on_rank_zero(pick)
+    if (encoder or (targets and stage == "tdr")) and not data.group.is_rank_zero:
+        model.encoder, model.targets = encoder or model.encoder, targets
         data.forget()
     assign(model, config)
     model.reasons = reasons | model.reasons if resumed else model.reasons | reasons
@@ -241,6 +286,22 @@ def _why_encoder(model: Model) -> str:
     if model.config.image_encoder == "impala":
         return "image_encoder='impala'"
     return "the observation holds " + ("images" if model.encoder.images else "no images")
+
+
+def _targets(data: TrainingData, config: GASConfig, found: Survey) -> Survey:
+    """Have the model learn an action that is a place to go as the way that is left to it."""
+    model, held = data.model, data.trajectories
+    if config.inputs == "raw" or not (model.encoder.is_modelled and model.actions.is_continuous):
+        return found
+    rows = evenly(held.rows, 10_000).cpu().numpy()
+    steps = data.states[rows], data.states[rows + 1], held.actions[rows].cpu().numpy()
+    # A chunk is already relative to where it starts, unless it wraps.
+    only_angles = config.inputs == "objects" or (config.chunk or 1) > 1
+    model.targets = find_targets(*steps, model.actions, found.encoding, only_angles=only_angles)
+    if model.targets is None:
+        return found
+    data.forget()
+    return survey(data, guess=True) if config.inputs == "slow" else found
 
 
 def _history(
@@ -319,6 +380,8 @@ def _controller(
         why = f"cloning, since an action has {values} values, more than brief critics can judge"
     else:
         chosen["objective"], why = "ddpg+bc", f"DDPG+BC, since an action has {values} value(s)"
+    if model.targets:
+        why += f"; {model.targets.size} of its values are absolute targets, learned as the way left"
     # A checkpoint holds the choice, unless it is older than odometry.
     is_free = chosen["objective"] == "bc" and not (resumed or config.history)
     follows = getattr(model.encoder, "windows", None) and is_free

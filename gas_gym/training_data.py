@@ -106,7 +106,7 @@ class TrainingData:
 
     def with_states(self, states: Floats) -> Trajectories:
         """Return the data's episodes, with these states for its rows."""
-        actions = self.model.actions.normalise(self.dataset.actions)
+        actions = self.model.normalise(self.dataset.actions, states)
         ends, held_out = self.episode_ends, self.model.config.held_out
         data = Trajectories.split(states, actions, ends, held_out, self.device)
         return dataclasses.replace(data, shares=self.group.size)

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from benchmarks.generality.world import World
 
 
-def _wrapped(angles: np.ndarray) -> np.ndarray:
+def wrapped(angles: np.ndarray) -> np.ndarray:
     return (angles + np.pi) % (2 * np.pi) - np.pi
 
 
@@ -41,7 +41,7 @@ class Car(World):
         turn = distance * steer / 1.5
         chord = states[:, 2] + turn / 2
         move = distance[:, None] * np.stack([np.cos(chord), np.sin(chord)], axis=1)
-        return np.column_stack([states[:, :2] + move, _wrapped(states[:, 2] + turn)])
+        return np.column_stack([states[:, :2] + move, wrapped(states[:, 2] + turn)])
 
     def crashed(self, states: np.ndarray) -> np.ndarray:
         return self.room(states[:, :2]) <= 0
@@ -67,7 +67,7 @@ class Pendulum(World):
     def advance(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
         push = 15 * np.sin(states[:, 0]) + 3 * actions[:, 0].clip(-2, 2)
         speed = (states[:, 1] + push / 20).clip(-8, 8)
-        return np.column_stack([_wrapped(states[:, 0] + speed / 20), speed])
+        return np.column_stack([wrapped(states[:, 0] + speed / 20), speed])
 
     def achieved(self, states: np.ndarray) -> np.ndarray:
         return np.column_stack([np.cos(states[:, 0]), np.sin(states[:, 0]), states[:, 1]])
@@ -108,7 +108,7 @@ class Arm(World):
         return poses[0], self.achieved(poses)[1]
 
     def advance(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        ends = _wrapped(states + 0.1 * actions.clip(-1, 1))
+        ends = wrapped(states + 0.1 * actions.clip(-1, 1))
         return np.where(self._touches(ends)[:, None], states, ends)
 
     def achieved(self, states: np.ndarray) -> np.ndarray:

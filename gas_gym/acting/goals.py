@@ -1,6 +1,7 @@
 """Reading the goals that a caller gives: one, one for each env, or several at once."""
 
 import hashlib
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,13 +9,33 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from gas_gym.data.columns import listing
 from gas_gym.errors import GASValueError
 from gas_gym.graph.goal_index import GoalIndex
-from gas_gym.preprocessing.observations import as_numbers, as_rows, by_name
+from gas_gym.preprocessing.observations import as_numbers, as_rows, by_name, lookup
+from gas_gym.utils.tolerance import Tolerance
 from gas_gym.utils.types import Floats
 
 if TYPE_CHECKING:
     from gas_gym.encoders.base import Encoder
+
+Form = bool | tuple[int, ...]
+"""What a goal's row holds: False for a whole state, True for an achieved goal of the data's, or the
+columns of the state that it names."""
+
+
+@dataclass(frozen=True, eq=False)
+class Goal:
+    """A goal with its own tolerance, to give wherever a goal goes.
+
+    Attributes:
+        target: A goal of any form.
+        tolerance: In the goal's units: a width for each of its values, a dict of widths by column
+            name that leaves the others free, or one number as a radius.
+    """
+
+    target: Any
+    tolerance: Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +43,7 @@ class GoalSet:
     """Several goals, to give wherever one goes. `Planner.nearest_of` and `.tour` make one."""
 
     rows: Floats
-    partial: bool
+    partial: Form
     within: float | None = None
     """For a tour, how near a goal counts as reached, in steps. None if any one goal will do."""
     exact: bool = False
@@ -46,9 +67,11 @@ class Goals(NamedTuple):
     """A batch of goals: whole states, or partial goals in the form of `achieved_goal`."""
 
     rows: Floats
-    partial: bool
+    partial: Form
     several: GoalSet | None = None
     """If set, every env has these goals, and `rows` holds their digest."""
+    tolerance: Tolerance | None = None
+    """The caller's own."""
 
     @property
     def is_tour(self) -> bool:
@@ -70,7 +93,9 @@ def read_goals(
         )
     if isinstance(goal, GoalSet):
         size = index.goals.shape[1] if goal.partial and index else encoder.size
-        if goal.rows.shape[1] != size or (goal.partial and not index):
+        size = len(goal.partial) if isinstance(goal.partial, tuple) else size
+        is_foreign = isinstance(goal.partial, tuple) and max(goal.partial) >= encoder.size
+        if goal.rows.shape[1] != size or (goal.partial is True and not index) or is_foreign:
             raise GASValueError("These goals are another agent's. Make them with this planner.")
         return Goals(goal.digest.repeat(count, axis=0), goal.partial, goal)
     rows, partial = goal_rows(goal, encoder, index)
@@ -84,13 +109,14 @@ def read_goals(
 
 def goal_rows(
     goal: Any, encoder: "Encoder", index: GoalIndex | None, what: str = "goal"
-) -> tuple[Floats, bool]:
+) -> tuple[Floats, Form]:
     """Return one goal or a batch as rows, and whether they are partial."""
+    if isinstance(goal, Mapping) and (named := _named(goal, encoder, what)):
+        if index and sorted(index.columns) == sorted(named):
+            return np.hstack([named[column] for column in index.columns]), True
+        return np.hstack([named[column] for column in sorted(named)]), tuple(sorted(named))
     if (image := encoder.goal_rows(goal)) is not None:
         return image
-    if isinstance(goal, Mapping) and encoder.names and index and len(index.columns):
-        names = [encoder.names[column] for column in index.columns]
-        goal = by_name(goal, names, what) if goal.keys() == set(names) else goal
     if isinstance(goal, Mapping):
         return encoder.flatten(goal, what)[0], False
     blank = next(iter(encoder.blanks.values()), None) if len(encoder.shapes) == 1 else None
@@ -105,15 +131,48 @@ def goal_rows(
         + (
             f" and the data's achieved goals have {index.goals.shape[1:]}. Give one of those."
             if index
-            else ". For partial goals, say what each state achieves when loading the data: "
-            "achieved_goal=[columns], or achieved_key= for dict observations."
+            else ". For a partial goal, give a dict of columns by name. Or say what each state "
+            "achieves when loading the data: achieved_goal=[columns], or achieved_key= for dicts."
         )
     )
 
 
+def _named(goal: Mapping[str, Any], encoder: "Encoder", what: str) -> dict[int, Floats] | None:
+    """Return a batch of values for each column that a goal names, unless it is a whole state."""
+    if encoder.feature_size or all(lookup(goal, key) is not None for key in encoder.shapes):
+        return None
+    names = encoder.column_names()[: encoder.observed_size]
+    if (
+        goal.keys() >= {name for at, name in enumerate(names) if at not in encoder.ignored}
+        and encoder.names
+    ):
+        return None
+    values, known, start = dict[int, np.ndarray](), set(names), 0
+    for key, shape in encoder.shapes.items():
+        size, origin = math.prod(shape), encoder.origins.get(key, np.zeros(shape)).ravel()
+        if (entry := lookup(goal, key)) is not None:
+            values |= dict(enumerate(encoder.entry_rows(key, entry, what)[0].T, start))
+            known |= {key, key.partition("/")[0]}
+        for at, name in enumerate(names[start : start + size]):
+            if name in goal:
+                value = by_name(goal, [name], what) - origin[at]
+                values[start + at] = as_numbers(value, f"{what}'s {name!r}").ravel()
+        start += size
+    values = {at: each for at, each in values.items() if at not in encoder.ignored}
+    if goal.keys() - known or not values or len({len(e) for e in values.values()} - {1}) > 1:
+        raise GASValueError(
+            f"The {what} has the keys {list(goal)}, but the agent's columns are {listing(names)}. "
+            "Name one or more of those, with one number or equally many for each."
+        )
+    return {
+        at: each[:, None]
+        for at, each in zip(values, np.broadcast_arrays(*values.values()), strict=True)
+    }
+
+
 def listed_rows(
     goals: Any, encoder: "Encoder", index: GoalIndex | None, what: str
-) -> tuple[Floats, bool]:
+) -> tuple[Floats, Form]:
     """Return new rows for a batch of goals or a list of them, and whether they are partial."""
     if isinstance(goals, list | tuple) and any(isinstance(each, Mapping) for each in goals):
         parts = [goal_rows(each, encoder, index, what) for each in goals]
@@ -123,5 +182,5 @@ def listed_rows(
     if not sum(len(rows) for rows, _ in parts):
         raise GASValueError(f"The list is empty. Give at least one {what}.")
     if len({partial for _, partial in parts}) > 1:
-        raise GASValueError("The list mixes whole states and partial goals. Give one kind.")
+        raise GASValueError("The list mixes goals that name different columns. Give one kind.")
     return np.concatenate([rows for rows, _ in parts]), parts[0][1]

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -22,14 +22,17 @@ from gas_gym.acting.edits import (
     untested_nodes,
     well_inside,
 )
-from gas_gym.acting.goals import Goals, GoalSet, listed_rows, read_goals
+from gas_gym.acting.goals import Goal, Goals, GoalSet, listed_rows, read_goals
 from gas_gym.acting.memory import Memory, PlannerState
 from gas_gym.acting.router import Router, check_size
 from gas_gym.acting.steering import Steering
 from gas_gym.acting.step import Seen
+from gas_gym.acting.tolerances import NO_DATA_WITHIN
 from gas_gym.errors import GASValueError, GASWarning
+from gas_gym.preprocessing.observations import as_numbers
 from gas_gym.utils.locks import Lock, locked
-from gas_gym.utils.types import Floats
+from gas_gym.utils.tolerance import Tolerance
+from gas_gym.utils.types import Floats, Mask
 
 if TYPE_CHECKING:
     import igraph
@@ -52,8 +55,8 @@ class Plan:
         reachable: Whether the data connects the observation to the goal.
         problem: Why not, or None.
         order: Of several goals, the indices of those that the route visits, in order.
-        chance: The probability of arriving, given the failures, slips and jumps in the data. It
-            knows of no time limit.
+        chance: The probability of arriving, given the failures, slips and jumps in the data, and
+            at most what the forecast found for a route this long, at this tolerance.
         cost: What the data's costs add up to along the route: 0 if it has none, and infinity if
             no route connects the goal.
     """
@@ -85,9 +88,9 @@ class Planner:
         encoder: "Encoder",
         router: Router,
         steer: Callable[..., Steering],
-        seen: Floats | None = None,
+        pilot: Any = None,
     ) -> None:
-        self._seen = router.graph.states if seen is None else seen
+        self._seen, self._pilot = router.gauge.sample, pilot
         self._encoder, self._router, self._rule = encoder, router, steer
         self._graph, self._config = router.graph, router.config
         self._edits: list[Edit] = []
@@ -125,10 +128,13 @@ class Planner:
         return distance if distance.ndim else float(distance)
 
     @locked
-    def plan(self, observation: Any, goal: Any = None, *, state: Any = None) -> Plan:
+    def plan(
+        self, observation: Any, goal: Any = None, *, state: Any = None, tolerance: Any = None
+    ) -> Plan:
         """Return the route from one observation to `goal`, or to the goal that it holds.
 
         With `predict`'s `state`, the route allows for that episode's stalls and finished goals.
+        With a `tolerance`, as `Goal` takes it, the data must meet the goal that closely.
         """
         states, _ = self._encoder.flatten(observation)
         if len(states) != 1:
@@ -138,18 +144,54 @@ class Planner:
             raise GASValueError(
                 f"state holds {len(memory.points)} envs. Give one: [rows[[env]] for rows in state]."
             )
-        goals = self._read_goals(observation, goal, 1)
+        goals = self._read_goals(observation, goal, 1, tolerance)
         steering = self._steer(states, goals, memory)
         problem = steering.goal_problem(0)
         if problem is None and not self._near_data(states[0]):
             problem = OFF_THE_DATA
+        gauge, rows = self._router.gauge, goals.several.rows if goals.several else goals.rows
+        if problem is None and goals.tolerance:
+            met = [gauge.is_met(row, goals.partial, goals.tolerance) for row in rows]
+            problem = None if (all if goals.is_tour else any)(met) else NO_DATA_WITHIN
         if problem:
             none = self._encoder.unflatten(self._graph.states[:0])
             return Plan(none, np.inf, False, problem, chance=0.0, cost=np.inf)
         waypoints = self._encoder.unflatten(steering.waypoints(0))
         order = () if callable(goal) else tuple(steering.order(0))
-        odds = {"chance": steering.chance(0), "cost": steering.cost(0)}
-        return Plan(waypoints, steering.steps(0), True, None, order, **odds)
+        steps = self._pilot.steps_left(states[0], steering) if self._pilot else steering.steps(0)
+        chance = min(steering.chance(0), gauge.chance(steps, goals.partial, goals.tolerance))
+        return Plan(waypoints, steps, True, None, order, chance, steering.cost(0))
+
+    @locked
+    def arrived(self, observation: Any, goal: Any = None, *, tolerance: Any = None) -> Any:
+        """Return whether an observation meets its goal: a bool, or an array for a batch.
+
+        The tolerance is the given one, else the env's, else the one that the forecast states.
+        """
+        states, batched = self._encoder.flatten(observation)
+        goals = self._read_goals(observation, goal, len(states), tolerance)
+        if goals.is_tour:
+            raise GASValueError(
+                "A tour is over once plan(observation, tour, state=state).order is empty."
+            )
+        each = goals.several.rows[:, None] if goals.several else [goals.rows]
+        met = np.any(
+            [self._meets(observation, states, goals._replace(rows=rows)) for rows in each], axis=0
+        )
+        return met if batched else bool(met[0])
+
+    def _meets(self, observation: Any, states: Floats, goals: Goals) -> Mask:
+        router, gauge, form = self._router, self._router.gauge, goals.partial
+        if not (form or gauge.names):  # A scan or a photograph has no units.
+            gaps = router.tdr.embed(states) - router.tdr.embed(goals.rows)
+            return np.linalg.norm(gaps, axis=1) <= router.horizon / 2
+        told = observation.get("achieved_goal", ()) if isinstance(observation, Mapping) else ()
+        if gauge.columns(form) is None and np.size(told) == len(states) * goals.rows.shape[1]:
+            achieved = as_numbers(told, "achieved goal", self._encoder.goal_origin)
+            offsets = achieved.reshape(len(states), -1) - goals.rows
+        else:
+            offsets = gauge.achieved_offsets(states, goals.rows, form)
+        return gauge.tolerance(form, goals.tolerance).misses(offsets) <= 1
 
     def nearest_of(self, goals: Any) -> GoalSet:
         """Return a goal that any one of `goals` meets. The route leads to the cheapest.
@@ -240,8 +282,7 @@ class Planner:
             rows, is_partial = listed_rows(states, self._encoder, router.goal_index, "example")
             check_size(rows, "example")
             if is_partial:
-                assert router.goal_index is not None
-                rows = router.goal_index.achieving(rows, router.horizon)
+                rows = router.index_of(is_partial).achieving(rows, router.horizon)
             else:
                 # ψ maps what it has never seen to anywhere, which may be onto the graph.
                 rows = rows[router.near_data(rows)]
@@ -325,11 +366,26 @@ class Planner:
             edit._change = change
         self.__dict__ = vars(other) | {"_edits": self._edits, "_lock": self._lock}
 
-    def _read_goals(self, observation: Any, goal: Any, count: int) -> Goals:
+    def _read_goals(self, observation: Any, goal: Any, count: int, tolerance: Any = None) -> Goals:
         if isinstance(goal, Goals):
             return goal
+        if isinstance(goal, Goal):
+            goal, tolerance = goal.target, goal.tolerance if tolerance is None else tolerance
         goal = self.nearest_of(goal) if callable(goal) else goal
-        return read_goals(observation, goal, count, self._encoder, self._router.goal_index)
+        goals = read_goals(observation, goal, count, self._encoder, self._router.goal_index)
+        if tolerance is None:
+            return goals
+        names = self._router.gauge.names_of(goals.partial)
+        if (
+            isinstance(goal, Mapping)
+            and not isinstance(tolerance, Mapping)
+            and np.ndim(tolerance) == 1
+            and list(goal) != names
+            and set(goal) == set(names)
+            and len(tolerance) == len(goal)
+        ):
+            tolerance = dict(zip(goal, tolerance, strict=True))  # It follows the goal's own order.
+        return goals._replace(tolerance=Tolerance.read(tolerance, names))
 
     def _near_data(self, state: Floats) -> bool:
         return bool(self._router.near_data(state[None])[0])
@@ -342,7 +398,11 @@ class Planner:
                 "A tour's finished goals live in `state`. Begin an episode with "
                 "episode_start=True, then pass back the state that predict returns."
             )
-        return self._steer(seen.states, goals, memory, starts)
+        steering = self._steer(seen.states, goals, memory, starts)
+        if goals.tolerance and not goals.several:
+            # Waiting within the tolerance is no stall, and must not set off a side-step.
+            steering.memory.waited[self._meets(seen.observation, seen.states, goals)] = 0
+        return steering
 
     @locked
     def _steer(

@@ -9,9 +9,10 @@ import numpy as np
 
 from gas_gym._kernels.lookup import Lookup
 from gas_gym.acting.costs import Blockage, EdgeCosts, Spots
-from gas_gym.acting.goals import Goals
+from gas_gym.acting.goals import Form, Goals
 from gas_gym.acting.memory import PlannerState
 from gas_gym.acting.routes import Routes
+from gas_gym.acting.tolerances import Gauge
 from gas_gym.config import GASConfig
 from gas_gym.errors import GASValueError
 from gas_gym.graph.goal_index import Coverage, GoalIndex, in_any_pose
@@ -21,7 +22,7 @@ from gas_gym.utils.types import Floats, Indices
 
 # One batch's routes are kept even if they need more.
 CACHE_BYTES = 128 * 2**20
-_ENTRY_BYTES = 2048
+_ENTRY_BYTES, _INDICES_KEPT = 2048, 8
 # Past this, a squared distance could overflow float32.
 _LARGEST = 1e16
 
@@ -67,10 +68,12 @@ class Router:
         coverage: Coverage,
         goal_index: GoalIndex | None,
         config: GASConfig,
+        gauge: Gauge,
     ) -> None:
         assert config.horizon is not None
         self.tdr, self.graph, self.coverage, self.goal_index = tdr, graph, coverage, goal_index
         self.config, self.horizon, self.kind = config, config.horizon, kind
+        self.gauge, self._indices = gauge, dict[Form, GoalIndex]()
         self._examples = Lookup.over(graph.states * coverage.scale)
         spent = 0.0 if graph.rates is None else float(np.abs(graph.rates).sum())
         self.cost_weight = len(graph.edges) / spent if spent else 0.0
@@ -93,7 +96,7 @@ class Router:
 
     def forget(self) -> None:
         """Empty the cache."""
-        self._cache: OrderedDict[tuple[bytes, bool, bool, bytes], Target] = OrderedDict()
+        self._cache: OrderedDict[tuple[bytes, Form, bool, bytes], Target] = OrderedDict()
         self.cached_bytes = 0
         self.legs: dict[bytes, Any] = {}
         """What is known of the latest tours."""
@@ -150,18 +153,34 @@ class Router:
             self.cached_bytes -= _size(*cache.popitem(last=False))
         return found
 
-    def meeting(self, goal: Floats, partial: bool, loose: bool) -> tuple[Floats, bool]:
+    def index_of(self, form: Form) -> GoalIndex:
+        """Return the data's index of partial goals, or one over the columns that a goal names."""
+        if not isinstance(form, tuple):
+            assert self.goal_index is not None
+            return self.goal_index
+        if form not in self._indices:
+            kept = dict(list(self._indices.items())[1 - _INDICES_KEPT :])
+            self._indices = kept | {
+                form: self.gauge.index_over(np.array(form), self.graph.states, self._anchors)
+            }
+        return self._indices[form]
+
+    def _anchors(self, states: Floats) -> Indices:
+        return self.graph.lookup.nearest(self.tdr.embed(states))[0]
+
+    def meeting(self, goal: Floats, partial: Form, loose: bool) -> tuple[Floats, bool]:
         """Return the states that meet one goal, and whether the data comes near it."""
         if partial:
-            assert self.goal_index is not None
-            tolerance = self.config.goal_tolerance
-            return self.goal_index.match(goal, tolerance, self.horizon, self.tdr.embed)
+            index, radius = self.index_of(partial), self.config.goal_tolerance
+            if partial is not True:
+                goal, radius = self.gauge.in_range(goal, index.columns), None
+            return index.match(goal, radius, self.horizon, self.tdr.embed)
         states = goal[None]
         if loose:
             states = in_any_pose(goal, self.graph.states, self.coverage.scale, self.horizon)
         return states, bool(self.near_data(goal[None])[0])
 
-    def _route(self, goals: Floats, partial: bool, loose: bool, edge_costs: EdgeCosts) -> Target:
+    def _route(self, goals: Floats, partial: Form, loose: bool, edge_costs: EdgeCosts) -> Target:
         check_size(goals, "goal")
         parts, nears = zip(*(self.meeting(goal, partial, loose) for goal in goals), strict=True)
         owners = np.repeat(np.arange(len(parts)), [len(states) for states in parts])
@@ -174,5 +193,5 @@ class Router:
         return Target(routes, goals, owners[best], bool(near[best[0]]), bool(avoided[best[0]]))
 
 
-def _size(key: tuple[bytes, bool, bool, bytes], target: Target) -> int:
+def _size(key: tuple[bytes, Form, bool, bytes], target: Target) -> int:
     return _ENTRY_BYTES + len(key[0]) + len(key[3]) + target.goals.nbytes + target.routes.nbytes

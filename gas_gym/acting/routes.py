@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from gas_gym._kernels.distance import squared_distance
 from gas_gym._kernels.jit import njit
 from gas_gym._kernels.neighbours import nearest
-from gas_gym.acting.chances import arrival_chances, expected_weights
 from gas_gym.acting.costs import EdgeCosts, Spots
 from gas_gym.acting.memory import PlannerState
 from gas_gym.acting.subgoals import Choice
+from gas_gym.graph.chances import arrival_chances, expected_weights
 from gas_gym.graph.graph import NO_ROUTE, UNCERTAIN, NodeGraph
 from gas_gym.utils.types import Floats, Indices, Mask
 

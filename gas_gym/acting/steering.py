@@ -85,6 +85,10 @@ class GraphSteering(Steering):
     def steps(self, env: int) -> float:
         return self.subgoals[env].steps
 
+    def entry(self, env: int) -> int:
+        """Return the first vertex of an env's path."""
+        return int(self._vertices[env, 1])
+
     def order(self, env: int) -> list[int]:
         if self.goals.several and not self.tour:
             return [self.targets[env].owner(self.subgoals[env].entry)]
@@ -110,7 +114,7 @@ class GraphSteering(Steering):
         return aims
 
     def goal_problem(self, env: int) -> str | None:
-        problem = self.targets[env].problem(int(self._vertices[env, 1]))
+        problem = self.targets[env].problem(self.entry(env))
         if problem is None and not (possible := self._later_legs(env).possible).all():
             goal = tours.goals_left(self.memory, env)[1 + possible.argmin()]
             return f"the tour has no way on to its goal {goal}"
@@ -128,7 +132,7 @@ class GraphSteering(Steering):
 
     def _legs(self, env: int) -> Iterator[tuple[Routes, Floats, int]]:
         """Yield the routes to each goal in turn, with the point and the vertex that begin them."""
-        yield self.targets[env].routes, self.memory.points[env], int(self._vertices[env, 1])
+        yield self.targets[env].routes, self.memory.points[env], self.entry(env)
         if self.tour:
             left = self.tour.rows[tours.goals_left(self.memory, env)]
             legs = [each.routes for each in self._router.targets(Goals(left, self.tour.partial))]

@@ -1,14 +1,15 @@
 """The `Controller` slot. A kind holds no state: what it learns is the `Model`'s actor."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from gas_gym.acting.memory import Rows
+from gas_gym.acting.router import Router
 from gas_gym.config import GASConfig, fill
 from gas_gym.encoders.spaces import default_direction_key
 from gas_gym.model import Model
@@ -18,6 +19,9 @@ from gas_gym.networks.trainer import scaled_updates
 from gas_gym.torch_utils import seeded
 from gas_gym.training_data import TrainingData
 from gas_gym.utils.types import Floats
+
+if TYPE_CHECKING:
+    from gas_gym.saving.reader import Reader
 
 Player = Callable[..., tuple[Floats, Rows]]
 """From the actor's inputs, the directions, ψ's work on them if any, the controller's memory, which
@@ -77,9 +81,20 @@ class Controller(ABC):
     @abstractmethod
     def player(self, actor: Any) -> Player: ...
 
-    def holding_goals(self, data: TrainingData) -> Model:
-        """Return the model, with an actor that stays at unstable goals if it did not."""
-        return data.model
+    def completed(self, data: TrainingData, model: Model) -> Model:
+        """Return a model that has its graph and its actor, with what else the kind learns."""
+        return model
+
+    def pilot(self, model: Model, router: Router) -> Any:
+        """Return what may overrule the actor, knowing the goal and the route, if anything does."""
+        return None
+
+    def saved(self, model: Model) -> dict[str, np.ndarray]:
+        """Return the kind's arrays, beside the actor's."""
+        return {}
+
+    def restore(self, model: Model, reader: "Reader") -> None:
+        return None
 
     def avoiding_failures(self, data: TrainingData, actor: Actor) -> Actor:
         """Return an actor that keeps from the actions that led to the data's failures."""
@@ -91,3 +106,7 @@ class Controller(ABC):
         """Return the kind's networks by file name, given examples of their inputs."""
         inputs = state | {default_direction_key(state): direction}
         return {"actor.onnx": Traced(Act(model), inputs, "action")}
+
+    def files(self, model: Model) -> Mapping[str, bytes]:
+        """Return the kind's other files in an export, by name."""
+        return {}

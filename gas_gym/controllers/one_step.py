@@ -11,7 +11,6 @@ from torch import Tensor
 from gas_gym.acting.memory import Rows
 from gas_gym.config import GASConfig
 from gas_gym.controllers.base import Controller, Player
-from gas_gym.controllers.holding import learned_to_hold
 from gas_gym.controllers.risk import with_risk_weight
 from gas_gym.model import Model
 from gas_gym.networks.actor import Actor
@@ -62,9 +61,6 @@ class OneStep(Controller):
 
     def player(self, actor: Any) -> Player:
         return partial(_play, compile_actor(actor))
-
-    def holding_goals(self, data: TrainingData) -> Model:
-        return learned_to_hold(data)
 
     def avoiding_failures(self, data: TrainingData, actor: Actor) -> Actor:
         if data.dataset.failures is None or not data.model.encoder.is_modelled:

@@ -13,6 +13,7 @@ from typing import Any
 from gas_gym.data import arrays
 from gas_gym.data.arrays import Observations
 from gas_gym.errors import GASValueError
+from gas_gym.utils.tolerance import Tolerance
 
 Choice = int | str | Sequence[int | str]
 Names = tuple[str, ...]
@@ -28,10 +29,21 @@ class Labels:
     action_names: Names | None = None
     ignore: Names = ()
     angles: Names = ()
+    tolerance: Tolerance | None = None
+    """The env's test of success, for the achieved goals."""
 
     def __post_init__(self) -> None:
-        for field, names in vars(self).items():
+        for field, names in self.names().items():
             object.__setattr__(self, field, as_names(names, field))
+        if isinstance(self.tolerance, dict):
+            object.__setattr__(self, "tolerance", Tolerance.restored(self.tolerance))
+
+    def names(self) -> dict[str, Names | None]:
+        return {field: names for field, names in vars(self).items() if field != "tolerance"}
+
+    def saved(self) -> dict[str, Any]:
+        """Return the constructor's arguments, for JSON."""
+        return {**self.names(), **({"tolerance": self.tolerance.saved()} if self.tolerance else {})}
 
 
 def as_names(names: Any, what: str, count: int | None = None) -> Names | None:
@@ -141,9 +153,11 @@ def join(parts: Sequence[Labels]) -> Labels:
             )
         return distinct[0] if distinct else None
 
+    tests = {part.tolerance for part in parts if part.tolerance}
     return Labels(
         agreed([part.column_names for part in parts]),
         agreed([part.action_names for part in parts]),
         tuple(sorted({name for part in parts for name in part.ignore})),
         tuple(sorted({name for part in parts for name in part.angles})),
+        tests.pop() if len(tests) == 1 else None,
     )

@@ -16,6 +16,7 @@ from gas_gym.data.formats.npz import write_npz
 from gas_gym.data.rows import COSTS, FAILURES, Rows
 from gas_gym.errors import GASValueError
 from gas_gym.utils.files import File
+from gas_gym.utils.tolerance import Tolerance
 
 
 class Dataset:
@@ -46,6 +47,8 @@ class Dataset:
         costs: float32 (n_rows,), the cost of the step from each row, or None.
         failures: bool (n_rows,), whether the step from each row ended in failure, or None if none
             did. A mark on an episode's last row, which has no step, goes to the row before.
+        tolerance: The env's own test of success, if `collect` could measure one, or None. Its
+            `widths` say how far each value of an achieved goal may be off.
 
     Example:
         >>> Dataset(np.arange(6.0), np.ones(6), episode_ends=[3, 4, 6])
@@ -68,6 +71,7 @@ class Dataset:
         angles: Choice = (),
         costs: Any = None,
         failures: Any = None,
+        tolerance: Tolerance | None = None,
     ) -> None:
         if not isinstance(goal_key, str):
             raise GASValueError(f"goal_key must be a string, not {goal_key!r}.")
@@ -103,6 +107,8 @@ class Dataset:
         self.achieved_goals: np.ndarray | None = goals
         self.costs: np.ndarray | None = None if costs is None else costs[rows]
         self.failures: np.ndarray | None = None if failures is None else failures[rows]
+        fits = tolerance and goals is not None and len(tolerance.widths) == goals.shape[1]
+        self.tolerance = tolerance if fits else None
         self.goal_key = goal_key
         self.action_space = action_space
         self.n_skipped = n_skipped + int((~usable).sum())
@@ -180,7 +186,7 @@ class Dataset:
     def summary(self) -> dict[str, Any]:
         """Return counts, shapes and ranges as plain values that JSON can hold."""
         lengths = np.diff(self.episode_ends, prepend=0) - 1
-        goals, labels = self.achieved_goals, vars(self._labels(self.column_names))
+        goals, labels = self.achieved_goals, self._labels(self.column_names).names()
         return {
             "n_episodes": self.n_episodes,
             "n_transitions": self.n_transitions,
@@ -222,7 +228,7 @@ class Dataset:
         marked = self.ignore, self.angles
         known = names or (columns.default_names(self.observations) if any(marked) else ())
         ignore, angles = (tuple(known[index] for index in each) for each in marked)
-        return Labels(self.column_names, self.action_names, ignore, angles)
+        return Labels(self.column_names, self.action_names, ignore, angles, self.tolerance)
 
     def _replace(self, **changes: Any) -> "Dataset":
         """Return a copy with some of the constructor's arguments changed. Arrays are shared."""

@@ -150,4 +150,7 @@ def _as_dataset(rows: Rows, options: Options) -> Dataset:
         angles=marked(options.angles, rows.labels.angles),
         costs=rows.marks.get(COSTS),
         failures=rows.marks.get(FAILURES),
+        tolerance=None
+        if options.passed & {"achieved_goal", "achieved_key"}
+        else rows.labels.tolerance,
     )

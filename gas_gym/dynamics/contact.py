@@ -7,7 +7,9 @@ import numpy as np
 import torch
 
 from gas_gym.data.sampling import evenly
-from gas_gym.dynamics.forecast import Simulator
+from gas_gym.dynamics import forecast
+from gas_gym.dynamics.forecast import Simulator, draw_pairs
+from gas_gym.graph.trials import NO_ROUTE, TIMED_OUT
 from gas_gym.model import Forecast, Model
 from gas_gym.networks.tdr import to_direction
 from gas_gym.torch_utils import seeded
@@ -32,8 +34,7 @@ class ContactSimulator(Simulator):
             states, rows = np.where(going[:, None], stepped, states), rows + going
 
         def at_end(states: Floats) -> np.ndarray:
-            gaps = self.achieved(states) - self.achieved(data.states[rows])
-            return np.linalg.norm(gaps, axis=1) <= self.near(data.horizon)
+            return self.tolerance(data.model).misses(self.offsets(states, rows)) <= 1
 
         changed = ~at_end(data.states[starts])
         return bool(2 * at_end(states)[changed].sum() > changed.sum())
@@ -56,10 +57,12 @@ class ContactSimulator(Simulator):
         """Where it cannot, an episode needs a route, and a policy that follows the data."""
         if self._redoes_events():
             return replace(model, forecast=super().forecast(model).forecast)
-        starts, _, goals = self.trips(model)
-        first = replace(model, edits=()).planner()._steer(self.data.states[starts], goals)
-        causes = ["found no route" for env in range(len(starts)) if first.goal_problem(env)]
+        starts, ends = draw_pairs(self.data, self.data.graph, forecast.EPISODES)
+        first = (
+            replace(model, edits=()).planner()._steer(self.data.states[starts], self.goals(ends))
+        )
+        causes = [NO_ROUTE for env in range(len(starts)) if first.goal_problem(env)]
         if not self._imitates(model):
-            causes += ["ran out of time"] * (len(starts) - len(causes))
+            causes += [TIMED_OUT] * (len(starts) - len(causes))
         failures = dict(Counter(causes).most_common())
         return replace(model, forecast=Forecast(len(starts) - len(causes), failures))

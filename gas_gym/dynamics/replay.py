@@ -16,6 +16,7 @@ from gas_gym.acting.memory import Memory
 from gas_gym.acting.step import Slots, step
 from gas_gym.data.sampling import evenly
 from gas_gym.dynamics import forecast
+from gas_gym.graph.trials import NO_ROUTE, TIMED_OUT
 from gas_gym.model import Forecast, Model
 from gas_gym.torch_utils import seeded
 from gas_gym.training_data import TrainingData
@@ -107,9 +108,11 @@ class Replay:
                 arrived |= (states == shown[playing])[:, : model.encoder.feature_size].all(axis=1)
             going = ~arrived & (steps <= allowed[playing])
             for env in playing[~going & ~arrived]:
-                cause = "found no route" if first.goal_problem(env) else "ran out of time"
+                cause = NO_ROUTE if first.goal_problem(env) else TIMED_OUT
                 is_confused = (is_mistaken[env] and not partial) or lost[env] > _OFTEN * steps
                 failures[forecast.CONFUSED if is_confused else cause] += 1
             playing, rows, memory = playing[going], rows[going], memory.take(going)
-        result = Forecast(len(ends) - failures.total(), dict(failures.most_common()))
+        result = Forecast(
+            len(ends) - failures.total(), dict(failures.most_common()), {"steps": self.near}
+        )
         return replace(model, forecast=result)

@@ -22,7 +22,7 @@ from gas_gym.training_data import TrainingData
 from gas_gym.utils.types import Floats, Mask
 
 # A model with fewer updates may have missed an influence, so its silence is no evidence.
-_FEWEST_UPDATES = 500
+FEWEST_UPDATES = 500
 # Of a column's motion. A model that must carry the actions into a history leaks a few percent.
 _STRONG = 0.1
 _IGNORED = "ignored", "counter", "independent"
@@ -59,7 +59,7 @@ def survey(data: TrainingData, *, guess: bool, doubted: Sequence[int] = ()) -> S
     quaternions = find_quaternions(data.sample().cpu().numpy()) if guess else ()
     for column in {start + part for start in quaternions for part in range(4)} - {*forms.ignored}:
         findings[column] = "quaternion", "one of four whose length is 1"
-    if is_modelled := guess and (data.model.config.dynamics_steps or 0) >= _FEWEST_UPDATES:
+    if is_modelled := guess and (data.model.config.dynamics_steps or 0) >= FEWEST_UPDATES:
         shares = influences(dynamics_of(data), data.dynamics_trajectories)
         for start in quaternions:
             shares[start : start + 4, start : start + 4] = 1

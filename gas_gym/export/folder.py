@@ -12,7 +12,14 @@ from gas_gym.networks.portable import Psi, Traced
 from gas_gym.utils.checks import need_extra
 from gas_gym.utils.files import PathLike, as_path, check_writable, write_together
 
-_OPTIONAL = "chunk.onnx", "events.onnx", "features.onnx", "goal.onnx", "locate.onnx"
+_OPTIONAL: tuple[str, ...] = (
+    "chunk.onnx",
+    "events.onnx",
+    "features.onnx",
+    "goal.onnx",
+    "locate.onnx",
+)
+_OPTIONAL += "action.onnx", "embed.onnx", "state.onnx", "manoeuvres.npz", "manoeuvres.py"
 
 
 def export(model: Model, folder: PathLike) -> list[Path]:
@@ -31,12 +38,14 @@ def export(model: Model, folder: PathLike) -> list[Path]:
     networks |= (
         model.encoder.exports(state) | model.controller.exports(model, state, direction) | own
     )
-    folder = as_path(folder)
-    paths = [folder / name for name in ("graph.graphml", *networks)]
+    folder, files = as_path(folder), model.controller.files(model)
+    paths = [folder / name for name in ("graph.graphml", *networks, *files)]
     for path in paths:
         check_writable(path)
-    contents = [as_graphml(model, settings), *map(as_onnx, networks.values())]
+    contents = [as_graphml(model, settings), *map(as_onnx, networks.values()), *files.values()]
     # Only beside an earlier export's graph is a file of one of these names known to be ours.
-    stale = [folder / name for name in _OPTIONAL if paths[0].exists() and name not in networks]
+    stale = [
+        folder / name for name in _OPTIONAL if paths[0].exists() and folder / name not in paths
+    ]
     write_together(dict(zip(paths, contents, strict=True)), stale)
     return paths

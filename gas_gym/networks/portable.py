@@ -92,8 +92,8 @@ class Act(Psi):
         super().__init__(model)
         assert model.actor is not None
         self.restore, self.actor = model.restore_tensor, deepcopy(model.actor).cpu()
-        self.actor.tdr = self.tdr
+        self.actor.tdr, self.has_targets = self.tdr, model.targets is not None
 
     def forward(self, *inputs: Tensor) -> Tensor:
         states = self.encoder.actor_rows(self.rows(inputs[:-1]))
-        return self.restore(self.actor(states, inputs[-1]))
+        return self.restore(self.actor(states, inputs[-1]), states)

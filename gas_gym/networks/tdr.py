@@ -83,6 +83,17 @@ class TDR(nn.Module):
             seen[start : start + 4] = seen[start]
         return np.flatnonzero(~seen).tolist()
 
+    def column_steps(self) -> Floats:
+        """Return each column's usual change in a step. A category's is far less than any change."""
+        encoding, steps = self.encoding, self.step.cpu().numpy()
+        squares = np.bincount(encoding.sources, np.square(steps))
+        for column, period in encoding.angles.items():
+            squares[column] *= (period / (2 * np.pi)) ** 2
+        for start in encoding.quaternions:  # A matrix's entries move about 8 ** 0.5 times as far.
+            squares[start : start + 4] = squares[start] / 32
+        squares[list(encoding.categories)] = 1 / 64
+        return np.sqrt(np.where(squares > 0, squares, 1e-6), dtype=np.float32)
+
     def forward(self, states: Tensor, hidden_dtype: torch.dtype = torch.float32) -> Tensor:
         """Map (batch, state size) to (encoders, batch, size)."""
         inputs = self.encoding(states)

@@ -15,6 +15,7 @@ from gas_gym.data.load import load_dataset
 from gas_gym.data.rows import COSTS, FAILURES, ObservationPile
 from gas_gym.envs.goals import failed, step_cost
 from gas_gym.envs.registry import make_registered
+from gas_gym.envs.success import tolerance_of
 from gas_gym.errors import GASValueError
 from gas_gym.utils.checks import whole_number
 from gas_gym.utils.progress import progress
@@ -39,7 +40,8 @@ def collect(
 ) -> Dataset:
     """Record exactly `steps` transitions, resetting the env whenever an episode ends.
 
-    An episode that terminates while its `info` denies success is marked as a failure.
+    An episode that terminates while its `info` denies success is marked as a failure. A goal env's
+    own test of success is measured, and kept as the data's `tolerance`.
 
     Args:
         env: An env, or the id of one. An env that you pass stays open.
@@ -96,7 +98,9 @@ def collect(
             advance(1)
     costs, failures, timeouts = np.transpose(marks)
     table = {"observations": pile.joined(), "actions": actions, "timeouts": timeouts}
-    return load_dataset(table | {FAILURES: failures, COSTS: costs if cost else None}, **keys)
+    data = load_dataset(table | {FAILURES: failures, COSTS: costs if cost else None}, **keys)
+    data.tolerance = tolerance_of(env, data.achieved_goals)
+    return data
 
 
 def _check_spaces(env: gymnasium.Env, goal_key: str | None) -> None:

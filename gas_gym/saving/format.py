@@ -13,15 +13,18 @@ from torch import Tensor
 from gas_gym.config import GASConfig
 from gas_gym.encoders.base import Encoder
 from gas_gym.encoders.history import History
-from gas_gym.model import PRACTICE, Check, Column, Forecast, Model
+from gas_gym.model import PRACTICE, Check, Column, Model
 from gas_gym.networks.policy_kwargs import OtherNetworksError, PolicyKwargs
 from gas_gym.preprocessing.actions import MAX_CHOICES, ActionScale
 from gas_gym.preprocessing.encoding import Encoding
+from gas_gym.preprocessing.targets import Targets
 from gas_gym.resolve import kinds_of, new_encoder, with_history
 from gas_gym.saving.container import MALFORMED, Arrays, damaged, read_container, write_container
+from gas_gym.saving.forecast import read_forecast, saved_forecast
 from gas_gym.saving.graph import graph_arrays, read_edits, read_graph, saved_edit
 from gas_gym.saving.reader import Reader, own_state, saved_name
 from gas_gym.utils.files import File
+from gas_gym.utils.tolerance import Tolerance
 
 _NONE_GIVEN = PolicyKwargs()
 _count = Reader.count
@@ -59,6 +62,11 @@ def save_model(path: File, model: Model, progress: Progress | None = None) -> No
     edits = [saved_edit(model, each, f"edits.{n}", arrays) for n, each in enumerate(model.edits)]
     if model.seen is not None:
         arrays["seen.states"] = model.seen
+    if model.seen_steps is not None:
+        arrays["seen.steps"] = model.seen_steps
+    if model.targets:
+        arrays |= {f"targets.{name}": array for name, array in model.targets._asdict().items()}
+    arrays |= model.controller.saved(model)
     if model.correction is not None:
         arrays["actuators.output"] = model.correction
     encoder, tensors = model.encoder, dict[str, Tensor]()
@@ -84,12 +92,12 @@ def save_model(path: File, model: Model, progress: Progress | None = None) -> No
         "origins": {key: origin.ravel().tolist() for key, origin in encoder.origins.items()},
         "goal_origin": None if encoder.goal_origin is None else encoder.goal_origin.tolist(),
         "columns": [dataclasses.asdict(column) for column in model.columns],
-        "rehearsed": model.holds_goals,
+        "tolerance": model.tolerance and model.tolerance.saved(),
         "edits": edits,
         "practice_steps": model.practice_steps,
         "cost_weight": model.cost_weight,
         "contacts": model.tdr.contacts if model.tdr else 0,
-        "forecast": model.forecast and dataclasses.asdict(model.forecast),
+        "forecast": model.forecast and saved_forecast(model.forecast, arrays),
         "requested": dataclasses.asdict(model.requested),
         "config": dataclasses.asdict(model.config),
         "policy_kwargs": model.policy_kwargs.saved(),
@@ -143,7 +151,7 @@ def _model(manifest: Mapping[str, Any], reader: Reader, policy_kwargs: PolicyKwa
         [Check(**check) for check in manifest["health"]],
         policy_kwargs=policy_kwargs,
         practice_steps=_count(manifest.get("practice_steps", 0)),
-        holds_goals=bool(manifest.get("rehearsed")),
+        tolerance=manifest.get("tolerance") and Tolerance.restored(manifest["tolerance"]),
         columns=[Column(**column) for column in manifest.get("columns", ())],
         action_names=tuple(map(str, manifest.get("action_names") or ())) or None,
         reasons={str(slot): str(why) for slot, why in dict(manifest.get("reasons", {})).items()},
@@ -153,14 +161,14 @@ def _model(manifest: Mapping[str, Any], reader: Reader, policy_kwargs: PolicyKwa
     if "parts" not in manifest and any(check.name == "familiar" for check in model.health):
         model.parts = [model.fingerprint, PRACTICE if model.practice_steps else "added"]
     if forecast := manifest.get("forecast"):
-        failures = {str(why): _count(count) for why, count in dict(forecast["failures"]).items()}
-        model.forecast = Forecast(_count(forecast["successes"]), failures)
-        assert model.forecast.episodes
+        model.forecast = read_forecast(forecast, reader)
     model.encoder = model.encoder.restored(model, manifest, reader)
     if reader.names("history"):
         sizes = model.encoder.size, len(model.actions.low) * (config.history or 0)
         history = History.read(reader, *sizes)
         model.encoder = with_history(model, history, bool(manifest["own_goals"]))
+    if reader.names("targets"):
+        model.targets = _targets(reader, model.actions.size, model.encoder.size)
     if not (model.finished or reader.names("encoder")):
         return model
     size = model.encoder.size
@@ -186,10 +194,13 @@ def _model(manifest: Mapping[str, Any], reader: Reader, policy_kwargs: PolicyKwa
         model.seen = reader.take("seen.states", (None, size))
         if not len(model.seen):
             raise ValueError("the sample of states is empty")
+        if "steps" in reader.names("seen"):
+            model.seen_steps = reader.take("seen.steps", (None, size))[: len(model.seen)]
     if "graph" in model.finished:
         read_graph(model, model.tdr.size, reader)
         read_edits(model, manifest, reader)
         model.routes.restore(model, reader)
+        model.controller.restore(model, reader)
     return model
 
 
@@ -245,3 +256,11 @@ def _actions(reader: Reader) -> ActionScale:
         size = space.low.size
     low, high = (reader.take(f"actions.{end}", (size,)) for end in ("low", "high"))
     return ActionScale.of(space, low, high)
+
+
+def _targets(reader: Reader, count: int, size: int) -> Targets:
+    sines = reader.take("targets.sines", (count,), np.int64)
+    numbers = [reader.take(f"targets.{name}", (count,)) for name in Targets._fields[2:]]
+    if sines.max() >= size or numbers[-1].min() <= 0:
+        raise ValueError("a target's column is not in the state, or its width is not positive")
+    return Targets(reader.indices("targets.columns", (count,), size), sines, *numbers)

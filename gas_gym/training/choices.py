@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from copy import copy
 from dataclasses import replace
 
-from gas_gym.controllers.holding import with_shortcuts
+import numpy as np
+
 from gas_gym.dynamics.contact import ContactSimulator
 from gas_gym.dynamics.forecast import Simulator
 from gas_gym.dynamics.replay import Replay
 from gas_gym.model import Model
+from gas_gym.resolve import with_manoeuvres
 from gas_gym.routes.places.margins import inner_rows, with_thin_walls
 from gas_gym.training.stages import add_graph
 from gas_gym.training_data import TrainingData
@@ -30,13 +32,44 @@ def settled(data: TrainingData, *, may_rebuild: bool) -> Model:
     simulator, model = forecaster(data), data.model
     if not (model.routes.can_refine and isinstance(simulator, Simulator)):
         return simulator.forecast(model)
+    searching = with_manoeuvres(data)
+    if searching and model.config.manoeuvres:
+        return simulator.forecast(searching.controller.completed(data, searching))
     # Recovery would hide a bad route, so the choice is made without it.
-    first = best = simulator.forecast(model.controller.holding_goals(data), recovers=False)
+    first = best = simulator.forecast(model, recovers=False)
+    if searching and (better := _if_better(data, simulator, first, searching)):
+        return better
     others = _other_graphs(data, first) if may_rebuild else iter(())
     while _rate(best) < 1 - _GAIN and (other := next(others, None)):
         other = simulator.forecast(other, recovers=False)
         best = other if _rate(other) > max(_rate(best), _rate(first) + _GAIN) else best
     return simulator.forecast(best) if _rate(best) < _LITTLE_TO_RECOVER else best
+
+
+def _if_better(
+    data: TrainingData, simulator: Simulator, actor: Model, searching: Model
+) -> Model | None:
+    """Return the model that searches, if it arrives exactly or stays where the actor does not."""
+    tolerance, staying = simulator.tolerance(actor, exact=True), simulator.staying()
+
+    def scores(model: Model) -> np.ndarray:
+        assert model.forecast is not None
+        return np.array([model.forecast.within(tolerance).success_rate, staying(model)])
+
+    if (before := scores(actor)).min() >= 1 - _GAIN:
+        return None
+    searching = searching.controller.completed(data, searching)
+    searching = simulator.forecast(searching, recovers=False)
+    after = scores(searching)
+    figures = "arrives exactly {:.0%} of the time and stays {:.0%}"
+    why = f"the search {figures.format(*after)}, and the actor {before[0]:.0%} and {before[1]:.0%}"
+    if (after - before).sum() <= _GAIN or (
+        _rate(searching) < _rate(actor) - _GAIN and after[0] < before[0] + _GAIN
+    ):
+        actor.reasons = actor.reasons | {"controller": f"{actor.reasons.get('controller')}; {why}"}
+        return None
+    searching.reasons["controller"] += f"; in it {why}"
+    return searching
 
 
 def _rate(model: Model) -> float:
@@ -58,7 +91,7 @@ def _other_graphs(data: TrainingData, model: Model) -> Iterator[Model]:
         add_graph(finer)
         assert finer.model.graph is not None
         other = replace(finer.model, graph=replace(finer.model.graph, pace=graph.pace))
-        yield (other := with_shortcuts(data, other) if other.holds_goals else other)
+        yield other
         yield _with_walls(data, other)
 
 

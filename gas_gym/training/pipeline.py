@@ -27,7 +27,7 @@ _OWN_SETTINGS = {
     "policy": _TRAINING
     | {"horizon", "precision", "policy_steps", "policy_width", "policy_discount", "objective"}
     | {"alpha", "critic_width", "q_scale", "iql_expectile", "pull_back", "briskness"}
-    | {"chunk", "samples", "odometry"},
+    | {"chunk", "samples", "odometry", "manoeuvres"},
 }
 
 
@@ -112,7 +112,8 @@ def reset_stage(model: Model, stage: str, settings: Mapping[str, Any]) -> None:
     requested = model.requested.replace(**settings)
     if stage == "tdr":
         stale, config = set(STAGES), requested
-        model.tdr, model.seen, model.columns = None, None, []
+        model.tdr = model.seen = model.seen_steps = model.targets = None
+        model.columns = []
         model.encoder, model.reasons = new_encoder(model.encoder, config, model.policy_kwargs), {}
     elif "tdr" not in model.finished:
         raise GASValueError(f"The {stage} needs ψ. Call learn_tdr() first, or learn().")
@@ -126,15 +127,16 @@ def reset_stage(model: Model, stage: str, settings: Mapping[str, Any]) -> None:
         again = _OWN_SETTINGS[stage] - {"horizon"} | settings.keys()
         stale = {stage}
         config = model.config.replace(**{name: getattr(requested, name) for name in again})
+    config = config.replace(manoeuvres=requested.manoeuvres)
     refuse_conflicts(model, requested.replace(history=config.history))
     model.requested = requested
     assign(model, config)
     model.finished = [name for name in model.finished if name not in stale]
     model.health = [check for check in model.health if check.stage not in {*stale, "forecast"}]
-    model.forecast = None
+    model.forecast = model.motion = None
     if "graph" in stale:
         model.graph = model.coverage = model.goal_index = model.route_network = None
     if "policy" in stale:
-        model.actor, model.holds_goals = None, False
+        model.actor = None
         spent = config.tdr_steps, config.image_steps, config.encoder_steps
         model.updates = 0 if stage == "tdr" else sum(filter(None, spent))

@@ -3,6 +3,8 @@
 A stage returns False if a callback stopped it.
 """
 
+import numpy as np
+
 from gas_gym.config import GASConfig
 from gas_gym.dynamics.roles import describe_columns
 from gas_gym.networks.trainer import Trainer
@@ -41,7 +43,10 @@ def learn_tdr(data: TrainingData, runner: CallbackRunner, resumed: Progress | No
             trainer = TDRTrainer(data.tdr, *model.routes.tdr_lesson(data), model.seed)
             if not learn(trainer, resumed, "tdr_steps"):
                 return False
-    model.seen = data.states[data.spread_rows(SEEN_STATES)]
+    model.seen = data.states[rows := data.spread_rows(SEEN_STATES)]
+    if not model.encoder.feature_size:
+        rows = np.minimum(rows, data.trajectories.last_rows.cpu().numpy()[rows] - 1)
+        model.seen_steps = data.states[rows + 1] - data.states[rows]
     return True
 
 

@@ -131,5 +131,6 @@ class _Chunk(Act):
             self.encoder.features(self.rows(each)) for each in (inputs[:count], inputs[count:-1])
         )
         chunks = actor.chunks(now, last, inputs[-1])
-        steps = chunks[:, : actor.played].unbind(dim=1)
-        return torch.stack([self.restore(step) for step in steps], dim=1)
+        # A target is set from the state at its own step, so it cannot be given ahead.
+        steps = chunks[:, : 1 if self.has_targets else actor.played].unbind(dim=1)
+        return torch.stack([self.restore(step, now) for step in steps], dim=1)

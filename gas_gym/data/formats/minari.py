@@ -152,7 +152,7 @@ def write_minari(dataset: Rows, dataset_id: str) -> None:
     _check_paths(list(dataset.observations) if isinstance(dataset.observations, dict) else [])
     space = _space_of(_nest(dataset.observations))
     own = {"goal_key": dataset.goal_key, "achieved_goals": dataset.achieved_goals is not None}
-    own |= {"labels": vars(dataset.labels), "marks": list(dataset.marks)}
+    own |= {"labels": dataset.labels.saved(), "marks": list(dataset.marks)}
     # The metadata lists the bounds of each pixel, and Minari adds a few fields of its own.
     metadata = json.dumps([serialize_space(space), serialize_space(action_space), own], indent=4)
     limits.check_metadata("Minari's metadata for entries this large", len(metadata) + 4096)

@@ -42,7 +42,7 @@ def write_npz(dataset: Rows, path: File) -> None:
     elif isinstance(space, spaces.MultiBinary):
         content["action_binary"] = space.n
     if dataset.labels != Labels():
-        content[LABELS] = json.dumps(vars(dataset.labels))
+        content[LABELS] = json.dumps(dataset.labels.saved())
     _check_names(content)
     if odd := [name for name in content if zipfile.ZipInfo(name).filename != name]:
         raise GASValueError(f"{odd[0]!r} cannot be a name in an .npz file. Rename that entry.")

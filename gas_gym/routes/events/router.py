@@ -8,7 +8,9 @@ import torch
 
 from gas_gym.acting.costs import Blockage, Spots
 from gas_gym.acting.edits import Change
+from gas_gym.acting.goals import Form
 from gas_gym.acting.router import GOAL_AVOIDED, GOAL_OFF_THE_DATA, Router, check_size
+from gas_gym.acting.tolerances import Gauge
 from gas_gym.config import GASConfig
 from gas_gym.graph.goal_index import Coverage, GoalIndex
 from gas_gym.graph.graph import NodeGraph
@@ -34,9 +36,10 @@ class EventRouter(Router):
         coverage: Coverage,
         goal_index: GoalIndex | None,
         config: GASConfig,
+        gauge: Gauge,
     ) -> None:
         tdr = successors.tdr
-        super().__init__(compile_tdr(tdr), EventRoutes, graph, coverage, goal_index, config)
+        super().__init__(compile_tdr(tdr), EventRoutes, graph, coverage, goal_index, config, gauge)
         self.successors, self.owners, self.axes = successors, successors.owners, tdr.owners.numpy()
         self.unit, self.poses = float(tdr.unit), successors.poses.numpy()
         self.moved, self.nearly = successors.moved.numpy() > 0, successors.nearly.numpy()
@@ -58,14 +61,13 @@ class EventRouter(Router):
         covered = self.successors.covers(torch.tensor(states)).numpy()
         return covered & self.tdr.encoding.knows(states)
 
-    def as_states(self, goals: Floats, is_partial: bool) -> Floats:
+    def as_states(self, goals: Floats, form: Form) -> Floats:
         """Return goals with NaN in the columns that they leave free."""
         check_size(goals, "goal")
-        if not is_partial:
+        if not form:
             return goals
-        assert self.goal_index is not None
         states = np.full((len(goals), len(self.owners)), np.nan, np.float32)
-        states[:, self.goal_index.columns] = goals
+        states[:, self.gauge.columns(form)] = goals
         return states
 
     def gaps(self, first: Floats, second: Floats) -> Floats:

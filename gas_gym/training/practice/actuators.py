@@ -28,7 +28,8 @@ class Response(NamedTuple):
     def as_felt(self, model: Model, new: Dataset) -> Dataset:
         """Return new episodes with the actions that would have made them in the data."""
         gain, offset = (each.cpu().numpy() for each in self)
-        felt = model.actions.restore(gain * model.actions.normalise(new.actions) + offset)
+        bare, states = replace(model, correction=None), model.encoder.flatten(new.observations)[0]
+        felt = bare.restore(gain * bare.normalise(new.actions, states) + offset, states)
         return new._replace(actions=felt.reshape(new.actions.shape))
 
     def made_up_for(self, model: Model) -> Model:

@@ -31,7 +31,7 @@ class Lesson(Protocol):
     def directions(self, steering: Steering) -> Floats:
         return steering.directions
 
-    def actions(self, actions: np.ndarray) -> np.ndarray:
+    def actions(self, actions: np.ndarray, states: Floats) -> np.ndarray:
         return actions
 
     def is_driving(self, env: int) -> bool:
@@ -50,9 +50,21 @@ class Recorder:
         self.envs, self.log, self.cost, self.on_step = envs, log, cost, on_step
         self.stopped = False
 
-    def play(self, model: Model, planner: Planner, lesson: Lesson, steps: int, seed: int) -> None:
-        """Play from a reset, for at most this many steps over all of the envs."""
-        envs, encoder, slots = self.envs, model.encoder, model.slots(planner)
+    def play(
+        self,
+        model: Model,
+        planner: Planner,
+        lesson: Lesson,
+        steps: int,
+        seed: int,
+        *,
+        searches: bool = True,
+    ) -> None:
+        """Play from a reset, for at most this many steps over all of the envs.
+
+        Unless it `searches`, the actor drives, since only that follows a lesson's own directions.
+        """
+        envs, encoder, slots = self.envs, model.encoder, model.slots(planner, searches=searches)
         seen = envs.reset(seed)
         episodes = [Episode(model, each.observation) for each in seen]
         for env, each in enumerate(seen):
@@ -69,8 +81,8 @@ class Recorder:
         slots, memory, starts = slots._replace(steer=steer), Memory(), np.ones(envs.size, bool)
         batch = stacked([encoder.entries(each.observation) for each in seen])
         for _ in range(steps // envs.size):
-            actions, memory, *_ = acting.step(slots, batch, None, memory, starts)
-            actions = lesson.actions(actions)
+            actions, memory, now, _ = acting.step(slots, batch, None, memory, starts)
+            actions = lesson.actions(actions, now.states)
             memory = memory._replace(history=encoder.acted(memory.history, actions))
             for env, step in enumerate(made := envs.step(actions)):
                 if step.seen:

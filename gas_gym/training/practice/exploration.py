@@ -41,7 +41,7 @@ class _Segment:
 
 class Exploration(Lesson):
     def __init__(self, model: Model, planner: Planner, size: int, seed: int) -> None:
-        self.router, self.scale = planner._router, model.actions
+        self.router, self.model = planner._router, model
         self.graph, self.horizon = planner._graph, planner._router.horizon
         self.random, count = np.random.default_rng(seed), len(self.graph.nodes)
         self.moves = np.bincount(self.graph.edges[:, 0], self.graph.support, count) + 1.0
@@ -108,13 +108,13 @@ class Exploration(Lesson):
         node = self.graph.lookup.nearest(point[None])[0][0]
         return self.router.avoidance[node] <= 1.5 * self.horizon
 
-    def actions(self, actions: np.ndarray) -> np.ndarray:
+    def actions(self, actions: np.ndarray, states: Floats) -> np.ndarray:
         wandering = np.array([segment.style == _WANDERING for segment in self.segments])
-        if self.scale.is_continuous:
+        if self.model.actions.is_continuous:
             jolts = self.random.standard_normal(self.habits.shape, np.float32)
             self.habits = (_HABIT * self.habits + 0.35 * jolts).clip(-1, 1)
-            noisy = self.scale.normalise(actions.reshape(len(actions), -1)) + _NOISE * jolts
-            return self.scale.restore(np.where(wandering[:, None], self.habits, noisy))
+            noisy = self.model.normalise(actions.reshape(len(actions), -1), states) + _NOISE * jolts
+            return self.model.restore(np.where(wandering[:, None], self.habits, noisy), states)
         for env in np.flatnonzero(wandering):
             if self.random.random() > 1 - 1 / self.horizon:
                 self.choices[env] = self.space.sample()

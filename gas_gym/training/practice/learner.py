@@ -59,8 +59,10 @@ class Learner:
             model = self._anew(both)
         else:
             model = self._adapted(log, new, both)
-        assert model.actor is not None
         data = prepared(model, both, self.device)
+        if self.original is not None and model.motion is self.given.motion:
+            model = model.controller.completed(data, model)
+        assert model.actor is not None
         return replace(model, actor=model.controller.avoiding_failures(data, model.actor))
 
     def _may_start_again(self, new: Dataset) -> bool:

@@ -18,7 +18,7 @@ from gas_gym.training.practice.episodes import Recorder
 from gas_gym.training.practice.exploration import Exploration
 from gas_gym.training.practice.learner import Learner
 from gas_gym.training.practice.log import Log
-from gas_gym.training.practice.trial import Trial, matches
+from gas_gym.training.practice.trial import Trial, described, matches
 from gas_gym.training.resume import open_checkpoint
 from gas_gym.utils.files import PathLike
 from gas_gym.utils.progress import progress
@@ -55,7 +55,8 @@ class Practice:
         self.earlier = self.given.practice_steps
         """The steps of practice before this one began, which may have been in an earlier call."""
         self.quotas: np.ndarray | None = None
-        self.results = np.empty((0, 3))
+        self.results, self.tried = np.empty((0, 3)), list[np.ndarray]()
+        """Of the best version's trial, and of those of the versions that did worse."""
 
     @property
     def seed(self) -> int:
@@ -115,6 +116,11 @@ class Practice:
         if self.best is self.given and not self.player.stopped:
             why = "no version did as well" if len(self.results) else "no episode could finish"
             why += f" in its trials of {self.trial_steps:,} steps"
+            if len(self.results) and self.tried:
+                others = " and ".join(map(described, self.tried))
+                why += (
+                    f": the agent reached {described(self.results)}, and its new versions {others}"
+                )
             if self.refusal:
                 why = f"its episodes gave too little to learn from ({self.refusal})"
             warnings.warn(
@@ -143,7 +149,7 @@ class Practice:
         left, seed = self.rounds - self.round, self.seed + 1 + self.round
         steps = int((self.steps - self.done) / left - _OVERRUN * self.trial_steps)
         lesson = Exploration(self.current, self.planner, self.envs.size, seed)
-        self.player.play(self.current, self.planner, lesson, steps, seed)
+        self.player.play(self.current, self.planner, lesson, steps, seed, searches=False)
 
     def _learn_and_try(self) -> None:
         self.round += 1
@@ -167,6 +173,8 @@ class Practice:
             self.quotas, self.results = trial.played, trial.results
         elif matches(trial.results, self.results):
             self.best, self.results, self.quotas = self.version, trial.results, trial.played
+        else:
+            self.tried.append(trial.results)
         count, nodes = len(trial.results), len(self.planner._graph.nodes)
         rate = trial.results[:, 1].sum() / max(count, 1)
         figures = {"success_rate": rate, "episodes": count, "nodes": nodes}

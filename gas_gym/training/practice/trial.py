@@ -28,6 +28,13 @@ def matches(results: np.ndarray, best: np.ndarray) -> bool:
     return bool(lead > 0 or (lead == 0 and is_as_quick and len(own)))
 
 
+def described(results: np.ndarray) -> str:
+    """Return what `matches` goes by, in words."""
+    successes, steps = results[:, 1].sum(), results[:, 1] @ results[:, 2]
+    pace = f", in {steps / successes:.0f} steps each" if successes else ""
+    return f"{successes:.3g} of {len(results)} goals ({successes / max(len(results), 1):.0%}{pace})"
+
+
 class Trial(Lesson):
     """Its goals are the env's. Where it gives none, they are nodes of the `given`, in its ψ.
 
