@@ -21,9 +21,18 @@ _CONTACT = 400.0
 
 
 def with_followed_edges(
-    graph: NodeGraph, motion: Motion, embed: Callable[[Floats], Floats], horizon: float, size: int
+    graph: NodeGraph,
+    motion: Motion,
+    embed: Callable[[Floats], Floats],
+    horizon: float,
+    states: Floats,
+    actions: Floats,
 ) -> NodeGraph:
-    """Return the graph with edges that cost the steps that they take, at the nodes' own speeds."""
+    """Return the graph with edges that cost the steps that they take, at the nodes' own speeds.
+
+    `states` and `actions` are a sample of the data's steps.
+    """
+    size = actions.shape[1]
     count, steps = len(graph.nodes), int(np.clip(1.5 * horizon, 4, 12))
     fresh, found, contact = bank(3 * steps, size)[0][:steps], [], []
     for start in range(0, count, _NODES_AT_ONCE):
@@ -53,7 +62,13 @@ def with_followed_edges(
     weights = np.append(weights, _UNFOLLOWED * graph.option_lengths[order].clip(min=horizon))
     firsts = np.unique(edges @ [count, 1], return_index=True)[1]
     edges, weights = edges[firsts], weights[firsts]
-    weights += _CONTACT * np.square(np.concatenate(contact))[edges[:, 0]]
+    # A node stands for all that is near it, which only the data's own steps there show.
+    owners, going = (
+        graph.lookup.nearest(embed(states))[0],
+        motion.hazards(np.stack([states.T] * 2), actions.T[None])[0][0],
+    )
+    met = np.bincount(owners, 1 - going, count) / (np.bincount(owners, minlength=count) + 1)
+    weights += _CONTACT * np.square(np.maximum(np.concatenate(contact), met))[edges[:, 0]]
     return replace(
         graph,
         edges=edges,

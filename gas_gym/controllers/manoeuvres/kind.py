@@ -46,7 +46,12 @@ class Manoeuvres(OneStep):
         assert graph is not None and horizon is not None
         if not len(graph.teleports):  # No manoeuvre makes a jump.
             embed = replace(model, edits=()).planner()._router.tdr.embed
-            graph = with_followed_edges(graph, motion, embed, horizon, model.actions.size)
+            held = data.trajectories
+            sample = (
+                each[evenly(held.rows, 50_000)].cpu().numpy()
+                for each in (held.states, held.actions)
+            )
+            graph = with_followed_edges(graph, motion, embed, horizon, *sample)
         return replace(model, graph=graph, motion=motion, known_nodes=len(graph.nodes))
 
     def pilot(self, model: Model, router: Router) -> Pilot | None:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from gas_gym._kernels.lookup import Lookup
 from gas_gym.config import GASConfig
 from gas_gym.controllers.manoeuvres.search import Motion, Network
 from gas_gym.data.sampling import choose, evenly, normal, uniform, weighted
@@ -21,11 +22,20 @@ from gas_gym.training_data import TrainingData
 _WIDTH, _LEARNING_RATE, _ROWS = 63, 6e-3, 100_000
 # For each update of the dynamics.
 _UPDATES, _WARM_UP = 2.5, 0.2
+# Off the data begins this far past that share of held-out steps, in log-odds, and at most this much
+# farther for a driver who hits things.
+_FAMILIAR, _MARGIN, _CARELESS = 0.99, 0.5, 1.5
 _OCTAVES, _FINEST = 8, 1.5
 # In usual steps: an error that counts as none, and one that shows that something was in the way.
 _SMALL, _SURPRISE = 0.05, 0.3
 # A stray leaves the data for this many steps. A replay lasts three times as long.
-_STRAY_STEPS, _STRAY_ROWS, _BLUR = 8, 12_000, 0.25
+_STRAY_STEPS, _STRAY_ROWS, _HELD_SHARE, _BLUR = 8, 12_000, 0.1, 0.25
+# Strays are shaken by this many steps to find empty places, where the log-odds must reach `_FAR`.
+_SHAKE, _FAR = 1.0, 4.0
+_BEFORE_FAILURE, _MOST_REPEATS = 4, 8
+
+Steps = tuple[Tensor, Tensor]
+"""States, and the action in each."""
 
 
 class _Network(nn.Module):
@@ -119,7 +129,11 @@ class _Fit(Trainer):
 
 class _Learner:
     def __init__(self, data: TrainingData, units: np.ndarray) -> None:
-        self.data, self.held, self.units = data, data.trajectories, on_device(units, data.device)
+        self.data, self.held, self.units = (
+            data,
+            data.dynamics_trajectories,
+            on_device(units, data.device),
+        )
         self.moves = (data.statistics().step > 0).float()
         self.moves[list(data.tdr.encoding.ignored)] = 0
         self.generator = seeded(data.model.seed, 7, device=data.device)
@@ -157,9 +171,9 @@ class _Learner:
         fit.run_to_end("Learning the motion", show=data.progress_bar)
 
     @torch.no_grad()
-    def _replayed(self) -> list[tuple[Tensor, Tensor]]:
+    def _replayed(self, pool: Tensor) -> list[Steps]:
         """Return the data's states as the model reaches them, with its drift, and the actions."""
-        rows = choose(self.rows, (_STRAY_ROWS,), self.generator)
+        rows = choose(pool, (_STRAY_ROWS,), self.generator)
         states, found = self.held.states[rows], []
         for _ in range(3 * _STRAY_STEPS):
             found.append((states, self.held.actions[rows]))
@@ -168,44 +182,84 @@ class _Learner:
         return found
 
     @torch.no_grad()
-    def _strays(self, starts: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """Return where held actions lead in the model, through any wall, each with any action."""
+    def _strays(self, starts: Tensor) -> list[Steps]:
+        """Return where other episodes' actions lead in the model, through any wall.
+
+        They differ from the data only where its driver had cause to act otherwise, or could not go
+        on. A few hold one action instead, to reach what the driver never tried.
+        """
         shape, found = (_STRAY_ROWS,), []
-        states = choose(starts, shape, self.generator)
-        taken = (3 * uniform((*shape, self.data.model.actions.size), self.generator) - 1.5).clamp(
-            -1, 1
-        )
+        states, rows = (choose(each, shape, self.generator) for each in (starts, self.rows))
+        held = 3 * uniform((*shape, self.data.model.actions.size), self.generator) - 1.5
+        holds = uniform((*shape, 1), self.generator) < _HELD_SHARE
         for _ in range(_STRAY_STEPS):
+            taken = torch.where(holds, held.clamp(-1, 1), self.held.actions[rows])
             states = self._stepped(states, taken)
-            found.append((states, self.held.actions[choose(self.rows, shape, self.generator)]))
+            rows = torch.minimum(rows + 1, self.held.last_rows[rows] - 1)
+            found.append((states, torch.where(holds, taken, self.held.actions[rows])))
         return found
 
+    def _outside(self, parts: list[Steps]) -> Steps:
+        """Return steps near some strays whose place is empty of data. They mark corners well."""
+        data, (states, actions) = self.data, map(torch.cat, zip(*parts, strict=True))
+        states = states + _SHAKE * self.units * normal(states.shape, self.generator)
+        known, unseen, places = (
+            data.places(each.cpu().numpy())
+            for each in (
+                self.held.states[self.rows],
+                self.held.states[evenly(self.held.held_out_rows, 2000)],
+                states,
+            )
+        )
+        lookup = Lookup.over(known)
+        gap = 2 * float(np.quantile(lookup.nearest(unseen)[1], _FAMILIAR))
+        is_out = on_device(lookup.nearest(places, gap)[0] < 0, data.device)
+        return states[is_out], actions[is_out]
+
     def learn_hazard(self) -> None:
-        data, rows, replayed = self.data, self.rows, self._replayed()
+        data, rows, replayed = self.data, self.rows, self._replayed(self.rows)
         strays = self._strays(torch.cat([states for states, _ in replayed[: 2 * _STRAY_STEPS]]))
+        failed = torch.zeros(data.dataset.n_rows, dtype=torch.bool, device=data.device)
+        if data.dataset.failures is not None:
+            failed = on_device(data.dataset.failures, data.device)
+            # Failures are rare, so the steps up to each are repeated.
+            ends = self.held.last_rows[rows]
+            before = rows[failed[ends - 1] & (ends - rows <= _BEFORE_FAILURE)]
+            repeats = min(_MOST_REPEATS, len(rows) // (4 * len(before) + 1))
+            rows = torch.cat([rows, before.repeat(repeats)])
+        outside = self._outside(strays)
         parts = [[(self.held.states[rows], self.held.actions[rows])], replayed, strays]
+        parts += [[outside]] if len(outside[0]) else []
         states, actions = map(torch.cat, zip(*itertools.chain(*parts), strict=True))
         # Where columns are tied, as a cosine and a sine are, any error would look unlike the data.
-        states[len(rows) :] += (
-            _BLUR * self.units * normal(states[len(rows) :].shape, self.generator)
-        )
+        blurred = states[len(rows) :]
+        blurred += _BLUR * self.units * normal(blurred.shape, self.generator)
         sizes = [sum(len(each) for each, _ in part) for part in parts]
         pools = list(torch.arange(len(states), device=data.device).split(sizes))
-        failures = (
-            np.zeros(data.dataset.n_rows, bool)
-            if data.dataset.failures is None
-            else data.dataset.failures
-        )
         with torch.no_grad():
-            wanted = torch.stack([on_device(failures, data.device)[rows], self._surprises(rows)], 1)
+            wanted = torch.stack([failed[rows], self._surprises(rows)], dim=1)
 
         def loss(told: Tensor, wanted: Tensor) -> Tensor:
             events = functional.binary_cross_entropy_with_logits(told[:, 0, :2], wanted)
             alike, unlike = functional.softplus(told[:, :2, 2]), functional.softplus(-told[:, 2, 2])
-            return 4 * events + alike.mean() + unlike.mean()
+            far = functional.softplus(_FAR - told[:, 3:, 2]).sum(dim=1)
+            return 4 * events + alike.mean() + unlike.mean() + far.mean()
 
         fit = _Fit(data, self.hazard, _UPDATES, (states, actions, wanted.float()), pools, loss)
         fit.run_to_end("Learning the hazards", show=data.progress_bar)
+        self._calibrate(wanted[: len(self.rows)].any(dim=1))
+
+    @torch.no_grad()
+    def _calibrate(self, troubled: Tensor) -> None:
+        """Put 0 in the third log-odds where a state begins to count as off the data.
+
+        Held-out episodes must pass. Beyond that, a driver who never hits anything has been avoiding
+        things, while one who does has shown where they are, and other gaps are then only chance.
+        """
+        replayed, lasts = self._replayed(self.held.held_out_rows), self.held.last_rows[self.rows]
+        odds = torch.cat([self.hazard(*each)[:, 2] for each in replayed])
+        careless = len(lasts[troubled].unique()) / len(lasts.unique())
+        self.hazard.biases[-1][2] -= odds.quantile(_FAMILIAR) + _MARGIN + _CARELESS * careless
 
 
 def learned_motion(data: TrainingData) -> Motion:

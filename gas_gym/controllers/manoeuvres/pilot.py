@@ -38,11 +38,9 @@ def weights_of(tolerance: Tolerance, columns: Indices, units: Floats) -> tuple[F
     """Return an `Aim`'s weights and widths, over the whole state."""
     weights, widths = np.zeros(len(units), np.float32), np.full(len(units), np.inf, np.float32)
     widths[columns] = tolerance.widths
-    # An env's test is the least that will do, and says nothing of what the user wants.
-    if tolerance.is_envs:
-        weights[columns] = 1 / np.minimum(units, widths)[columns]
-    else:
-        weights[:] = max(1, (widths / units).min()) / widths
+    weights[:] = max(1, (widths / units).min()) / widths
+    if tolerance.is_envs:  # What it does not test is still wanted.
+        weights[columns] = np.where(np.isinf(widths), 1 / units, weights)[columns]
     return weights, widths
 
 
@@ -144,7 +142,7 @@ class Pilot:
         """Retreat if an approach is stuck: beside the goal, any small move may make it worse."""
         least, waited, retreat, retreats = notes.tolist()
         offsets = self.motion.offsets(search.state, search.aim.goal)
-        score = search.left + float(search.price_of(search.misses(offsets))[0])
+        score = search.left + float(search.price_of(search.misses(search.left_to_make(offsets)))[0])
         is_near, has_arrived = search.left < 2 * self.steps, search.aim.within(offsets)[0] <= 1
         if retreat or has_arrived or not is_near:
             least, waited, retreat = np.inf, 0, max(retreat - 1, 0)

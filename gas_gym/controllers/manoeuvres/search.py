@@ -6,7 +6,7 @@ an array, and time the first. Scores and prices are in steps.
 
 import zlib
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -18,17 +18,19 @@ _f = np.float32
 _FRESH, _NUDGED, _REFINED, _ELITE = 80, 24, 48, 3
 # Near the goal, this many are also corrected by Gauss-Newton, this many times.
 _SHOTS, _CORRECTIONS, _DAMPING = 8, 2, 0.3
-_BANK, _PARTS = 4096, 4
+_BANK, _PARTS, _STIR = 4096, 4, 0.03
 # The price of missing by e times as much, down to `_EXACT` steps.
 _MISS, _EXACT = 12.0, 0.3
 # Beside its best moment, a manoeuvre is judged by how soon that is, and by its mean.
-_HASTE, _MEAN, _DISCOUNT = 0.15, 0.15, 0.9
+_HASTE, _MEAN, _DISCOUNT = 0.15, 0.4, 0.93
 # The prices of a failure, of a step that the model gets wrong, and of leaving the data.
 _PRICES = np.array([60, 10, 60], _f)
 # The log-odds at which each counts as likely. Any real chance of the first two is too much.
-_LIKELY = np.array([[-1.5], [-1.5], [2.5]], _f)
-# Within this many times an env's test, what it does not test must be within this many steps.
-_BESIDE, _SETTLED, _ENTRY = 1.2, 0.8, 3.0
+_LIKELY, _SHARPNESS = np.array([[-2], [-2], [0]], _f), 2
+# In an env's tolerances: where to stop, and where the rest of the goal must already be right.
+_INSIDE, _BESIDE = 0.85, 1.1
+# How right that is, in steps, and the price of each step more.
+_SETTLED, _ENTRY = 0.65, 3.0
 # A retreat goes this many steps from the goal, for each step of a manoeuvre.
 _RETREAT = 0.7
 
@@ -53,7 +55,7 @@ class Network(NamedTuple):
         return self.last @ np.maximum(hidden, floor, out=hidden)
 
 
-@cache
+@lru_cache(maxsize=16)
 def _zeros(*shape: int) -> Array:
     return np.zeros(shape, _f)
 
@@ -79,10 +81,12 @@ class Motion(NamedTuple):
 
     def hazards(self, path: Array, plans: Array) -> tuple[Array, Array]:
         """Return the chance that all has gone well by each step, and the price of each."""
-        chances = 0.5 + 0.5 * np.tanh(self.hazard(path[:-1], plans) - _LIKELY)
-        prices = _PRICES @ chances / (chances.sum(axis=1) + 1e-9)
-        going = (1 - chances).prod(axis=1).cumprod(axis=0)
-        return going, prices * -np.diff(going, axis=0, prepend=_f(1))
+        chances = 0.5 + 0.5 * np.tanh(_SHARPNESS * (self.hazard(path[:-1], plans) - _LIKELY))
+        going = (1 - chances).cumprod(axis=0)
+        first_times = -np.diff(going, axis=0, prepend=_f(1))
+        # A path through a wall leaves the data, but the body would stop at the wall.
+        first_times[:, 2] *= going[:, 1]
+        return going.prod(axis=1), _PRICES @ first_times
 
     def offsets(self, path: Array, goal: Array) -> Array:
         offsets = path - goal[:, None]
@@ -142,7 +146,10 @@ def bank(steps: int, size: int) -> tuple[Array, Array]:
     scales = random.choice([1.5, 1.5, 1.5, 0.5, 0.15], (_BANK, size))
     sizes = np.exp(random.uniform(np.log(0.03), np.log(1.5), (_BANK, 1)))
     nudges = random.normal(size=shape) * sizes * (random.uniform(size=shape) < 0.6)
-    return in_parts((random.uniform(-1, 1, shape) * scales).clip(-1, 1)), in_parts(nudges)
+    values = (random.uniform(-1, 1, shape) * scales).clip(-1, 1)
+    # Half end early, since a way on may be short.
+    values[np.arange(_PARTS)[:, None] > random.randint(0, 2 * _PARTS - 2, _BANK)] = 0
+    return in_parts(values), in_parts(nudges)
 
 
 class Found(NamedTuple):
@@ -160,11 +167,23 @@ class Search:
     ) -> None:
         self.motion, self.state, self.aim, self.retreats = motion, state[:, None], aim, retreats
         self.steps, self.left = steps, float(aim.to_go(state[None])[0])
+        self.untested = (np.isinf(aim.widths) & (aim.weights > 0))[:, None]
         # Far off, a straight line to the goal may well lead into a wall.
         self.pull = _MISS * min(1, (steps / max(self.left, 1e-3)) ** 2)
 
     def misses(self, offsets: Array) -> Array:
         return np.sqrt(np.square(self.aim.weights) @ np.square(offsets))
+
+    def left_to_make(self, offsets: Array) -> Array:
+        """Return the offsets from where to stop.
+
+        An env ends the episode the moment that its test is met. If the goal says more than that
+        tests, such as a speed, the place to get it all right is just inside the test's edge.
+        """
+        if not self.untested.any():
+            return offsets
+        shares = (1 - _INSIDE / (self.aim.within(offsets) + 1e-9)).clip(min=0)
+        return np.where(self.untested, offsets, offsets * shares[..., None, :])
 
     def price_of(self, misses: Array) -> Array:
         if self.retreats:
@@ -176,6 +195,8 @@ class Search:
         fresh, nudges = bank(*plan.shape)
         first = zlib.crc32(self.state.tobytes() + plan.tobytes()) % (_BANK - _FRESH)
         fresh, nudges, plan = fresh[..., first:], nudges[..., first:], plan[..., None]
+        # With no plan yet, standing still would draw the same manoeuvres at every step.
+        plan = plan if plan.any() else _STIR * fresh[..., :1]
         plans = np.dstack([fresh[..., :_FRESH], plan, (plan + nudges[..., :_NUDGED]).clip(-1, 1)])
         path = self.motion.rolled(self.state, plans)
         scores, misses = self._scores(path, plans)
@@ -194,14 +215,13 @@ class Search:
         aim, rows, times = self.aim, np.arange(plans.shape[2]), np.arange(self.steps, dtype=_f)
         going, prices = self.motion.hazards(path, plans)
         offsets = self.motion.offsets(path, aim.goal)
-        misses = self.misses(offsets)
+        misses = self.misses(self.left_to_make(offsets))
         gains = going * (self.price_of(misses[1:]) - self.price_of(misses[0]))
-        if (untested := np.isinf(aim.widths) & (aim.weights > 0)).any():
-            # The env ends the episode as soon as its test is met, so all else must be right first.
-            rest = self.misses(offsets[1:] * untested[:, None]) - _SETTLED
+        if self.untested.any():
+            rest = self.misses(offsets[1:] * self.untested) - _SETTLED
             prices = prices + _ENTRY * (aim.within(offsets[1:]) < _BESIDE) * rest.clip(min=0)
         # The route is dear to ask, so it is asked at three set times and at the closest approach.
-        fixed = np.array([self.steps // 6, 2 * self.steps // 3, self.steps]) - 1
+        fixed = np.array([self.steps // 6, self.steps // 2, self.steps]) - 1
         closest = (gains + _HASTE * times[:, None]).argmin(axis=0)
         marks = np.vstack([fixed[:, None].repeat(len(rows), axis=1), closest])
         left = aim.to_go(path[marks + 1, :, rows].reshape(-1, len(aim.goal))).reshape(marks.shape)
@@ -234,7 +254,7 @@ class Search:
             effects[step - 1] += effects[step] @ of_state[step]
         slopes = (effects @ of_action).transpose(1, 2, 0, 3).reshape(len(rows), len(named), -1)
         offsets = self.motion.offsets(path[times + 1, :, rows].T, self.aim.goal)
-        misses = (offsets.T * weights)[:, named, None]
+        misses = (self.left_to_make(offsets).T * weights)[:, named, None]
         # An action at its limit has little room to give.
         given = slopes * (1.1 - np.square(plans)).reshape(-1, len(rows)).T[:, None]
         square = np.float64(given) @ slopes.swapaxes(1, 2)
