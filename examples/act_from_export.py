@@ -9,6 +9,7 @@ As a program, it reads an observation from each line of JSON, and writes the act
 
 import heapq
 import json
+import runpy
 import sys
 from pathlib import Path
 
@@ -190,6 +191,48 @@ class Search:
         return best[1]
 
 
+class Manoeuvres:
+    """The search over manoeuvres. Its code is the library's own, which the export holds."""
+
+    def __init__(self, folder, network):
+        self.code = runpy.run_path(str(Path(folder, "manoeuvres.py")))
+        self.arrays = arrays = dict(np.load(Path(folder, "manoeuvres.npz")))
+        self.state, self.embed, self.action = map(network, ("state", "embed", "action"))
+        kind = self.code["Network"]
+        parts = [
+            kind(*(arrays[f"{name}.{field}"] for field in kind._fields))
+            for name in ("change", "hazard")
+        ]
+        self.motion = self.code["Motion"](*parts, arrays["periods"], arrays["units"])
+
+    def act(self, observation, goal, routes):
+        """`goal` is a whole state, or else a partial goal. With no route, it returns None."""
+        arrays, form = self.arrays, "whole" if isinstance(goal, dict) else "partial"
+        vertices, count = np.vstack([routes.nodes, routes.targets]), routes.end
+        following = np.array([path[-2] for path in routes.paths[:count]])
+        following = np.where(following < count, following, count + routes.nearest_target)
+        squares = np.square(routes.nodes, dtype=float).sum(axis=1)
+
+        def placed(states):
+            points = self.embed.run(None, {"state": states})[0]
+            return points, (squares - 2.0 * np.float64(points) @ routes.nodes.T).argmin(axis=1)
+
+        def to_go(states):
+            return self.code["steps_to_go"](*placed(states), vertices, following, routes.costs)
+
+        state = run(self.state, observation)[0]
+        whole = np.zeros_like(state)
+        values = run(self.state, goal)[0] if form == "whole" else np.ravel(goal) - arrays["origin"]
+        whole[arrays[f"{form}.columns"]] = values
+        tolerance = [arrays[f"{form}.{name}"] for name in ("weights", "widths")]
+        aim = self.code["Aim"](whole, *tolerance, float(arrays[f"{form}.order"]), to_go)
+        search = self.code["Search"](self.motion, state, aim, len(arrays["plan"]))
+        if routes.costs[placed(state[None])[1][0]] >= OFF_GRAPH:
+            return None
+        outputs = search.run(arrays["plan"]).plan[0]
+        return run(self.action, {"state": state, "outputs": outputs})[0]
+
+
 def lookup(observation, name):
     """Return the entry of this name. "a/b" is `observation["a"]["b"]`."""
     for key in [name] if name in observation else name.split("/"):
@@ -223,7 +266,9 @@ class ExportedAgent:
         self.reader = network("features") if self.past and self.past.get("features") else None
         self.place = self.settings.get("place")
         self.locator = network("locate") if self.place else None
-        self.goal = self.routes = self.last = self.belief = None
+        has_motion = Path(folder, "manoeuvres.npz").exists()
+        self.manoeuvres = Manoeuvres(folder, network) if has_motion else None
+        self.goal = self.wanted = self.routes = self.last = self.belief = None
 
     def reset(self):
         """Begin an episode. Only an agent with a history or a map remembers the last."""
@@ -264,15 +309,22 @@ class ExportedAgent:
     def as_dict(self, state):
         return state if isinstance(state, dict) else {self.psi.get_inputs()[0].name: state}
 
-    def targets(self, goal):
+    def read(self, goal):
+        """Return a partial goal as it is, and a whole state as the entries that ψ takes."""
         if self.past and self.past["own_goals"]:
             goal = self.columns(goal)
         if self.matcher and not isinstance(goal, dict):
             (wanted,) = self.matcher.get_inputs()
             if np.size(goal) == np.prod(wanted.shape):
-                return run(self.matcher, {"goal": goal}, batch=())
+                return goal
         goal = self.located(goal)[0] if self.place else goal
-        return run(self.psi, self.at_rest(goal) if self.past else self.as_dict(goal))
+        return self.at_rest(goal) if self.past else self.as_dict(goal)
+
+    def targets(self, goal):
+        self.wanted = goal = self.read(goal)
+        if isinstance(goal, dict):
+            return run(self.psi, goal)
+        return run(self.matcher, {"goal": goal}, batch=())
 
     def entries(self, state):
         return [lookup(self.as_dict(state), each.name) for each in self.psi.get_inputs()]
@@ -315,7 +367,11 @@ class ExportedAgent:
             history = self.history(columns)
             observation = {**self.as_dict(observation), self.past["key"]: history}
         direction = self.direction(observation, goal)
-        action = self.feed(self.actor, *self.entries(observation), direction)
+        action = None
+        if self.manoeuvres:
+            action = self.manoeuvres.act(self.as_dict(observation), self.wanted, self.routes)
+        if action is None:
+            action = self.feed(self.actor, *self.entries(observation), direction)
         if self.place and "choices" in self.place:  # In a grid, the action moves the belief.
             gaps = np.abs(np.ravel(action) - self.place["choices"]).sum(axis=1)
             following = self.place["successors"][gaps.argmin()]

@@ -9,7 +9,6 @@ from stable_baselines3 import PPO
 
 import gas_gym
 from gas_gym import GASAgent, GASConfig
-from gas_gym.controllers import holding
 from gas_gym.dynamics import forecast
 
 # An agent that is trained so little warns, as it should.
@@ -45,7 +44,6 @@ def turn_down(monkeypatch):
         monkeypatch.setattr(owner, name, small)
 
     monkeypatch.setattr(forecast, "EPISODES", 2)
-    monkeypatch.setattr(holding, "_UPDATES", 1)
     change(gas_gym, "record", episodes=_at_most(4), workers=_at_most(1))
     change(gas_gym, "collect", steps=_at_most(1000))
     change(gas_gym, "evaluate", episodes=_at_most(1), workers=_at_most(1))

@@ -29,7 +29,7 @@ ALIKE = re.compile(
     r"|flawed/(?!wild-reading)|broken/(?!blind-edges)|against-time/(?!point.*(GAS-0.3|HIQL-5))|pointmaze/.*navigate"
     r"|paper-tasks/(?!antmaze-giant-stitch|kitchen|visual-antmaze-medium-stitch)"
     r"|manipulation/(cube-d|puzzle|push-t$)"
-    r"|chance/(antmaze|.*navigate|windy|.*by-time)|rules/ant"
+    r"|chance/(antmaze|.*navigate|windy|.*by-time)|rules/ant|arriving/(yard|car)"
     r"|ablations/(?!ant-(farthest|fixed|plain)|car-(no-rec|raw)|expert-un)"
 )
 ROWS = {f"{table}/{row.name}": row for table, rows in TABLES.items() for row in rows}
@@ -42,6 +42,7 @@ EXTRAS = {
     "kitchen": "gymnasium_robotics",
     "fetch": "gymnasium_robotics",
     "minari": "gymnasium_robotics",
+    "parking": "highway_env",
     "ir-sim": "irsim",
     "minigrid": "minigrid",
     "miniworld": "pyglet",  # Importing MiniWorld itself would look for a display.

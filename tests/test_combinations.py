@@ -28,7 +28,6 @@ from gas_gym import (
     GASVectorPlannerWrapper,
     load_dataset,
 )
-from gas_gym.controllers import holding
 from gas_gym.dynamics import forecast
 from gas_gym.export import folder
 from gas_gym.presets import END_TO_END
@@ -77,6 +76,7 @@ CONTROLLERS = {
     "cloning": ("one step", {"objective": "bc", "chunk": 1}),
     "chunks": ("chunks", {"chunk": 8, "samples": 2}),
     "odometry": ("odometry", {"odometry": True}),
+    "manoeuvres": ("manoeuvres", {"manoeuvres": True, "objective": "bc", "dynamics_steps": 20}),
 }
 # Each kind's space, then how an action becomes a move and how a move becomes an action.
 ACTIONS = {
@@ -120,6 +120,10 @@ REFUSALS = [
     ([LEARNED, {"odometry", *OBJECTS}], "makes the whole state itself"),
     ([HISTORY, {"chunks", "odometry", *OBJECTS}], "history is for an agent that"),
     ([{"odometry"}, PIXELS], "from the light encoder's features"),
+    (
+        [{"manoeuvres"}, {*IMAGES, *LEARNED, *OBJECTS, "nearby", *ACTIONS} - {"box"}],
+        "plain columns",
+    ),
 ]
 # The same for the abilities that a working cell lacks.
 LACKS = {
@@ -272,7 +276,6 @@ def weights(agent):
 def brief_forecasts():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(forecast, "EPISODES", 4)
-        patch.setattr(holding, "_UPDATES", 1)
         patch.setattr("gas_gym.dynamics.model._UPDATES", 20)
         yield
 
@@ -322,6 +325,8 @@ def test_a_loaded_agent_acts_identically(cell, learned, twin):
 
 
 def test_either_wrapper_and_the_policy_act_as_predict_does(cell, twin):
+    if cell.controller == "manoeuvres":  # The search needs the goal, so the actor alone is left.
+        twin.planner._pilot = None
     make, expected = partial(new_env, *cell.world), behaviour(twin, cell)
     found = episode(twin.policy, GASPlannerWrapper(make(), twin.planner))
     np.testing.assert_allclose(found, expected[0], atol=1e-4)

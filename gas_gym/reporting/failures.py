@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from gas_gym.acting.planner import OFF_THE_DATA, Plan, Planner
 
 CAUSES = "no route", "strayed", "stalled", "ended by the env", "missed the goal", "out of time"
@@ -12,6 +14,8 @@ NO_ROUTE, STRAYED, STALLED, ENDED, MISSED, OUT_OF_TIME = CAUSES
 _LOOK_BACK = 8
 # Gaining less than this share of those steps is getting nowhere.
 _PROGRESS = 0.125
+# In horizons: an agent that keeps within this of one point has frozen.
+_FROZEN = 0.25
 
 
 def look_back(planner: Planner | None) -> int:
@@ -35,9 +39,17 @@ def cause_of(
         return STRAYED if last.problem == OFF_THE_DATA else NO_ROUTE
     if before.steps - last.steps >= _PROGRESS * len(latest):
         return OUT_OF_TIME
+    here = planner.embed(_whole(planner, latest[-1]))
+    # However near the goal ψ puts it, an agent that has stopped short of it is stuck.
+    moved = max(np.linalg.norm(planner.embed(_whole(planner, each)) - here) for each in latest)
+    if moved < _FROZEN * planner._router.horizon:
+        return STALLED
     return MISSED if last.steps <= 2 * planner._router.horizon else STALLED
 
 
+def _whole(planner: Planner, observation: Any) -> Any:
+    return planner._encoder.observe(observation, (), True).observation
+
+
 def _plan(planner: Planner, observation: Any) -> Plan:
-    first = planner._encoder.observe(observation, (), True).observation
-    return planner.plan(first, observation["desired_goal"])
+    return planner.plan(_whole(planner, observation), observation["desired_goal"])

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from gas_gym import GASConfig, cli
-from gas_gym.controllers import holding
 from gas_gym.data.sampling import Trajectories
 from gas_gym.networks.tdr import TDR
 from gas_gym.paper.tdr import TDRTrainer
@@ -65,8 +64,6 @@ def main():
         return train(self, stage, trainer, resumed, budget)
 
     callbacks.CallbackRunner.train = noted
-    # A briefly trained actor does not stay at its goals, and would be taught to at length.
-    holding._UPDATES = 2
     cli.main()
 
 
