@@ -113,6 +113,8 @@ class GASConfig:
     """How many actions the actor draws at once, by flow matching. 1 is the paper's actor."""
     samples: int | None = None
     """How many chunks are drawn, for the critic to pick from. With 1 there is no critic."""
+    goal_frame: bool | None = None
+    """Whether chunks are drawn as if the goal were the one pose that all demonstrations end at."""
     objective: Literal["ddpg+bc", "bc"] | None = None
     """"ddpg+bc", or "bc" to clone with no critics."""
     critic_width: int | None = None

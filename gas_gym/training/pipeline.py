@@ -27,7 +27,7 @@ _OWN_SETTINGS = {
     "policy": _TRAINING
     | {"horizon", "precision", "policy_steps", "policy_width", "policy_discount", "objective"}
     | {"alpha", "critic_width", "q_scale", "iql_expectile", "pull_back", "briskness"}
-    | {"chunk", "samples", "odometry", "manoeuvres"},
+    | {"chunk", "samples", "odometry", "manoeuvres", "goal_frame"},
 }
 
 

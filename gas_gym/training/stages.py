@@ -76,5 +76,7 @@ def learn_policy(data: TrainingData, runner: CallbackRunner, resumed: Progress |
     config = model.config = data.group.broadcast(model.controller.settings(data, model.config))
     model.actor = actor = model.controller.new_actor(data, config)
     trainer = model.controller.trainer(data, actor, config)
-    data.group.broadcast_tensors([each for name, each in actor.named_buffers() if "." not in name])
+    data.group.broadcast_tensors(
+        [each for name, each in actor.named_buffers() if "." not in name.removeprefix("frame.")]
+    )
     return runner.train("policy", trainer, resumed, "policy_steps")

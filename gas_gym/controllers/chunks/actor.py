@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from gas_gym.config import GASConfig
+from gas_gym.controllers.chunks.frame import GoalFrame
 from gas_gym.networks.actor import Actor
 from gas_gym.networks.architecture import PLAIN, Architecture, fit_extractors
 from gas_gym.networks.mlp import StackedMLP
@@ -82,6 +83,7 @@ class ChunkActor(Actor):
             "noises": torch.empty(_NOISES, size),
         }.items():
             self.register_buffer(name, tensor)
+        self.frame = GoalFrame(inputs) if config.goal_frame else None
         if not self.noises.is_meta:
             self.noises.normal_(generator=generator)
 
@@ -135,10 +137,18 @@ class ChunkActor(Actor):
         return self.noises[(start[:, None] + offsets) % _NOISES]
 
     def chunks(
-        self, states: Tensor, before: Tensor, directions: Tensor, noise: Tensor | None = None
+        self,
+        states: Tensor,
+        before: Tensor,
+        directions: Tensor,
+        noise: Tensor | None = None,
+        *,
+        framed: bool = True,
     ) -> Tensor:
         """Return (batch, chunk, action size). `before` is a step earlier, or else `states`."""
         inputs, before, moves = *map(self.tdr.encoding, (states, before)), self._moves(directions)
+        if frame := self.frame if framed else None:
+            inputs, before, moves, turn = frame(inputs, before, moves, self.tdr.projection)
         noise = self.noise_for(inputs) if noise is None else noise
         drawn = noise.flatten(0, 1) * self.temperature.repeat(self.chunk)
         given, inputs, before, moves = (
@@ -153,7 +163,8 @@ class ChunkActor(Actor):
             best = self._costs(inputs, before, moves, drawn).reshape(-1, self.samples).argmin(dim=1)
             picks = best[:, None, None].expand(-1, 1, drawn.shape[-1])
             drawn = drawn.unflatten(0, (-1, self.samples)).gather(1, picks)
-        return self._centre(states) + self.width * drawn.reshape(-1, *self.width.shape)
+        gaps = self.width * drawn.reshape(-1, *self.width.shape)
+        return self._centre(states) + (frame.back(gaps, turn) if frame else gaps)
 
     def _costs(self, inputs: Tensor, before: Tensor, moves: Tensor, chunks: Tensor) -> Tensor:
         """Return the discounted time that would be left after each chunk."""

@@ -12,9 +12,11 @@ from gas_gym.acting.memory import starts_none
 from gas_gym.config import GASConfig, fill
 from gas_gym.controllers.base import Controller, Player
 from gas_gym.controllers.chunks.actor import ChunkActor
-from gas_gym.controllers.chunks.scales import fit_scales
+from gas_gym.controllers.chunks.frame import GoalFrame, find_frame
+from gas_gym.controllers.chunks.scales import fit_scales, followed_columns
 from gas_gym.controllers.chunks.trainer import ChunkTrainer
 from gas_gym.encoders.spaces import default_direction_key
+from gas_gym.errors import GASValueError
 from gas_gym.model import Model
 from gas_gym.networks.actor import Actor
 from gas_gym.networks.portable import Act, Traced
@@ -39,7 +41,13 @@ class Chunks(Controller):
         updates = (330 if data.tdr.contacts else 165) * np.cbrt(rows)
         steps = max(1, round(round(updates, -2) * config.effort))
         own = {"samples": 16, "policy_width": 256, "critic_width": 128, "policy_steps": steps}
-        return super().settings(data, fill(config, **own))
+        has_frame = config.goal_frame is not False and _frame(data) is not None
+        if config.goal_frame and not has_frame:
+            raise GASValueError(
+                "goal_frame=True needs demonstrations that push one thing to one pose in a plane, "
+                "and pushes that work alike wherever it lies. Leave it unset."
+            )
+        return super().settings(data, fill(config, **own, goal_frame=has_frame))
 
     def actor_class(self, model: Model) -> type[Actor]:
         return ChunkActor
@@ -47,6 +55,8 @@ class Chunks(Controller):
     def new_actor(self, data: TrainingData, config: GASConfig) -> Actor:
         actor: Any = super().new_actor(data, config).to(data.device)
         fit_scales(actor, data.trajectories, on_device(data.embeddings, data.device), data.horizon)
+        # Among several processes, the first has decided, and the others take its tensors.
+        actor.frame = actor.frame and (_frame(data) or actor.frame)
         return actor
 
     def trainer_class(self, data: TrainingData) -> Callable[..., Any]:
@@ -56,7 +66,9 @@ class Chunks(Controller):
     def hold(self, trainer: Any, old: Any, states: Tensor, moves: Tensor) -> None:
         new, generator = trainer.actor, seeded(trainer.seed, device=trainer.device)
         pairs = zip(states.split(256), to_direction(moves, old.arrival).split(256), strict=True)
-        chunks = torch.cat([old.chunks(block, block, directions) for block, directions in pairs])
+        chunks = torch.cat(
+            [old.chunks(block, block, directions, framed=False) for block, directions in pairs]
+        )
         inputs, chunks = new.tdr.encoding(states), new.scaled(chunks, states)
         seen = {
             "network": trainer.noised(new.given(inputs, inputs, moves), chunks, generator)[0],
@@ -80,6 +92,11 @@ class Chunks(Controller):
         both = state | {f"{prefix}last_{key}": value for key, value in state.items()}
         chunk = Traced(_Chunk(model), both | {default_direction_key(both): direction}, "actions")
         return super().exports(model, state, direction) | {"chunk.onnx": chunk}
+
+
+def _frame(data: TrainingData) -> GoalFrame | None:
+    held = data.trajectories
+    return find_frame(data.tdr, held, held.actions - held.states @ followed_columns(held))
 
 
 class ChunkPlayer:

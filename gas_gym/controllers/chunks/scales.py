@@ -21,9 +21,7 @@ def fit_scales(actor: ChunkActor, data: Trajectories, points: Tensor, horizon: f
     """Measure what the actor's chunks are relative to, and how large they and their effects are."""
     rows = evenly(data.rows, 50_000)
     states, later = data.states[rows], data.later(rows, actor.chunk)
-    actor.relative.copy_(
-        _followed_columns(states, data.states[rows + 1] - states, data.actions[rows])
-    )
+    actor.relative.copy_(followed_columns(data))
     chunks = data.actions[chunk_rows(data, rows, actor.chunk)] - (states @ actor.relative)[:, None]
     actor.temperature.copy_(_smoothness(data.actions[chunk_rows(data, rows, 3)]))
     actor.offset.copy_(chunks.mean(dim=0))
@@ -50,11 +48,17 @@ def _smoothness(actions: Tensor) -> Tensor:
     return ((two / one.clamp_min(1e-12) - 1) / 2).clamp(0.25, 1)
 
 
-def _followed_columns(states: Tensor, steps: Tensor, actions: Tensor) -> Tensor:
+def followed_columns(data: Trajectories) -> Tensor:
     """Find absolute actions: each is a place for one column, which then moves towards it.
 
     Returns (columns, actions): what one unit of its column is worth in each such action.
     """
+    rows = evenly(data.rows, 50_000)
+    states, steps, actions = (
+        data.states[rows],
+        data.states[rows + 1] - data.states[rows],
+        data.actions[rows],
+    )
     level, step, action = (
         each.double() - each.double().mean(dim=0) for each in (states, steps, actions)
     )
