@@ -380,8 +380,6 @@ def _controller(
         why = f"cloning, since an action has {values} values, more than brief critics can judge"
     else:
         chosen["objective"], why = "ddpg+bc", f"DDPG+BC, since an action has {values} value(s)"
-    if model.targets:
-        why += f"; {model.targets.size} of its values are absolute targets, learned as the way left"
     # A checkpoint holds the choice, unless it is older than odometry.
     is_free = chosen["objective"] == "bc" and not (resumed or config.history)
     follows = getattr(model.encoder, "windows", None) and is_free
@@ -402,6 +400,9 @@ def picks(model: Model) -> dict[str, dict[str, str]]:
         | model.reasons
         | ({"routes": "edges='nearby'"} if model.routes.joins_nearby else {})
     )
+    if model.targets:
+        absolute = f"{model.targets.size} of its values are absolute targets"
+        reasons["controller"] = "; ".join(filter(None, [reasons.get("controller"), absolute]))
     return {
         slot: {"kind": kind.name, "reason": reasons.get(slot, "its settings fix it")}  # type: ignore[attr-defined]
         for slot, kind in kinds.items()

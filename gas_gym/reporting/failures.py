@@ -1,6 +1,7 @@
 """Why an episode failed."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -42,9 +43,19 @@ def cause_of(
     here = planner.embed(_whole(planner, latest[-1]))
     # However near the goal ψ puts it, an agent that has stopped short of it is stuck.
     moved = max(np.linalg.norm(planner.embed(_whole(planner, each)) - here) for each in latest)
-    if moved < _FROZEN * planner._router.horizon:
+    if moved < _FROZEN * planner._router.horizon and not _is_at_goal(planner, latest[-1], last):
         return STALLED
     return MISSED if last.steps <= 2 * planner._router.horizon else STALLED
+
+
+def _is_at_goal(planner: Planner, observation: Any, plan: Plan) -> bool:
+    """By the env's tolerance if that is known, and else to within a step."""
+    gauge, goal = planner._router.gauge, observation["desired_goal"]
+    if not gauge.names:
+        return plan.steps <= 1
+    form = planner._read_goals(None, goal, 1).partial
+    exact = replace(gauge, steps=1.0, trials=None).tolerance(form)
+    return planner.arrived(_whole(planner, observation), goal, tolerance=exact)
 
 
 def _whole(planner: Planner, observation: Any) -> Any:

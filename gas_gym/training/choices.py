@@ -61,15 +61,19 @@ def _if_better(
     searching = searching.controller.completed(data, searching)
     searching = simulator.forecast(searching, recovers=False)
     after = scores(searching)
-    figures = "arrives exactly {:.0%} of the time and stays {:.0%}"
-    why = f"the search {figures.format(*after)}, and the actor {before[0]:.0%} and {before[1]:.0%}"
-    if (after - before).sum() <= _GAIN or (
-        _rate(searching) < _rate(actor) - _GAIN and after[0] < before[0] + _GAIN
-    ):
-        actor.reasons = actor.reasons | {"controller": f"{actor.reasons.get('controller')}; {why}"}
-        return None
-    searching.reasons["controller"] += f"; in it {why}"
-    return searching
+    why = (
+        f"in the model the search arrives exactly {after[0]:.0%} of the time and stays "
+        f"{after[1]:.0%}, and the actor {before[0]:.0%} and {before[1]:.0%}"
+    )
+    assert searching.forecast is not None
+    # Exactness is not worth any trip that the actor would have made.
+    as_often = (
+        searching.forecast.within(simulator.tolerance(actor)).success_rate >= _rate(actor) - _GAIN
+    )
+    is_better = as_often and (after - before).sum() > _GAIN
+    chosen = searching if is_better else actor
+    chosen.reasons = chosen.reasons | {"controller": f"{chosen.reasons.get('controller')}; {why}"}
+    return searching if is_better else None
 
 
 def _rate(model: Model) -> float:

@@ -57,7 +57,8 @@ def test_it_follows_an_agent_that_fails_in_a_part_of_the_world(scraps, agent_fil
 
     player = OneStep.player
     monkeypatch.setattr(OneStep, "player", frozen_beyond_the_wall)
-    agent = GASAgent.load(agent_file, dataset=scraps).learn_policy(objective="bc", policy_steps=200)
+    agent = GASAgent.load(agent_file, dataset=scraps)
+    agent.learn_policy(objective="bc", policy_steps=200, manoeuvres=False)
     forecast, truth = agent.forecast(), evaluate(agent, room(), 100).success_rate
     assert 0.35 < truth < 0.65 and forecast.success_rate == pytest.approx(truth, abs=0.15)
     assert forecast.failures == {"ran out of time": 200 - forecast.successes}
@@ -103,12 +104,14 @@ def test_with_no_state_it_gets_round_a_spirals_corners():
     assert success(forgetful(learned(Spiral)), Spiral) >= 0.9
 
 
-def test_it_finds_walls_that_have_no_thickness():
-    assert success(learned(ThinWalls), ThinWalls) >= 0.9
+def test_it_finds_walls_that_have_no_thickness(monkeypatch):
+    monkeypatch.setattr("gas_gym.dynamics.forecast._SEARCHED_STEPS", 1000)
+    assert success(forgetful(learned(ThinWalls)), ThinWalls) >= 0.9
 
 
-def test_it_swings_a_pendulum_up_and_stays():
-    assert success(learned(Pendulum, SHORT.replace(objective=None), 100_000), Pendulum) >= 0.9
+def test_it_swings_a_pendulum_up_and_stays(monkeypatch):
+    monkeypatch.setattr("gas_gym.dynamics.forecast._SEARCHED_STEPS", 1000)
+    assert evaluate(learned(Pendulum), Pendulum(), 10, max_steps=200).success_rate >= 0.9
 
 
 @pytest.mark.skipif(not MAZE2D.exists(), reason="needs D4RL's file")

@@ -96,7 +96,9 @@ def test_it_hands_back_the_agent_as_it_was_if_what_it_learned_is_worse(agent_fil
 
     agent = GASAgent.load(agent_file)
     before = agent.predict(START, goal=GOAL, deterministic=True)[0], repr(agent.planner)
-    with pytest.warns(GASWarning, match="Practice left the agent as it was"):
+    with pytest.warns(
+        GASWarning, match=r"as it was.*agent reached \d+ of \d+ goals.*versions \d+ of"
+    ):
         agent.practice(Rewired(across()), 1000)
     np.testing.assert_array_equal(agent.predict(START, goal=GOAL, deterministic=True)[0], before[0])
     assert repr(agent.planner) == before[1]

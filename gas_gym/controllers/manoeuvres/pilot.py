@@ -26,8 +26,8 @@ _MOST_RETREATS = 3
 _BESIDE_A_STALL = 2
 _PLANNING_ROUNDS = 4
 # An episode's notes: the lowest that its approach has scored, the patience used since, the steps of
-# retreat that are left, and the retreats so far.
-_NO_NOTES = np.array([np.inf, 0, 0, 0], np.float32)
+# retreat that are left, and the retreats and the steps so far.
+_NO_NOTES = np.array([np.inf, 0, 0, 0, 0], np.float32)
 
 
 def manoeuvre_steps(horizon: float) -> int:
@@ -74,7 +74,8 @@ class Pilot:
             if goes_on[env] and np.array_equal(memory[2][env], aim.goal):
                 plans[env], notes[env] = memory[0][env], memory[1][env]
             search = Search(self.motion, state, aim, self.steps, notes[env, 2] > 0)
-            found = search.run(plans[env])
+            found = search.run(plans[env], int(notes[env, -1]))
+            notes[env, -1] += 1
             plans[env] = np.vstack([found.plan[1:], found.plan[-1:]])
             if self._is_clear(found, steering, env, search.left):
                 outputs[env] = found.plan[0]
@@ -90,8 +91,8 @@ class Pilot:
             return steps
         search = Search(self.motion, state, aim, self.steps)
         plan = np.zeros((self.steps, self.size), np.float32)
-        for _ in range(_PLANNING_ROUNDS):
-            plan, path, _ = search.run(plan)
+        for turn in range(_PLANNING_ROUNDS):
+            plan, path, _ = search.run(plan, turn)
         within = aim.within(self.motion.offsets(path[..., None], aim.goal))[:, 0] <= 1
         return max(steps, float(within.argmax() if within.any() else self.steps + steps))
 
@@ -140,7 +141,7 @@ class Pilot:
         self, notes: Floats, search: Search, found: Found, steering: GraphSteering, env: int
     ) -> None:
         """Retreat if an approach is stuck: beside the goal, any small move may make it worse."""
-        least, waited, retreat, retreats = notes.tolist()
+        least, waited, retreat, retreats = notes[:-1].tolist()
         offsets = self.motion.offsets(search.state, search.aim.goal)
         score = search.left + float(search.price_of(search.misses(search.left_to_make(offsets)))[0])
         is_near, has_arrived = search.left < 2 * self.steps, search.aim.within(offsets)[0] <= 1
@@ -152,7 +153,7 @@ class Pilot:
             waited := waited + (1 if found.score < -_LITTLE_GAIN else _IDLE)
         ) > _PATIENCE * self.steps:
             retreat, retreats = round(_RETREAT * self.steps), retreats + 1
-        notes[:] = least, waited, retreat, retreats
+        notes[:-1] = least, waited, retreat, retreats
         if has_arrived or retreat or (is_near and retreats < _MOST_RETREATS):
             # Going away to come back is no stall.
             route = steering.memory

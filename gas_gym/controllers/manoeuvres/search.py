@@ -190,10 +190,10 @@ class Search:
             return _MISS * np.log(1 + np.abs(misses - _RETREAT * self.steps))
         return self.pull * np.log(misses + _EXACT)
 
-    def run(self, plan: Array) -> Found:
-        """Improve on a plan. The state and the plan decide which manoeuvres are drawn."""
+    def run(self, plan: Array, turn: int = 0) -> Found:
+        """Improve on a plan. The state and the `turn` decide which manoeuvres are drawn."""
         fresh, nudges = bank(*plan.shape)
-        first = zlib.crc32(self.state.tobytes() + plan.tobytes()) % (_BANK - _FRESH)
+        first = zlib.crc32(self.state.tobytes(), turn) % (_BANK - _FRESH)
         fresh, nudges, plan = fresh[..., first:], nudges[..., first:], plan[..., None]
         # With no plan yet, standing still would draw the same manoeuvres at every step.
         plan = plan if plan.any() else _STIR * fresh[..., :1]
