@@ -11,6 +11,7 @@ nav:
       - envs.md
       - columns.md
       - planning.md
+      - arriving.md
       - chance.md
       - practice.md
       - manipulation.md

@@ -103,7 +103,7 @@ def _followers(states: Floats, following: Floats, encoding: Encoding) -> Iterato
             yield column, -1, states[:, column], _wrap(steps, period), period
     bounded = np.flatnonzero((np.abs(states).max(axis=0) <= 1.01) & (np.ptp(states, axis=0) > 1.9))
     for cosine, sine in itertools.permutations(bounded.tolist(), 2):
-        if np.abs(np.hypot(states[:, cosine], states[:, sine]) - 1).mean() < 0.01:
+        if np.abs(np.hypot(states[::50, cosine], states[::50, sine]) - 1).mean() < 0.01:
             now, then = (np.arctan2(each[:, sine], each[:, cosine]) for each in (states, following))
             yield cosine, sine, now, _wrap(then - now, _TURN), _TURN
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from gas_gym.config import fill
 from gas_gym.data.dataset import Dataset
 from gas_gym.dynamics.forecast import check_forecast
 from gas_gym.dynamics.model import dynamics_settings
@@ -64,6 +65,7 @@ def run_stages(
             # A graph that has been in use may have been extended. One process has part of the data.
             is_new = name == "graph" or not is_redo
             vars(model).update(vars(settled(data, may_rebuild=is_new and runner.group.size == 1)))
+            model.config = fill(model.config, manoeuvres=False)
             checks.append(check_forecast(model))
             model.health.append(checks[-1])
         runner.save()

@@ -42,6 +42,8 @@ class Tolerance:
                 f"tolerance must be one number, a dict by name, or a number for each of "
                 f"{list(names)}, not {given!r}."
             )
+        if np.isinf(widths.astype(float)).all():
+            raise GASValueError("The tolerance leaves everything free. Give a finite number.")
         return cls(tuple(np.broadcast_to(widths, len(names))), math.inf if widths.ndim else 2)
 
     def misses(self, offsets: np.ndarray) -> np.ndarray:

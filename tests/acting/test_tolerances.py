@@ -27,7 +27,9 @@ def test_one_number_is_a_radius_and_several_are_a_box(agent, tolerance, expected
     assert agent.arrived([beside, START], Goal(GOAL, tolerance)).tolist() == [expected, False]
 
 
-@pytest.mark.parametrize("bad", [0, -1, np.nan, [1, 2, 3], {"z": 1}, {}, "near", True, [1, None]])
+@pytest.mark.parametrize(
+    "bad", [0, -1, np.nan, np.inf, [1, 2, 3], {"z": 1}, {}, "near", True, [1, None]]
+)
 def test_a_bad_tolerance_is_refused_wherever_it_goes(agent, bad):
     for call in (
         lambda: agent.forecast(bad),
