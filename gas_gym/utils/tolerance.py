@@ -21,6 +21,7 @@ class Tolerance:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "widths", tuple(map(float, self.widths)))
+        object.__setattr__(self, "order", float(self.order))
         if not (all(width > 0 for width in self.widths) and self.order >= 1):
             raise GASValueError(f"A tolerance must be above 0, not {list(self.widths)}.")
 
