@@ -30,7 +30,7 @@ _LIKELY, _SHARPNESS = np.array([[-2], [-2], [0]], _f), 2
 # In an env's tolerances: where to stop, and where the rest of the goal must already be right.
 _INSIDE, _BESIDE = 0.85, 1.1
 # How right that is, in steps, and the price of each step more.
-_SETTLED, _ENTRY = 0.65, 3.0
+_SETTLED, _ENTRY = 0.65, 6.0
 # A retreat goes this many steps from the goal, for each step of a manoeuvre.
 _RETREAT = 0.7
 
