@@ -14,7 +14,7 @@ from benchmarks import datasets
 from benchmarks.generality import table as generality
 from benchmarks.generality.flaws import first_episodes
 from benchmarks.measure import Result, describe, forgetful, score, timed, trained
-from gas_gym import GASAgent, evaluate, training_data
+from gas_gym import GASAgent, GASConfig, evaluate, training_data
 from gas_gym.dynamics import roles
 from gas_gym.graph import goal_index
 from gas_gym.paper.subgoal_sampling import HorizonSubgoals
@@ -102,10 +102,6 @@ def _every_input_a_place(agent: GASAgent) -> GASAgent:
         return agent.learn_tdr().learn()
 
 
-def _no_manoeuvres(agent: GASAgent) -> GASAgent:
-    return agent.learn_tdr(manoeuvres=False).learn()
-
-
 def _no_parity(flips: np.ndarray) -> dict[str, np.ndarray]:
     """Stand in for the solver modulo 2, with checks that no flips pass."""
     events, size = flips.shape
@@ -149,15 +145,13 @@ ON_THE_CAR = _ON_BOTH | {
     "no-stretch-penalty": _tdr(stretch_penalty=0),
     "no-arrival": _tdr(arrival=0),
     "every-input-a-place": _every_input_a_place,
-    "no-manoeuvres": _no_manoeuvres,
 }
 _ONE_TASK_RULES = "q-over-value", "long-policy-discount", "every-input-a-place"
 IN_WORLDS = {
-    "car": [name for name in ON_THE_CAR if name != "no-manoeuvres"],
+    "car": list(ON_THE_CAR),
     # For the defaults that gain nothing clear on the car.
     "thin-walls": ["unchanged", "no-recovery", "cloning-alone", *_ONE_TASK_RULES],
     **{name: ["unchanged", *_ONE_TASK_RULES] for name in ("rover", "puck", "arm")},
-    "pendulum": ["unchanged", "no-manoeuvres", *_ONE_TASK_RULES],
 }
 FROM_AN_EXPERT: dict[str, Change] = {
     **{name: _ON_BOTH[name] for name in ("unchanged", "q-over-value")},
@@ -170,7 +164,8 @@ _ANT, _ANT_EPISODES = "antmaze-large-explore", 200
 
 
 def _changed(change: Change, name: str, data: Any, seed: int, **playing: Any) -> Result:
-    agent, result = trained(name, data, seed)
+    # The search would hide what a change does to the actor and to the edges.
+    agent, result = trained(f"{name}-actor", data, seed, GASConfig(manoeuvres=False))
     with timed(result):
         changed = change(agent)
     evaluation = evaluate(changed, seed=seed, **playing)

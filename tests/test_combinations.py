@@ -345,6 +345,14 @@ def test_a_forecast_is_made_and_saved(cell, learned):
     np.testing.assert_array_equal(behaviour(agent, cell), behaviour(learned.agent, cell))
 
 
+def test_it_has_arrived_at_a_goal_and_not_at_the_farthest_place_from_it(twin):
+    places = nodes(twin)
+    farthest = places[twin.planner.distance(places, places[0]).argmax()]
+    assert twin.arrived(places[0], places[0]) is True
+    if not twin._model.encoder.feature_size:
+        assert twin.arrived([places[0], farthest], places[0], tolerance=1e-3).tolist() == [1, 0]
+
+
 def test_an_avoided_goal_is_unreachable_until_the_edit_is_undone(cell, twin, tmp_path):
     places = nodes(twin)
     trips = (places[[edge.source, edge.target]] for edge in twin.planner.graph.es)

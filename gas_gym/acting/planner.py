@@ -376,15 +376,10 @@ class Planner:
         if tolerance is None:
             return goals
         names = self._router.gauge.names_of(goals.partial)
-        if (
-            isinstance(goal, Mapping)
-            and not isinstance(tolerance, Mapping)
-            and np.ndim(tolerance) == 1
-            and list(goal) != names
-            and set(goal) == set(names)
-            and len(tolerance) == len(goal)
-        ):
-            tolerance = dict(zip(goal, tolerance, strict=True))  # It follows the goal's own order.
+        is_listed = isinstance(tolerance, list | tuple) or np.ndim(tolerance) == 1
+        if is_listed and isinstance(goal, Mapping) and {*goal} == {*names}:
+            # A list follows the goal's own order.
+            tolerance = dict(zip(goal, Tolerance.read(tolerance, names).widths, strict=True))
         return goals._replace(tolerance=Tolerance.read(tolerance, names))
 
     def _near_data(self, state: Floats) -> bool:

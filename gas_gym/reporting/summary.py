@@ -22,6 +22,7 @@ def summarise(model: Model) -> dict[str, Any]:
         "ignored_by_tdr": [names[column] for column in ignored],
         "columns": list(map(dataclasses.asdict, model.described_columns())) if model.tdr else [],
         "forecast": model.forecast and model.forecast.success_rate,
+        "forecast_tolerance": model.forecast and model.forecast.tolerance,
         "action_space": str(model.actions.space),
         "goal_key": model.encoder.goal_key,
         "partial_goal_size": model.goal_index and model.goal_index.goals.shape[1],

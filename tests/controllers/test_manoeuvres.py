@@ -99,6 +99,16 @@ def test_the_actor_drives_in_places_that_were_added_later(drives):
     np.testing.assert_array_equal(agent.predict(start, deterministic=True, goal=goal)[0], searching)
 
 
+def test_the_export_searches_as_predict_does(car, tmp_path):
+    from tests.export.test_export import example  # It skips without the export extra.
+
+    exported, goal = example.ExportedAgent(car.export(tmp_path)[0].parent), np.array([8, 8, 1.0])
+    states = drive(car, goal, 30)
+    expected = car.predict(states, deterministic=True, goal=goal)[0]
+    gaps = np.abs([exported.act(state, goal) for state in states] - expected).max(axis=1)
+    assert np.mean(gaps < 1e-3) >= 0.9  # Rounding may tip the choice between two manoeuvres.
+
+
 def test_an_actor_that_arrives_exactly_keeps_its_speed(agent):
     assert agent.summary()["kinds"]["controller"]["kind"] == "one step"
 

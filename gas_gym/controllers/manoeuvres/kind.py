@@ -132,8 +132,8 @@ class _Embed(nn.Module):
         super().__init__()
         self.tdr = portable(model.tdr)
 
-    def forward(self, states: Tensor) -> Tensor:
-        return self.tdr(states)[0]
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return self.tdr(*inputs)[0]
 
 
 class _Restore(nn.Module):
@@ -141,5 +141,6 @@ class _Restore(nn.Module):
         super().__init__()
         self.restore = model.restore_tensor
 
-    def forward(self, states: Tensor, outputs: Tensor) -> Tensor:
+    def forward(self, *inputs: Tensor) -> Tensor:
+        states, outputs = inputs
         return self.restore(outputs, states)
