@@ -177,6 +177,7 @@ def test_the_papers_preset_runs_with_a_hand_over_that_lasts_the_episode(scraps):
         "search": False,
         "chunk": 1,
         "odometry": False,
+        "manoeuvres": False,
     }
     agent.build_graph(horizon=1)
     near, state = agent.predict(GOAL, goal=GOAL)
