@@ -1,6 +1,7 @@
 """The `gas-gym` command. Each command imports what it needs, so that `--help` is quick."""
 
 import json
+import os
 import re
 import sys
 import warnings
@@ -132,6 +133,10 @@ def train(
         agent.save(out)
         checkpoint.unlink(missing_ok=True)
         print(plain(f"Saved {out}: {agent.planner}, seed {agent.seed}"))
+    else:
+        # Nothing is left to write, and Python's shutdown can abort beside gloo's threads.
+        sys.stderr.flush()
+        os._exit(0)
 
 
 @app.command()

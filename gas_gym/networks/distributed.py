@@ -111,7 +111,5 @@ def joined(
         torch.cuda.set_device(chosen)
     distributed.init_process_group("nccl" if chosen.type == "cuda" else "gloo", timeout=_PATIENCE)
     yield ProcessGroup(distributed.get_rank(), distributed.get_world_size(), read_all), chosen
-    # After an error these could wait for ever, and torchrun stops the others anyway.
-    # A rank that exits straight after its last exchange can abort, while gloo's thread still works.
-    distributed.barrier()
+    # After an error this could wait for ever, and torchrun stops the others anyway.
     distributed.destroy_process_group()
