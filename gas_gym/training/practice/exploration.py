@@ -5,7 +5,7 @@ shores of a gap between components, and of the edge of the known world.
 """
 
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -41,7 +41,8 @@ class _Segment:
 
 class Exploration(Lesson):
     def __init__(self, model: Model, planner: Planner, size: int, seed: int) -> None:
-        self.router, self.model = planner._router, model
+        # The actions that it is given have been corrected already.
+        self.router, self.model = planner._router, replace(model, correction=None)
         self.graph, self.horizon = planner._graph, planner._router.horizon
         self.random, count = np.random.default_rng(seed), len(self.graph.nodes)
         self.moves = np.bincount(self.graph.edges[:, 0], self.graph.support, count) + 1.0
