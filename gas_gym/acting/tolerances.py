@@ -12,7 +12,7 @@ from gas_gym.acting.goals import Form
 from gas_gym.errors import GASValueError
 from gas_gym.graph.goal_index import Coverage, GoalIndex
 from gas_gym.graph.trials import Trials
-from gas_gym.preprocessing.encoding import Encoding
+from gas_gym.preprocessing.encoding import Encoding, wrapped
 from gas_gym.utils.tolerance import Tolerance
 from gas_gym.utils.types import Floats, Indices, Mask
 
@@ -81,8 +81,7 @@ class Gauge:
 
     def offsets(self, states: Floats, goals: Floats, columns: Indices) -> Floats:
         """Return how far some columns are from the goals: an angle the short way round."""
-        offsets, periods = states[:, columns] - goals, self.periods[columns]
-        offsets -= periods * np.round(offsets / np.where(periods > 0, periods, 1))
+        offsets = wrapped(states[:, columns] - goals, self.periods[columns])
         for start in self.encoding.quaternions:  # q and -q are one orientation.
             parts = (start <= columns) & (columns < start + 4)
             own, other = offsets[:, parts], (states[:, columns] + goals)[:, parts]

@@ -7,8 +7,7 @@ import numpy as np
 import torch
 
 from gas_gym.data.sampling import evenly
-from gas_gym.dynamics import forecast
-from gas_gym.dynamics.forecast import Simulator, draw_pairs
+from gas_gym.dynamics.forecast import Simulator, bare
 from gas_gym.graph.trials import NO_ROUTE, TIMED_OUT
 from gas_gym.model import Forecast, Model
 from gas_gym.networks.tdr import to_direction
@@ -57,10 +56,7 @@ class ContactSimulator(Simulator):
         """Where it cannot, an episode needs a route, and a policy that follows the data."""
         if self._redoes_events():
             return replace(model, forecast=super().forecast(model).forecast)
-        starts, ends = draw_pairs(self.data, self.data.graph, forecast.EPISODES)
-        first = (
-            replace(model, edits=()).planner()._steer(self.data.states[starts], self.goals(ends))
-        )
+        starts, _, first = self.trips(bare(model).planner())
         causes = [NO_ROUTE for env in range(len(starts)) if first.goal_problem(env)]
         if not self._imitates(model):
             causes += [TIMED_OUT] * (len(starts) - len(causes))

@@ -9,6 +9,8 @@ import torch
 from gas_gym._kernels.lookup import Lookup
 from gas_gym.acting.goals import Goals
 from gas_gym.acting.memory import Memory
+from gas_gym.acting.planner import Planner
+from gas_gym.acting.steering import Steering
 from gas_gym.acting.step import Seen, Slots, step
 from gas_gym.data.sampling import evenly
 from gas_gym.dynamics.model import MEMBERS
@@ -108,14 +110,23 @@ class Simulator:
         partial = self.data.partial_goals
         return Goals((self.data.states if partial is None else partial)[rows], partial is not None)
 
+    def trips(self, planner: Planner) -> tuple[Indices, Indices, Steering]:
+        """Return the episodes' first rows, the rows of their goals, and their first plans."""
+        starts, ends = draw_pairs(self.data, planner._graph, EPISODES)
+        return starts, ends, planner._steer(self.data.states[starts], self.goals(ends))
+
     def _played(
-        self, model: Model, starts: Indices, ends: Indices, going: Mask, *, recovers: bool
+        self,
+        model: Model,
+        planner: Planner,
+        starts: Indices,
+        ends: Indices,
+        going: Mask,
+        *,
+        recovers: bool,
     ) -> Iterator[tuple[Indices, Floats, Mask]]:
         """Yield each step's episodes, states and failures, until the caller clears `going`."""
-        bare = replace(
-            model, edits=(), correction=None, forecast=None
-        )  # The dynamics know of none.
-        slots = Slots(lambda states, *_: Seen(None, states), *bare.slots(bare.planner())[1:3])
+        slots = Slots(lambda states, *_: Seen(None, states), *bare(model).slots(planner)[1:3])
         states, every, memory = self.data.states[starts], self.goals(ends), Memory()
         while len(playing := np.flatnonzero(going)):
             goals = every._replace(rows=every.rows[playing])
@@ -133,8 +144,7 @@ class Simulator:
         """Return the model with its forecast, and with the pace that it showed."""
         data, graph, tolerance = self.data, model.graph, self.tolerance(model)
         assert graph is not None
-        starts, ends = draw_pairs(data, graph, EPISODES)
-        first = replace(model, edits=()).planner()._steer(data.states[starts], self.goals(ends))
+        starts, ends, first = self.trips(planner := bare(model).planner())
         planned = np.array([first.steps(env) for env in range(len(starts))])
         if model.motion:
             count = int(_SEARCHED_STEPS / (planned.mean() + _SETTLING))
@@ -147,7 +157,7 @@ class Simulator:
         closest = self.offsets(data.states[starts], ends)[:, None].repeat(_CLOSEST, axis=1)
         arrivals, causes = np.full(len(starts), np.inf), np.full(len(starts), TIMED_OUT, object)
         going = np.ones(len(starts), bool)
-        played = self._played(model, starts, ends, going, recovers=recovers)
+        played = self._played(model, planner, starts, ends, going, recovers=recovers)
         for count, (playing, states, failed) in enumerate(played, start=1):
             offsets = np.hstack([closest[playing], self.offsets(states, ends[playing])[:, None]])
             order = np.argsort(misses := tolerance.misses(offsets), axis=1)[:, :-1, None]
@@ -195,7 +205,8 @@ class Simulator:
         def share(model: Model) -> float:
             going, stays = np.ones((2, len(rests)), bool)
             tolerance = self.tolerance(model, exact=True)
-            played = self._played(model, rests - _RUN_UP, rests, going, recovers=False)
+            planner = bare(model).planner()
+            played = self._played(model, planner, rests - _RUN_UP, rests, going, recovers=False)
             for count, (_, states, _) in enumerate(played, start=1):
                 stays &= (tolerance.misses(self.offsets(states, rests)) <= 4) | (2 * count < _STAY)
                 going &= count < _STAY
@@ -208,6 +219,11 @@ class Simulator:
         given = states, model.normalise(actions, states), episodes % MEMBERS
         predicted = self.dynamics.step(*(torch.from_numpy(each).to(device) for each in given))
         return model.encoder.after_step(states, actions, predicted.cpu().numpy())
+
+
+def bare(model: Model) -> Model:
+    """Return the model without what the dynamics know nothing of, or an earlier forecast."""
+    return replace(model, edits=(), correction=None, forecast=None)
 
 
 def draw_pairs(data: TrainingData, graph: NodeGraph, count: int) -> tuple[Indices, Indices]:

@@ -23,7 +23,7 @@ from gas_gym.encoders.learned.kind import LearnedEncoder
 from gas_gym.errors import GASValueError
 from gas_gym.graph.goal_index import GoalIndex
 from gas_gym.networks.portable import Features, Traced
-from gas_gym.preprocessing.encoding import Encoding
+from gas_gym.preprocessing.encoding import Encoding, wrapped
 from gas_gym.preprocessing.observations import as_numbers, as_rows
 from gas_gym.utils.types import Floats
 
@@ -51,7 +51,7 @@ class History(NamedTuple):
         states, actions = data.states, data.dataset._rows().taken()
         size, actions = states.shape[1], actions.reshape(len(actions), -1).astype(np.float32)
         periods = np.array([encoding.angles.get(at, 0) for at in range(size)], np.float32)
-        changes = _wrapped(np.diff(states, axis=0), periods)
+        changes = wrapped(np.diff(states, axis=0), periods)
         changes = np.abs(np.delete(changes, data.episode_ends[:-1] - 1, axis=0))
         limits = _JUMP * changes.max(axis=0)
         limits[limits == 0] = limits[list(encoding.ignored)] = np.finfo(np.float32).max
@@ -68,15 +68,11 @@ class History(NamedTuple):
 
     def following(self, history: Floats, before: Floats, actions: Any, now: Floats) -> Floats:
         """Return the history after `actions` have led from the columns `before` to those `now`."""
-        changes, actions = _wrapped(now - before, self.periods), np.reshape(actions, (len(now), -1))
+        changes, actions = wrapped(now - before, self.periods), np.reshape(actions, (len(now), -1))
         earlier = history[:, len(self.periods) : -actions.shape[1]]
         history = np.concatenate([changes, actions, earlier], axis=1, dtype=np.float32)
         goes_on = (np.abs(changes) <= self.limits).all(axis=1, keepdims=True)
         return np.where(goes_on, history, self.rest)
-
-
-def _wrapped(changes: np.ndarray, periods: Floats) -> np.ndarray:
-    return changes - periods * np.round(changes / np.where(periods > 0, periods, 1))
 
 
 def _fields(encoder: Encoder, kind: Any) -> dict[str, Any]:

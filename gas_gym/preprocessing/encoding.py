@@ -88,6 +88,11 @@ class Encoding(nn.Module):
         return known
 
 
+def wrapped(changes: np.ndarray, periods: Floats | float) -> np.ndarray:
+    """Return changes the short way round. A period of 0 leaves one as it is."""
+    return changes - periods * np.round(changes / np.where(periods > 0, periods, 1))
+
+
 def _matrix(quaternions: Tensor) -> Tensor:
     w, x, y, z = torch.nn.functional.normalize(quaternions, dim=1).unbind(1)
     halves = [

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gas_gym.preprocessing.actions import ActionScale
-from gas_gym.preprocessing.encoding import Encoding
+from gas_gym.preprocessing.encoding import Encoding, wrapped
 from gas_gym.utils.types import Floats
 
 _TURN = 2 * math.pi
@@ -100,12 +100,12 @@ def _followers(states: Floats, following: Floats, encoding: Encoding) -> Iterato
     for column in sorted({*range(encoding.size)} - skipped):
         period, steps = encoding.angles.get(column, 0.0), following[:, column] - states[:, column]
         if steps.any():
-            yield column, -1, states[:, column], _wrap(steps, period), period
+            yield column, -1, states[:, column], wrapped(steps, period), period
     bounded = np.flatnonzero((np.abs(states).max(axis=0) <= 1.01) & (np.ptp(states, axis=0) > 1.9))
     for cosine, sine in itertools.permutations(bounded.tolist(), 2):
         if np.abs(np.hypot(states[::50, cosine], states[::50, sine]) - 1).mean() < 0.01:
             now, then = (np.arctan2(each[:, sine], each[:, cosine]) for each in (states, following))
-            yield cosine, sine, now, _wrap(then - now, _TURN), _TURN
+            yield cosine, sine, now, wrapped(then - now, _TURN), _TURN
 
 
 def _fits(
@@ -128,7 +128,7 @@ def _fits(
         is_position = np.var(action - slope * level) < (1 - _MOSTLY_POSITION) * np.var(action)
         maps = [(slope, offset, 0.0)] if is_position else []
     for slope, offset, turn in maps:
-        gaps = _wrap(action - slope * level - offset, turn)
+        gaps = wrapped(action - slope * level - offset, turn)
         widths = np.quantile(np.abs(gaps), 0.999) * _WIDTHS
         shares = np.array([_explained(gaps.clip(-each, each), slope * steps) for each in widths])
         if shares.max() > max(_EXPLAINED, _BETTER * _explained(action, slope * steps)):
@@ -140,7 +140,3 @@ def _explained(cause: np.ndarray, effect: np.ndarray) -> float:
     """Return the squared correlation, or 0 if it is not positive."""
     product = np.mean((cause - cause.mean()) * (effect - effect.mean()))
     return float(product**2 / (cause.var() * effect.var())) if product > 0 else 0.0
-
-
-def _wrap(values: np.ndarray, period: float) -> np.ndarray:
-    return values - period * np.round(values / period) if period else values
