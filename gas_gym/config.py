@@ -59,8 +59,10 @@ class GASConfig:
     # Sensors
     learned_encoder: bool | None = None
     """Whether the state is a place on a learned map, as scans and cameras that look ahead need."""
+    things: bool | None = None
+    """Whether the state is where each thing is in a fixed camera's frames, and then the body."""
     encoder_steps: int | None = None
-    """That encoder's updates."""
+    """The updates of either of those encoders."""
 
     # Images
     image_encoder: Literal["light", "impala"] = "light"

@@ -202,7 +202,7 @@ class Model:
         seen, hidden = self.routes.roles
         return list(self.columns) or [
             Column(names[column], hidden if column in unseen else seen, "not measured")
-            for column in range(self.encoder.feature_size, self.encoder.size)
+            for column in range(self.encoder.own_columns.start, self.encoder.size)
         ]
 
     def to(self, device: torch.device) -> None:
@@ -221,7 +221,7 @@ class Model:
         # A forecast that later data has outdated has lost its check.
         is_current = self.forecast and any(check.name == "forecast" for check in self.health)
         return Gauge(
-            () if encoder.feature_size else tuple(encoder.column_names()),
+            () if encoder.own_columns.start else tuple(encoder.column_names()),
             self.tdr.encoding,
             units,
             ~np.isin(np.arange(size), self.tdr.ignored_columns),

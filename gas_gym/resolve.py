@@ -15,6 +15,7 @@ from gas_gym.controllers.one_step import OneStep
 from gas_gym.data.arrays import is_image, is_image_shaped
 from gas_gym.data.dataset import Dataset
 from gas_gym.data.sampling import evenly
+from gas_gym.dynamics.model import dynamics_settings
 from gas_gym.dynamics.past import steps_that_matter
 from gas_gym.dynamics.roles import FEWEST_UPDATES, Survey, survey
 from gas_gym.encoders.base import Encoder
@@ -28,6 +29,7 @@ from gas_gym.encoders.learned.evidence import (
     why_not_slow_features,
 )
 from gas_gym.encoders.learned.kind import LearnedEncoder
+from gas_gym.encoders.things.kind import ThingEncoder, things_in
 from gas_gym.errors import GASValueError
 from gas_gym.model import Model
 from gas_gym.networks.policy_kwargs import PolicyKwargs
@@ -50,10 +52,11 @@ _LEAST_EXPLAINED = 0.1
 _NO_GAIT = 0.5
 # Of a mean step: the median error up to which a search in the model does not just find its flaws.
 _TRUSTED_ERROR = 0.15
-_IN_IMAGES = "objects are not looked for in images or scans"
+_IN_IMAGES = "the observation shows no things that lie still while a body moves"
+_OF_THINGS = "the things are objects"
 _NO_OBJECTS_IN_IMAGES = (
-    "search=True and inputs='objects' read objects from the state's own columns, not from images. "
-    "Leave them unset."
+    "In images, search=True and inputs='objects' need the encoder of things. Leave them unset, or "
+    "leave out things=False and the settings of other encoders."
 )
 
 
@@ -88,11 +91,49 @@ def new_encoder(entries: Encoder, config: GASConfig, networks: PolicyKwargs) -> 
     kind = CustomEncoder if networks.features_extractor_class else Encoder
     if entries.images:
         kind = EndToEndEncoder if config.image_encoder == "impala" else LightEncoder
+    kind = ThingEncoder if config.things else kind
     return (LearnedEncoder if config.learned_encoder else kind)(**entries.described())
 
 
 def resolve_encoder(data: TrainingData) -> None:
-    """Give the model the learned encoder, if the observation is no map of the world without it."""
+    """Give the model an encoder that learns its state, if the data calls for one."""
+    if not _with_things(data):
+        _with_learned(data)
+
+
+def _may_have_things(model: Model, config: GASConfig) -> bool:
+    of_others = config.learned_encoder, config.odometry, config.image_details, config.history
+    is_plain = config.inputs in (None, "objects") and config.image_encoder == "light"
+    is_plain &= config.frame_stack == 1 and not model.policy_kwargs.features_extractor_class
+    return bool(model.encoder.images) and is_plain and not any(of_others)
+
+
+def _with_things(data: TrainingData) -> bool:
+    model, config = data.model, data.model.config
+    kinds = (
+        things_in(data)[1].kinds
+        if config.things is not False and _may_have_things(model, config)
+        else []
+    )
+    if not kinds:
+        if model.encoder.images and (config.things or config.search or config.inputs == "objects"):
+            raise GASValueError(
+                "No thing was found in the images. That needs a fixed camera, and objects that lie "
+                "still while the body moves. Leave things, search and inputs unset."
+            )
+        model.config = config.replace(things=False)
+        return False
+    changes = {"inputs": "objects", "dynamics_steps": model.requested.dynamics_steps}
+    model.config = dynamics_settings(config.replace(things=True, learned_encoder=False, **changes))
+    model.encoder = new_encoder(model.encoder, model.config, model.policy_kwargs)
+    model.reasons["encoder"] = f"{len(kinds)} thing(s) in the frames lie still while the body moves"
+    model.reasons["routes"] = _OF_THINGS
+    data.forget()
+    return True
+
+
+def _with_learned(data: TrainingData) -> None:
+    """The learned encoder is for an observation that is no map of the world without it."""
     model, config, why = data.model, data.model.config, "learned_encoder=True"
     if config.learned_encoder is None:
         why = data.group.broadcast(_why_learned(data)) if _may_learn(model, config) else ""
@@ -190,8 +231,15 @@ def refuse_conflicts(model: Model, config: GASConfig) -> None:
         ),
         (
             config.search or config.inputs == "objects",
-            not has_images,
+            not has_images or (config.things is not False and _may_have_things(model, config)),
             _NO_OBJECTS_IN_IMAGES,
+        ),
+        (
+            config.things,
+            _may_have_things(model, config),
+            "things=True needs uint8 images, and makes the whole state itself. So it cannot go with "
+            "a features extractor, learned_encoder, history, odometry, frame_stack, image_details, "
+            "a paper's preset or inputs other than 'objects'. Leave one or the other unset.",
         ),
         (
             config.history,
@@ -273,7 +321,9 @@ def outlook(data: TrainingData) -> dict[str, dict[str, str]]:
     model.reasons = {"routes": _IN_IMAGES} | model.reasons
     if model.tdr is None:
         resolve_encoder(data)
-    if model.tdr is None and model.encoder.is_modelled:
+    if model.tdr is None and model.config.things:
+        assign(model, model.config.replace(search=model.config.search is not False))
+    elif model.tdr is None and model.encoder.is_modelled:
         resolve(data, "tdr")
     changes, model.reasons["controller"] = _controller(data, model.config, False, False)
     assign(model, model.config.replace(**changes))
@@ -337,6 +387,7 @@ def _routes(data: TrainingData) -> tuple[GASConfig, Survey, str]:
     data.check_changes(data.statistics().step)
     found = survey(data, guess=config.inputs in (None, "slow", "objects"))
     why = f"inputs={config.inputs!r}" if model.requested.inputs else _IN_IMAGES
+    why = _OF_THINGS if config.things else why
     if config.inputs is None:
         arguments = data.trajectories, data.statistics(found.plain), data.goal_columns()
         events, chunks = find_events(data, found), may_search and model.actions.is_continuous

@@ -98,7 +98,7 @@ def dynamics_of(data: TrainingData) -> Dynamics:
 
 def _forms(data: TrainingData, *, guess: bool) -> tuple[Encoding, Findings]:
     """Find the columns that are no plain numbers."""
-    first, size = data.model.encoder.feature_size, data.model.encoder.size
+    first, size = data.model.encoder.own_columns.start, data.model.encoder.size
     given = data.dataset.ignore, data.dataset.angles
     ignored, marked = map(data.model.encoder.state_columns, given)
     table = step_table(data.states[:, first:], data.trajectories)

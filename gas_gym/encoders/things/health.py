@@ -1,0 +1,41 @@
+"""Whether the things and the body are read well enough to act on."""
+
+import numpy as np
+
+from gas_gym.encoders.things.columns import Layout
+from gas_gym.utils.types import Floats, Mask
+
+Measured = tuple[str, float, bool, str]
+
+# Of a value's spread: with a larger error, the thing is lost.
+_LOST = 0.3
+_MOST_LOST = 0.05
+_LEAST_BODY = 0.5
+
+
+def misread(
+    layout: Layout, held: Floats, labels: Floats, hidden: Mask, spreads: Floats
+) -> Measured:
+    """Compare what is remembered in held-out rows with what hindsight says."""
+    members = layout.owners[:, None] == np.arange(len(layout.kinds))
+    lost, hidden = (np.abs(held - labels) > _LOST * spreads) @ members, hidden @ members
+    worst = int(lost.sum(axis=0).argmax())
+    share, covered = (
+        lost[:, worst].mean(),
+        (lost & hidden)[:, worst].sum() / max(1, lost[:, worst].sum()),
+    )
+    problem = (
+        f"the encoder loses {layout.things[worst]} in {share:.0%} of held-out frames, and it is "
+        f"hidden in {covered:.0%} of those. See it with plot_things. If it is hidden, move the "
+        "camera. If not, raise effort or encoder_steps, or record more."
+    )
+    return "things", float(share), bool(share <= _MOST_LOST), problem
+
+
+def body(share: float) -> Measured:
+    problem = (
+        f"the frames show only {share:.0%} of the moves that the actions should make, so the policy "
+        "hardly knows where the body is. Add the joints' readings to the observation, check that "
+        "the actions are those that were taken, or raise effort."
+    )
+    return "body", share, share >= _LEAST_BODY, problem
