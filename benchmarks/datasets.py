@@ -28,7 +28,9 @@ _EPISODES = {
     "puzzle-4x5-play": 100,
     "scene-play": 200,
     "pointmaze-large-stitch": 1000,
-    "visual-scene-play": 30,
+    "visual-cube-single-play": 40,
+    "visual-puzzle-3x3-play": 20,
+    "visual-scene-play": 60,
 }
 _ANT_FRAMES = 200_000
 _EPISODES |= {

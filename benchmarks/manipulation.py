@@ -21,6 +21,7 @@ from benchmarks.measure import Result, score, timed, trained
 from benchmarks.worlds import Step
 from gas_gym import Dataset, GASAgent, evaluate, load_dataset, make_env
 
+PUSH_T = "gym_pusht:gym_pusht/PushT-v0"
 EPISODES = 100
 EPISODES_PER_TASK = 10
 _DOOR_EPISODES = 50
@@ -40,8 +41,8 @@ def push_t_data() -> Dataset:
 class PushT(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Push-T with a goal drawn from `poses`. An episode's score is its best reward."""
 
-    def __init__(self, poses: np.ndarray, scores: list[float]) -> None:
-        super().__init__(gymnasium.make("gym_pusht:gym_pusht/PushT-v0", obs_type="state"))
+    def __init__(self, poses: np.ndarray, scores: list[float], seen: str = "state") -> None:
+        super().__init__(gymnasium.make(PUSH_T, obs_type=seen))
         self.poses, self.scores, self.best = poses, scores, 0.0
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -83,7 +84,7 @@ def push_t(seed: int, *, midway: bool = False, graph: bool = True) -> Result:
     return result | {"scores": np.round(scores, 3).tolist(), "note": f"score {np.mean(scores):.3f}"}
 
 
-def _clocked(agent: Any, env: Any, episodes: int, seed: int) -> Result:
+def clocked(agent: Any, env: Any, episodes: int, seed: int) -> Result:
     """Evaluate in one env, and keep the median, 99th percentile and longest of `predict`'s time."""
     seconds = []
 
@@ -162,4 +163,4 @@ def fetch(env: str, seed: int) -> Result:
 
 def play(name: str, seed: int) -> Result:
     agent, result = trained(name, datasets.ogbench(name), seed)
-    return result | _clocked(agent, make_env(name), EPISODES_PER_TASK, seed)
+    return result | clocked(agent, make_env(name), EPISODES_PER_TASK, seed)

@@ -17,8 +17,7 @@ from gas_gym.encoders.images.cnns import LightCNN
 from gas_gym.networks.mlp import StackedMLP
 from gas_gym.torch_utils import fastest_precision, seeded
 
-# Rendering is slow, and far slower for the arm.
-EPISODES_PER_TASK, ARM_EPISODES_PER_TASK = 10, 4
+EPISODES_PER_TASK = 10  # Rendering is slow.
 _BATCH, _FEATURES = (128,), 128
 
 

@@ -29,6 +29,7 @@ from benchmarks.chance import table as chance
 from benchmarks.generality import arriving, sensing
 from benchmarks.generality import table as generality
 from benchmarks.measure import Result
+from benchmarks.things import table as things
 from gas_gym import GASAgent, GASConfig, GASWarning, make_env
 from gas_gym.dynamics import forecast
 from gas_gym.encoders.images import cnns
@@ -90,6 +91,7 @@ def run_small(row: tables.Row, seed: int, work: Path) -> Result:
         _changed(datasets, "collect", steps=lambda _: 200),
         mock.patch.object(generality, "ROWS", 2200),
         mock.patch.object(sensing, "ROWS", 400),
+        mock.patch.multiple(things, PLAYED=6, HELD_OUT=1, DEMONSTRATIONS=5),
         _changed(arriving, "collect", steps=lambda _: 400),
         mock.patch.object(generality, "_step_errors", lambda *_: ()),
         mock.patch.object(manipulation, "_CLONING_SECONDS", 0.02),

@@ -39,6 +39,7 @@ from benchmarks.measure import (
     trained,
 )
 from benchmarks.ppo import ppo
+from benchmarks.things import table as things
 from benchmarks.worlds import GridMaze
 from gas_gym import GASAgent, evaluate, make_env
 
@@ -127,7 +128,6 @@ TABLES = {
         Row("scene-play", partial(manipulation.play, "scene-play"), _UNSEEN),
         Row("kitchen-partial", _kitchen, _UNSEEN),
         *(_visual(f"visual-{name}", pixels.EPISODES_PER_TASK) for name in _ANTS),
-        _visual("visual-scene-play", pixels.ARM_EPISODES_PER_TASK),
     ],
     "pointmaze": [
         _ogbench("pointmaze-giant-stitch", (0, 1, 2)),
@@ -165,6 +165,11 @@ TABLES = {
             "fetch-pick-and-place": partial(manipulation.fetch, "FetchPickAndPlace-v4"),
             **{f"{name}-play": partial(manipulation.play, f"{name}-play") for name in _PLAY},
         }.items()
+    ],
+    "things": [
+        *(Row(name, partial(things.tabletop, name), things.SEEDS) for name in things.TABLES),
+        Row("push-t-pixels", things.push_t, things.SEEDS),
+        *(Row(f"visual-{n}", partial(things.rendered, n), things.SEEDS) for n in things.TRUTHS),
     ],
     "chance": [
         _ogbench("pointmaze-teleport-stitch", _REPORTED),

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from gas_gym.recording.recorder import record
     from gas_gym.reporting.evaluation import Evaluation, evaluate
     from gas_gym.reporting.plots import plot
+    from gas_gym.reporting.things import plot_things
 
 __version__ = "0.3.0"
 
@@ -51,6 +52,7 @@ __all__ = [
     "load_dataset",
     "make_env",
     "plot",
+    "plot_things",
     "record",
 ]
 
@@ -71,6 +73,7 @@ _MODULES = {
     "load_dataset": "data.load",
     "make_env": "envs.make",
     "plot": "reporting.plots",
+    "plot_things": "reporting.things",
     "record": "recording.recorder",
 }
 

@@ -235,6 +235,9 @@ def plot(
         str | None,
         typer.Option(metavar="X,Y", help="Two columns of the state, by number or name; or psi."),
     ] = None,
+    things: Annotated[
+        bool, typer.Option("--things", help="Draw the things that it sees in frames instead.")
+    ] = False,
 ) -> None:
     """Draw an agent's graph, and its routes in an env."""
     _check_output(out, file)
@@ -242,7 +245,10 @@ def plot(
     if coordinates and "," in coordinates:
         chosen = [_value(word.strip()) for word in coordinates.split(",")]
     agent = gas_gym.GASAgent.load(file, device="cpu")
-    gas_gym.plot(agent, env, out, coordinates=chosen, seed=seed)
+    if things:
+        gas_gym.plot_things(agent, out=out)
+    else:
+        gas_gym.plot(agent, env, out, coordinates=chosen, seed=seed)
     print(plain(f"Drew {out}"))
 
 

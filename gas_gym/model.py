@@ -215,7 +215,7 @@ class Model:
         assert self.tdr and self.graph and self.coverage and self.config.horizon
         encoder, index, size = self.encoder, self.goal_index, self.encoder.size
         units = self.tdr.column_steps() if self.tdr.spread else 1 / self.coverage.scale.clip(1e-30)
-        known, radius = self.tolerance, self.config.goal_tolerance
+        known, radius = self.tolerance or encoder.own_tolerance(), self.config.goal_tolerance
         count = index.goals.shape[1] if index else size
         known = Tolerance((radius,) * count, 2) if radius and index else known
         # A forecast that later data has outdated has lost its check.

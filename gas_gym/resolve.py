@@ -237,9 +237,9 @@ def refuse_conflicts(model: Model, config: GASConfig) -> None:
         (
             config.things,
             _may_have_things(model, config),
-            "things=True needs uint8 images, and makes the whole state itself. So it cannot go with "
-            "a features extractor, learned_encoder, history, odometry, frame_stack, image_details, "
-            "a paper's preset or inputs other than 'objects'. Leave one or the other unset.",
+            "things=True needs uint8 images, and makes the whole state itself. So it cannot go "
+            "with a features extractor, learned_encoder, history, odometry, frame_stack, "
+            "image_details, a paper's preset or inputs other than 'objects'. Leave one unset.",
         ),
         (
             config.history,

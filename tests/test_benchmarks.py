@@ -30,6 +30,7 @@ ALIKE = re.compile(
     r"|paper-tasks/(?!antmaze-giant-stitch|kitchen|visual-antmaze-medium-stitch)"
     r"|manipulation/(cube-d|puzzle|push-t$)"
     r"|chance/(antmaze|.*navigate|windy|.*by-time)|rules/ant|arriving/(yard|car)"
+    r"|things/(three|visual-(puzzle|scene))"
     r"|ablations/(?!ant-(farthest|fixed|plain)|car-(no-rec|raw)|expert-un)"
 )
 ROWS = {f"{table}/{row.name}": row for table, rows in TABLES.items() for row in rows}
@@ -83,7 +84,10 @@ def played(monkeypatch):
 
 @pytest.mark.parametrize("name", ROWS)
 def test_every_row_runs_and_measures_what_its_kept_result_holds(name, work, played, monkeypatch):
-    if name.startswith(("manipulation/push-t", "manipulation/door")) and not HUMAN_DATA.exists():
+    if (
+        name.startswith(("manipulation/push-t", "manipulation/door", "things/push"))
+        and not HUMAN_DATA.exists()
+    ):
         pytest.skip("needs the human demonstrations")
     monkeypatch.setenv("GAS_HUMAN_DATA", str(HUMAN_DATA))
     for word, module in EXTRAS.items():

@@ -32,8 +32,12 @@ class ContactSimulator(Simulator):
             )
             states, rows = np.where(going[:, None], stepped, states), rows + going
 
+        # An encoder's own is finer than any model of contact, and this asks only if there is one.
+        is_own = data.model.encoder.own_tolerance() is not None
+        tolerance = self.place_tolerance(data.model) if is_own else self.tolerance(data.model)
+
         def at_end(states: Floats) -> np.ndarray:
-            return self.tolerance(data.model).misses(self.offsets(states, rows)) <= 1
+            return tolerance.misses(self.offsets(states, rows)) <= 1
 
         changed = ~at_end(data.states[starts])
         return bool(2 * at_end(states)[changed].sum() > changed.sum())

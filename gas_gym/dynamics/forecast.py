@@ -88,11 +88,15 @@ class Simulator:
 
     def tolerance(self, model: Model, *, exact: bool = False) -> Tolerance:
         """Return the known one. With none, an actor must reach a place, and a search a pose."""
-        gauge, data = self.gauge, self.data
+        gauge = self.gauge
         if self.judges_goals and gauge.known:
             return gauge.known
         if self.judges_goals and (exact or model.motion):
             return replace(gauge, steps=1.0).tolerance(gauge.form)
+        return self.place_tolerance(model)
+
+    def place_tolerance(self, model: Model) -> Tolerance:
+        gauge, data = self.gauge, self.data
         assert model.config.horizon is not None
         near = max(self.gap, float(np.clip(model.config.horizon / 2, 1, 4)))
         tested = data.in_goals & gauge.seen & self.judges_goals

@@ -32,6 +32,7 @@ from gas_gym.preprocessing.observations import (
     join_batches,
     lookup,
 )
+from gas_gym.utils.tolerance import Tolerance
 from gas_gym.utils.types import Floats, Indices, Mask, Shape
 
 if TYPE_CHECKING:
@@ -156,6 +157,10 @@ class Encoder:
 
     def own_goals(self, data: "TrainingData") -> Floats | None:
         """Return the partial goal that each row achieves, for data that does not say."""
+        return None
+
+    def own_tolerance(self) -> Tolerance | None:
+        """Return how near is near enough for its `own_goals`, if it knows."""
         return None
 
     def is_whole_goal(self, achieved: Floats, data: "TrainingData") -> bool:

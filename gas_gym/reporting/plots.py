@@ -29,7 +29,7 @@ _STRIP_FRAMES = 10
 _MARKERS = "s^DXPv"
 
 
-class _Picture(Figure):
+class Picture(Figure):
     def _repr_png_(self) -> bytes:
         """Lets a notebook show the figure, though pyplot was never imported."""
         content = io.BytesIO()
@@ -86,11 +86,7 @@ def plot(
         raise GASValueError("plan must be what agent.planner.plan returns, or a list of those.")
     if not isinstance(evaluation, Evaluation | None):
         raise GASValueError("evaluation must be what evaluate returns.")
-    if out is not None:
-        kind = Path(out).suffix.lower().removeprefix(".")
-        if kind not in _FORMATS:
-            raise GASValueError(f"Cannot draw {out}: its name must end in .png, .pdf or .svg.")
-        check_writable(out)
+    kind = "" if out is None else picture_format(out)
 
     routes = [_planned(each, number) for number, each in enumerate(plans, start=1)]
     with ExitStack() as made:
@@ -106,9 +102,22 @@ def plot(
             failures += [(episode.cause, episode.last_observation)] if episode.cause else []
         figure = _draw(chart, routes, failures)
     if out is not None:
-        with atomic_write(out) as file:
-            figure.savefig(file, format=kind, dpi=110)
+        write_picture(figure, out, kind)
     return figure
+
+
+def picture_format(out: PathLike) -> str:
+    """Return the format of a picture's file, or raise if it cannot be written."""
+    kind = Path(out).suffix.lower().removeprefix(".")
+    if kind not in _FORMATS:
+        raise GASValueError(f"Cannot draw {out}: its name must end in .png, .pdf or .svg.")
+    check_writable(out)
+    return kind
+
+
+def write_picture(figure: Figure, out: PathLike, kind: str) -> None:
+    with atomic_write(out) as file:
+        figure.savefig(file, format=kind, dpi=110)
 
 
 def _planned(plan: Plan, number: int) -> _Route:
@@ -132,7 +141,7 @@ def _played(agent: Any, env: Any, task: int | None, seed: int, chart: Map) -> _R
 def _draw(chart: Map, routes: list[_Route], failures: list[tuple[str, Any]]) -> Figure:
     strips = [_strip(route) for route in routes]
     heights = [7.0, *(1.5 for strip in strips if strip)]
-    figure = _Picture(figsize=(11, 1 + sum(heights)), layout="constrained")
+    figure = Picture(figsize=(11, 1 + sum(heights)), layout="constrained")
     axes, *below = figure.subplots(len(heights), squeeze=False, height_ratios=heights)[:, 0]
     chart.draw(axes)
     for index, (route, strip) in enumerate(zip(routes, strips, strict=True)):

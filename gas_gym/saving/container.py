@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from gas_gym.errors import GASFileError, GASValueError
 from gas_gym.utils.files import File, PathLike, as_path, as_stream, atomic_write
 
-FORMAT_VERSION = 7
+FORMAT_VERSION = 8
 MAX_FILE_BYTES = 4 * 2**30
 MAX_HEADER_BYTES = 4 * 2**20
 MAX_NESTING = 8

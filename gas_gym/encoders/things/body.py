@@ -10,8 +10,8 @@ from gas_gym.utils.types import Floats, Indices
 
 MOST_STEPS = 24
 RESPONSES = (1.0, 0.0), (1.0, 0.5), (0.0, 0.0), (0.5, 0.0), (0.6, 0.6)
-"""The share of its place that a body keeps in a step, which is all of it if an action is a speed and
-less if it is a place to go, and the share of its speed."""
+"""The share of its place that a body keeps in a step, which is all of it if an action is a speed
+and less if it is a place to go, and the share of its speed."""
 
 _LEAST_SEEN = 0.5
 # A driver's habits tell much of any recent action. To be a place, one must be seen as well as any.
@@ -47,8 +47,12 @@ def chosen(shares: Tensor) -> Tensor:
     return ((torch.arange(len(shares))[:, None] == best) & (most > _LEAST_SEEN)).float()
 
 
-def reckoning(actions: Floats, unseen: np.ndarray, episode_ends: Indices) -> Reckoning:
-    """Return how to follow the `unseen` actions by their sums."""
+def reckoning(actions: Floats, shares: Tensor, episode_ends: Indices) -> Reckoning:
+    """Return how to follow by their sums the actions whose place is not seen, but whose use is.
+
+    The sum of one that no frame tells anything of would only teach the policy to repeat it.
+    """
+    unseen = ((chosen(shares).sum(dim=0) == 0) & (shares.amax(dim=0) > _LEAST_SEEN / 2)).numpy()
     actions = actions.reshape(len(actions), -1).astype(np.float32)
     low, high, spread = actions.min(axis=0), actions.max(axis=0), actions.std(axis=0)
     zero = np.where(np.abs(low + high) < (high - low) / 2, 0, (low + high) / 2)

@@ -1,7 +1,7 @@
 """Short clips from all over the data, which show what lies still while the body moves."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -43,6 +43,16 @@ def contrast(first: Tensor, second: Tensor) -> Tensor:
     return (first.short() - second.short()).abs_().amax(dim=-1)
 
 
+def evenly_lit(read: Read, usual: Tensor, rows: Tensor) -> Tensor:
+    """Read frames, and give each the `usual` frame's brightness in most of its pixels."""
+    frames = read(rows)
+    seen, wanted = (each[..., ::3, ::3, :].sum(dim=-1).flatten(-2) + 8 for each in (frames, usual))
+    gains = (wanted / seen).median(dim=1).values
+    if (gains == 1).all():
+        return frames
+    return (frames * gains[:, None, None, None]).clamp_(max=255).round_().byte()
+
+
 def widened(masks: Tensor, pixels: int) -> Tensor:
     for axis in (-1, -2) * pixels:
         size, before, masks = masks.shape[axis] - 1, masks, masks.clone()
@@ -62,7 +72,10 @@ class Clips:
         return cls(read, last_rows, starts) if is_enough else None
 
     def __init__(self, read: Read, last_rows: Tensor, starts: Tensor) -> None:
-        self.read, self.last_rows, self.starts = read, last_rows, starts
+        self.usual = read(evenly(starts, 500)).median(dim=0).values
+        """The median frame."""
+        self.read = read = partial(evenly_lit, read, self.usual)
+        self.last_rows, self.starts = last_rows, starts
         self.rows = evenly(starts, _CLIPS)
         self.first, middle, self.last = (read(self.rows + n) for n in (0, STEPS // 2, STEPS))
         self.changes = contrast(self.first, self.last)
@@ -70,11 +83,6 @@ class Clips:
         self.least = max(_LEAST_CONTRAST, 4 * noise)
         """The least contrast that is no noise."""
         self.steady = torch.maximum(self.changes, contrast(self.first, middle)) <= 4 + 3 * noise
-
-    @cached_property
-    def usual(self) -> Tensor:
-        """The median frame."""
-        return self.first[::4].median(dim=0).values
 
     @cached_property
     def _activity(self) -> Tensor:

@@ -4,20 +4,20 @@ Hindsight helps here: a thing that is next seen where it was last seen has lain 
 A network then learns to read the labels from one frame.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from gas_gym.encoders.things.clips import Clips, Read
+from gas_gym.encoders.things.clips import Clips, Read, evenly_lit
 from gas_gym.encoders.things.columns import LOOSE, SLIDER, SWITCH, TURNING
 from gas_gym.encoders.things.fixtures import Fixture, find_fixtures, terms_of
 from gas_gym.encoders.things.loose import Loose, colour_codes, find_loose
 
 _AT_ONCE = 512
 # Of a thing: with this much in sight its label is exact, and with less than that there is none.
-_WHOLE, _GOOD_VIEW, _GLIMPSE = 0.8, 0.65, 0.1
+_WHOLE, _GOOD_VIEW, _GLIMPSE = 0.8, 0.65, 0.18
 # How much a label counts, if it was made from a part of the thing, or from none.
 _PARTLY, _GUESSED = 0.4, 0.3
 
@@ -33,8 +33,10 @@ class Labels(NamedTuple):
 class Things(NamedTuple):
     loose: list[Loose]
     fixtures: list[Fixture]
-    width: int = 0
-    """Of a frame."""
+    usual: Tensor
+    """The median frame."""
+    others: float = 0.0
+    """How many pixels of a frame seem to be of objects that are neither."""
 
     @property
     def kinds(self) -> list[str]:
@@ -44,9 +46,9 @@ class Things(NamedTuple):
     @property
     def anchors(self) -> Tensor:
         """The x and y of each fixture, after zeros for the loose things."""
+        width = self.usual.shape[1]
         places = [
-            torch.stack([each.pixels % self.width, each.pixels // self.width])
-            for each in self.fixtures
+            torch.stack([each.pixels % width, each.pixels // width]) for each in self.fixtures
         ]
         return torch.stack(
             [torch.zeros(2)] * len(self.loose) + [each.median(dim=1).values for each in places]
@@ -55,12 +57,13 @@ class Things(NamedTuple):
     @classmethod
     def find(cls, clips: Clips) -> "Things":
         """Loose things come before fixtures and again after, since each can pass for the other."""
-        loose, taken = find_loose(clips, torch.ones(2, len(clips.rows), 1))
-        things = cls(loose, list(find_fixtures(clips, taken)), clips.first.shape[2])
+        loose, taken, others = find_loose(clips, torch.ones(2, len(clips.rows), 1))
+        things = cls(loose, list(find_fixtures(clips, taken)), clips.usual, others)
         if not things.fixtures:
             return things
         terms = torch.stack([things._terms(frames) for frames in (clips.first, clips.last)])
-        return things._replace(loose=find_loose(clips, terms)[0])
+        loose, _, others = find_loose(clips, terms)
+        return things._replace(loose=loose, others=others)
 
     def _terms(self, frames: Tensor) -> Tensor:
         settings = [each.settings(frames) for each in self.fixtures]
@@ -72,6 +75,7 @@ class Things(NamedTuple):
         return loose + [(each.read(frames)[:, None], terms[:, 0]) for each in self.fixtures]
 
     def labels(self, read: Read, last_rows: Tensor) -> Labels:
+        read = partial(evenly_lit, read, self.usual)
         blocks = [
             self._readings(read(rows)) for rows in torch.arange(len(last_rows)).split(_AT_ONCE)
         ]
@@ -122,7 +126,11 @@ def _tracked(places: Tensor, in_sight: Tensor, reach: float, last_rows: Tensor) 
     for ordered in glimpses, glimpses[::-1]:
         last, episode, seen = 0j, -1, 0
         for point, good, own, row in ordered:
-            if good or (own == episode and abs(point - last) < reach * min(3, abs(row - seen))):
+            # One that was seen just now may be on its way. One that was not has lain still.
+            steps = abs(row - seen)
+            if good or (
+                own == episode and abs(point - last) < reach * (steps**0.5 if steps < 8 else 1)
+            ):
                 last, episode, seen = point, own, row
                 kept.append(row)
     return in_sight * torch.zeros_like(in_sight).index_fill(0, torch.tensor(kept).long(), 1)

@@ -1,6 +1,5 @@
 """Things that stay in one place, such as a drawer or a lamp: pixels that change together."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -83,7 +82,7 @@ class Fixture(NamedTuple):
 
     @classmethod
     def slowest(cls, clips: Clips, pixels: Tensor) -> "Fixture":
-        """Return the feature that goes furthest for its steps. It rises evenly as a slider moves."""
+        """Return the feature that goes furthest for its steps, as a slider's place does."""
         size = 3 * len(pixels)
         spread, steps = torch.zeros(2, size, size).double()
         for rows in (starts := evenly(clips.starts, 20_000)).split(1000):

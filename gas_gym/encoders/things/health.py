@@ -10,7 +10,7 @@ Measured = tuple[str, float, bool, str]
 # Of a value's spread: with a larger error, the thing is lost.
 _LOST = 0.3
 _MOST_LOST = 0.05
-_LEAST_BODY = 0.5
+_MOST_OTHER_PIXELS, _LEAST_BODY = 8, 0.5
 
 
 def misread(
@@ -32,10 +32,19 @@ def misread(
     return "things", float(share), bool(share <= _MOST_LOST), problem
 
 
+def others(pixels: float) -> Measured:
+    problem = (
+        f"about {pixels:.0f} pixels of each frame lie still like an object, but belong to no thing "
+        "that was found, so goals leave them out. See what was found with plot_things. Give each "
+        "loose object a colour of its own."
+    )
+    return "other_things", pixels, pixels <= _MOST_OTHER_PIXELS, problem
+
+
 def body(share: float) -> Measured:
     problem = (
-        f"the frames show only {share:.0%} of the moves that the actions should make, so the policy "
-        "hardly knows where the body is. Add the joints' readings to the observation, check that "
-        "the actions are those that were taken, or raise effort."
+        f"the frames show only {share:.0%} of the moves that the actions should make, so the "
+        "policy hardly knows where the body is. Add the joints' readings to the observation, "
+        "check that the actions are those that were taken, or raise effort."
     )
     return "body", share, share >= _LEAST_BODY, problem

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -20,7 +20,7 @@ from gas_gym.encoders.base import Encoder, check_memory, free_key
 from gas_gym.encoders.images.base import check_pixels, pixel_rows
 from gas_gym.encoders.things import body, health
 from gas_gym.encoders.things.clips import Clips, Read, shrunk
-from gas_gym.encoders.things.columns import KINDS, Layout, Reckoning
+from gas_gym.encoders.things.columns import KINDS, TURNING, Layout, Reckoning
 from gas_gym.encoders.things.finding import Labels, Things
 from gas_gym.encoders.things.reader import Reader
 from gas_gym.encoders.things.trainer import ThingTrainer, body_shares
@@ -29,6 +29,7 @@ from gas_gym.networks.portable import Traced
 from gas_gym.preprocessing.observations import as_numbers, as_rows, join_batches, lookup
 from gas_gym.torch_utils import get_device_of, seeded
 from gas_gym.utils.progress import progress
+from gas_gym.utils.tolerance import Tolerance
 from gas_gym.utils.types import Floats
 
 if TYPE_CHECKING:
@@ -38,6 +39,8 @@ if TYPE_CHECKING:
 
 _UPDATES = 12_000
 _AT_ONCE = 256
+# In a value's spreads, or in radians: a thing this near to its place in a goal has arrived.
+_NEAR = 0.3
 _HELD_OUT, _PIECE = 0.04, 100
 
 
@@ -63,7 +66,7 @@ def things_in(data: "TrainingData") -> tuple[str, Things]:
         with progress("Looking for things", len(encoder.images), show=data.progress_bar) as advance:
             for key in sorted(encoder.images, key=lambda key: key == "achieved_goal"):
                 clips = Clips.of(_frames_of(encoder, data, key), last_rows)
-                found.append((key, Things.find(clips) if clips else Things([], [])))
+                found.append((key, Things.find(clips) if clips else Things([], [], last_rows)))
                 advance(1)
         return max(found, key=lambda each: len(each[1].kinds))
 
@@ -162,13 +165,12 @@ class ThingEncoder(Encoder):
         reader = self.extractor
 
         def choose() -> tuple[Tensor, Tensor]:
-            responses, sums = body.chosen(self._body_shares(data).cpu()), reader.reckoning.cpu()
+            shares, sums = self._body_shares(data).cpu(), reader.reckoning.cpu()
             # Joints' readings say more than a sum does.
             if data.model.actions.is_continuous and not self.vectors.shapes:
-                unseen = responses.sum(dim=0).numpy() == 0
-                given = data.dataset.actions, unseen, data.episode_ends
+                given = data.dataset.actions, shares, data.episode_ends
                 sums = torch.tensor(np.array(body.reckoning(*given)))
-            return responses, sums
+            return body.chosen(shares), sums
 
         for buffer, value in zip(
             (reader.responses, reader.reckoning), data.group.on_rank_zero(choose), strict=True
@@ -182,7 +184,7 @@ class ThingEncoder(Encoder):
             count, read, parts = data.dataset.n_rows, _frames_of(self, data, self.camera), []
             with progress("Reading the frames", count, show=data.progress_bar) as advance:
                 for rows in torch.arange(count).split(_AT_ONCE):
-                    parts.append(self._read(read(rows)))
+                    parts.append(self.read(read(rows)))
                     advance(len(rows))
             data.sensed["readings"] = np.concatenate(parts)
         return data.sensed["readings"]
@@ -199,6 +201,11 @@ class ThingEncoder(Encoder):
     def own_goals(self, data: "TrainingData") -> Floats:
         return np.ascontiguousarray(data.states[:, : len(self.layout.names)])
 
+    def own_tolerance(self) -> Tolerance:
+        widths = np.where(self.layout.switches, 0.5, _NEAR * self.extractor.spreads.cpu().numpy())
+        widths[cosines := self.layout.firsts(TURNING) + 2] = _NEAR
+        return Tolerance(tuple(np.delete(widths, cosines + 1)))
+
     def checks(self, data: "TrainingData") -> list[tuple[str, float, bool, str]]:
         rows, labels = _blind(data).held_out_rows.cpu().numpy(), self._labels(data)
         held = self.layout.followed(self._readings(data), data.episode_ends)[
@@ -206,6 +213,7 @@ class ThingEncoder(Encoder):
         ]
         seen = labels.values.numpy()[rows], labels.hidden.numpy()[rows]
         found = [health.misread(self.layout, held, *seen, self.extractor.spreads.cpu().numpy())]
+        found.append(health.others(things_in(data)[1].others))
         if not self.vectors.shapes:
             found.append(health.body(float(self._body_shares(data).max())))
         return found
@@ -248,12 +256,13 @@ class ThingEncoder(Encoder):
     # Acting
 
     @torch.inference_mode()
-    def _read(self, frames: Tensor) -> Floats:
+    def read(self, frames: Tensor) -> Floats:
+        """Return the readings of frames that have been `shrunk`."""
         return self.extractor(frames.to(get_device_of(self.extractor))).cpu().numpy()
 
     def _look(self, image: Any, what: str) -> tuple[Floats, bool]:
         frames, batched = self.form.read(image, what)
-        return self._read(shrunk(torch.tensor(frames))), batched
+        return self.read(shrunk(torch.tensor(frames))), batched
 
     def entries(self, observation: Any, what: str = "observation") -> dict[str, Any]:
         entries = super().entries(observation, what)

@@ -1,12 +1,10 @@
 """Things that can lie anywhere, such as blocks. Each is the one patch of its own colours."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from gas_gym.encoders.things.clips import Clips, contrast, widened
 
@@ -17,7 +15,10 @@ _ALIKE = 28
 # Of the pixels with a thing's colours, this share lies in its patch.
 _OWN = 0.75
 _FEWEST_PIXELS = 3
+# Of its pixels: a thing that goes about has fewer than this in common with another frame.
 _OVERLAP = 0.3
+# Of the pixels of a colour: if more keep it through a clip, it is neither the body nor a shadow.
+_LASTING = 0.55
 # Of its usual area: with less in sight, a thing is hidden.
 IN_SIGHT = 0.4
 # A shape shows its angle by a moment z^p conj(z)^q, which repeats p - q times in a turn.
@@ -111,11 +112,9 @@ class Loose(NamedTuple):
         if (area := float(totals.quantile(0.6))) < _FEWEST_PIXELS:
             return None
         areas = Patches.largest(masks[::4], area).areas
-        # A thing that goes about seldom lies on the pixels that it has in another frame.
-        overlap = masks.float().mean(dim=0).square().sum() / totals.mean()
         is_whole = (areas >= _OWN * totals[::4]) & (areas > IN_SIGHT * area) & (areas < 2 * area)
         found = cls(colours, scenery, float(areas.quantile(0.6)))
-        return found if is_whole.float().mean() > 0.5 and overlap < _OVERLAP else None
+        return found if is_whole.float().mean() > 0.5 and _overlap(masks) < _OVERLAP else None
 
     def patches(self, codes: Tensor, terms: Tensor) -> Patches:
         return Patches.largest(self.scenery.removed(self.colours[codes], terms), self.area)
@@ -139,8 +138,8 @@ def _moment(patches: Patches, area: float) -> tuple[int, int] | None:
     return None
 
 
-def find_loose(clips: Clips, terms: Tensor) -> tuple[list[Loose], Tensor]:
-    """Return the things, and the pixels that they may touch in the clips' first frames.
+def find_loose(clips: Clips, terms: Tensor) -> tuple[list[Loose], Tensor, float]:
+    """Return the things, the pixels that they may touch, and how many others look like objects'.
 
     `terms` say what the fixtures are doing in the first frames, and in the last.
     """
@@ -184,4 +183,21 @@ def find_loose(clips: Clips, terms: Tensor) -> tuple[list[Loose], Tensor]:
                 taken | here.discs(thing.area**0.5 + 1) | here.masks,
             )
             found.append(thing._replace(moment=_moment(here, thing.area)))
-    return found, taken
+    return found, taken, _others(codes, unusual & ~widened(taken, 1), clips.steady)
+
+
+def _overlap(masks: Tensor) -> float:
+    """Return the share of a mask's pixels that another frame's has too."""
+    shares = masks.float().mean(dim=0)
+    return float(shares.square().sum() / shares.sum().clamp_min(1e-9))
+
+
+def _others(codes: Tensor, left: Tensor, steady: Tensor) -> float:
+    """Return how many pixels a frame has of a colour that lasts and goes about, as twins' does."""
+    resting, every = (
+        codes[each].bincount(minlength=len(_CENTRES)) for each in (left & steady, left)
+    )
+    lasting = resting * (resting > _LASTING * every)
+    masks = (left & (codes == code) for code in lasting.topk(4).indices if lasting[code])
+    areas = [each.sum() / len(codes) for each in masks if _overlap(each) < _OVERLAP / 6]
+    return float(max(areas, default=0))

@@ -1,6 +1,7 @@
 """From one frame to where the things and the body are, and how sure that is."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +14,7 @@ _SPARE_POINTS = 12
 _TRAITS, _LAYOUT = 4, 4
 
 
-def _initialised(layer: type[nn.Module], generator: torch.Generator, *sizes: int) -> nn.Module:
+def _initialised(layer: type[nn.Module], generator: torch.Generator, *sizes: int) -> Any:
     made = nn.utils.skip_init(layer, *sizes, device=torch.get_default_device())
     bound = (3 / math.prod(made.weight.shape[1:])) ** 0.5
     nn.init.uniform_(made.weight, -bound, bound, generator=generator)

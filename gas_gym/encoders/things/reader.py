@@ -13,12 +13,15 @@ from gas_gym.utils.types import Shape
 _SURE = 3.0
 # A switch flips once it is this likely to have.
 _FLIPPED = 0.9
+_STEPS = 4
 
 
 class Reader(nn.Module):
     means: Tensor
     """With `spreads`, of each of the things' values."""
     spreads: Tensor
+    least: Tensor
+    """Half of what each value changes by in a step, when it does. Less is never a move."""
     anchors: Tensor
     """Where in the frame each thing usually is."""
     responses: Tensor
@@ -38,6 +41,7 @@ class Reader(nn.Module):
         self.network = ThingNetwork(shape, len(loose), sum(self.parts), generator)
         self.register_buffer("means", torch.zeros(count))
         self.register_buffer("spreads", torch.ones(count))
+        self.register_buffer("least", torch.zeros(count))
         self.register_buffer("anchors", torch.zeros(len(layout.kinds), 2))
         self.register_buffer("responses", torch.zeros(len(RESPONSES), actions))
         self.register_buffer("reckoning", torch.zeros(len(Reckoning._fields), actions))
@@ -49,6 +53,9 @@ class Reader(nn.Module):
         self.means.copy_(values.mean(dim=0))
         self.spreads.copy_(values.std(dim=0).clamp_min(0.01))
         self.anchors.copy_(anchors)
+        moves = (values[_STEPS:] - values[:-_STEPS]).abs()
+        usual = moves.where(moves > 0.15 * self.spreads, torch.nan).nanmedian(dim=0).values
+        self.least.copy_(usual.nan_to_num() / _STEPS / 2)
 
     def estimates(self, frames: Tensor, dtype: torch.dtype = torch.float32) -> tuple[Tensor, ...]:
         """Return the loose things' points, the values, their log errors, and every response.
@@ -70,6 +77,10 @@ class Reader(nn.Module):
         """Return a row of readings for each frame."""
         _, values, doubts, bodies = self.estimates(frames)
         errors = _SURE * doubts.exp()
-        margins = torch.where(self.switches, errors.clamp_min(_FLIPPED), errors * self.spreads)
+        margins = torch.where(
+            self.switches,
+            errors.clamp_min(_FLIPPED),
+            torch.maximum(errors * self.spreads, self.least),
+        )
         pose = (bodies * self.responses).sum(dim=1)
         return torch.cat([torch.where(self.switches, values.sigmoid(), values), margins, pose], 1)

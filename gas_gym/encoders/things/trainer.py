@@ -1,17 +1,15 @@
 """Teaching the network: the things from their labels, and the body from the actions alone."""
 
-import numpy as np
 import torch
-from scipy.signal import lfilter
 from torch import Tensor, nn
 from torch.nn import functional
 
 from gas_gym.config import GASConfig
 from gas_gym.data.sampling import Trajectories, choose, evenly, uniform
+from gas_gym.encoders.things.body import MOST_STEPS, Responses
 from gas_gym.encoders.things.clips import Read
 from gas_gym.encoders.things.finding import Labels
 from gas_gym.encoders.things.reader import Reader
-from gas_gym.encoders.things.body import MOST_STEPS, Responses
 from gas_gym.networks.trainer import Trainer
 
 _SHARE_OF_BATCH = 8
