@@ -11,11 +11,11 @@ from benchmarks import datasets
 from benchmarks.baselines.base import ACTOR_WIDTH, CPU, minimise
 from benchmarks.measure import Result, score, timed, trained
 from gas_gym import Dataset, evaluate
-from gas_gym.data.frames import FrameFormat
 from gas_gym.data.sampling import Trajectories, choose, evenly, uniform
 from gas_gym.encoders.images.cnns import LightCNN
 from gas_gym.networks.mlp import StackedMLP
 from gas_gym.torch_utils import fastest_precision, seeded
+from gas_gym.utils.frames import FrameFormat
 
 EPISODES_PER_TASK = 10  # Rendering is slow.
 _BATCH, _FEATURES = (128,), 128

@@ -16,10 +16,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from gas_gym._kernels.jit import uncompiled_at_first
 from gas_gym.acting.edits import OTHER_TDR
-from gas_gym.acting.goals import Goal
-from gas_gym.acting.memory import Memory
 from gas_gym.acting.planner import Planner
-from gas_gym.acting.step import step
+from gas_gym.acting.step import predicted
 from gas_gym.config import GASConfig
 from gas_gym.data.dataset import Dataset
 from gas_gym.data.load import load_dataset
@@ -36,7 +34,7 @@ from gas_gym.preprocessing.actions import ActionScale
 from gas_gym.preprocessing.glitches import mended
 from gas_gym.reporting.summary import describe, summarise
 from gas_gym.resolve import entries_of, new_model, with_extractor
-from gas_gym.saving.format import Progress, load_model, save_model
+from gas_gym.saving.format import Progress, as_notes, load_model, save_model
 from gas_gym.torch_utils import choose_device
 from gas_gym.training.callbacks import CallbackRunner, Callbacks, evaluation_env
 from gas_gym.training.extend import extended
@@ -99,7 +97,7 @@ class GASAgent:
         model = new_model(entries, actions, config, networks, drawn)
         model.fingerprint, model.marks = data.fingerprint, marks_of(data)
         model.tolerance = tolerance_of(env, data.achieved_goals) or data.tolerance
-        model.action_names = data.action_names
+        model.action_names, model.period, model.topics = data.action_names, data.period, data.topics
         self._hold(model, data, env, chosen)
         attached.check_gives_goal(env, data, model.encoder)
         self._any_seed = seed is None
@@ -154,6 +152,20 @@ class GASAgent:
     @property
     def seed(self) -> int:
         return self._model.seed
+
+    @property
+    def period(self) -> float | None:
+        """The seconds from one step to the next in the data, if they are known."""
+        return self._model.period
+
+    @property
+    def notes(self) -> dict[str, Any]:
+        """Your own dict of JSON values, such as the robot's name. `save` and `export` keep it."""
+        return self._model.notes
+
+    @notes.setter
+    def notes(self, notes: dict[str, Any]) -> None:
+        self._model.notes = as_notes(notes)
 
     @property
     def num_timesteps(self) -> int:
@@ -231,7 +243,7 @@ class GASAgent:
                 lambda: open_checkpoint(checkpoint, wanted, resume=resume, any_seed=self._any_seed)
             ) or (None, None)
         if saved is not None and len(saved.finished) >= len(wanted.finished) < len(STAGES):
-            self._adopt(saved)
+            self._adopt(replace(saved, notes=saved.notes | wanted.notes))
         else:
             unfinished = None
         stages = [stage for stage in STAGES if stage not in self._model.finished]
@@ -384,28 +396,21 @@ class GASAgent:
             return policy.predict(observation, state, episode_start, deterministic)
         planner, encoder = self.planner, self._model.encoder
         slots = self._model.slots(planner, policy._player(), policy._noise(deterministic))
-        if tolerance is not None:
-            goal = Goal(goal.target if isinstance(goal, Goal) else goal, tolerance)
-        memory = Memory.of(state, encoder.history_size)
-        actions, memory, seen, steering = step(slots, observation, goal, memory, episode_start)
-        if not steering.near_data:
-            warnings.warn(
-                "The goal is far from all of the data, so it may not be reached. Check its units, "
-                "or record data near it. planner.plan(observation, goal) tests a goal.",
-                GASWarning,
-                stacklevel=3,
-            )
-        if policy._is_time_to_check() and not planner._router.near_data(seen.states).all():
+        given = observation, state, episode_start, goal, tolerance
+        actions, state, states = predicted(slots, encoder, *given)
+        if policy._is_time_to_check() and not planner._router.near_data(states).all():
             policy._warn_once("The observation is far from all of the data")
-        is_batch = encoder.is_batch(seen.batched, episode_start)
-        return (actions if is_batch else actions[0]), memory.as_state()
+        return actions, state
 
     def save(self, path: File) -> None:
         """Write one file, atomically, or to a stream. It is enough to act, after any stage."""
         save_model(path, self._model.carrying(self._planner))
 
     def export(self, folder: PathLike) -> list[Path]:
-        """Write ψ and the actor as ONNX, and the graph as GraphML. Returns the files' paths."""
+        """Write a Python package whose `Agent` acts as this one does, with no torch.
+
+        The folder also has ψ and the actor as ONNX, and the graph as GraphML. Returns its paths.
+        """
         return export(self._model.carrying(self._planner), folder)
 
     @classmethod

@@ -256,7 +256,7 @@ def plot(
 def export(
     file: AgentFile, out: Annotated[Path, typer.Option(help="The folder for the files.")]
 ) -> None:
-    """Write an agent's networks as ONNX and its graph as GraphML."""
+    """Write an agent as a Python package that needs no torch, with ONNX and GraphML files."""
     for path in gas_gym.GASAgent.load(file, device="cpu").export(out):
         print(plain(f"Wrote {path}"))
 

@@ -9,7 +9,7 @@ import torch
 from gas_gym._kernels.lookup import Lookup
 from gas_gym.acting.edits import OTHER_TDR, Change, Map, carried_over
 from gas_gym.acting.planner import Planner
-from gas_gym.acting.step import Seen, Slots
+from gas_gym.acting.step import Slots, slots_of
 from gas_gym.acting.tolerances import Gauge
 from gas_gym.config import GASConfig
 from gas_gym.data.columns import first_few
@@ -23,7 +23,7 @@ from gas_gym.networks.policy_kwargs import PolicyKwargs
 from gas_gym.networks.tdr import TDR
 from gas_gym.preprocessing.actions import ActionScale
 from gas_gym.preprocessing.encoding import Encoding
-from gas_gym.preprocessing.targets import Targets
+from gas_gym.preprocessing.outputs import Restorer, Targets
 from gas_gym.utils.intervals import wilson_interval
 from gas_gym.utils.tolerance import Tolerance
 from gas_gym.utils.types import Floats
@@ -164,6 +164,11 @@ class Model:
     reasons: dict[str, str] = field(default_factory=dict)
     """Why each slot has its kind."""
     action_names: tuple[str, ...] | None = None
+    period: float | None = None
+    """With `topics`, as the data has it."""
+    topics: dict[str, Any] | None = None
+    notes: dict[str, Any] = field(default_factory=dict)
+    """The user's own."""
     marks: dict[str, Any] = field(default_factory=dict)
     """What the data was loaded with, beside what its fingerprint covers."""
     parts: list[str] = field(default_factory=list)
@@ -174,13 +179,10 @@ class Model:
         taken = self.actions.normalise(actions)
         return self.targets.relative(taken, states) if self.targets else taken
 
-    def restore(self, outputs: Floats, states: Floats) -> np.ndarray:
-        """Return the env's actions for the actor's outputs, made up for worn actuators."""
-        if self.correction is not None:
-            outputs = (outputs - self.correction[1]) * self.correction[0]
-        return self.actions.restore(
-            self.targets.absolute(outputs, states) if self.targets else outputs
-        )
+    @property
+    def restore(self) -> Restorer:
+        """Turns the actor's outputs in some states into the env's actions."""
+        return Restorer(self.actions.restore, self.targets, self.correction)
 
     def restore_tensor(self, outputs: torch.Tensor, states: torch.Tensor) -> torch.Tensor:
         if self.correction is not None:
@@ -222,7 +224,7 @@ class Model:
         is_current = self.forecast and any(check.name == "forecast" for check in self.health)
         return Gauge(
             () if encoder.own_columns.start else tuple(encoder.column_names()),
-            self.tdr.encoding,
+            self.tdr.encoding.forms,
             units,
             ~np.isin(np.arange(size), self.tdr.ignored_columns),
             index,
@@ -255,16 +257,7 @@ class Model:
     ) -> Slots:
         """Return what `step` calls. With no `random` generator, actions are deterministic."""
         play = player or self.controller.player(self.actor)
-
-        def act(seen: Seen, steering: Any, chunk: Any, starts: Any) -> tuple[np.ndarray, Any]:
-            inputs = self.encoder.for_actor(seen.observation, seen.states)
-            given = inputs, steering.directions, steering.embedded, chunk, starts, random
-            outputs, kept = play(*given)
-            if searches and (pilot := planner._pilot):
-                outputs, kept = pilot(seen.states, steering, outputs, chunk, starts, random)
-            return self.restore(outputs, seen.states), kept
-
-        return Slots(self.encoder.observe, planner._aim, act, self.encoder.acted)
+        return slots_of(self.encoder, planner, play, self.restore, random, searches=searches)
 
     def gaps_from_seen(self, states: Floats, radius: float) -> Floats:
         """Return each state's steps from the nearest that ψ has seen: infinity past `radius`."""

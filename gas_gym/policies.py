@@ -16,7 +16,7 @@ from gas_gym._kernels.jit import uncompiled_at_first
 from gas_gym.acting.planner import Planner
 from gas_gym.config import GASConfig
 from gas_gym.controllers.base import Player
-from gas_gym.controllers.one_step import NOISE
+from gas_gym.controllers.players import NOISE
 from gas_gym.data.arrays import holds_images
 from gas_gym.encoders.base import Encoder
 from gas_gym.encoders.spaces import find_direction, steered_space

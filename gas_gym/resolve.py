@@ -12,7 +12,7 @@ from gas_gym.controllers.chunks.kind import Chunks
 from gas_gym.controllers.manoeuvres.kind import Manoeuvres, model_error
 from gas_gym.controllers.odometry import Odometry
 from gas_gym.controllers.one_step import OneStep
-from gas_gym.data.arrays import is_image, is_image_shaped
+from gas_gym.data.arrays import is_image
 from gas_gym.data.dataset import Dataset
 from gas_gym.data.sampling import evenly
 from gas_gym.dynamics.model import dynamics_settings
@@ -20,7 +20,7 @@ from gas_gym.dynamics.past import steps_that_matter
 from gas_gym.dynamics.roles import FEWEST_UPDATES, Survey, survey
 from gas_gym.encoders.base import Encoder
 from gas_gym.encoders.custom import CustomEncoder
-from gas_gym.encoders.history import History, added_to
+from gas_gym.encoders.history import added_to
 from gas_gym.encoders.images.end_to_end import EndToEndEncoder
 from gas_gym.encoders.images.light import LightEncoder
 from gas_gym.encoders.learned.evidence import (
@@ -29,12 +29,13 @@ from gas_gym.encoders.learned.evidence import (
     why_not_slow_features,
 )
 from gas_gym.encoders.learned.kind import LearnedEncoder
+from gas_gym.encoders.past import History
 from gas_gym.encoders.things.kind import ThingEncoder, things_in
 from gas_gym.errors import GASValueError
 from gas_gym.model import Model
 from gas_gym.networks.policy_kwargs import PolicyKwargs
 from gas_gym.preprocessing.actions import ActionScale
-from gas_gym.preprocessing.observations import origin_of
+from gas_gym.preprocessing.origins import origin_of
 from gas_gym.preprocessing.targets import find_targets
 from gas_gym.presets import END_TO_END
 from gas_gym.routes.base import RouteModel
@@ -43,6 +44,7 @@ from gas_gym.routes.events.recorded import EventGraph, find_events
 from gas_gym.routes.places.nearby import PaperGraph
 from gas_gym.routes.places.observed import ObservedGraph
 from gas_gym.training_data import TrainingData
+from gas_gym.utils.frames import is_image_shaped
 
 # In values. With more, critics that are trained this briefly make the actor slower than cloning.
 _MOST_CRITIC_ACTIONS = 4

@@ -15,7 +15,6 @@ from typing import NamedTuple
 import gymnasium
 import numpy as np
 import pytest
-import torch
 from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 from torch.optim.optimizer import register_optimizer_step_pre_hook
@@ -29,7 +28,6 @@ from gas_gym import (
     load_dataset,
 )
 from gas_gym.dynamics import forecast
-from gas_gym.export import folder
 from gas_gym.presets import END_TO_END
 from gas_gym.training.practice import rounds
 from tests.encoders.test_images import draw
@@ -112,7 +110,7 @@ ALIKE = {
 
 # A cell is refused if it has one kind from each set of a row. All of the others must work.
 REFUSALS = [
-    ([IMAGES, OBJECTS], "objects from the state's own columns"),
+    ([IMAGES, OBJECTS], "need the encoder of things"),
     ([{"impala"}, {"events"}], "needs inputs='raw'"),
     ([{"chunks"}, {"discrete", "multidiscrete", "multibinary"}], "needs actions in a Box"),
     ([{"chunks"}, PIXELS], "encoder that is learned end to end"),
@@ -128,7 +126,6 @@ REFUSALS = [
 # The same for the abilities that a working cell lacks.
 LACKS = {
     "fine_tune": (PIXELS, "cannot change an encoder that was learned end to end"),
-    "export with edits": ({"search"}, "cannot hold the planner's edits"),
 }
 
 
@@ -360,7 +357,8 @@ def test_an_avoided_goal_is_unreachable_until_the_edit_is_undone(cell, twin, tmp
     twin.planner.avoid(goal, radius=twin.planner.distance(start, goal) / 4)
     for agent in (twin, loaded := cell.load(saved(twin))):
         assert "avoided" in agent.planner.plan(start, goal).problem
-    lacks(cell, "export with edits", twin, lambda: twin.export(tmp_path))
+    robot = pytest.importorskip("tests.export.packages").exported(twin, tmp_path, traced=False)
+    assert "avoided" in robot.planner.plan(start, goal).problem
     loaded.planner.edits[0].undo()
     assert loaded.planner.plan(start, goal).reachable
 
@@ -388,46 +386,9 @@ def test_practice_learns_from_the_env(cell, learned, twin, monkeypatch):
     np.testing.assert_array_equal(behaviour(agent, cell), behaviour(twin, cell))
 
 
-def in_torch(traced):
-    """Stand in for an ONNX session, with the module that would have been traced."""
+def test_the_export_acts_as_predict_does(cell, twin, tmp_path):
+    from tests.export.packages import exported, gaps  # It skips without the export extra.
 
-    @torch.no_grad()
-    def run(_, feed):
-        inputs = (torch.from_numpy(feed[name]) for name in traced.inputs)
-        return [traced.module.eval()(*inputs).numpy()]
-
-    inputs = [
-        SimpleNamespace(name=name, shape=example.shape, type=f"tensor({example.dtype})")
-        for name, example in traced.inputs.items()
-    ]
-    return SimpleNamespace(run=run, get_inputs=lambda: inputs)
-
-
-def test_the_export_acts_as_predict_does(cell, twin, tmp_path, monkeypatch):
-    from tests.export.test_export import example  # It skips without the export extra.
-
-    sessions, trace, session = [], folder.as_onnx, example.onnxruntime.InferenceSession
-
-    def keep(traced):
-        # The actor of chunks is the first action of `chunk.onnx`, and as slow to trace.
-        is_traced = cell in TRACED and traced.output != "action"
-        sessions.append(session(trace(traced)) if is_traced else in_torch(traced))
-        return bytes([len(sessions) - 1])
-
-    monkeypatch.setattr(folder, "as_onnx", keep)
-    monkeypatch.setattr(
-        example.onnxruntime, "InferenceSession", lambda path: sessions[path.read_bytes()[0]]
-    )
-    exported = example.ExportedAgent(twin.export(tmp_path)[0].parent)
-    # Not from the nodes themselves: the way to where one already stands is all rounding.
-    random, observations = np.random.default_rng(0), recordings(*cell.world)[0].observations
-    starts, goals = (random.choice(each, 5) for each in (observations, nodes(twin)))
-    for seen, goal in zip(starts, goals, strict=True):
-        action, _ = twin.predict(seen, None, np.array([True]), True, goal=goal)
-        if cell.encoder == "stack":
-            seen, goal = (np.dstack([frame, frame]) for frame in (seen, goal))
-        exported.reset()
-        np.testing.assert_allclose(exported.act(seen, goal), action, atol=1e-4)
-        if cell.controller == "chunks":
-            exported.reset()
-            np.testing.assert_allclose(exported.chunk(seen, seen, goal)[0], action, atol=1e-4)
+    robot = exported(twin, tmp_path, traced=cell in TRACED)
+    for seed in range(2):
+        assert gaps(twin, robot, new_env(*cell.world), 6, seed=seed)[0].max() < 1e-3

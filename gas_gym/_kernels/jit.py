@@ -6,6 +6,7 @@ rounding.
 """
 
 import atexit
+import ctypes
 import os
 import threading
 from collections.abc import Callable
@@ -18,6 +19,9 @@ from typing import Any, ParamSpec, TypeVar
 
 import numba
 import numpy as np
+from numba import carray as carray
+from numba import types
+from numba.extending import intrinsic, overload
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -126,3 +130,20 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_compiler.acquire, after_in_parent=_compiler.release)
     os.register_at_fork(after_in_child=_compiler.release)
     os.register_at_fork(after_in_child=_waiting.clear)
+
+
+def _as_pointer(_: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], context.get_value_type(types.voidptr))
+
+    return types.voidptr(address), generate
+
+
+def pointer(address: Any) -> Any:
+    return ctypes.c_void_p(int(address))
+
+
+@overload(pointer, inline="always")
+def _compiled_pointer(address):  # type: ignore[no-untyped-def]
+    cast = intrinsic(_as_pointer)
+    return lambda address: cast(address)

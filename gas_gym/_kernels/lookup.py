@@ -4,13 +4,13 @@ The nodes are sorted along their main axis, and a search sweeps outwards from th
 projection never lengthens a distance, so a few main axes rule out almost every node that it meets.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gas_gym._kernels.distance import squared_distance
 from gas_gym._kernels.jit import njit
-from gas_gym._kernels.neighbours import main_axes
+from gas_gym._kernels.neighbours import main_axes, nearest
 from gas_gym.utils.types import Floats, Indices
 
 _AXES = 8
@@ -42,7 +42,17 @@ class Lookup(NamedTuple):
         return _nearest(np.array(points, np.float32, order="C"), float(radius), *self)
 
 
-@njit(fastmath=True)
+def _plain_sweep(points: Floats, row: int, lookup: Lookup, radius: float, found: Indices) -> int:
+    offsets = lookup.sites - points[row]
+    squares = np.einsum("ij,ij->i", offsets, offsets)
+    if not len(found):
+        return int(squares.argmin()) if float(squares.min()) <= radius * radius else -1
+    near = np.flatnonzero(squares <= np.float32(radius * radius))
+    found[: len(near)] = near
+    return len(near)
+
+
+@njit(fastmath=True, plain=_plain_sweep)
 def sweep(points: Floats, row: int, lookup: Lookup, radius: float, found: Indices) -> int:
     """Fill `found` with the sites within `radius` of a point, and return how many.
 
@@ -83,7 +93,12 @@ def sweep(points: Floats, row: int, lookup: Lookup, radius: float, found: Indice
     return result
 
 
-@njit()
+def _plain_nearest(points: Floats, radius: float, sites: Floats, *_: Any) -> tuple[Indices, Floats]:
+    found, gaps = nearest(points, sites)
+    return np.where(gaps <= radius, found, -1), np.where(gaps <= radius, gaps, np.float32(np.inf))
+
+
+@njit(plain=_plain_nearest)
 def _nearest(
     points: Floats, radius: float, sites: Floats, axes: Floats, keys: Floats, order: Indices
 ) -> tuple[Indices, Floats]:

@@ -4,7 +4,7 @@ Points are binned on a grid over their three main axes. A projection never lengt
 so everything within one cell's width of a point lies in the 27 cells around it.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -247,7 +247,20 @@ def pairs_within(points: Floats, radius: float) -> Indices:
     return _pairs(points, float(radius), *_Bins.of(points, Grid.over(points, radius)))
 
 
-@njit()
+def _plain_pairs(points: Floats, radius: float, *_: Any) -> Indices:
+    exact, found = points.astype(np.float64), [np.empty((0, 2), np.int64)]
+    squares = np.einsum("ij,ij->i", exact, exact)
+    for start in range(0, len(points), 256):
+        gaps = (
+            squares[start : start + 256, None] + squares - 2 * exact[start : start + 256] @ exact.T
+        )
+        found.append(
+            np.argwhere(np.triu(gaps <= radius * radius, start + 1)) + np.array([start, 0])
+        )
+    return np.concatenate(found)
+
+
+@njit(plain=_plain_pairs)
 def _pairs(points: Floats, radius: float, head: Indices, link: Indices, cells: Indices) -> Indices:
     pairs, near = [0][:0], np.empty(len(points), np.int64)
     for row in range(len(points)):
@@ -260,12 +273,11 @@ def _pairs(points: Floats, radius: float, head: Indices, link: Indices, cells: I
 
 
 def _plain_nearest(points: Floats, sites: Floats) -> tuple[Indices, Floats]:
-    if len(points) < len(sites):
-        gaps = np.array([np.linalg.norm(sites - point, axis=1) for point in points])
-    else:
-        gaps = np.array([np.linalg.norm(points - site, axis=1) for site in sites]).T
-    gaps = gaps.reshape(len(points), len(sites))
-    return gaps.argmin(axis=1), gaps.min(axis=1)
+    exact = sites.astype(np.float64)
+    halves, found = np.einsum("ij,ij->i", exact, exact) / 2, np.empty(len(points), np.int64)
+    for start in range(0, len(points), count := 1 + 2**18 // len(sites)):
+        found[start : start + count] = (halves - points[start : start + count] @ exact.T).argmin(1)
+    return found, np.linalg.norm(points - sites[found], axis=1)
 
 
 @njit(fastmath=True, plain=_plain_nearest)

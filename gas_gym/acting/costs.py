@@ -247,11 +247,6 @@ class EdgeCosts:
     def risky(self) -> Mask:
         return _risky(self.graph)
 
-    @cached_property
-    def listed_weights(self) -> list[float]:
-        """As igraph reads them fastest."""
-        return self.weights.tolist()
-
     def avoids(self, spots: Spots) -> Mask:
         found = np.zeros(len(spots.points), bool)
         for zone in self.zones:

@@ -12,7 +12,7 @@ from gas_gym.graph.graph import NodeGraph
 from gas_gym.utils.types import Floats, Mask, unbatch
 
 if TYPE_CHECKING:
-    from gas_gym.encoders.base import Encoder
+    from gas_gym.encoders.reading import Reading
 
 Change = Blockage | Floats
 """States to keep out of, or stalls to plan round."""
@@ -53,7 +53,7 @@ class Edit:
         return f"Edit({self._summary})"
 
 
-def run_test(test: Callable[[Any], Any], encoder: "Encoder", states: Floats) -> Mask:
+def run_test(test: Callable[[Any], Any], encoder: "Reading", states: Floats) -> Mask:
     """Apply the user's test to each state, in the form of the data's observations."""
     found = np.empty(len(states), bool)
     for row, observation in enumerate(unbatch(encoder.unflatten(states))):

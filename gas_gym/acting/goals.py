@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from gas_gym.data.columns import listing
 from gas_gym.errors import GASValueError
 from gas_gym.graph.goal_index import GoalIndex
 from gas_gym.preprocessing.observations import as_numbers, as_rows, by_name, lookup
+from gas_gym.utils.text import listing
 from gas_gym.utils.tolerance import Tolerance
 from gas_gym.utils.types import Floats
 
 if TYPE_CHECKING:
-    from gas_gym.encoders.base import Encoder
+    from gas_gym.encoders.reading import Reading
 
 Form = bool | tuple[int, ...]
 """What a goal's row holds: False for a whole state, True for an achieved goal of the data's, or the
@@ -79,7 +79,7 @@ class Goals(NamedTuple):
 
 
 def read_goals(
-    observation: Any, goal: Any, count: int, encoder: "Encoder", index: GoalIndex | None
+    observation: Any, goal: Any, count: int, encoder: "Reading", index: GoalIndex | None
 ) -> Goals:
     """Return `goal`, or else the observation's own, with a new row for each of `count` states."""
     if goal is None and isinstance(observation, Mapping):
@@ -108,7 +108,7 @@ def read_goals(
 
 
 def goal_rows(
-    goal: Any, encoder: "Encoder", index: GoalIndex | None, what: str = "goal"
+    goal: Any, encoder: "Reading", index: GoalIndex | None, what: str = "goal"
 ) -> tuple[Floats, Form]:
     """Return one goal or a batch as rows, and whether they are partial."""
     if isinstance(goal, Mapping) and (named := _named(goal, encoder, what)):
@@ -137,7 +137,7 @@ def goal_rows(
     )
 
 
-def _named(goal: Mapping[str, Any], encoder: "Encoder", what: str) -> dict[int, Floats] | None:
+def _named(goal: Mapping[str, Any], encoder: "Reading", what: str) -> dict[int, Floats] | None:
     """Return a batch of values for each column that a goal names, unless it is a whole state."""
     if encoder.feature_size or all(lookup(goal, key) is not None for key in encoder.shapes):
         return None
@@ -171,7 +171,7 @@ def _named(goal: Mapping[str, Any], encoder: "Encoder", what: str) -> dict[int, 
 
 
 def listed_rows(
-    goals: Any, encoder: "Encoder", index: GoalIndex | None, what: str
+    goals: Any, encoder: "Reading", index: GoalIndex | None, what: str
 ) -> tuple[Floats, Form]:
     """Return new rows for a batch of goals or a list of them, and whether they are partial."""
     if isinstance(goals, list | tuple) and any(isinstance(each, Mapping) for each in goals):

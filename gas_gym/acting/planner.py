@@ -37,7 +37,6 @@ from gas_gym.utils.types import Floats, Mask
 if TYPE_CHECKING:
     import igraph
 
-    from gas_gym.encoders.base import Encoder
 
 OFF_THE_DATA = "the observation is far from all of the data"
 
@@ -85,11 +84,12 @@ class Planner:
 
     def __init__(
         self,
-        encoder: "Encoder",
+        encoder: Any,
         router: Router,
         steer: Callable[..., Steering],
         pilot: Any = None,
     ) -> None:
+        """`encoder` is an `Encoder`, or in an export only its `Reading`."""
         self._seen, self._pilot = router.gauge.sample, pilot
         self._encoder, self._router, self._rule = encoder, router, steer
         self._graph, self._config = router.graph, router.config

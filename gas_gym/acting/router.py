@@ -3,7 +3,7 @@
 import itertools
 from collections import OrderedDict
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,11 @@ from gas_gym.config import GASConfig
 from gas_gym.errors import GASValueError
 from gas_gym.graph.goal_index import Coverage, GoalIndex, in_any_pose
 from gas_gym.graph.graph import NodeGraph
-from gas_gym.networks.inference import CompiledTDR, EagerTDR, Embedded
+from gas_gym.networks.callables import EagerTDR, Embedded
 from gas_gym.utils.types import Floats, Indices
+
+if TYPE_CHECKING:
+    from gas_gym.networks.inference import CompiledTDR
 
 # One batch's routes are kept even if they need more.
 CACHE_BYTES = 128 * 2**20
@@ -62,7 +65,7 @@ class Router:
 
     def __init__(
         self,
-        tdr: CompiledTDR | EagerTDR,
+        tdr: "CompiledTDR | EagerTDR",
         kind: type[Routes],
         graph: NodeGraph,
         coverage: Coverage,
@@ -123,7 +126,7 @@ class Router:
 
     def near_data(self, states: Floats) -> np.ndarray:
         near = self._examples.nearest(states * self.coverage.scale, self.coverage.reach)[0] >= 0
-        return near & self.tdr.encoding.knows(states)
+        return near & self.gauge.encoding.knows(states)
 
     def targets(self, goals: Goals, memory: PlannerState | None = None) -> list[Target]:
         """Return each env's routes, which depend on its goal and on what it remembers."""

@@ -68,12 +68,12 @@ class Routes(ABC):
             nodes = np.flatnonzero(joined)
             joined[nodes] = ~edge_costs.blocks(nodes, goal.take(closest[nodes]))
         exits = np.where(joined, distances, cls._leaving(distances.astype(np.float64), edge_costs))
-        costs = graph.costs_to_goal(edge_costs.listed_weights, exits)
+        costs = graph.costs_to_goal(edge_costs.weights, exits)
         weights = edge_costs.weights
         if len(graph.outcomes):
             ends = _at_goal(distances, horizon)
             weights = expected_weights(graph, weights, exits, costs, ends, horizon)
-            costs = graph.costs_to_goal(weights.tolist(), exits)
+            costs = graph.costs_to_goal(weights, exits)
         following = (len(costs) + closest).astype(np.int32)
         lengths = distances * (joined | (not waits))
         options = graph.options[0], weights, graph.option_lengths
@@ -198,7 +198,23 @@ def _at_goal(distances: Floats, horizon: float) -> Mask:
     return distances <= distances.min() + horizon / 2
 
 
-@njit()
+def _plain_follow(*arrays: Any) -> None:
+    following, lengths, least, costs, _, edges, weights, edge_lengths = arrays
+    (sources, targets), count = edges.T, len(costs)
+    totals = weights + costs[targets]
+    better = np.flatnonzero((totals < least[sources]) & (costs[targets] < costs[sources]))
+    np.minimum.at(least, sources[better], totals[better])
+    best = better[totals[better] == least[sources[better]]]
+    best = best[np.unique(sources[best], return_index=True)[1]]
+    following[sources[best]], lengths[sources[best]] = targets[best], edge_lengths[best]
+    # Each round doubles the number of edges that a length covers.
+    ahead = following.copy()
+    while len(going := np.flatnonzero(ahead < count)):
+        lengths[going] += lengths[ahead[going]]
+        ahead[going] = ahead[ahead[going]]
+
+
+@njit(plain=_plain_follow)
 def _follow(
     following: np.ndarray,
     lengths: Floats,

@@ -17,7 +17,7 @@ from gas_gym.acting.recovery import carried_to
 from gas_gym.acting.router import Router, Target
 from gas_gym.acting.routes import Routes, Subgoal
 from gas_gym.acting.subgoals import directions_to
-from gas_gym.networks.inference import Embedded
+from gas_gym.networks.callables import Embedded
 from gas_gym.utils.types import Floats, Indices
 
 

@@ -4,15 +4,12 @@ Each env has routes of its own, and numba takes no list of arrays cheaply. So th
 a table of their addresses (`Routes.row`), and the caller keeps the routes alive meanwhile.
 """
 
-import ctypes
 from typing import Any
 
 import numpy as np
-from numba import carray, types
-from numba.extending import intrinsic, overload
 
 from gas_gym._kernels.distance import squared_distance
-from gas_gym._kernels.jit import njit
+from gas_gym._kernels.jit import carray, njit, pointer
 from gas_gym._kernels.lookup import ANYWHERE, Lookup, sweep
 from gas_gym.graph.graph import NO_ROUTE
 from gas_gym.utils.types import Floats, Indices
@@ -30,33 +27,16 @@ _LEAST_LEAD = 0.25
 _index: Any = np.int64
 
 
-def _as_pointer(_: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.inttoptr(values[0], context.get_value_type(types.voidptr))
-
-    return types.voidptr(address), generate
-
-
-def _pointer(address: Any) -> Any:
-    return ctypes.c_void_p(int(address))
-
-
-@overload(_pointer, inline="always")
-def _compiled_pointer(address):  # type: ignore[no-untyped-def]
-    cast = intrinsic(_as_pointer)
-    return lambda address: cast(address)
-
-
 @njit(inline="always")
 def route_of(table: Indices, env: int, nodes: Floats) -> Any:
     """Return an env's costs, following vertices, lengths, clearance and targets, and `waits`."""
     row, (count, size) = table[env * _ROW_SIZE : (env + 1) * _ROW_SIZE], nodes.shape
     return (
-        carray(_pointer(row[0]), count, np.float64),
-        carray(_pointer(row[1]), count, np.int32),
-        carray(_pointer(row[2]), count, np.float32),
-        carray(_pointer(row[3]), count, np.float32),
-        carray(_pointer(row[4]), (row[5], size), np.float32),
+        carray(pointer(row[0]), count, np.float64),
+        carray(pointer(row[1]), count, np.int32),
+        carray(pointer(row[2]), count, np.float32),
+        carray(pointer(row[3]), count, np.float32),
+        carray(pointer(row[4]), (row[5], size), np.float32),
         row[6] != 0,
     )
 

@@ -12,7 +12,7 @@ from gas_gym.acting.goals import Form
 from gas_gym.errors import GASValueError
 from gas_gym.graph.goal_index import Coverage, GoalIndex
 from gas_gym.graph.trials import Trials
-from gas_gym.preprocessing.encoding import Encoding, wrapped
+from gas_gym.preprocessing.forms import Forms, wrapped
 from gas_gym.utils.tolerance import Tolerance
 from gas_gym.utils.types import Floats, Indices, Mask
 
@@ -23,7 +23,7 @@ NO_DATA_WITHIN = "no data meets the goal within its tolerance"
 class Gauge:
     names: tuple[str, ...]
     """Of the state's columns. Empty for a state of features, which has no units."""
-    encoding: Encoding
+    encoding: Forms
     units: Floats
     """Each column's usual change in a step."""
     seen: Mask

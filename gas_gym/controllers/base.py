@@ -1,7 +1,7 @@
 """The `Controller` slot. A kind holds no state: what it learns is the `Model`'s actor."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,10 +11,11 @@ from torch import Tensor
 from gas_gym.acting.memory import Rows
 from gas_gym.acting.router import Router
 from gas_gym.config import GASConfig, fill
-from gas_gym.encoders.spaces import default_direction_key
+from gas_gym.controllers.players import OneStepPlayer
 from gas_gym.model import Model
 from gas_gym.networks.actor import Actor
-from gas_gym.networks.portable import Act, Traced
+from gas_gym.networks.bridge import Bridge
+from gas_gym.networks.callables import EagerActor
 from gas_gym.networks.trainer import scaled_updates
 from gas_gym.torch_utils import seeded
 from gas_gym.training_data import TrainingData
@@ -30,7 +31,6 @@ episodes start and a source of noise or None, to the actor's outputs and the new
 
 class Controller(ABC):
     name: str
-    keeps_memory = False
 
     def settings(self, data: TrainingData, config: GASConfig) -> GASConfig:
         """Size the policy for the number of values that it reads and sets."""
@@ -81,6 +81,10 @@ class Controller(ABC):
     @abstractmethod
     def player(self, actor: Any) -> Player: ...
 
+    def exported_player(self, actor: Any, inputs: int, directions: int) -> Player:
+        """Return a player whose networks can all be traced, given the sizes of what it takes."""
+        return OneStepPlayer(EagerActor(Bridge(actor, (inputs,), (directions,))))
+
     def completed(self, data: TrainingData, model: Model) -> Model:
         """Return a model that has its graph and its actor, with what else the kind learns."""
         return model
@@ -99,14 +103,3 @@ class Controller(ABC):
     def avoiding_failures(self, data: TrainingData, actor: Actor) -> Actor:
         """Return an actor that keeps from the actions that led to the data's failures."""
         return actor
-
-    def exports(
-        self, model: Model, state: dict[str, np.ndarray], direction: Floats
-    ) -> dict[str, Traced]:
-        """Return the kind's networks by file name, given examples of their inputs."""
-        inputs = state | {default_direction_key(state): direction}
-        return {"actor.onnx": Traced(Act(model), inputs, "action")}
-
-    def files(self, model: Model) -> Mapping[str, bytes]:
-        """Return the kind's other files in an export, by name."""
-        return {}

@@ -1,16 +1,15 @@
 """The paper's controller: one action at a time, by DDPG+BC or by cloning alone."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gas_gym.acting.memory import Rows
 from gas_gym.config import GASConfig
 from gas_gym.controllers.base import Controller, Player
+from gas_gym.controllers.players import OneStepPlayer
 from gas_gym.controllers.risk import with_risk_weight
 from gas_gym.model import Model
 from gas_gym.networks.actor import Actor
@@ -19,10 +18,7 @@ from gas_gym.networks.tdr import to_direction
 from gas_gym.networks.trainer import Held
 from gas_gym.torch_utils import on_device
 from gas_gym.training_data import TrainingData
-from gas_gym.utils.types import Floats
 
-# Of half the data's range of actions, or of a logit.
-NOISE = 0.05
 _ALPHA_PROBE_UPDATES = 500
 
 
@@ -60,7 +56,7 @@ class OneStep(Controller):
         trainer.held = [Held(trainer.actor.network, features, outputs[None], trainer.alpha)]
 
     def player(self, actor: Any) -> Player:
-        return partial(_play, compile_actor(actor))
+        return OneStepPlayer(compile_actor(actor))
 
     def avoiding_failures(self, data: TrainingData, actor: Actor) -> Actor:
         if data.dataset.failures is None or not data.model.encoder.is_modelled:
@@ -69,12 +65,3 @@ class OneStep(Controller):
         return with_risk_weight(
             trainer, on_device(np.flatnonzero(data.dataset.failures), data.device)
         )
-
-
-def _play(
-    actor: Any, inputs: Floats, directions: Floats, embedded: Any, memory: Rows, _: Any, random: Any
-) -> tuple[Floats, Rows]:
-    outputs = actor.run(inputs, directions, embedded)
-    if random is not None:
-        outputs = outputs + NOISE * random.standard_normal(outputs.shape, np.float32)
-    return outputs, ()

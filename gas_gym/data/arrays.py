@@ -286,12 +286,6 @@ def as_observations(values: Any, name: str, goal_key: str | None) -> Observation
     return map_entries(values, lambda _, array: as_inputs(array))
 
 
-def is_image_shaped(row: Sequence[int]) -> bool:
-    # With no axis of colours, only a large array is plainly no table of sensors.
-    least = 16 if len(row) > 2 and min(row) <= 4 else 32
-    return sum(length >= least for length in row) >= 2
-
-
 def check_action_space(space: object) -> None:
     if space is not None and not isinstance(space, ActionSpace):
         kinds = "a Box, a Discrete, a MultiDiscrete or a MultiBinary"

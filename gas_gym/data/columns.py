@@ -13,12 +13,11 @@ from typing import Any
 from gas_gym.data import arrays
 from gas_gym.data.arrays import Observations
 from gas_gym.errors import GASValueError
+from gas_gym.utils.text import listing as listing
 from gas_gym.utils.tolerance import Tolerance
 
 Choice = int | str | Sequence[int | str]
 Names = tuple[str, ...]
-
-_MAX_LISTED = 60
 
 
 @dataclass(frozen=True)
@@ -62,13 +61,6 @@ def as_list(choice: Any) -> list[Any]:
     """Return one name or index, or several, as a list."""
     is_many = isinstance(choice, Iterable) and not isinstance(choice, str)
     return list(choice) if is_many and getattr(choice, "ndim", None) != 0 else [choice]
-
-
-def listing(names: Iterable[Any]) -> str:
-    """Return names for a message: quoted, so that control codes in them stay text."""
-    quoted = [repr(str(name)[:80]) for name in names]
-    more = f" and {len(quoted) - _MAX_LISTED} more" if len(quoted) > _MAX_LISTED else ""
-    return ", ".join(quoted[:_MAX_LISTED]) + more
 
 
 def first_few(rows: Any, count: int) -> str:

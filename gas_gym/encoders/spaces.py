@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from gas_gym.encoders.base import Encoder, free_key
+from gas_gym.encoders.base import Encoder
+from gas_gym.encoders.reading import free_key
 from gas_gym.errors import GASValueError
 from gas_gym.preprocessing.observations import as_numbers
 

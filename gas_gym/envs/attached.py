@@ -10,7 +10,6 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from gas_gym.data import arrays
 from gas_gym.data.dataset import Dataset
-from gas_gym.data.frames import FrameFormat
 from gas_gym.encoders.base import Encoder
 from gas_gym.encoders.spaces import default_direction_key
 from gas_gym.envs.goals import GoalSource, is_steered
@@ -18,6 +17,7 @@ from gas_gym.envs.kitchen import with_flat_goals
 from gas_gym.envs.registry import make_registered
 from gas_gym.errors import GASValueError, GASWarning
 from gas_gym.graph.goal_index import copied_columns
+from gas_gym.utils.frames import FrameFormat
 
 Attached = gymnasium.Env | VecEnv
 

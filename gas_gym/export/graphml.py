@@ -1,4 +1,4 @@
-"""The graph as GraphML, with the settings that following it takes."""
+"""The graph as GraphML, for other programs to read."""
 
 import json
 from itertools import pairwise
@@ -11,7 +11,7 @@ from gas_gym._kernels.neighbours import main_axes
 from gas_gym.model import Model
 
 
-def as_graphml(model: Model, settings: dict[str, Any]) -> bytes:
+def as_graphml(model: Model) -> bytes:
     """GraphML has no arrays, so each is JSON text."""
     assert model.graph is not None
     graph, nodes = model.graph.to_igraph(), model.graph.nodes
@@ -33,12 +33,11 @@ def as_graphml(model: Model, settings: dict[str, Any]) -> bytes:
         "edges": model.routes.name,
         "hand_over": config.hand_over,
         "arrival": config.arrival,
-        "chunks": model.controller.keeps_memory,
         "avoids": bool(costs.zones),
         "goal_key": encoder.goal_key,
         "partial_goals": model.goal_index is not None,
     }
-    return _as_xml(graph, json.dumps(shared | encoder.exported() | settings))
+    return _as_xml(graph, json.dumps(shared))
 
 
 def _as_xml(graph: Any, settings: str) -> bytes:

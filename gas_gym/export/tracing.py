@@ -7,23 +7,25 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 
+from gas_gym.networks.bridge import Bridge
 from gas_gym.networks.portable import Traced
 
 OPSET = 18
 
 
 def as_onnx(traced: Traced) -> bytes:
-    """If it is `batched`, the inputs' first axis may have any size."""
-    module, inputs, output, batched = traced
+    """The inputs' first axis may have any size."""
+    module, inputs, output = traced
     examples, batch = tuple(map(torch.tensor, inputs.values())), torch.export.Dim("batch")
     with _quiet():
         program = torch.onnx.export(
             module.eval().requires_grad_(False),
             examples,
             dynamo=True,
-            dynamic_shapes=(({0: batch},) * len(examples),) if batched else None,
+            dynamic_shapes=(({0: batch},) * len(examples),),
             opset_version=OPSET,
             verbose=False,
         )
@@ -31,6 +33,21 @@ def as_onnx(traced: Traced) -> bytes:
     proto = program.model_proto
     _label(proto.graph, list(inputs), output)
     return proto.SerializeToString()
+
+
+class _Bridged(torch.nn.Module):
+    def __init__(self, bridge: Bridge) -> None:
+        super().__init__()
+        self.module, self.function = bridge.module, bridge.function
+
+    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
+        return self.function(self.module, *inputs)
+
+
+def bridge_as_onnx(bridge: Bridge) -> bytes:
+    examples = (np.zeros((2, *shape), bridge.dtype) for shape in bridge.shapes)
+    inputs = {f"input{at}": example for at, example in enumerate(examples)}
+    return as_onnx(Traced(_Bridged(bridge), inputs, "output"))
 
 
 @contextmanager

@@ -1,5 +1,7 @@
 """Planning on expected cost over the edges' outcomes, and the chance of arriving."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -55,7 +57,42 @@ def _links(graph: NodeGraph) -> tuple[np.ndarray, ...]:
     return first_edges, targets, *graph.stochastic_edges
 
 
-@njit()
+def _plain_reweighted(*given: Any) -> Values:
+    """Sweep all of the nodes at once, which takes more sweeps to reach the same values."""
+    weights, exits, values, order, ends, failure_cost, stall = given[:7]
+    first_edges, targets, first, landings, chances = given[7:]
+    count, own = len(targets), weights[: len(targets)]
+    sources = np.repeat(np.arange(len(values)), np.diff(first_edges))
+    owners, routed = (
+        np.repeat(np.arange(count), np.diff(first)),
+        np.isin(np.arange(len(values)), order),
+    )
+    uncertainty, stalls = values // UNCERTAIN * UNCERTAIN, landings == sources[owners]
+    fails = (landings < 0) & ~ends[(-1 - landings).clip(min=0)]
+    fixed = own + np.bincount(owners, chances * (stalls * stall + fails * failure_cost), count)
+    leaving = (1 - np.bincount(owners, chances * stalls, count)).clip(min=1e-9)
+    moves, base = chances * ((landings >= 0) & ~stalls), uncertainty[sources]
+    is_sure = np.diff(first) == 0
+    for _ in range(_MOST_SWEEPS):
+        after = (values[landings.clip(min=0)] - base[owners]).clip(0, failure_cost)
+        totals = base + np.minimum(
+            (fixed + np.bincount(owners, moves * after, count)) / leaving, own + failure_cost
+        )
+        onward, least = values[targets], exits.copy()
+        counts = ~is_sure & routed[sources] & (onward < base + UNCERTAIN)
+        np.minimum.at(
+            least, sources, np.where(counts, totals, np.where(is_sure, own + onward, np.inf))
+        )
+        change = np.abs(least - values)[order] / (least - uncertainty + 1)[order]
+        values[order] = least[order]
+        if change.max() < 1e-6:
+            break
+    return np.append(
+        np.where(counts, np.maximum(totals - onward, 1e-3 * own), own), weights[count:]
+    )
+
+
+@njit(plain=_plain_reweighted)
 def _reweighted(
     weights: Values,
     exits: Values,

@@ -1,11 +1,13 @@
-"""The graph over ψ, and shortest paths in it. This is the one module that uses igraph."""
+"""The graph over ψ, and shortest paths in it."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components, dijkstra
 
 from gas_gym._kernels.distance import distances
 from gas_gym._kernels.lookup import Lookup
@@ -160,24 +162,25 @@ class NodeGraph:
         return {}
 
     @cached_property
-    def _with_goal(self) -> Any:
-        """The graph, and one more vertex for the goal with an edge to it from every node."""
+    def _inward(self) -> tuple[Indices, NDArray[np.int32], NDArray[np.int32]]:
+        """The edges into each node, and into one more vertex for the goal from every node.
+
+        Returns their order among `options` and the exits, then their rows as SciPy takes them.
+        """
         count = len(self.nodes)
         exits = np.stack([np.arange(count), np.full(count, count)], axis=1)
-        edges = np.concatenate([self.options[0], exits])
-        return _directed(count + 1, edges)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_with_goal"}
+        sources, targets = np.concatenate([self.options[0], exits]).T
+        order = np.argsort(targets, kind="stable")
+        firsts = np.searchsorted(targets[order], np.arange(count + 2))
+        return order, sources[order].astype(np.int32), firsts.astype(np.int32)
 
     def costs_to_goal(
-        self, weights: list[float], exits: NDArray[np.float64]
+        self, weights: NDArray[np.float64], exits: NDArray[np.float64]
     ) -> NDArray[np.float64]:
         """Return each node's least cost, given those of `options` and of leaving for the goal."""
-        costs = self._with_goal.distances(
-            len(self.nodes), weights=weights + exits.tolist(), mode="in", algorithm="dijkstra"
-        )
-        return np.array(costs[0][:-1])
+        (order, *rows), goal = self._inward, len(self.nodes)
+        inward = csr_array((np.append(weights, exits)[order], *rows), (goal + 1, goal + 1))
+        return dijkstra(inward, indices=goal)[:-1]
 
 
 def edge_lengths(nodes: Floats, edges: Indices) -> Floats:
@@ -190,7 +193,8 @@ def unit(vectors: np.ndarray) -> Floats:
 
 def components(count: int, edges: Indices, mode: str = "weak") -> Indices:
     """Return each node's component. With `mode="strong"`, its nodes can all reach each other."""
-    return np.array(_directed(count, edges).connected_components(mode).membership)
+    links = csr_array((np.ones(len(edges), bool), edges.T.astype(np.int32)), (count, count))
+    return connected_components(links, connection=mode)[1].astype(np.int64)
 
 
 def _directed(count: int, edges: Indices) -> "igraph.Graph":

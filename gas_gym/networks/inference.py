@@ -14,14 +14,13 @@ from gas_gym._kernels.activations import activate, deactivate
 from gas_gym._kernels.jit import njit
 from gas_gym._kernels.matmul import in_panels, multiply
 from gas_gym.networks.actor import Actor
+from gas_gym.networks.bridge import Bridge
+from gas_gym.networks.callables import LARGEST, ROWS_AT_ONCE, EagerActor, EagerTDR, Embedded
 from gas_gym.networks.mlp import StackedMLP
 from gas_gym.networks.tdr import TDR
 from gas_gym.preprocessing.encoding import MATRIX_SIZE
 from gas_gym.utils.types import Floats, Indices
 
-_ROWS_AT_ONCE = 1024
-# Any larger, and a squared distance would overflow.
-_LARGEST = 1e18
 _f = np.float32
 
 
@@ -53,17 +52,6 @@ def _array(tensor: Tensor) -> Floats:
     return tensor.detach().float().cpu().numpy().copy()
 
 
-class Embedded(NamedTuple):
-    """ψ of some states, and what it takes to pull a direction back through it."""
-
-    points: Floats
-    inputs: Floats
-    """The states, encoded."""
-    kept: Floats
-    """Each hidden layer's values and slopes."""
-    finite: bool
-
-
 class CompiledTDR:
     """`TDR`, as it was when this was made."""
 
@@ -71,7 +59,7 @@ class CompiledTDR:
         self.network, self.size = _Network.of(tdr.network), tdr.size
         shift, scale, step = map(_array, (tdr.shift, tdr.scale, tdr.step))
         self.scaling = np.stack([shift, scale, scale * step])
-        self.encoding, self._gain = tdr.encoding, tdr.gain
+        self._gain = tdr.gain
         self._encoding = (
             _array(tdr.encoding.kept),
             np.array(tdr.encoding.quaternions, np.int64),
@@ -87,8 +75,8 @@ class CompiledTDR:
     def embed(self, states: Floats) -> Floats:
         """Return ψ of any number of states."""
         points = np.empty((len(states), self.size), np.float32)
-        for start in range(0, len(states), _ROWS_AT_ONCE):
-            rows = slice(start, start + _ROWS_AT_ONCE)
+        for start in range(0, len(states), ROWS_AT_ONCE):
+            rows = slice(start, start + ROWS_AT_ONCE)
             points[rows] = self.run(states[rows]).points
         return points
 
@@ -110,36 +98,21 @@ class CompiledActor:
         return _act(*given, *self._backwards, *self._network)
 
 
-class EagerTDR:
-    """Stands in for `CompiledTDR` where ψ is linear, or holds the user's own code."""
-
-    def __init__(self, tdr: TDR) -> None:
-        self.embed, self.encoding = tdr.embed, tdr.encoding
-
-    def run(self, states: Floats) -> Embedded:
-        points = self.embed(states)
-        return Embedded(points, states, states, bool((np.abs(points) < _LARGEST).all()))
+def _points(tdr: TDR, states: Tensor) -> Tensor:
+    return tdr(states)[0]
 
 
-class EagerActor:
-    """Stands in for `CompiledActor` where ψ is linear, or the actor is more than one MLP."""
-
-    def __init__(self, actor: Actor) -> None:
-        self._actor = actor
-
-    @torch.no_grad()
-    def run(self, states: Floats, directions: Floats, embedded: Embedded | None = None) -> Floats:
-        inputs = (torch.tensor(x, device=self._actor.shift.device) for x in (states, directions))
-        return self._actor(*inputs).cpu().numpy()
+def eager_tdr(tdr: TDR) -> EagerTDR:
+    return EagerTDR(Bridge(tdr, (tdr.state_size,), function=_points), tdr.size)
 
 
 def compile_tdr(tdr: TDR) -> CompiledTDR | EagerTDR:
-    return CompiledTDR(tdr) if tdr.is_plain else EagerTDR(tdr)
+    return CompiledTDR(tdr) if tdr.is_plain else eager_tdr(tdr)
 
 
 def compile_actor(actor: Actor) -> CompiledActor | EagerActor:
     is_plain = actor.tdr.is_plain and actor.network.is_plain
-    return CompiledActor(actor) if is_plain else EagerActor(actor)
+    return CompiledActor(actor) if is_plain else EagerActor(Bridge(actor))
 
 
 @njit(error_model="numpy")
@@ -190,11 +163,11 @@ def _embed(
         _encode(states[row], encoding, inputs[row])
         for column in range(scaling.shape[1]):
             scaled[row, column] = (inputs[row, column] - scaling[0, column]) * scaling[1, column]
-            finite &= abs(scaled[row, column]) < _LARGEST
+            finite &= abs(scaled[row, column]) < LARGEST
     points, kept = _forward(scaled, weights, layers, np.bool_(True))
     for row, axis in np.ndindex(points.shape):
         points[row, axis] *= _f(gain)
-        finite &= abs(points[row, axis]) < _LARGEST
+        finite &= abs(points[row, axis]) < LARGEST
     return points, inputs, kept, finite
 
 

@@ -24,7 +24,6 @@ class Traced(NamedTuple):
     module: nn.Module
     inputs: Mapping[str, np.ndarray]
     output: str
-    batched: bool = True
 
 
 class _Traceable(nn.Module):
@@ -59,30 +58,19 @@ def portable(tdr: TDR | None) -> TDR:
     return copy
 
 
-class Features(nn.Module):
-    """From a state's entries, in the encoder's order, to its columns."""
+class Psi(nn.Module):
+    """From a state's entries, in the encoder's order, to its embedding."""
 
-    def __init__(self, encoder: Any) -> None:
+    def __init__(self, model: "Model") -> None:
         super().__init__()
-        self.extractor = deepcopy(encoder.extractor)
-        self.encoder = replace(encoder, extractor=self.extractor and self.extractor.cpu())
+        self.extractor, self.tdr = deepcopy(model.encoder.extractor), portable(model.tdr)
+        self.encoder = replace(model.encoder, extractor=self.extractor and self.extractor.cpu())
 
     def rows(self, entries: tuple[Tensor, ...]) -> Tensor:
         return self.encoder.rows(dict(zip(self.encoder.steered_keys, entries, strict=True)))
 
     def forward(self, *entries: Tensor) -> Tensor:
-        return self.encoder.features(self.rows(entries))
-
-
-class Psi(Features):
-    """From a state's entries to its embedding."""
-
-    def __init__(self, model: "Model") -> None:
-        super().__init__(model.encoder)
-        self.tdr = portable(model.tdr)
-
-    def forward(self, *entries: Tensor) -> Tensor:
-        return self.tdr(super().forward(*entries))[0]
+        return self.tdr(self.encoder.features(self.rows(entries)))[0]
 
 
 class Act(Psi):
@@ -92,7 +80,7 @@ class Act(Psi):
         super().__init__(model)
         assert model.actor is not None
         self.restore, self.actor = model.restore_tensor, deepcopy(model.actor).cpu()
-        self.actor.tdr, self.has_targets = self.tdr, model.targets is not None
+        self.actor.tdr = self.tdr
 
     def forward(self, *inputs: Tensor) -> Tensor:
         states = self.encoder.actor_rows(self.rows(inputs[:-1]))

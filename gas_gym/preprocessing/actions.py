@@ -17,6 +17,7 @@ from torch.nn import functional
 
 from gas_gym.data.arrays import choices
 from gas_gym.errors import GASValueError, GASWarning
+from gas_gym.preprocessing.outputs import Amounts, Choices
 from gas_gym.utils.types import Floats
 
 MAX_CHOICES = 4096
@@ -100,9 +101,10 @@ class ActionScale(ABC):
     def normalise(self, actions: NDArray[Any]) -> NDArray[Any]:
         """Return the data's actions as the actor's."""
 
+    @property
     @abstractmethod
-    def restore(self, outputs: Floats) -> NDArray[Any]:
-        """Return the actor's outputs, shape (batch, size), as a batch of the env's actions."""
+    def restore(self) -> Amounts | Choices:
+        """Turns the actor's outputs, shape (batch, size), into a batch of the env's actions."""
 
     @abstractmethod
     def restore_tensor(self, outputs: Tensor) -> Tensor:
@@ -181,22 +183,14 @@ class BoxActions(ActionScale):
         return centred.clip(-1, 1, out=centred).astype(np.float32, copy=False)
 
     @cached_property
-    def _range(self) -> tuple[NDArray[Any], ...]:
-        """The middle, half the width and the ends of the data's range, in the space's shape."""
+    def restore(self) -> Amounts:
         low, high = self.low.reshape(self.space.shape), self.high.reshape(self.space.shape)
-        ends = (np.clip(end, self.space.low, self.space.high) for end in (low, high))
-        return (low + high) / 2, (high - low) / 2, *ends
-
-    def restore(self, outputs: Floats) -> NDArray[Any]:
-        middle, half, lowest, highest = self._range
-        actions = middle + half * outputs.reshape(-1, *middle.shape)
-        # A control loop comes through here, and `clip` takes twice as long as its two halves.
-        actions, dtype = np.minimum(np.maximum(actions, lowest), highest), self.space.dtype
-        return (actions if dtype.kind == "f" else actions.round()).astype(dtype)
+        lowest, highest = (np.clip(end, self.space.low, self.space.high) for end in (low, high))
+        return Amounts((low + high) / 2, (high - low) / 2, lowest, highest, self.space.dtype.name)
 
     def restore_tensor(self, outputs: Tensor) -> Tensor:
         middle, half, lowest, highest = (
-            torch.tensor(each, device=outputs.device) for each in self._range
+            torch.tensor(each, device=outputs.device) for each in self.restore[:-1]
         )
         actions = middle + half * outputs.reshape(-1, *middle.shape)
         actions = actions.to(lowest.dtype).clamp(lowest, highest)
@@ -267,10 +261,9 @@ class MultiActions(ActionScale):
         first, last = self._ends
         return actions.reshape(len(actions), -1).astype(np.int64).clip(first, last) - first
 
-    def restore(self, outputs: Floats) -> NDArray[Any]:
-        parts = np.split(outputs, np.cumsum(self._counts[:-1], dtype=int), axis=1)
-        picks = np.stack([part.argmax(axis=1) for part in parts], axis=1) + self._ends[0]
-        return picks.reshape(-1, *self.space.shape).astype(self.space.dtype)
+    @cached_property
+    def restore(self) -> Choices:
+        return Choices(self._counts, self._ends[0], self.space.shape, self.space.dtype.name)
 
     def _picks(self, outputs: Tensor) -> Tensor:
         return torch.stack([part.argmax(dim=-1) for part in self._parts(outputs)], dim=-1)
@@ -310,10 +303,6 @@ class DiscreteActions(MultiActions):
 
     def normalise(self, actions: NDArray[Any]) -> NDArray[Any]:
         return super().normalise(actions)[:, 0]
-
-    def restore(self, outputs: Floats) -> NDArray[Any]:
-        # A control loop comes through here, and has no parts to split.
-        return (outputs.argmax(axis=1) + self.space.start).astype(self.space.dtype)
 
     def critic_sizes(self, features: int) -> tuple[int, int]:
         return features, self.size

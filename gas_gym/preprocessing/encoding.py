@@ -13,7 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from gas_gym.data.sampling import Trajectories, evenly
-from gas_gym.utils.types import Floats, Mask
+from gas_gym.preprocessing.forms import Forms
+from gas_gym.utils.types import Floats
 
 MATRIX_SIZE = 9
 MAX_CATEGORIES = 1024
@@ -60,6 +61,10 @@ class Encoding(nn.Module):
             self.register_buffer(name, torch.from_numpy(array), persistent=False)
         self._is_plain = bool(kept.all())
 
+    @property
+    def forms(self) -> Forms:
+        return Forms(self.quaternions, self.angles, self.categories)
+
     def saved(self) -> dict[str, Any]:
         """Return the constructor's arguments after `size`."""
         return {
@@ -79,18 +84,6 @@ class Encoding(nn.Module):
             parts += [phases[:, :count].cos(), phases[:, count:].sin()]
             parts.append((values[:, 2 * count :] == self.constants[2 * count :]).float())
         return torch.cat(parts, dim=1)
-
-    def knows(self, states: Floats) -> Mask:
-        """Return whether each state's categories are all among the data's."""
-        known = np.ones(len(states), bool)
-        for column, values in self.categories.items():
-            known &= np.isin(states[:, column], values)
-        return known
-
-
-def wrapped(changes: np.ndarray, periods: Floats | float) -> np.ndarray:
-    """Return changes the short way round. A period of 0 leaves one as it is."""
-    return changes - periods * np.round(changes / np.where(periods > 0, periods, 1))
 
 
 def _matrix(quaternions: Tensor) -> Tensor:

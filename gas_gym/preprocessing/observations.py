@@ -5,10 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from gas_gym.data.precision import needs_float64
 from gas_gym.errors import GASValueError
 from gas_gym.utils.types import Floats, Mask, Shape, detached
 
@@ -20,15 +17,6 @@ def lookup(observation: Mapping[str, Any], key: str) -> Any:
     outer, _, inner = key.partition("/")
     nested = observation.get(outer)
     return lookup(nested, inner) if isinstance(nested, Mapping) else None
-
-
-def origin_of(rows: np.ndarray | None) -> np.ndarray | None:
-    """Return what to take from each row so that float32 keeps its motion, if anything."""
-    if rows is None or rows.dtype != np.float64:
-        return None
-    columns = rows.reshape(len(rows), -1).T
-    origin = np.array([np.median(each) if needs_float64(each) else 0.0 for each in columns])
-    return origin.reshape(rows.shape[1:]) if origin.any() else None
 
 
 def as_numbers(
@@ -92,10 +80,3 @@ def join_batches(parts: list[tuple[Floats, bool]], what: str) -> tuple[Floats, b
         raise GASValueError(f"The {what}'s entries have different batch sizes. Batch them alike.")
     states = np.concatenate([rows for rows, _ in parts], axis=1)
     return states, any(batched for _, batched in parts)
-
-
-def centred(values: Tensor, origin: np.ndarray | None) -> Tensor:
-    """`as_numbers`, in torch."""
-    if origin is not None:
-        values = values.double() - torch.tensor(origin, device=values.device)
-    return values.float()

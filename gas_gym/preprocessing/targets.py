@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gas_gym.preprocessing.actions import ActionScale
-from gas_gym.preprocessing.encoding import Encoding, wrapped
+from gas_gym.preprocessing.encoding import Encoding
+from gas_gym.preprocessing.forms import wrapped
+from gas_gym.preprocessing.outputs import Targets
 from gas_gym.utils.types import Floats
 
 _TURN = 2 * math.pi
@@ -21,44 +23,6 @@ _EXPLAINED, _BETTER = 0.25, 3
 # A target that does not wrap is left alone, unless its column explains this share of it.
 _MOSTLY_POSITION = 0.8
 _WIDTHS = 0.8 ** np.arange(25)
-
-
-class Targets(NamedTuple):
-    """Each field has an entry for each value of an action, as `ActionScale` normalises it."""
-
-    columns: np.ndarray
-    """The column that follows it. For an angle given as a pair, its cosine."""
-    sines: np.ndarray
-    """That pair's sine, or -1."""
-    slopes: Floats
-    offsets: Floats
-    """With `slopes`, they turn the column into the action that holds it still."""
-    periods: Floats
-    """At which the action wraps, or 0."""
-    widths: Floats
-    """The gap past which the column moves no faster."""
-
-    @property
-    def size(self) -> int:
-        """How many of an action's values are targets."""
-        return int(np.count_nonzero(self.slopes))
-
-    def _held(self, states: Any, library: Any) -> Any:
-        first, second = states[:, self.columns], states[:, self.sines.clip(min=0)]
-        angles = library.atan2(second, first)
-        return library.where(self.sines >= 0, angles, first) * self.slopes + self.offsets
-
-    def _wrapped(self, values: Any, library: Any) -> Any:
-        turns = library.round(values / library.where(self.periods > 0, self.periods, 1))
-        return values - self.periods * turns
-
-    def relative(self, actions: Floats, states: Floats) -> Floats:
-        return (self._wrapped(actions - self._held(states, np), np) / self.widths).clip(-1, 1)
-
-    def absolute(self, outputs: Any, states: Any, library: Any = np) -> Any:
-        """Undo `relative`. `library` is NumPy or torch, as the fields and the arguments are."""
-        gaps = outputs.clip(-1, 1) * self.widths
-        return self._wrapped(self._held(states, library) + gaps, library)
 
 
 class _Fit(NamedTuple):

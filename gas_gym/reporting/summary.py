@@ -24,6 +24,8 @@ def summarise(model: Model) -> dict[str, Any]:
         "forecast": model.forecast and model.forecast.success_rate,
         "forecast_tolerance": model.forecast and model.forecast.tolerance,
         "action_space": str(model.actions.space),
+        "period": model.period,
+        "notes": model.notes,
         "goal_key": model.encoder.goal_key,
         "partial_goal_size": model.goal_index and model.goal_index.goals.shape[1],
         "nodes": model.graph and len(model.graph.nodes),

@@ -39,10 +39,10 @@ def plot_things(agent: Any, observations: Any = None, out: PathLike | None = Non
     images = given[encoder.camera] if isinstance(given, dict) else given
     frames = encoder.form.read(images, "observation")[0]
     chosen = np.linspace(0, len(frames) - 1, min(len(frames), _ROWS * _COLUMNS)).astype(int)
-    frames = shrunk(torch.tensor(frames[chosen]))
+    frames, readings = shrunk(torch.tensor(frames[chosen])), encoder.extractor.look(frames[chosen])
     rows, columns = -(-len(frames) // _COLUMNS), min(len(frames), _COLUMNS)
     figure = Picture(figsize=(max(3 * columns, 6), 0.5 + 3 * rows), layout="constrained")
-    for at, (frame, reading) in enumerate(zip(frames, encoder.read(frames), strict=True)):
+    for at, (frame, reading) in enumerate(zip(frames, readings, strict=True)):
         axes = figure.add_subplot(rows, columns, at + 1)
         axes.imshow(frame, interpolation="nearest")
         axes.set(xticks=[], yticks=[], autoscale_on=False)

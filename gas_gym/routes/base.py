@@ -23,14 +23,12 @@ from gas_gym.graph.goal_index import MAX_INDEXED_GOALS, Coverage, GoalIndex, cop
 from gas_gym.graph.graph import NodeGraph
 from gas_gym.model import Model
 from gas_gym.networks.inference import compile_tdr
-from gas_gym.networks.portable import Traced
 from gas_gym.networks.tdr import TDR
 from gas_gym.paper.subgoal_sampling import Subgoals
 from gas_gym.paper.tdr import tdr_settings
 from gas_gym.preprocessing.encoding import Encoding
 from gas_gym.preprocessing.statistics import InputStatistics
 from gas_gym.routes.health import Measurement, graph_checks, policy_checks, tdr_checks
-from gas_gym.routes.matching import Match
 from gas_gym.torch_utils import on_device, seeded
 from gas_gym.training_data import TrainingData
 from gas_gym.utils.types import Floats, Mask
@@ -165,13 +163,6 @@ class RouteModel(ABC):
     def restore(self, model: Model, reader: "Reader") -> None:
         """Read the kind's own networks from a file that has a graph."""
         return None
-
-    def exports(self, model: Model) -> tuple[dict[str, Traced], dict[str, Any]]:
-        """Return the kind's own networks by file name, and its settings."""
-        if model.goal_index is None:
-            return {}, {}
-        reader, goal = model.encoder.goal_module(model.goal_index)
-        return {"goal.onnx": Traced(Match(model, reader), {"goal": goal}, "embeddings", False)}, {}
 
 
 def with_horizon(config: GASConfig, data: Trajectories, embeddings: Floats) -> GASConfig:

@@ -73,7 +73,7 @@ def read_container(path: File) -> tuple[dict[str, Any], Arrays]:
         if text is None:
             raise _foreign(path)
         envelope = json.loads(text)
-        _check_nesting(envelope, MAX_NESTING)
+        check_nesting(envelope, MAX_NESTING)
         if envelope["format"] > FORMAT_VERSION:
             raise GASValueError(
                 f"{_name(path)} has format version {envelope['format']}, newer than this gas_gym "
@@ -82,7 +82,7 @@ def read_container(path: File) -> tuple[dict[str, Any], Arrays]:
         arrays = {name: np.array(each) for name, each in safetensors.numpy.load(content).items()}
         if _MANIFEST in arrays:
             envelope["agent"] = json.loads(arrays.pop(_MANIFEST).tobytes())
-            _check_nesting(envelope, MAX_NESTING)
+            check_nesting(envelope, MAX_NESTING)
         if envelope["sha256"] != _digest(envelope["agent"], arrays):
             raise ValueError("its checksum does not match")
     except GASValueError:
@@ -124,12 +124,12 @@ def _foreign(path: File) -> GASValueError:
     )
 
 
-def _check_nesting(value: Any, levels: int) -> None:
+def check_nesting(value: Any, levels: int) -> None:
     if isinstance(value, dict | list):
         if levels == 0:
             raise ValueError(f"its manifest nests deeper than the limit of {MAX_NESTING}")
         for item in value.values() if isinstance(value, dict) else value:
-            _check_nesting(item, levels - 1)
+            check_nesting(item, levels - 1)
 
 
 def _digest(manifest: Mapping[str, Any], arrays: Arrays) -> str:

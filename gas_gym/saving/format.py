@@ -1,8 +1,10 @@
 """The saved format: a model as a manifest and named arrays. `docs/format.md` describes it."""
 
 import dataclasses
+import json
 import math
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,14 +14,23 @@ from torch import Tensor
 
 from gas_gym.config import GASConfig
 from gas_gym.encoders.base import Encoder
-from gas_gym.encoders.history import History
+from gas_gym.encoders.past import History
+from gas_gym.errors import GASValueError
 from gas_gym.model import PRACTICE, Check, Column, Model
 from gas_gym.networks.policy_kwargs import OtherNetworksError, PolicyKwargs
 from gas_gym.preprocessing.actions import MAX_CHOICES, ActionScale
 from gas_gym.preprocessing.encoding import Encoding
-from gas_gym.preprocessing.targets import Targets
+from gas_gym.preprocessing.outputs import Targets
 from gas_gym.resolve import kinds_of, new_encoder, with_history
-from gas_gym.saving.container import MALFORMED, Arrays, damaged, read_container, write_container
+from gas_gym.saving.container import (
+    MALFORMED,
+    MAX_NESTING,
+    Arrays,
+    check_nesting,
+    damaged,
+    read_container,
+    write_container,
+)
 from gas_gym.saving.forecast import read_forecast, saved_forecast
 from gas_gym.saving.graph import graph_arrays, read_edits, read_graph, saved_edit
 from gas_gym.saving.reader import Reader, own_state, saved_name
@@ -44,6 +55,19 @@ class Progress(NamedTuple):
 
     def state(self, paths: Iterable[str]) -> dict[str, Tensor]:
         return {path: self.tensors[saved_name(path)] for path in paths}
+
+
+def as_notes(notes: Any) -> dict[str, Any]:
+    """Return a copy of the user's notes, or raise if a file could not keep them as they are."""
+    with suppress(TypeError, ValueError, RecursionError):
+        copy = json.loads(json.dumps(notes, allow_nan=False))
+        check_nesting(copy, MAX_NESTING - 2)
+        if isinstance(copy, dict) and copy == notes:
+            return copy
+    raise GASValueError(
+        "notes must be a dict of text, finite numbers, lists and such dicts, with text as its keys "
+        f"and at most {MAX_NESTING - 2} levels."
+    )
 
 
 def save_model(path: File, model: Model, progress: Progress | None = None) -> None:
@@ -87,6 +111,9 @@ def save_model(path: File, model: Model, progress: Progress | None = None) -> No
         "names": encoder.names,
         "blanked": encoder.ignored,
         "action_names": model.action_names,
+        "period": model.period,
+        "topics": model.topics,
+        "notes": as_notes(model.notes),
         "marks": model.marks,
         "parts": model.parts,
         "origins": {key: origin.ravel().tolist() for key, origin in encoder.origins.items()},
@@ -155,6 +182,9 @@ def _model(manifest: Mapping[str, Any], reader: Reader, policy_kwargs: PolicyKwa
         columns=[Column(**column) for column in manifest.get("columns", ())],
         action_names=tuple(map(str, manifest.get("action_names") or ())) or None,
         reasons={str(slot): str(why) for slot, why in dict(manifest.get("reasons", {})).items()},
+        period=manifest.get("period") and float(manifest["period"]),
+        topics=manifest.get("topics") and dict(manifest["topics"]),
+        notes=dict(manifest.get("notes", {})),
         marks=dict(manifest.get("marks", {})),
         parts=list(map(str, manifest.get("parts", ()))),
     )

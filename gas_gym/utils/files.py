@@ -109,12 +109,14 @@ def write_together(contents: Mapping[Path, bytes], stale: Iterable[Path]) -> Non
     """
     first, *others = contents
     with _writing(first.parent), tempfile.TemporaryDirectory(".partial", ".", first.parent) as new:
+        staged = {path: Path(new, str(number)) for number, path in enumerate(contents)}
         for path, content in contents.items():
-            with atomic_write(Path(new, path.name)) as file:
+            with atomic_write(staged[path]) as file:
                 file.write(content)
             if (mode := _mode_to_keep(path)) is not None:
-                Path(new, path.name).chmod(mode)
+                staged[path].chmod(mode)
         for path in (first, *stale):
             path.unlink(missing_ok=True)
         for path in (*others, first):
-            Path(new, path.name).replace(path)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            staged[path].replace(path)

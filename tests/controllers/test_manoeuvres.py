@@ -100,13 +100,17 @@ def test_the_actor_drives_in_places_that_were_added_later(drives):
 
 
 def test_the_export_searches_as_predict_does(car, tmp_path):
-    from tests.export.test_export import example  # It skips without the export extra.
+    from tests.export.packages import exported  # It skips without the export extra.
 
-    exported, goal = example.ExportedAgent(car.export(tmp_path)[0].parent), np.array([8, 8, 1.0])
-    states = drive(car, goal, 30)
-    expected = car.predict(states, deterministic=True, goal=goal)[0]
-    gaps = np.abs([exported.act(state, goal) for state in states] - expected).max(axis=1)
-    assert np.mean(gaps < 1e-3) >= 0.9  # Rounding may tip the choice between two manoeuvres.
+    robot, goal = exported(car, tmp_path), np.array([8, 8, 1.0])
+    state, found = None, []
+    for seen in drive(car, goal, 30):
+        action = robot.predict(seen, state, deterministic=True, goal=goal)[0]
+        expected, state = car.predict(seen, state, deterministic=True, goal=goal)
+        found.append(np.abs(action - expected).max())
+    assert (
+        np.mean(np.less(found, 1e-3)) >= 0.9
+    )  # Rounding may tip the choice between two manoeuvres.
 
 
 def test_an_actor_that_arrives_exactly_keeps_its_speed(agent):

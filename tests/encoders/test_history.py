@@ -133,10 +133,7 @@ def test_learning_sees_the_states_that_acting_makes_even_where_an_angle_wraps():
 
 
 def test_the_export_keeps_the_same_history(late, tmp_path):
-    from tests.export.test_export import example  # It skips without the export extra.
+    from tests.export.packages import exported, gaps  # It skips without the export extra.
 
-    exported, env = example.ExportedAgent(late.export(tmp_path)[0].parent), late_room()
-    seen = env.reset(seed=0)[0]
-    for expected in played(late, late_room()):
-        np.testing.assert_allclose(exported.act(seen), expected, atol=1e-3)
-        seen = env.step(expected)[0]
+    found, _info = gaps(late, exported(late, tmp_path), late_room())
+    assert found.max() < 1e-3 and len(found) > 5

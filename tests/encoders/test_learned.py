@@ -117,14 +117,9 @@ def test_a_robot_that_is_carried_off_finds_itself_again(scanner):
 
 
 def test_the_export_tracks_the_robot_as_predict_does(scanner, tmp_path):
-    from tests.export.test_export import example  # It skips without the export extra.
+    from tests.export.packages import exported, gaps  # It skips without the export extra.
 
-    exported, env = example.ExportedAgent(scanner.export(tmp_path)[0].parent), Scanning()
-    seen, state = env.reset(seed=0)[0], None
-    for step in range(10):
-        action, state = scanner.predict(seen, state, step == 0, True)
-        np.testing.assert_allclose(exported.act(seen), action, atol=1e-3)
-        seen = env.step(action)[0]
+    assert gaps(scanner, exported(scanner, tmp_path), Scanning(), 10)[0].max() < 1e-3
 
 
 def test_a_logged_pose_serves_as_a_goal_and_as_the_plots_axes(posed):

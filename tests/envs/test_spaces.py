@@ -130,17 +130,12 @@ def test_several_choices_at_once(space, move, tmp_path):
 
 
 def test_the_export_takes_a_states_own_direction_and_gives_several_choices(tmp_path):
-    pytest.importorskip("onnxruntime")
-    from examples.act_from_export import ExportedAgent
+    from tests.export.packages import exported, gaps  # It skips without the export extra.
 
     space = spaces.MultiDiscrete([3, 3], start=[-1, -1])
     env = TransformAction(with_a_direction(), np.float32, space)
     agent = GASAgent(collect(env, steps=500, seed=0), INSTANT, seed=0).learn()
-    agent.export(tmp_path)
-    exported = ExportedAgent(tmp_path)
-    for observation in (env.reset(seed=seed)[0] for seed in range(5)):
-        wanted = agent.predict(observation, deterministic=True)[0]
-        np.testing.assert_array_equal(exported.act(observation), wanted, strict=True)
+    assert not gaps(agent, exported(agent, tmp_path), env, 5)[0].any()
 
 
 def test_her_trains_or_says_what_it_lacks():

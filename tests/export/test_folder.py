@@ -13,10 +13,11 @@ pytestmark = pytest.mark.filterwarnings(UNHEALTHY)
 
 
 def test_a_full_disk_leaves_an_earlier_export_whole(novice, tmp_path, monkeypatch):
-    monkeypatch.setattr("gas_gym.export.folder.as_onnx", lambda *_, **__: os.urandom(8))
+    for tracer in ("folder.as_onnx", "freezing.bridge_as_onnx"):
+        monkeypatch.setattr(f"gas_gym.export.{tracer}", lambda _: os.urandom(8))
     (tmp_path / "notes.txt").write_text("mine")
     GASAgent.load(FIXTURES / "format-4" / "search.gas").export(tmp_path)
-    before, synced = {path: path.read_bytes() for path in tmp_path.iterdir()}, []
+    before, synced = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}, []
 
     def full_after_two(descriptor):
         if synced.append(descriptor) or len(synced) > 2:
@@ -25,12 +26,13 @@ def test_a_full_disk_leaves_an_earlier_export_whole(novice, tmp_path, monkeypatc
     with monkeypatch.context() as patch, pytest.raises(GASError, match="No space left"):
         patch.setattr(os, "fsync", full_after_two)
         novice.export(tmp_path)
-    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == before
     assert {*novice.export(tmp_path), tmp_path / "notes.txt"} == {*tmp_path.iterdir()}
+    assert len([*tmp_path.glob("_gas/*.onnx")]) == 2
 
 
-def test_a_search_is_not_exported_without_its_edits(tmp_path):
-    agent = GASAgent.load(FIXTURES / "format-4" / "search.gas")
-    agent.planner.avoid(lambda state: state[-1] > 0.5)
-    with pytest.raises(GASError, match="cannot hold the planner's edits"):
-        agent.export(tmp_path)
+def test_a_package_of_the_users_is_not_replaced(novice, tmp_path):
+    (tmp_path / "__init__.py").write_text("mine = 1")
+    with pytest.raises(GASError, match="already a Python package"):
+        novice.export(tmp_path)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine = 1"]

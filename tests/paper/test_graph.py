@@ -13,10 +13,10 @@ from gas_gym._kernels.neighbours import nearest_within
 from gas_gym.graph.graph import NodeGraph, components
 from gas_gym.paper.clustering import cluster, join_nearby
 from gas_gym.paper.te_filter import subgoal_rows, temporal_efficiency
-from gas_gym.routes.events.recorded import EventRoutes, build_event_graph
+from gas_gym.routes.events.recorded import build_event_graph
+from gas_gym.routes.following import EventRoutes, NearbyRoutes, ObservedRoutes
 from gas_gym.routes.places.base import graph_over
-from gas_gym.routes.places.nearby import NearbyRoutes
-from gas_gym.routes.places.observed import ObservedRoutes, join_observed
+from gas_gym.routes.places.observed import join_observed
 from tests.rooms import routes_to
 
 quick = settings(max_examples=25, deadline=None, derandomize=True)

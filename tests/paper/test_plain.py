@@ -16,8 +16,8 @@ from gas_gym.paper.clustering import join_nearby
 from gas_gym.paper.ddpg_bc import PolicyTrainer
 from gas_gym.paper.tdr import TDRTrainer
 from gas_gym.paper.te_filter import subgoal_rows, temporal_efficiency
+from gas_gym.routes.following import NearbyRoutes
 from gas_gym.routes.places.base import graph_over
-from gas_gym.routes.places.nearby import NearbyRoutes
 from tests.rooms import UNHEALTHY, routes_to
 
 pytestmark = pytest.mark.filterwarnings(UNHEALTHY)

@@ -61,15 +61,17 @@ def test_a_joint_turns_the_short_way_across_its_seam(form, far, settings):
 
 
 def test_the_policy_in_torch_and_the_export_give_the_same_targets(tmp_path):
-    from tests.export.test_export import example  # It skips without the export extra.
+    from tests.export.packages import exported  # It skips without the export extra.
 
     show, unit = FORMS["pairs"]
     data = servo_log(show, unit, False)
     agent = GASAgent(data, INSTANT, seed=0).learn()
-    exported = example.ExportedAgent(agent.export(tmp_path)[0].parent)
+    robot = exported(agent, tmp_path, traced=False)
     for seen, goal in data.observations[[[0, 30], [900, 2000], [77, 5000]]]:
         action = agent.predict(seen, deterministic=True, goal=goal)[0]
-        np.testing.assert_allclose(exported.act(seen, goal), action, atol=1e-4)
+        np.testing.assert_allclose(
+            robot.predict(seen, deterministic=True, goal=goal)[0], action, atol=1e-4
+        )
     steered = {"observation": seen[None], "direction": np.eye(32, dtype=np.float32)[:1]}
     found = agent.policy({key: torch.tensor(each) for key, each in steered.items()}, True)
     expected = agent.policy.predict(steered, deterministic=True)[0]

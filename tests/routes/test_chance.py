@@ -144,18 +144,13 @@ def test_an_edit_is_saved_and_can_be_undone_after_loading(own, edit):
 
 
 def test_an_export_acts_on_the_edits_and_the_outcomes(own, cliff, tmp_path):
-    pytest.importorskip("onnxscript")
-    from examples.act_from_export import ExportedAgent
+    from tests.export.packages import exported, gaps  # It skips without the export extra.
 
     own.planner.avoid(on_the_bend)
     for agent, env in ((own, across()), (cliff, Cliff())):
-        agent.export(tmp_path)
-        exported, observation, same = ExportedAgent(tmp_path), env.reset(seed=0)[0], []
-        for _ in range(12):
-            action = agent.predict(observation, deterministic=True)[0]
-            same.append(np.allclose(exported.act(observation), action, atol=1e-3))
-            observation = env.step(action)[0]
-        assert all(same)
+        robot, seen = exported(agent, tmp_path, traced=False), env.reset(seed=0)[0]
+        assert gaps(agent, robot, env, 12)[0].max() < 1e-3
+        assert robot.planner.plan(seen).chance == pytest.approx(agent.planner.plan(seen).chance)
 
 
 def test_a_goal_may_be_a_test(own):

@@ -201,33 +201,30 @@ def test_more_data_adds_a_missing_event(handler, play, tmp_path):
     assert evaluate(agent, task(), 5).success_rate >= 0.8
 
 
-def test_the_exported_example_searches_and_plays_chunks_alike(handler, tmp_path):
-    from tests.export.test_export import example  # It skips without the export extra.
+def test_the_export_searches_and_plays_chunks_alike(handler, tmp_path):
+    from tests.export.packages import exported  # It skips without the export extra.
 
-    exported, env = example.ExportedAgent(handler.export(tmp_path)[0].parent), task()
-    seen, errors, done = env.reset(seed=0)[0], [], False
-    last = seen
+    robot, env = exported(handler, tmp_path), task()
+    seen, state, errors, done = env.reset(seed=0)[0], None, [], False
     while not done:
-        expected = handler.predict(seen, deterministic=True)[0]
-        errors.append(np.abs(exported.act(seen) - expected).max())
-        for action in exported.chunk(seen, last):
-            last, (seen, _, done, late, _) = seen, env.step(action)
-            assert not late
-            if done:
-                break
+        expected = handler.predict(seen, state, deterministic=True)[0]
+        action, state = robot.predict(seen, state, deterministic=True)
+        errors.append(np.abs(action - expected).max())
+        seen, _, done, late, _ = env.step(action)
+        assert not late
     # Rounding may tip which noise a state gets.
     assert np.quantile(errors, 0.9) < 1e-4
 
 
 def test_without_the_search_routes_keep_to_recorded_arrangements(play, tmp_path):
-    from tests.export.test_export import assert_same_aims
+    from tests.export.packages import exported, gaps  # It skips without the export extra.
 
     config = QUICK.replace(search=False, tdr_steps=600, policy_steps=30)
     with warnings.catch_warnings(action="ignore", category=GASWarning):
         agent = GASAgent(play, config, seed=0).learn()
     plan = agent.planner.plan(task().reset(seed=0)[0])
     assert plan.waypoints[:, SWITCHES].tolist() == [[0, 0, 0], [1, 0, 0], [1, 0, 1], [0, 0, 1]]
-    assert_same_aims(agent, task(30), tmp_path)
+    assert gaps(agent, exported(agent, tmp_path, traced=False), task(30))[0].max() < 1e-3
 
 
 @pytest.mark.filterwarnings(UNHEALTHY)

@@ -149,7 +149,8 @@ class ChunkActor(Actor):
         inputs, before, moves = *map(self.tdr.encoding, (states, before)), self._moves(directions)
         if frame := self.frame if framed else None:
             inputs, before, moves, turn = frame(inputs, before, moves, self.tdr.projection)
-        noise = self.noise_for(inputs) if noise is None else noise
+        own = self.noise_for(inputs)
+        noise = own if noise is None else torch.where(noise.isnan(), own, noise)
         drawn = noise.flatten(0, 1) * self.temperature.repeat(self.chunk)
         given, inputs, before, moves = (
             each[:, None].expand(-1, self.samples, -1).flatten(0, 1)

@@ -2,38 +2,31 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gas_gym.acting.memory import starts_none
 from gas_gym.config import GASConfig, fill
 from gas_gym.controllers.base import Controller, Player
 from gas_gym.controllers.chunks.actor import ChunkActor
 from gas_gym.controllers.chunks.frame import GoalFrame, find_frame
 from gas_gym.controllers.chunks.scales import fit_scales, followed_columns
 from gas_gym.controllers.chunks.trainer import ChunkTrainer
-from gas_gym.encoders.spaces import default_direction_key
+from gas_gym.controllers.players import ChunkPlayer
 from gas_gym.errors import GASValueError
 from gas_gym.model import Model
 from gas_gym.networks.actor import Actor
-from gas_gym.networks.portable import Act, Traced
+from gas_gym.networks.bridge import Bridge
 from gas_gym.networks.tdr import to_direction
 from gas_gym.networks.trainer import Held
 from gas_gym.torch_utils import on_device, seeded
 from gas_gym.training_data import TrainingData
-from gas_gym.utils.types import Floats, Mask
-
-# A direction that turns this far in a step is for another subgoal.
-_TURN = 0.25
-# In usual steps, as a mean square over the inputs: no step is this long, so it was a reset.
-_JUMP = 25
 
 
 class Chunks(Controller):
-    name, keeps_memory = "chunks", True
+    name = "chunks"
 
     def settings(self, data: TrainingData, config: GASConfig) -> GASConfig:
         # Switches need no precision: there is nothing to carry to a place.
@@ -83,15 +76,15 @@ class Chunks(Controller):
             ]
 
     def player(self, actor: Any) -> Player:
-        return ChunkPlayer(actor).act
+        actor, state = deepcopy(actor).cpu(), (actor.tdr.state_size,)
+        direction = (actor.tdr.size + bool(actor.arrival),)
+        noise = actor.samples, actor.width.numel()
+        draw = Bridge(actor, state, state, direction, noise, function=_played)
+        played = actor.played, actor.width.shape[1]
+        return ChunkPlayer(draw, Bridge(actor, state, function=_in_steps), played, noise)
 
-    def exports(
-        self, model: Model, state: dict[str, np.ndarray], direction: Floats
-    ) -> dict[str, Traced]:
-        prefix = "_" * max(map(len, state)) if any(key.startswith("last_") for key in state) else ""
-        both = state | {f"{prefix}last_{key}": value for key, value in state.items()}
-        chunk = Traced(_Chunk(model), both | {default_direction_key(both): direction}, "actions")
-        return super().exports(model, state, direction) | {"chunk.onnx": chunk}
+    def exported_player(self, actor: Any, inputs: int, directions: int) -> Player:
+        return self.player(actor)
 
 
 def _frame(data: TrainingData) -> GoalFrame | None:
@@ -99,55 +92,9 @@ def _frame(data: TrainingData) -> GoalFrame | None:
     return find_frame(data.tdr, held, held.actions - held.states @ followed_columns(held))
 
 
-class ChunkPlayer:
-    """Plays the start of each chunk. It remembers the actions left, the state and the direction."""
-
-    def __init__(self, actor: ChunkActor) -> None:
-        self.actor = deepcopy(actor).cpu()
-
-    @torch.inference_mode()
-    def act(
-        self,
-        states: Floats,
-        directions: Floats,
-        _: Any,
-        memory: tuple[np.ndarray, ...],
-        starts: Any,
-        random: np.random.Generator | None,
-    ) -> tuple[Floats, tuple[np.ndarray, ...]]:
-        """Return the actions and the new memory. With no `random`, the state decides the noise."""
-        actor, count = self.actor, len(states)
-        states, directions = np.array(states, np.float32), np.array(directions, np.float32)
-        left = np.full((count, actor.played, actor.width.shape[1]), np.nan, np.float32)
-        before = states
-        if [np.shape(each) for each in memory] == [left.shape, states.shape, directions.shape]:
-            goes_on = self._follows(states, memory[1]) & starts_none(starts, count)
-            kept = goes_on & (np.linalg.norm(directions - memory[2], axis=1) < _TURN)
-            before = np.where(goes_on[:, None], memory[1], states)
-            left[kept, :-1] = memory[0][kept, 1:]
-        if len(due := np.flatnonzero(np.isnan(left[:, 0, 0]))):
-            given = [states[due], before[due], directions[due]]
-            if random is not None:
-                shape = len(due), actor.samples, actor.width.numel()
-                given.append(random.standard_normal(shape, np.float32))
-            left[due] = actor.chunks(*map(torch.from_numpy, given))[:, : actor.played].numpy()
-        return left[:, 0], (left, states, directions)
-
-    def _follows(self, states: Floats, before: Floats) -> Mask:
-        both = torch.from_numpy(np.vstack([states, before], dtype=np.float32))
-        now, then = self.actor.tdr.encoding(both).chunk(2)
-        return ((now - then) * self.actor.per_step).square().mean(dim=1).numpy() <= _JUMP
+def _played(actor: ChunkActor, *inputs: Tensor) -> Tensor:
+    return actor.chunks(*inputs)[:, : actor.played]
 
 
-class _Chunk(Act):
-    """From a state's entries, those of a step earlier, and a direction, to the next few actions."""
-
-    def forward(self, *inputs: Tensor) -> Tensor:
-        actor, count = cast(ChunkActor, self.actor), len(inputs) // 2
-        now, last = (
-            self.encoder.features(self.rows(each)) for each in (inputs[:count], inputs[count:-1])
-        )
-        chunks = actor.chunks(now, last, inputs[-1])
-        # A target is set from the state at its own step, so it cannot be given ahead.
-        steps = chunks[:, : 1 if self.has_targets else actor.played].unbind(dim=1)
-        return torch.stack([self.restore(step, now) for step in steps], dim=1)
+def _in_steps(actor: ChunkActor, states: Tensor) -> Tensor:
+    return actor.tdr.encoding(states) * actor.per_step

@@ -1,28 +1,22 @@
 """The controller that searches over manoeuvres. Its actor drives wherever the search may not."""
 
-import io
-from collections.abc import Mapping
 from dataclasses import replace
-from importlib import resources
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 
 from gas_gym.acting.router import Router
 from gas_gym.controllers.manoeuvres.edges import with_followed_edges
 from gas_gym.controllers.manoeuvres.motion import learned_motion
-from gas_gym.controllers.manoeuvres.pilot import Pilot, manoeuvre_steps, weights_of
+from gas_gym.controllers.manoeuvres.pilot import Pilot
 from gas_gym.controllers.manoeuvres.search import Motion, Network
 from gas_gym.controllers.one_step import OneStep
 from gas_gym.data.sampling import evenly
 from gas_gym.dynamics.model import MEMBERS
 from gas_gym.dynamics.roles import dynamics_of
 from gas_gym.model import Model
-from gas_gym.networks.portable import Features, Traced, portable
 from gas_gym.training_data import TrainingData
-from gas_gym.utils.types import Floats
 
 if TYPE_CHECKING:
     from gas_gym.saving.reader import Reader
@@ -87,60 +81,3 @@ class Manoeuvres(OneStep):
             raise ValueError("a column's step is not positive")
         model.motion = Motion(network("change", size), network("hazard", 3), periods, units)
         model.known_nodes = int(reader.indices("motion.known_nodes", (), len(graph.nodes) + 1))
-
-    def exports(
-        self, model: Model, state: dict[str, np.ndarray], direction: Floats
-    ) -> dict[str, Traced]:
-        own = super().exports(model, state, direction)
-        if not self.files(model):
-            return own
-        states = np.zeros((2, model.encoder.size), np.float32)
-        outputs = np.zeros((2, model.actions.size), np.float32)
-        return own | {
-            "state.onnx": Traced(Features(model.encoder), state, "state"),
-            "embed.onnx": Traced(_Embed(model), {"state": states}, "embedding"),
-            "action.onnx": Traced(_Restore(model), {"state": states, "outputs": outputs}, "action"),
-        }
-
-    def files(self, model: Model) -> Mapping[str, bytes]:
-        """An export has no test for where the search may drive, so it must be everywhere."""
-        assert model.graph is not None and model.config.horizon is not None
-        graph, gauge = model.graph, model.gauge()
-        is_whole = model.motion is not None and model.known_nodes == len(graph.nodes)
-        if not is_whole or model.edits or graph.rates is not None or len(graph.teleports):
-            return {}
-        arrays: dict[str, Any] = {
-            k.removeprefix("motion."): v for k, v in self.saved(model).items()
-        }
-        arrays["plan"] = np.zeros((manoeuvre_steps(model.config.horizon), model.actions.size), "f")
-        for name, form in {"whole": False, "partial": gauge.form}.items():
-            if (columns := gauge.columns(form)) is not None:
-                tolerance = gauge.tolerance(form)
-                weights, widths = weights_of(tolerance, columns, gauge.units)
-                own = dict(columns=columns, weights=weights, widths=widths, order=tolerance.order)
-                arrays |= {f"{name}.{key}": value for key, value in own.items()}
-        if model.goal_index is not None:
-            reader, example = model.encoder.goal_module(model.goal_index)
-            arrays["origin"] = -reader(torch.zeros(example.shape, dtype=torch.float64)).numpy()
-        np.savez(file := io.BytesIO(), **arrays)
-        source = resources.files(__package__).joinpath("search.py").read_bytes()
-        return {"manoeuvres.npz": file.getvalue(), "manoeuvres.py": source}
-
-
-class _Embed(nn.Module):
-    def __init__(self, model: Model) -> None:
-        super().__init__()
-        self.tdr = portable(model.tdr)
-
-    def forward(self, *inputs: Tensor) -> Tensor:
-        return self.tdr(*inputs)[0]
-
-
-class _Restore(nn.Module):
-    def __init__(self, model: Model) -> None:
-        super().__init__()
-        self.restore = model.restore_tensor
-
-    def forward(self, *inputs: Tensor) -> Tensor:
-        states, outputs = inputs
-        return self.restore(outputs, states)

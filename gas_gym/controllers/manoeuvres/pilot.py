@@ -11,7 +11,7 @@ from gas_gym.acting.router import Router
 from gas_gym.acting.routes import Routes
 from gas_gym.acting.steering import GraphSteering
 from gas_gym.controllers.manoeuvres.search import Aim, Found, Motion, Search, steps_to_go
-from gas_gym.controllers.one_step import NOISE
+from gas_gym.controllers.players import NOISE
 from gas_gym.graph.graph import NO_ROUTE
 from gas_gym.utils.tolerance import Tolerance
 from gas_gym.utils.types import Floats, Indices

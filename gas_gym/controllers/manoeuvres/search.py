@@ -1,7 +1,6 @@
 """Rolling short manoeuvres through a model of the motion, and picking the best.
 
-It imports nothing but NumPy, because an export ships this very file. A batch is the last axis of
-an array, and time the first. Scores and prices are in steps.
+A batch is the last axis of an array, and time the first. Scores and prices are in steps.
 """
 
 import zlib

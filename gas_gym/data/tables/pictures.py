@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from gas_gym.data import arrays, mapped
+from gas_gym.data import mapped
 from gas_gym.errors import GASValueError
+from gas_gym.utils.frames import is_image_shaped
 
 # Raises unless an array of this name, shape and dtype may be read.
 Spend = Callable[[str, tuple[int, ...], np.dtype], None]
@@ -57,7 +58,7 @@ def joined(frames: Iterable[np.ndarray], count: int, name: str, spend: Spend | N
 def float_scale(stored: Any, name: str, spend: Spend) -> int | None:
     """Return what turns floats into bytes, if they are images from 0 to 1 or to 255."""
     row, high, misses = stored.shape[1:], 0.0, np.zeros(2)
-    if stored.dtype.kind != "f" or len(row) > 4 or not arrays.is_image_shaped(row):
+    if stored.dtype.kind != "f" or len(row) > 4 or not is_image_shaped(row):
         return None
     spend(name, stored.shape, np.dtype("uint8"))
     for block in mapped.blocks(stored):

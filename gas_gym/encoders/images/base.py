@@ -1,10 +1,9 @@
 """What the encoders of images share: frames in, features out, and real frames back."""
 
+import itertools
 import math
 from collections.abc import Mapping
-from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -12,60 +11,32 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from gas_gym.acting.memory import Rows
-from gas_gym.acting.step import Seen
-from gas_gym.data.frames import FrameFormat, Frames, as_frames
 from gas_gym.encoders.album import Album
-from gas_gym.encoders.base import Encoder, check_memory
+from gas_gym.encoders.base import Encoder
 from gas_gym.encoders.images.cnns import Corner
 from gas_gym.encoders.images.frame_buffer import FrameBuffer
-from gas_gym.errors import GASValueError
-from gas_gym.graph.goal_index import GoalIndex
-from gas_gym.preprocessing.observations import join_batches
-from gas_gym.torch_utils import get_device_of, seeded
+from gas_gym.encoders.images.reading import ImageReading
+from gas_gym.networks.bridge import Bridge
+from gas_gym.torch_utils import seeded
+from gas_gym.utils.frames import FrameFormat, as_frames, check_pixels
 from gas_gym.utils.progress import progress
-from gas_gym.utils.types import Floats, Shape
+from gas_gym.utils.types import Floats
 
 if TYPE_CHECKING:
     from gas_gym.model import Model
     from gas_gym.saving.reader import Reader
     from gas_gym.training_data import TrainingData
 
-MAX_PIXELS = 1024 * 1024
-
-
-def check_pixels(formats: Mapping[str, FrameFormat]) -> None:
-    for key, form in formats.items():
-        height, width, _ = form.single
-        if height * width > MAX_PIXELS:
-            raise GASValueError(
-                f"The images of {key!r} are {height} x {width}, past the limit of "
-                f"{MAX_PIXELS:,} pixels. Scale them down: 64 x 64 is often enough."
-            )
-
 
 @dataclass(frozen=True)
-class ImageEncoder(Encoder):
-    """A flattened state is each image's features, then the other entries."""
-
+class ImageEncoder(ImageReading, Encoder):
     is_modelled = False
 
-    album: Album | None = None
     windows: Mapping[str, Corner] = field(default_factory=dict)
     """For each image whose local features come from a part of it."""
 
     def __post_init__(self) -> None:
         check_pixels(self.formats)
-
-    @cached_property
-    def vectors(self) -> Encoder:
-        shapes = {key: shape for key, shape in self.shapes.items() if key not in self.images}
-        return Encoder(shapes, ignored=self.ignored, origins=self.origins)
-
-    @property
-    def formats(self) -> dict[str, FrameFormat]:
-        stack = self.extractor.formats[0].stack if self.extractor else 1
-        return {key: FrameFormat(self.shapes[key], stack) for key in self.images}
 
     def new_cnn(
         self, key: str, form: FrameFormat, model: "Model", generator: torch.Generator
@@ -121,32 +92,10 @@ class ImageEncoder(Encoder):
         shapes = {key: self.shapes[key] for key in self.images}
         return replace(encoder, album=Album.read(reader, encoder.size, shapes, np.uint8))
 
-    def goal_module(self, index: GoalIndex) -> tuple[nn.Module, np.ndarray]:
-        if not np.array_equal(index.goals, index.states[:, self.goal_columns]):
-            return super().goal_module(index)
-        key = self.goal_image
-        module = _ImageGoal(self.extractor.cnns[self.images.index(key)], self.formats[key])
-        return module, np.zeros(self.steered_spaces()[key].shape, np.uint8)
-
     def rows(self, entries: Mapping[str, Tensor]) -> Tensor:
         parts = [pixel_rows(entries[key], form) for key, form in self.formats.items()]
-        return torch.cat(parts + ([self.vectors.rows(entries)] if self.vectors.shapes else []), 1)
-
-    @property
-    def history_size(self) -> int:
-        return len(self.images) if self.extractor and self.extractor.formats[0].stack > 1 else 0
-
-    @property
-    def goal_image(self) -> str:
-        """The entry that a goal given as one image stands for."""
-        return "achieved_goal" if "achieved_goal" in self.images else self.images[0]
-
-    @property
-    def goal_columns(self) -> range:
-        return self.extractor.place_columns(self.images.index(self.goal_image))
-
-    def fits(self, key: str, shape: Shape) -> bool:
-        return self.formats[key].fits(shape) if key in self.images else super().fits(key, shape)
+        vectors = Encoder(self.vectors.shapes, ignored=self.ignored, origins=self.origins)
+        return torch.cat(parts + ([vectors.rows(entries)] if vectors.shapes else []), dim=1)
 
     def steered_spaces(self, given: Mapping[str, spaces.Space[Any]] | None = None) -> Any:
         found = super().steered_spaces(given)
@@ -156,74 +105,11 @@ class ImageEncoder(Encoder):
                 found[key] = spaces.Box(0, 255, shape, np.uint8)
         return found
 
-    def _join(self, observation: Any, what: str, convert: Any) -> tuple[Floats, bool]:
-        entries, parts = self.entries(observation, what), []
-        for index, (key, form) in enumerate(self.formats.items()):
-            name = what if key == "observation" else f"{what}'s entry {key!r}"
-            frames, batched = form.read(entries[key], name)
-            parts.append((convert(index, frames), batched))
-        if self.vectors.shapes:
-            parts.append(self.vectors.flatten(entries, what))
-        return join_batches(parts, what)
-
-    def flatten(self, observation: Any, what: str = "observation") -> tuple[Floats, bool]:
-        return self._join(observation, what, self.extractor.read)
-
-    def goal_rows(self, goal: Any) -> tuple[Floats, bool] | None:
-        if isinstance(goal, Mapping) or np.ndim(goal) < 2:
-            return None
-        form, shape = self.formats[self.goal_image], np.shape(goal)
-        if len(shape) == 2 and not form.fits(shape):
-            return None  # a batch of vectors
-        if len(self.shapes) == 1:
-            return self.flatten(goal, "goal")[0], False
-        features = self.extractor.read(
-            self.images.index(self.goal_image), form.read(goal, "goal")[0]
-        )
-        return features[:, : len(self.goal_columns)], True
-
     def with_nodes(self, wanted: Floats, data: "TrainingData", *, added: bool = False) -> Self:
         entries = self.entries(data.dataset.observations)
         frames = {key: entries[key] for key in self.images}
         album = Album.of(wanted, data.states, frames, self.album if added else None)
         return replace(self, album=album)
-
-    def unflatten(self, states: Floats) -> Any:
-        """Return observations for `states`, with the kept frames whose features are nearest."""
-        assert self.album is not None
-        entries = self.album.nearest(states)
-        rest = self.vectors.unflatten(states[..., self.extractor.size :])
-        entries |= rest if isinstance(rest, dict) else {"observation": rest}
-        if list(entries) == ["observation"]:
-            return entries["observation"]
-        return {key: entries[key] for key in self.shapes}
-
-    def column_names(self) -> list[str]:
-        cnns = self.extractor.cnns if self.extractor else []
-        return [
-            f"{key} feature {column}"
-            for key, cnn in zip(self.images, cnns, strict=False)
-            for column in range(cnn.size)
-        ] + self.vectors.column_names()
-
-    def observe(self, observation: Any, history: Rows, starts: Any) -> Seen:
-        if not self.history_size:
-            return super().observe(observation, history, starts)
-        check_memory(history, starts, "stacks frames")
-        entries, kept = self.entries(observation), []
-        for index, (key, form) in enumerate(self.formats.items()):
-            stacks, batched = form.read(entries[key], "observation")
-            if history and history[index].shape == stacks.shape:
-                channels = form.single[2]
-                moved = np.concatenate(
-                    [history[index][..., channels:], stacks[..., -channels:]], -1
-                )
-                fresh = np.asarray(starts, bool).reshape(-1, 1, 1, 1)
-                stacks = np.where(fresh, stacks, moved)
-            entries[key] = stacks if batched else stacks[0]
-            kept.append(stacks)
-        whole = {**observation, **entries} if isinstance(observation, Mapping) else entries
-        return Seen(whole, *self.flatten(whole), tuple(kept))
 
 
 def pixel_rows(images: Tensor, form: FrameFormat) -> Tensor:
@@ -239,6 +125,7 @@ def pixel_rows(images: Tensor, form: FrameFormat) -> Tensor:
 class ImageExtractor(nn.Module):
     """Turns the images of a state into `size` features, each image's side by side."""
 
+    for_reading = "size", "sizes", "stack", "places", "readers"
     added_inputs = 0
     """A state's size already counts its images' features."""
 
@@ -246,17 +133,19 @@ class ImageExtractor(nn.Module):
         super().__init__()
         self.formats, self.size = formats, sum(cnn.size for cnn in cnns)
         self.cnns: Any = nn.ModuleList(cnns)
+        self.stack, self.sizes = formats[0].stack, [cnn.size for cnn in cnns]
 
-    def place_columns(self, image: int) -> range:
-        """Return the features of one image that say where the agent is."""
-        start = sum(cnn.size for cnn in self.cnns[:image])
-        return range(start, start + self.cnns[image].places)
+    @property
+    def places(self) -> list[tuple[int, int]]:
+        """The range of each image's features that say where the agent is."""
+        starts = itertools.accumulate(self.sizes, initial=0)
+        return [(start, start + cnn.places) for start, cnn in zip(starts, self.cnns, strict=False)]
 
-    @torch.no_grad()
-    def read(self, image: int, frames: Frames) -> Floats:
-        """Return the features of a batch of one of the images."""
-        cnn = self.cnns[image]
-        return cnn(torch.tensor(frames, device=get_device_of(cnn))).cpu().numpy()
+    @property
+    def readers(self) -> list[Bridge]:
+        """From a batch of each image to its features."""
+        pairs = zip(self.cnns, self.formats, strict=True)
+        return [Bridge(cnn, form.stacked, dtype=np.uint8) for cnn, form in pairs]
 
     def forward(self, rows: Tensor) -> Tensor:
         """Replace the pixels with which each row starts by their features."""
@@ -267,13 +156,3 @@ class ImageExtractor(nn.Module):
             for cnn, form, pixels in zip(self.cnns, self.formats, images, strict=True)
         ]
         return torch.cat([*features, rest], dim=1)
-
-
-class _ImageGoal(nn.Module):
-    def __init__(self, cnn: Any, form: FrameFormat) -> None:
-        super().__init__()
-        self.cnn, self.form = deepcopy(cnn).cpu(), form
-
-    def forward(self, goal: Tensor) -> Tensor:
-        pixels = pixel_rows(goal[None], self.form).reshape(1, *self.form.stacked)
-        return self.cnn(pixels)[0, : self.cnn.places]

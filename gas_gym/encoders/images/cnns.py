@@ -10,9 +10,9 @@ from gymnasium import spaces
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gas_gym.data.frames import FrameFormat
 from gas_gym.networks.architecture import UserModule
 from gas_gym.networks.policy_kwargs import PolicyKwargs
+from gas_gym.utils.frames import FrameFormat
 
 PLACES = 16
 _LIGHT_CHANNELS, _LIGHT_HIDDEN = (32, 48, 64), 256

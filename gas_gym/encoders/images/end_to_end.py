@@ -4,15 +4,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gas_gym.data.frames import FrameFormat, Frames
 from gas_gym.encoders.images.base import ImageEncoder, ImageExtractor
 from gas_gym.encoders.images.cnns import ImpalaCNN, UserCNN
 from gas_gym.encoders.images.frame_buffer import FrameBuffer, draw_shifts
+from gas_gym.encoders.images.reading import PixelReading
 from gas_gym.networks.actor import Actor
 from gas_gym.networks.architecture import Architecture
 from gas_gym.networks.tdr import TDR
@@ -22,7 +21,7 @@ from gas_gym.paper.subgoal_sampling import Subgoals
 from gas_gym.paper.tdr import TDRTrainer, tdr_settings
 from gas_gym.preprocessing.encoding import Encoding, marked_period, step_table
 from gas_gym.torch_utils import seeded
-from gas_gym.utils.types import Floats
+from gas_gym.utils.frames import FrameFormat
 
 if TYPE_CHECKING:
     from gas_gym.model import Model
@@ -44,7 +43,7 @@ class PixelActor(Actor):
         return torch.cat([states, directions], dim=-1)
 
 
-class EndToEndEncoder(ImageEncoder):
+class EndToEndEncoder(PixelReading, ImageEncoder):
     """ψ's extractor gives the state. The actor and the critics read pixels, through their own."""
 
     name, is_frozen, rows_to_check, actor_class = "end to end", False, 256, PixelActor
@@ -80,12 +79,6 @@ class EndToEndEncoder(ImageEncoder):
 
     def policy_trainer(self, data: "TrainingData") -> Callable[..., PolicyTrainer]:
         return partial(PixelPolicyTrainer, self.frames(data))
-
-    def for_actor(self, observation: Any, states: Floats) -> Floats:
-        def pixels(_: int, frames: Frames) -> Floats:
-            return frames.reshape(len(frames), -1).astype(np.float32)
-
-        return self._join(observation, "observation", pixels)[0]
 
     def actor_rows(self, rows: Tensor) -> Tensor:
         return rows

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from gas_gym.data.dataset import Dataset
-from gas_gym.data.frames import Frames, as_frames
 from gas_gym.data.sampling import uniform
+from gas_gym.utils.frames import Frames, as_frames
 from gas_gym.utils.types import Floats, Indices
 
 if TYPE_CHECKING:

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from gas_gym.config import fill
-from gas_gym.data.frames import FrameFormat
 from gas_gym.encoders.images.base import ImageEncoder
 from gas_gym.encoders.images.cnns import Corner, LightCNN
 from gas_gym.encoders.images.pretraining import PretrainingTrainer, busiest_window, outruns
 from gas_gym.encoders.images.slow_features import fit_light
 from gas_gym.networks.trainer import Trainer, scaled_updates
 from gas_gym.torch_utils import seeded
+from gas_gym.utils.frames import FrameFormat
 from gas_gym.utils.progress import progress
 from gas_gym.utils.types import Floats
 
@@ -36,9 +36,7 @@ class LightEncoder(ImageEncoder):
 
     @property
     def slow_columns(self) -> list[int]:
-        return [
-            at for image in range(len(self.images)) for at in self.extractor.place_columns(image)
-        ]
+        return [at for places in self.extractor.places for at in range(*places)]
 
     def for_tdr(self, used: Tensor) -> tuple[Tensor, int]:
         # An image's local features are for the policy. Its slow ones describe a few quantities.

@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from gas_gym.data.sampling import evenly
+from gas_gym.encoders.learned.tracking import AXES
 from gas_gym.torch_utils import seeded
 
-AXES = 8
 MOST_CELLS, _FEWEST_CELLS, _ROWS_PER_CELL = 3000, 500, 20
 # In cells passed: how far the context reaches. Then its weight against looks, in each round.
 _CONTEXT, _CONTEXT_WEIGHTS, _CONTEXT_AXES = 3.5, (0.7, 1.3, 1.3), 24

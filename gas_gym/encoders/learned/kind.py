@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -11,30 +11,28 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from gas_gym.acting.memory import Rows, starts_none
+from gas_gym.acting.memory import Rows
 from gas_gym.acting.step import Seen
 from gas_gym.config import fill
-from gas_gym.data.arrays import is_image_shaped
-from gas_gym.data.frames import FrameFormat, as_frames
 from gas_gym.data.sampling import evenly
 from gas_gym.encoders.album import Album
-from gas_gym.encoders.base import Encoder, check_memory, free_key
-from gas_gym.encoders.images.base import check_pixels
-from gas_gym.encoders.learned.cells import AXES
+from gas_gym.encoders.base import Encoder
 from gas_gym.encoders.learned.evidence import hidden_states
-from gas_gym.encoders.learned.locator import Locate, Locator
+from gas_gym.encoders.learned.locator import Locator
 from gas_gym.encoders.learned.machine import Machine
-from gas_gym.encoders.learned.network import FEATURES, SensorNetwork
+from gas_gym.encoders.learned.network import SensorNetwork
+from gas_gym.encoders.learned.reading import LearnedReading
 from gas_gym.encoders.learned.steered import without_nuisance
-from gas_gym.encoders.learned.tracker import SIZE, Tracker, follow, track
+from gas_gym.encoders.learned.tracker import Tracker, follow
+from gas_gym.encoders.learned.tracking import AXES, FEATURES, SIZE
 from gas_gym.encoders.learned.trainer import SensorTrainer
 from gas_gym.errors import GASValueError
-from gas_gym.networks.portable import Traced
 from gas_gym.networks.trainer import scaled_updates
-from gas_gym.preprocessing.observations import as_numbers, as_rows
+from gas_gym.preprocessing.observations import as_numbers
 from gas_gym.torch_utils import seeded
+from gas_gym.utils.frames import check_pixels
 from gas_gym.utils.progress import progress
-from gas_gym.utils.types import Floats, Indices, Mask, Shape
+from gas_gym.utils.types import Floats, Indices, Mask
 
 if TYPE_CHECKING:
     from gas_gym.model import Model
@@ -45,59 +43,18 @@ _UPDATES = 14_000
 _VALUES_AT_ONCE = 2**21
 # In steps on the map: a reading that is placed further off than this is taken for another place.
 _MISPLACED = 8.0
-# With a larger share of readings misplaced on their own, the agent needs its `state`.
-_MAY_FORGET = 0.05
 # Sound features give about a twentieth of this.
 _MOST_ALIKE = 0.02
 
 
 @dataclass(frozen=True)
-class LearnedEncoder(Encoder):
+class LearnedEncoder(LearnedReading, Encoder):
     name = "learned"
     is_modelled = False
     policy_effort = 2  # Features mean something else at every place.
 
-    album: Album | None = None
-    misplaced: float = 0.0
-    """The share of the readings that are taken for another place, without those before them."""
-
     def __post_init__(self) -> None:
         check_pixels(self.formats)
-
-    @cached_property
-    def formats(self) -> dict[str, FrameFormat]:
-        """Of the entries that are pictures, depth images among them."""
-        return {
-            key: FrameFormat(shape, 1)
-            for key, shape in self.shapes.items()
-            if key in self.images or (is_image_shaped(shape) and len(shape) < 5)
-        }
-
-    @cached_property
-    def goal_entry(self) -> str:
-        """The entry that a goal given as one array stands for."""
-        return max(self.shapes, key=lambda key: (key in self.formats, math.prod(self.shapes[key])))
-
-    @cached_property
-    def place_key(self) -> str:
-        """The state's name in a steered observation."""
-        return free_key("place", self.shapes)
-
-    @cached_property
-    def steered_keys(self) -> tuple[str, ...]:
-        return *self.shapes, self.place_key
-
-    @property
-    def size(self) -> int:
-        return SIZE
-
-    @property
-    def feature_size(self) -> int:
-        return SIZE
-
-    @property
-    def observed_size(self) -> int:
-        return sum(map(math.prod, self.shapes.values()))
 
     @property
     def quantities(self) -> int:
@@ -105,9 +62,6 @@ class LearnedEncoder(Encoder):
 
     def state_columns(self, given: Sequence[int]) -> list[int]:
         return []
-
-    def column_names(self) -> list[str]:
-        return [f"map axis {n}" for n in range(AXES)] + [f"feature {n}" for n in range(FEATURES)]
 
     # Learning
 
@@ -173,7 +127,11 @@ class LearnedEncoder(Encoder):
     def _rows(self, data: "TrainingData", rows: Tensor) -> list[Tensor]:
         entries = Encoder.entries(self, data.dataset.observations)
         picked = {key: np.asarray(entry[rows.cpu().numpy()]) for key, entry in entries.items()}
-        return [self._reading(key, value, "data")[0] for key, value in picked.items()]
+        readings = (self._reading(key, value, "data")[0] for key, value in picked.items())
+        return [
+            torch.from_numpy(np.require(each, None, ["C", "W"])).to(data.device)
+            for each in readings
+        ]
 
     @torch.no_grad()
     def _outputs(self, data: "TrainingData") -> Floats:
@@ -192,7 +150,7 @@ class LearnedEncoder(Encoder):
 
     def states(self, data: "TrainingData") -> Floats:
         if "tracked" not in data.sensed:
-            given = self._outputs(data), data.dataset, self.extractor.machine
+            given = self._outputs(data), data.dataset, self.extractor.moves
             data.sensed["tracked"] = follow(*given, *self._map)
         return data.sensed["tracked"]
 
@@ -263,82 +221,7 @@ class LearnedEncoder(Encoder):
             self, extractor=locator.requires_grad_(False), album=album, misplaced=misplaced
         )
 
-    def exported(self) -> dict[str, Any]:
-        machine = self.extractor.machine.named_buffers() if self.extractor.machine else ()
-        tables = {name: table.tolist() for name, table in machine}
-        return {"place": {"key": self.place_key, "goal_entry": self.goal_entry} | tables}
-
-    def exports(self, state: Mapping[str, np.ndarray]) -> dict[str, Traced]:
-        inputs = {key: state[key] for key in self.shapes}
-        for name, size in (("known", len(self.shapes)), ("belief", self.cells)):
-            inputs[free_key(name, self.shapes)] = np.zeros((2, size), np.float32)
-        return {"locate.onnx": Traced(Locate(self), inputs, "located")}
-
     # Acting
-
-    def _reading(self, key: str, value: Any, what: str) -> tuple[Tensor, bool]:
-        """Return a batch of one entry as the network takes it, and whether it was a batch."""
-        name = what if key == "observation" else f"{what}'s entry {key!r}"
-        if key in self.images:
-            rows, batched = self.formats[key].read(value, name)
-        else:
-            rows, batched = self.entry_rows(key, value, what)  # type: ignore[assignment]
-            rows = as_frames(rows.reshape(-1, *self.shapes[key])) if key in self.formats else rows
-        device = self.extractor.network.stems[0].shift.device
-        return torch.from_numpy(np.require(rows, requirements=["C", "W"])).to(device), batched
-
-    @torch.inference_mode()
-    def _look(self, entries: Mapping[str, Any], what: str) -> tuple[Floats, bool]:
-        """Return the network's outputs for some of the entries, and whether they were a batch."""
-        given = {
-            key: self._reading(key, entries[key], what) for key in self.shapes if key in entries
-        }
-        (first, _), *others = given.values()
-        if any(len(rows) != len(first) for rows, _ in others):
-            raise GASValueError(
-                f"The {what}'s entries have different batch sizes. Batch them alike."
-            )
-        blank = {
-            key: self._reading(key, np.zeros((len(first), *shape)), what)
-            for key, shape in self.shapes.items()
-            if key not in given
-        }
-        known = torch.tensor([[float(key in given) for key in self.shapes]], device=first.device)
-        outputs = self.extractor.network([(blank | given)[key][0] for key in self.shapes], known)
-        return outputs.cpu().numpy(), any(batched for _, batched in given.values())
-
-    @cached_property
-    def _map(self) -> tuple[Any, ...]:
-        return self.extractor.tracker.arrays()
-
-    @property
-    def cells(self) -> int:
-        return len(self._map[2])
-
-    def _track(self, outputs: Floats, beliefs: Floats | None = None) -> tuple[Floats, Floats]:
-        after = np.zeros((len(outputs), self.cells), np.float32)
-        after[:] = 0 if beliefs is None else beliefs
-        return track(outputs, after, *self._map), after
-
-    def entries(self, observation: Any, what: str = "observation") -> dict[str, Any]:
-        entries = super().entries(observation, what)
-        if isinstance(observation, Mapping) and self.place_key in observation:
-            entries[self.place_key] = observation[self.place_key]
-        return entries
-
-    def flatten(self, observation: Any, what: str = "observation") -> tuple[Floats, bool]:
-        """A steered observation brings its place. Any other is placed on its own."""
-        entries = self.entries(observation, what)
-        if self.place_key not in entries:
-            outputs, batched = self._look(entries, what)
-            return self._track(outputs)[0], batched
-        found = as_rows(as_numbers(entries[self.place_key], self.place_key), (SIZE,))
-        if found is None:
-            raise GASValueError(
-                f"Each {what} needs a {self.place_key!r} of shape ({SIZE},). Wrap the env with "
-                "this agent's own planner."
-            )
-        return found
 
     def rows(self, entries: Mapping[str, Tensor]) -> Tensor:
         if self.place_key not in entries:
@@ -351,59 +234,8 @@ class LearnedEncoder(Encoder):
     def features(self, rows: Tensor) -> Tensor:
         return rows
 
-    def fits(self, key: str, shape: Shape) -> bool:
-        return self.formats[key].fits(shape) if key in self.images else super().fits(key, shape)
-
     def steered_spaces(self, given: Mapping[str, spaces.Space[Any]] | None = None) -> Any:
         found = super().steered_spaces(given)
         for key in () if given else self.images:
             found[key] = spaces.Box(0, 255, self.shapes[key], np.uint8)
         return found | {self.place_key: spaces.Box(-np.inf, np.inf, (SIZE,))}
-
-    @property
-    def history_size(self) -> int:
-        return 1
-
-    def observe(self, observation: Any, history: Rows, starts: Any) -> Seen:
-        """The memory is the belief."""
-        if self.misplaced > _MAY_FORGET or self.extractor.machine:
-            check_memory(history, starts, "tracks where it is, since some places look alike")
-        entries = Encoder.entries(self, observation)
-        outputs, batched = self._look(entries, "observation")
-        beliefs = None
-        if history and np.shape(history[0]) == (len(outputs), self.cells):
-            beliefs = history[0] * starts_none(starts, len(outputs))[:, None]
-        states, beliefs = self._track(outputs, beliefs)
-        entries[self.place_key] = states if batched else states[0]
-        whole = {**observation, **entries} if isinstance(observation, Mapping) else entries
-        return Seen(whole, states, batched, (beliefs,))
-
-    def acted(self, history: Rows, actions: Any) -> Rows:
-        machine = self.extractor.machine
-        return (machine.moved(history[0], actions),) if machine else history
-
-    @cached_property
-    def _last_goal(self) -> list[Any]:
-        return [(None, None)]
-
-    def goal_rows(self, goal: Any) -> tuple[Floats, bool] | None:
-        """A reading of the main sensor is a goal, whatever the others would say there."""
-        key = self.goal_entry
-        if isinstance(goal, Mapping):
-            return None
-        given = np.asarray(goal)
-        if not (
-            self.fits(key, given.shape) or (given.ndim > 1 and self.fits(key, given.shape[1:]))
-        ):
-            return None
-        # A goal comes again at every step.
-        name, (last, states) = (given.shape, given.dtype, given.tobytes()), self._last_goal[0]
-        if name != last:
-            states = self._track(self._look({key: goal}, "goal")[0])[0]
-            self._last_goal[0] = name, states
-        return states.copy(), False
-
-    def unflatten(self, states: Floats) -> Any:
-        assert self.album is not None
-        entries = self.album.nearest(states)
-        return entries["observation"] if list(entries) == ["observation"] else entries

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gas_gym.encoders.learned.tracking import FEATURES
 from gas_gym.utils.types import Indices, Shape
 
-FEATURES = 16
 _WIDTH, _TRUNK = 256, (192, 192)
 _FREQUENCIES = 24
 # A picture is cut into about this many patches a side, each of at most this many pixels a side.
@@ -106,6 +106,7 @@ class SensorNetwork(nn.Module):
 
     def __init__(self, shapes: Sequence[Shape], generator: torch.Generator) -> None:
         super().__init__()
+        self.shapes = tuple(shapes)
         self.stems: Any = nn.ModuleList(
             _PictureStem(shape, generator) if len(shape) > 1 else _RowStem(shape[0], generator)
             for shape in shapes

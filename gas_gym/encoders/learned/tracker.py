@@ -1,4 +1,4 @@
-"""Following the robot over the map: a Bayes filter on its cells."""
+"""The map that the robot is tracked on, and tracking all of the data."""
 
 from functools import partial
 from itertools import pairwise
@@ -9,19 +9,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gas_gym._kernels.jit import njit
 from gas_gym.data.dataset import Dataset
-from gas_gym.encoders.learned.cells import AXES, eigenmap, find_cells, links, means, step_length
-from gas_gym.encoders.learned.machine import Machine
-from gas_gym.encoders.learned.network import FEATURES
-from gas_gym.utils.types import Floats, Indices
+from gas_gym.encoders.learned.cells import eigenmap, find_cells, links, means, step_length
+from gas_gym.encoders.learned.tracking import (
+    AXES,
+    FEATURES,
+    SIZE,
+    Moves,
+    track,
+)
+from gas_gym.utils.types import Floats
 
-SIZE = AXES + FEATURES
 _NEIGHBOURS = 48
-# The chance in each step of having been picked up and put anywhere.
-_MOVED = 1e-4
-# A less likely cell is forgotten.
-_LEAST_CHANCE = 1e-5
 # An episode of the data begins where this many of its first rows say that it does.
 _LOOK_AHEAD = 60
 
@@ -85,67 +84,8 @@ class Tracker(nn.Module):
         """Return what `track` and `follow` take after their own arguments."""
         return tuple(each.cpu().numpy() for each in self.buffers())
 
-    def forward(self, outputs: Tensor, beliefs: Tensor) -> tuple[Tensor, Tensor]:
-        """`track` in torch, for an export. Returns the states and the new beliefs."""
-        features, looks = outputs @ self.projection, self.centres[AXES:]
-        moved = (beliefs[..., None] * self.chances).flatten(1)
-        prior = (_MOVED * self.shares).expand(features.shape[0], -1)
-        prior = prior.scatter_add(1, self.neighbours.flatten().expand_as(moved), moved)
-        squares = (features[..., None] - looks).square().sum(dim=1)
-        beliefs = prior * (1 + (squares / 1.5).clamp_max(1e6)).reciprocal().square().square()
-        beliefs = beliefs / beliefs.sum(dim=1, keepdim=True)
-        beliefs = beliefs * (beliefs >= _LEAST_CHANCE)
-        best = beliefs.argmax(dim=1)
-        near = beliefs.gather(1, self.neighbours[best]) * (self.chances[best] > 0)
-        mean = (near[..., None] * self.centres.T[self.neighbours[best]]).sum(dim=1)
-        mean = mean / near.sum(dim=1, keepdim=True)
-        seen = features - mean[:, AXES:]
-        doubt = seen.norm(dim=1, keepdim=True) - squares.amin(dim=1, keepdim=True).sqrt()
-        features = mean[:, AXES:] + seen / (1 + doubt.square().square())
-        return torch.cat([mean[:, :AXES], features], dim=1), beliefs
 
-
-@njit(fastmath=True)
-def track(
-    outputs: Floats,
-    beliefs: Floats,
-    projection: Floats,
-    centres: Floats,
-    shares: Floats,
-    neighbours: Indices,
-    chances: Floats,
-) -> Floats:
-    """Return the states for a batch of the network's outputs, and update `beliefs` in place."""
-    states = np.zeros((len(outputs), SIZE), np.float32)
-    for row in range(len(outputs)):
-        belief, state, prior = beliefs[row], states[row], np.float32(_MOVED) * shares
-        for cell in np.flatnonzero(belief):
-            for at in range(neighbours.shape[1]):
-                prior[neighbours[cell, at]] += belief[cell] * chances[cell, at]
-        features, squares = (outputs[row] * projection.T).sum(axis=1), np.zeros_like(shares)
-        for axis in range(FEATURES):
-            squares += np.square(centres[AXES + axis] - features[axis])
-        # The tails are heavy, so that one bad reading does not move the robot across the map.
-        fits = np.float32(1) / (
-            np.float32(1) + np.minimum(squares / np.float32(1.5), np.float32(1e6))
-        )
-        belief[:] = prior * np.square(np.square(fits))
-        belief /= belief.sum()
-        belief *= belief >= np.float32(_LEAST_CHANCE)
-        # Between rival places there is only wall, so the mean is of the likeliest and its own.
-        best = belief.argmax()
-        near = belief[neighbours[best]] * (chances[best] > 0)
-        for kept in np.flatnonzero(near):
-            state += near[kept] * centres[:, neighbours[best, kept]]
-        state /= near.sum()
-        # A reading that suits another place better is a mistake. One that suits none is news.
-        seen = features - state[AXES:]
-        doubt = np.sqrt(np.square(seen).sum()) - np.sqrt(squares.min())
-        state[AXES:] += seen / (1 + doubt**4)
-    return states
-
-
-def follow(outputs: Floats, data: Dataset, machine: Machine | None, *arrays: Any) -> Floats:
+def follow(outputs: Floats, data: Dataset, machine: Moves | None, *arrays: Any) -> Floats:
     """Return the state of every row of the data."""
     states = np.empty((len(outputs), SIZE), np.float32)
     for start, end in pairwise(map(int, [0, *data.episode_ends])):

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from gas_gym.config import GASConfig
 from gas_gym.data.sampling import Trajectories, choose, uniform
-from gas_gym.encoders.learned.network import FEATURES, SensorNetwork
+from gas_gym.encoders.learned.network import SensorNetwork
+from gas_gym.encoders.learned.tracking import FEATURES
 from gas_gym.networks.mlp import StackedMLP
 from gas_gym.networks.trainer import Trainer
 from gas_gym.preprocessing.actions import ActionScale

@@ -1,33 +1,27 @@
 """The encoder whose state is things: where each is, then the body, then any other entries."""
 
 from collections.abc import Mapping
-from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
 from gymnasium import spaces
-from torch import Tensor, nn
+from torch import Tensor
 
-from gas_gym.acting.memory import Rows, starts_none
-from gas_gym.acting.step import Seen
 from gas_gym.config import fill
-from gas_gym.data.frames import FrameFormat
 from gas_gym.encoders.album import Album
-from gas_gym.encoders.base import Encoder, check_memory, free_key
-from gas_gym.encoders.images.base import check_pixels, pixel_rows
+from gas_gym.encoders.base import Encoder
 from gas_gym.encoders.things import body, health
 from gas_gym.encoders.things.clips import Clips, Read, shrunk
-from gas_gym.encoders.things.columns import KINDS, TURNING, Layout, Reckoning
+from gas_gym.encoders.things.columns import KINDS, TURNING, Layout
 from gas_gym.encoders.things.finding import Labels, Things
 from gas_gym.encoders.things.reader import Reader
+from gas_gym.encoders.things.reading import ThingReading
 from gas_gym.encoders.things.trainer import ThingTrainer, body_shares
 from gas_gym.errors import GASValueError
-from gas_gym.networks.portable import Traced
-from gas_gym.preprocessing.observations import as_numbers, as_rows, join_batches, lookup
-from gas_gym.torch_utils import get_device_of, seeded
+from gas_gym.torch_utils import seeded
+from gas_gym.utils.frames import FrameFormat, check_pixels
 from gas_gym.utils.progress import progress
 from gas_gym.utils.tolerance import Tolerance
 from gas_gym.utils.types import Floats
@@ -38,7 +32,7 @@ if TYPE_CHECKING:
     from gas_gym.training_data import TrainingData
 
 _UPDATES = 12_000
-_AT_ONCE = 256
+_VALUES_AT_ONCE = 2**21
 # In a value's spreads, or in radians: a thing this near to its place in a goal has arrived.
 _NEAR = 0.3
 _HELD_OUT, _PIECE = 0.04, 100
@@ -47,7 +41,14 @@ _HELD_OUT, _PIECE = 0.04, 100
 def _frames_of(encoder: Encoder, data: "TrainingData", key: str) -> Read:
     entry = Encoder.entries(encoder, data.dataset.observations)[key]
     form = FrameFormat(encoder.shapes[key], 1)
-    return lambda rows: shrunk(torch.tensor(form.read(entry[rows.numpy()], "data")[0]))
+
+    def read(rows: Tensor) -> Tensor:
+        blocks = (
+            entry[each.numpy()] for each in rows.split(1 + 4 * _VALUES_AT_ONCE // entry[0].size)
+        )
+        return torch.cat([shrunk(torch.tensor(form.read(each, "data")[0])) for each in blocks])
+
+    return read
 
 
 def _blind(data: "TrainingData") -> Any:
@@ -76,59 +77,16 @@ def things_in(data: "TrainingData") -> tuple[str, Things]:
 
 
 @dataclass(frozen=True)
-class ThingEncoder(Encoder):
+class ThingEncoder(ThingReading, Encoder):
     name = "things"
-
-    camera: str = ""
-    """The image that the things are in. Any other is not used."""
-    album: Album | None = None
 
     def __post_init__(self) -> None:
         check_pixels({key: FrameFormat(self.shapes[key], 1) for key in self.images})
 
-    @cached_property
-    def form(self) -> FrameFormat:
-        return FrameFormat(self.shapes[self.camera], 1)
-
-    @cached_property
-    def vectors(self) -> Encoder:
-        shapes = {key: shape for key, shape in self.shapes.items() if key not in self.images}
-        return Encoder(shapes, ignored=self.ignored, origins=self.origins)
-
-    @property
-    def layout(self) -> Layout:
-        return self.extractor.layout
-
-    @cached_property
-    def reckoning(self) -> Reckoning:
-        return Reckoning(*self.extractor.reckoning.cpu().numpy())
-
-    @cached_property
-    def state_key(self) -> str:
-        """The state's name in a steered observation."""
-        return free_key("things", self.shapes)
-
-    @cached_property
-    def steered_keys(self) -> tuple[str, ...]:
-        return *self.shapes, self.state_key
-
-    @property
-    def observed_size(self) -> int:
-        return sum(int(np.prod(shape)) for shape in self.shapes.values())
-
-    @property
-    def own_columns(self) -> slice:
-        return slice(0, None)
-
-    def column_names(self) -> list[str]:
-        parts = range(self.feature_size - len(self.layout.names))
-        return [*self.layout.names, *(f"body {n}" for n in parts), *self.vectors.column_names()]
-
     # Learning
 
     def _new_reader(self, model: "Model", kinds: Any, generator: torch.Generator) -> Reader:
-        shape = shrunk(torch.empty(1, *self.form.single, dtype=torch.uint8)).shape[1:]
-        return Reader(tuple(shape), Layout(tuple(kinds)), model.actions.size, generator)
+        return Reader(self.form.single, Layout(tuple(kinds)), model.actions.size, generator)
 
     def _labels(self, data: "TrainingData") -> Labels:
         if "labels" not in data.sensed:
@@ -181,11 +139,12 @@ class ThingEncoder(Encoder):
     def _readings(self, data: "TrainingData") -> Floats:
         """Return what the network makes of every row. Each frame is read once."""
         if "readings" not in data.sensed:
-            count, read, parts = data.dataset.n_rows, _frames_of(self, data, self.camera), []
+            count, parts = data.dataset.n_rows, []
+            frames = Encoder.entries(self, data.dataset.observations)[self.camera]
             with progress("Reading the frames", count, show=data.progress_bar) as advance:
-                for rows in torch.arange(count).split(_AT_ONCE):
-                    parts.append(self.read(read(rows)))
-                    advance(len(rows))
+                for start in range(0, count, at_once := 1 + _VALUES_AT_ONCE // frames[0].size):
+                    parts.append(self._look(frames[start : start + at_once], "data")[0])
+                    advance(len(parts[-1]))
             data.sensed["readings"] = np.concatenate(parts)
         return data.sensed["readings"]
 
@@ -244,60 +203,7 @@ class ThingEncoder(Encoder):
         shapes = {key: self.shapes[key] for key in self.images}
         return replace(encoder, album=Album.read(reader, encoder.size, shapes, np.uint8))
 
-    def exported(self) -> dict[str, Any]:
-        return {
-            "things": {"key": self.state_key, "camera": self.camera, "kinds": self.layout.kinds}
-        }
-
-    def exports(self, state: Mapping[str, np.ndarray]) -> dict[str, Traced]:
-        look = _Look(deepcopy(self.extractor).cpu(), self.form)
-        return {"things.onnx": Traced(look, {self.camera: state[self.camera]}, "readings")}
-
     # Acting
-
-    @torch.inference_mode()
-    def read(self, frames: Tensor) -> Floats:
-        """Return the readings of frames that have been `shrunk`."""
-        return self.extractor(frames.to(get_device_of(self.extractor))).cpu().numpy()
-
-    def _look(self, image: Any, what: str) -> tuple[Floats, bool]:
-        frames, batched = self.form.read(image, what)
-        return self.read(shrunk(torch.tensor(frames))), batched
-
-    def entries(self, observation: Any, what: str = "observation") -> dict[str, Any]:
-        entries = super().entries(observation, what)
-        if isinstance(observation, Mapping) and self.state_key in observation:
-            entries[self.state_key] = observation[self.state_key]
-        return entries
-
-    def _seen(self, observation: Any, what: str, history: Rows = (), starts: Any = None) -> Seen:
-        entries = Encoder.entries(self, observation, what)
-        name = what if self.camera == "observation" else f"{what}'s entry {self.camera!r}"
-        readings, batched = self._look(entries[self.camera], name)
-        held = self.layout.remembered(None, readings)
-        sums = np.tile(self.reckoning.start, (len(held), 1))
-        if [np.shape(each) for each in history] == [held.shape, sums.shape]:
-            goes_on = starts_none(starts, len(held))[:, None]
-            held = np.where(goes_on, self.layout.remembered(history[0], readings), held)
-            sums = np.where(goes_on, history[1], sums)
-        parts = [(self.layout.columns(held, readings, sums), batched)]
-        parts += [self.vectors.flatten(entries, what)] if self.vectors.shapes else []
-        states, batched = join_batches(parts, what)
-        entries[self.state_key] = states if batched else states[0]
-        whole = {**observation, **entries} if isinstance(observation, Mapping) else entries
-        return Seen(whole, states, batched, (held, sums))
-
-    def flatten(self, observation: Any, what: str = "observation") -> tuple[Floats, bool]:
-        """A steered observation brings its state. Any other is read on its own."""
-        if not (isinstance(observation, Mapping) and self.state_key in observation):
-            return self._seen(observation, what)[1:3]
-        found = as_rows(as_numbers(observation[self.state_key], self.state_key), (self.size,))
-        if found is None:
-            raise GASValueError(
-                f"Each {what} needs a {self.state_key!r} of shape ({self.size},). Wrap the env "
-                "with this agent's own planner."
-            )
-        return found
 
     def rows(self, entries: Mapping[str, Tensor]) -> Tensor:
         if self.state_key not in entries:
@@ -310,67 +216,8 @@ class ThingEncoder(Encoder):
     def features(self, rows: Tensor) -> Tensor:
         return rows
 
-    def fits(self, key: str, shape: tuple[int, ...]) -> bool:
-        if key in self.images:
-            return FrameFormat(self.shapes[key], 1).fits(shape)
-        return super().fits(key, shape)
-
     def steered_spaces(self, given: Mapping[str, spaces.Space[Any]] | None = None) -> Any:
         found = super().steered_spaces(given)
         for key in () if given else self.images:
             found[key] = spaces.Box(0, 255, self.shapes[key], np.uint8)
         return found | {self.state_key: spaces.Box(-np.inf, np.inf, (self.size,))}
-
-    @property
-    def history_size(self) -> int:
-        return 2
-
-    def observe(self, observation: Any, history: Rows, starts: Any) -> Seen:
-        """The memory is where each thing was last seen to be, and the sums of actions."""
-        if self.reckoning.gain.any():
-            check_memory(history, starts, "follows a gripper, or the like, by its own actions")
-        return self._seen(observation, "observation", history, starts)
-
-    def acted(self, history: Rows, actions: Any) -> Rows:
-        return history[0], self.reckoning.after(history[1], actions)
-
-    @cached_property
-    def _last_goal(self) -> list[Any]:
-        return [(None, None)]
-
-    def goal_rows(self, goal: Any) -> tuple[Floats, bool] | None:
-        """A photograph is a goal for the things, whatever the body does in it."""
-        image = np.asarray(lookup(goal, self.camera) if isinstance(goal, Mapping) else goal)
-        if not any(self.form.fits(image.shape[at:]) for at in (0, 1)):
-            return None
-        # A goal comes again at every step.
-        name, (last, rows) = (image.shape, image.dtype, image.tobytes()), self._last_goal[0]
-        if name != last:
-            readings = self._look(image, "goal")[0]
-            columns = self.layout.columns(
-                self.layout.remembered(None, readings), readings, self.reckoning.start
-            )
-            self._last_goal[0] = name, (rows := columns[:, : len(self.layout.names)])
-        return rows.copy(), True
-
-    def unflatten(self, states: Floats) -> Any:
-        """Return observations for `states`, with the kept frames whose things are nearest."""
-        assert self.album is not None
-        count = len(self.layout.names)
-        entries = self.album._replace(
-            states=np.ascontiguousarray(self.album.states[:, :count])
-        ).nearest(states[..., :count])
-        rest = self.vectors.unflatten(states[..., self.feature_size :])
-        entries |= rest if isinstance(rest, dict) else {"observation": rest}
-        if list(entries) == ["observation"]:
-            return entries["observation"]
-        return {key: entries[key] for key in self.shapes}
-
-
-class _Look(nn.Module):
-    def __init__(self, reader: Reader, form: FrameFormat) -> None:
-        super().__init__()
-        self.reader, self.form = reader, form
-
-    def forward(self, *inputs: Tensor) -> Tensor:
-        return self.reader(shrunk(pixel_rows(inputs[0], self.form).unflatten(1, self.form.single)))

@@ -5,8 +5,10 @@ import torch
 from torch import Tensor, nn
 
 from gas_gym.encoders.things.body import RESPONSES
+from gas_gym.encoders.things.clips import shrunk
 from gas_gym.encoders.things.columns import LOOSE, TURNING, Layout, Reckoning
 from gas_gym.encoders.things.network import ThingNetwork
+from gas_gym.networks.bridge import Bridge
 from gas_gym.utils.types import Shape
 
 # In the network's own mean errors: a reading this far from what is remembered replaces it.
@@ -17,6 +19,8 @@ _STEPS = 4
 
 
 class Reader(nn.Module):
+    for_reading = "size", "layout", "look", "sums"
+
     means: Tensor
     """With `spreads`, of each of the things' values."""
     spreads: Tensor
@@ -32,9 +36,10 @@ class Reader(nn.Module):
     """The values that are the x or y of a loose thing."""
 
     def __init__(
-        self, shape: Shape, layout: Layout, actions: int, generator: torch.Generator
+        self, frame: Shape, layout: Layout, actions: int, generator: torch.Generator
     ) -> None:
         super().__init__()
+        self.frame, shape = frame, shrunk(torch.empty(0, *frame, device="cpu")).shape[1:]
         self.shape, self.layout, self.size = shape, layout, len(layout.names) + actions
         count, loose = len(layout.owners), layout.firsts(LOOSE, TURNING)
         self.parts = count, count, len(RESPONSES) * actions
@@ -47,6 +52,15 @@ class Reader(nn.Module):
         self.register_buffer("reckoning", torch.zeros(len(Reckoning._fields), actions))
         for name, array in ("switches", layout.switches), ("places", np.add.outer(loose, [0, 1])):
             self.register_buffer(name, torch.from_numpy(array.ravel()), persistent=False)
+
+    @property
+    def look(self) -> Bridge:
+        """From frames, as they are given, to their readings."""
+        return Bridge(self, self.frame, dtype=np.uint8)
+
+    @property
+    def sums(self) -> Reckoning:
+        return Reckoning(*self.reckoning.cpu().numpy())
 
     def fit(self, frames: Tensor, values: Tensor, anchors: Tensor) -> None:
         self.network.usual.copy_(frames.median(dim=0).values)
@@ -75,7 +89,7 @@ class Reader(nn.Module):
 
     def forward(self, frames: Tensor) -> Tensor:
         """Return a row of readings for each frame."""
-        _, values, doubts, bodies = self.estimates(frames)
+        _, values, doubts, bodies = self.estimates(shrunk(frames.float()))
         errors = _SURE * doubts.exp()
         margins = torch.where(
             self.switches,

@@ -4,18 +4,16 @@ from collections.abc import Callable, Iterator
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any, cast
 
-import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from gas_gym.acting.router import Router
 from gas_gym.acting.steering import Steering
 from gas_gym.config import GASConfig, fill
 from gas_gym.data.sampling import uniform
 from gas_gym.dynamics.roles import Survey
-from gas_gym.errors import GASValueError
 from gas_gym.model import Model
-from gas_gym.networks.portable import Traced
+from gas_gym.networks.inference import compile_tdr
 from gas_gym.networks.tdr import TDR
 from gas_gym.preprocessing.encoding import Encoding
 from gas_gym.routes.events.grouping import LinearTDR, linear_tdr
@@ -24,7 +22,7 @@ from gas_gym.routes.events.recorded import EventGraph, find_events
 from gas_gym.routes.events.router import EventRouter
 from gas_gym.routes.events.segments import EventTargets
 from gas_gym.routes.events.steering import steer_events
-from gas_gym.routes.events.successors import ARRAYS, IN_PLACE, Successors
+from gas_gym.routes.events.successors import ARRAYS, Successors
 from gas_gym.routes.events.templates import Sample, derive_arrays
 from gas_gym.routes.health import Measurement, policy_checks
 from gas_gym.torch_utils import seeded
@@ -73,11 +71,11 @@ class EventSearch(EventGraph):
         model.route_network = successors.requires_grad_(False)
 
     def familiar(self, model: Model, states: Floats) -> Mask:
-        successors = model.route_network
-        return successors.covers(torch.tensor(states, device=successors.low.device)).cpu().numpy()
+        return model.route_network.arrangements().covers(states)
 
     def planner(self, model: Model, *parts: Any) -> tuple[Router, Callable[..., Steering]]:
-        return EventRouter(deepcopy(model.route_network).cpu(), *parts), steer_events
+        tdr = compile_tdr(deepcopy(model.route_network.tdr).cpu())
+        return EventRouter(model.route_network.arrangements(), tdr, *parts), steer_events
 
     def subgoals(self, data: TrainingData, config: GASConfig) -> EventTargets:
         tdr, events = cast(LinearTDR, data.tdr), self.events(data).required(finished=False)
@@ -121,37 +119,3 @@ class EventSearch(EventGraph):
         reader.fill(successors, "successors")
         # Arrays whose shapes do not fit each other fail here.
         successors.requires_grad_(False)(successors.poses[:1], successors.poses[:1])
-
-    def exports(self, model: Model) -> tuple[dict[str, Traced], dict[str, Any]]:
-        if model.edits:
-            raise GASValueError(
-                "The exported search cannot hold the planner's edits, so its routes would pass "
-                "through what is avoided. Undo them (planner.edits lists them) to export it."
-            )
-        successors, blank = model.route_network, np.zeros((2, model.encoder.size), np.float32)
-        origin = model.encoder.unflatten(blank[0])
-        entries = origin.values() if isinstance(origin, dict) else [origin]
-        rows = dict.fromkeys(["state", "start", "goal"], blank)
-        return {"events.onnx": Traced(_Expand(successors), rows, "successors")}, {
-            "origin": np.concatenate([entry.ravel() for entry in entries]).tolist(),
-            "grain": (successors.tdr.column_scales() / IN_PLACE).tolist(),
-            "body": successors.is_body.tolist(),
-            "errands": bool(successors.demonstrations),
-            "goal_columns": model.goal_index and model.goal_index.columns.tolist(),
-        }
-
-
-class _Expand(nn.Module):
-    """From flat states, with their search's start and goal, to their successors and ψ of those."""
-
-    def __init__(self, successors: Successors) -> None:
-        super().__init__()
-        self.successors = deepcopy(successors).cpu()
-
-    def forward(self, *inputs: Tensor) -> Tensor:
-        states, starts, goals = inputs
-        found = self.successors(states, self.successors.eased(starts, goals))
-        points = self.successors.tdr(found[..., :-3].flatten(0, 1))[0]
-        return torch.cat(
-            [found[..., :-3], points.unflatten(0, found.shape[:2]), found[..., -3:]], dim=2
-        )

@@ -5,25 +5,21 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from gas_gym._kernels.jit import njit
 from gas_gym._kernels.lookup import Lookup
-from gas_gym._kernels.neighbours import leader_labels, nearest
-from gas_gym.acting.costs import EdgeCosts
-from gas_gym.acting.routes import Routes
-from gas_gym.acting.subgoals import Choice, anchor_of, away, route_of
+from gas_gym._kernels.neighbours import leader_labels
 from gas_gym.config import GASConfig, fill
 from gas_gym.data.sampling import Trajectories, uniform
 from gas_gym.dynamics.roles import Survey
-from gas_gym.graph.graph import NO_ROUTE, UNCERTAIN, NodeGraph
+from gas_gym.graph.graph import NodeGraph
 from gas_gym.networks.tdr import TDR
 from gas_gym.paper.clustering import cluster
 from gas_gym.paper.subgoal_sampling import Subgoals
 from gas_gym.preprocessing.statistics import InputStatistics
 from gas_gym.routes.base import RouteModel
 from gas_gym.routes.events.events import Events
+from gas_gym.routes.following import EventRoutes
 from gas_gym.torch_utils import on_device, seeded
 from gas_gym.training_data import TrainingData
 from gas_gym.utils.types import Floats, Indices, Mask
@@ -53,56 +49,6 @@ def build_event_graph(
     uncertainty = _RARITY / support + np.square(misfit / (_MISFIT * horizon))
     weights = (horizon * (1 + uncertainty)).astype(np.float32)
     return NodeGraph(nodes, states[members], edges, weights, support)
-
-
-class EventRoutes(Routes):
-    """Objects stand still while the body works, so these routes see no stalls."""
-
-    @staticmethod
-    def _joined(targets: Floats, graph: NodeGraph, distances: Floats, horizon: float) -> Mask:
-        return np.isin(np.arange(len(graph.nodes)), nearest(targets, graph.nodes)[0])
-
-    @staticmethod
-    def _leaving(distances: NDArray[np.float64], edge_costs: EdgeCosts) -> NDArray[np.float64]:
-        # Trying an event in a new setting is a better guess than undoing one that never was.
-        leaps = (distances <= edge_costs.horizon) & (not edge_costs.zones)
-        return np.where(leaps, UNCERTAIN + distances, Routes._leaving(distances, edge_costs))
-
-    def choose(self, points: Floats, table: Indices, handed_over: Mask, hand_over: int) -> Choice:
-        return _next_rests(points, table, self.horizon, *self.graph.lookup)
-
-    def _stops(self, path: Indices) -> tuple[Indices, float]:
-        return path[1:-2], 0.0
-
-
-@njit(fastmath=True)
-def _next_rests(
-    points: Floats,
-    table: Indices,
-    horizon: float,
-    nodes: Floats,
-    axes: Floats,
-    keys: Floats,
-    order: Indices,
-) -> Choice:
-    """Halfway through an event is no place to aim at, so each subgoal is the next node."""
-    lookup, count = Lookup(nodes, axes, keys, order), len(nodes)
-    aims, chosen = np.empty_like(points), np.empty((len(points), 2), np.int64)
-    left, spare = np.empty(len(points), np.float64), np.empty(count, np.int64)
-    for env in range(len(points)):
-        costs, following, lengths, clearance, targets, avoids = route_of(table, env, nodes)
-        anchor = anchor_of(points, env, lookup, clearance, horizon, spare)
-        subgoal, waits = int(following[anchor]), avoids and costs[anchor] >= NO_ROUTE
-        # The goal stands in for its own node, so that the last event ends exactly there.
-        if subgoal < count and following[subgoal] >= count and not waits:
-            subgoal = int(following[subgoal])
-        elif subgoal >= count and waits:
-            subgoal = anchor
-        aims[env] = nodes[subgoal] if subgoal < count else targets[subgoal - count]
-        left[env] = away(points, env, subgoal, nodes, targets)
-        left[env] += lengths[subgoal] if subgoal < count else 0
-        chosen[env, 0], chosen[env, 1] = subgoal, anchor
-    return aims, chosen, left
 
 
 class EventSubgoals:

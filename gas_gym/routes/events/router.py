@@ -2,23 +2,17 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
-import torch
 
 from gas_gym.acting.costs import Blockage, Spots
 from gas_gym.acting.edits import Change
 from gas_gym.acting.goals import Form
 from gas_gym.acting.router import GOAL_AVOIDED, GOAL_OFF_THE_DATA, Router, check_size
-from gas_gym.acting.tolerances import Gauge
-from gas_gym.config import GASConfig
-from gas_gym.graph.goal_index import Coverage, GoalIndex
-from gas_gym.graph.graph import NodeGraph
-from gas_gym.networks.inference import compile_tdr
-from gas_gym.routes.events.recorded import EventRoutes
+from gas_gym.routes.events.arrangements import MOST_UNCERTAINTY, Arrangements, by_object
 from gas_gym.routes.events.search import Route, search
-from gas_gym.routes.events.segments import by_object
-from gas_gym.routes.events.successors import MOST_UNCERTAINTY, Successors
+from gas_gym.routes.following import EventRoutes
 from gas_gym.utils.types import Floats, Mask
 
 # In events: what a failure adds to the same attempt, and each further one to all of its kind.
@@ -29,20 +23,11 @@ _ROUTES_KEPT = 256
 class EventRouter(Router):
     """Its graph holds the recorded arrangements, which are for looking at. Routes are searched."""
 
-    def __init__(
-        self,
-        successors: Successors,
-        graph: NodeGraph,
-        coverage: Coverage,
-        goal_index: GoalIndex | None,
-        config: GASConfig,
-        gauge: Gauge,
-    ) -> None:
-        tdr = successors.tdr
-        super().__init__(compile_tdr(tdr), EventRoutes, graph, coverage, goal_index, config, gauge)
-        self.successors, self.owners, self.axes = successors, successors.owners, tdr.owners.numpy()
-        self.unit, self.poses = float(tdr.unit), successors.poses.numpy()
-        self.moved, self.nearly = successors.moved.numpy() > 0, successors.nearly.numpy()
+    def __init__(self, successors: Arrangements, tdr: Any, *parts: Any) -> None:
+        super().__init__(tdr, EventRoutes, *parts)
+        self.successors, self.owners, self.axes = successors, successors.owners, successors.axes
+        self.unit, self.poses = successors.unit, successors.poses
+        self.moved, self.nearly = successors.moved, successors.nearly
 
     def edit(self, changes: Sequence[Change]) -> None:
         """A saved test cannot vouch for the new arrangements that the search visits."""
@@ -58,8 +43,7 @@ class EventRouter(Router):
         self._routes: dict[bytes, Route] = {}
 
     def near_data(self, states: Floats) -> Mask:
-        covered = self.successors.covers(torch.tensor(states)).numpy()
-        return covered & self.tdr.encoding.knows(states)
+        return self.successors.covers(states) & self.gauge.encoding.knows(states)
 
     def as_states(self, goals: Floats, form: Form) -> Floats:
         """Return goals with NaN in the columns that they leave free."""
@@ -135,14 +119,14 @@ class EventRouter(Router):
         )
 
     def objects_of(self, changes: Floats) -> Mask:
-        return ~np.isnan(changes) @ self.successors.by_column.numpy() > 0
+        return ~np.isnan(changes) @ self.successors.by_column > 0
 
     def steps(self, state: Floats, changes: Floats) -> float:
         if not len(changes):
             return 0.0
         states = all_applied(state, changes)
         templates = (self.objects_of(changes)[:, None] == self.moved).all(axis=2).argmax(axis=1)
-        fixed, per_move = self.successors.pace.numpy()[templates].T
+        fixed, per_move = self.successors.pace[templates].T
         return float(fixed.sum() + per_move @ self.gaps(states[:-1], states[1:]).max(axis=1))
 
     def last_aim(self, goal: Floats) -> Floats:

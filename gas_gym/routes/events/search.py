@@ -6,10 +6,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from gas_gym.acting.routes import NO_WAY
-from gas_gym.routes.events.successors import IN_PLACE, MOST_UNCERTAINTY, Successors
+from gas_gym.routes.events.arrangements import MOST_UNCERTAINTY, Arrangements
 from gas_gym.utils.types import Floats, Mask
 
 _MOST_EXPANDED = 1000
@@ -42,9 +41,8 @@ class _Node(NamedTuple):
     parent: "_Node | None"
 
 
-@torch.inference_mode()
 def search(
-    successors: Successors,
+    successors: Arrangements,
     state: Floats,
     goal: Floats,
     penalties: Callable[[Floats], Floats],
@@ -57,26 +55,24 @@ def search(
         penalties: What each template costs on top, in each of some states.
         is_open: Whether an event may lead from one state to another.
     """
-    wanted = torch.from_numpy(goal)[None]
-    eased = successors.eased(torch.from_numpy(state)[None], wanted)[0].numpy()
-    end = _best_first(successors, state, eased, penalties, is_open)
+    end = _best_first(successors, state, successors.eased(state, goal), penalties, is_open)
     problem = (
         f"{NO_WAY}, but for an event that it never shows in such a setting"
         if end.is_uncertain
         else None
     )
-    moved: Mask = (successors.moved @ successors.by_column.T).numpy() > 0
+    moved: Mask = successors.moved @ successors.by_column.T > 0
     changes, node = [], end
     while node.parent:
         changes.append(np.where(moved[node.template], node.state, np.nan))
         node = node.parent
-    if (successors.unmet(torch.from_numpy(end.state)[None], wanted) > successors.nearly).any():
+    if (successors.unmet(end.state, goal) > successors.nearly).any():
         problem = NO_WAY
     return Route(np.array(changes[::-1], np.float32).reshape(-1, len(state)), end.cost, problem)
 
 
 def _best_first(
-    successors: Successors,
+    successors: Arrangements,
     state: Floats,
     goal: Floats,
     penalties: Callable[[Floats], Floats],
@@ -84,17 +80,16 @@ def _best_first(
 ) -> _Node:
     def expand(states: Floats) -> Floats:
         goals = goal[None].repeat(len(states), axis=0)
-        return successors(torch.from_numpy(states), torch.from_numpy(goals)).numpy()
+        return successors.expand(states, goals)
 
     best = _Node(0, expand(state[None])[0, 0, -2].item(), 0, 0, 0, False, state, 0, None)
     frontier, seen, numbers = [best], set[bytes](), itertools.count(1)
-    grain = successors.tdr.column_scales() / IN_PLACE
     while frontier and len(seen) < _MOST_EXPANDED:
         batch = list[_Node]()
         # The longer the search has run, the more it expands at once.
         while frontier and len(batch) <= len(seen) // 24:
             node = heapq.heappop(frontier)
-            key = np.floor(node.state * grain).tobytes()
+            key = np.floor(node.state * successors.grain).tobytes()
             if key in seen or (node.parent and not is_open(node.parent.state, node.state)):
                 continue
             if not node.events_left:

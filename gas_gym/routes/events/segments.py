@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gas_gym.data.sampling import Trajectories, geometric, uniform
 from gas_gym.errors import TooLittleDataError
+from gas_gym.routes.events.arrangements import by_object
 from gas_gym.routes.events.events import Events
 from gas_gym.routes.events.grouping import are_demonstrations, stretches
 from gas_gym.torch_utils import on_device
@@ -20,12 +21,6 @@ _ON_THE_WAY = 0.75
 # Of the rows at rest, those that head for a pose of the body.
 _POSE_SHARE = 0.15
 _POSE_DISCOUNT = 0.93
-
-
-def by_object(moves: Floats, owners: Indices) -> Floats:
-    """Return how far each object goes in moves of ψ."""
-    members = owners[:, None] == np.arange(owners.max() + 1)
-    return np.sqrt(np.square(moves) @ members.astype(np.float32))
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 
 from gas_gym.acting import tours
 from gas_gym.acting.goals import Goals
@@ -13,9 +12,9 @@ from gas_gym.acting.memory import PlannerState, with_rows
 from gas_gym.acting.recovery import carried_to
 from gas_gym.acting.steering import Steering
 from gas_gym.acting.subgoals import directions_to
+from gas_gym.routes.events.arrangements import IN_PLACE
 from gas_gym.routes.events.router import EventRouter, all_applied, applied
 from gas_gym.routes.events.search import Route
-from gas_gym.routes.events.successors import IN_PLACE
 from gas_gym.utils.types import Floats
 
 # In an object's usual moves: a smaller gain is no progress.
@@ -83,9 +82,7 @@ class _Episode:
         successors, count = router.successors, len(self.wanted)
         starts = np.vstack([self.state, applied(self.state, self.wanted)]).repeat(count, axis=0)
         goals = np.tile(self.wanted, (count + 1, 1))
-        gaps = torch.from_numpy(router.gaps(starts, applied(starts, goals)))
-        left = successors.events_left(gaps, successors.is_whole(torch.from_numpy(goals)))
-        costs = left.double().numpy().reshape(-1, count)
+        costs = successors.events_left(starts, goals).astype(float).reshape(-1, count)
         return tours.good_order(costs[0], costs[1:])
 
     @property

@@ -6,24 +6,21 @@ from proposed ones, then prices those that do not happen in such an arrangement.
 """
 
 from collections.abc import Mapping
+from copy import deepcopy
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gas_gym.networks.bridge import Bridge
 from gas_gym.networks.mlp import StackedMLP
+from gas_gym.routes.events.arrangements import IN_PLACE, MOST_UNCERTAINTY, Arrangements
 from gas_gym.routes.events.grouping import LinearTDR
 
-# In an object's usual moves: it is in place when this near.
-IN_PLACE = 0.07
-# In events: what one costs on top of itself, if its preconditions surely do not hold.
-MOST_UNCERTAINTY = 10.0
-# the precondition model's log odds at which uncertainty begins, and at which it is complete.
+# The precondition model's log odds at which uncertainty begins, and at which it is complete.
 _PLAUSIBLE, _UNHEARD_OF = -3.0, -5.5
 _PARKING = 0.3
 _PRECONDITION_WIDTH = 128
-# Of a column's range: how far outside it a state may lie.
-_MARGIN = 0.25
 
 ARRAYS = (
     *("before", "after", "durations", "poses", "low", "high"),
@@ -123,11 +120,6 @@ class Successors(nn.Module):
         )
         return self.network(torch.cat(parts, dim=1))[0, :, 0]
 
-    def covers(self, states: Tensor) -> Tensor:
-        """Return whether each object is where it might be. Any arrangement of them will then do."""
-        outside = torch.maximum(self.low - states, states - self.high)
-        return (outside > _MARGIN * (self.high - self.low)).float() @ self.by_column.sum(dim=1) == 0
-
     def wanted(self, states: Tensor, goals: Tensor) -> Tensor:
         """Return the states with their objects as the goals have them. NaN leaves a column free."""
         chosen = ~goals.isnan() & (self.by_column.sum(dim=1) > 0)
@@ -184,3 +176,24 @@ class Successors(nn.Module):
         left = self.events_left(gaps, self.is_whole(goals))
         figures = costs.flatten(), left, gaps.sum(dim=1)
         return torch.cat([after, torch.stack(figures, dim=1)], dim=1).unflatten(0, (-1, count))
+
+    def _judged(self, states: Tensor, goals: Tensor) -> Tensor:
+        gaps = self.unmet(states, goals)
+        left = self.events_left(gaps, self.is_whole(goals))
+        return torch.cat([self.eased(states, goals), gaps, left[:, None]], dim=1)
+
+    def arrangements(self) -> Arrangements:
+        """Return what the search needs, with a copy of the networks on the CPU."""
+        own, shapes = deepcopy(self).cpu(), [self.owners.shape] * 2
+        arrays = (getattr(own, name).numpy() for name in Arrangements._fields[8:])
+        return Arrangements(
+            Bridge(own, *shapes),
+            Bridge(own, *shapes, function=Successors._judged),
+            own.owners,
+            own.tdr.owners.numpy(),
+            float(own.tdr.unit),
+            own.tdr.column_scales() / IN_PLACE,
+            own.is_body,
+            own.moved.numpy() > 0,
+            *arrays,
+        )

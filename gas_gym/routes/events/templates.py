@@ -9,9 +9,10 @@ from torch import Tensor
 
 from gas_gym._kernels.neighbours import leader_labels
 from gas_gym.data.sampling import Trajectories, evenly
+from gas_gym.routes.events.arrangements import by_object
 from gas_gym.routes.events.events import Events
 from gas_gym.routes.events.grouping import LinearTDR
-from gas_gym.routes.events.segments import NUDGE, EventTargets, by_object
+from gas_gym.routes.events.segments import NUDGE, EventTargets
 from gas_gym.routes.events.successors import Successors
 from gas_gym.torch_utils import seeded
 from gas_gym.utils.types import Floats, Indices, Mask

@@ -5,58 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from gas_gym._kernels.neighbours import nearest, pairs_within
-from gas_gym.acting.recovery import recover
-from gas_gym.acting.routes import Routes
-from gas_gym.acting.subgoals import Choice, choose_subgoals
+from gas_gym._kernels.neighbours import pairs_within
 from gas_gym.graph.goal_index import Coverage, place_of
 from gas_gym.graph.graph import NodeGraph
+from gas_gym.routes.following import ObservedRoutes
 from gas_gym.routes.places.attempts import FAILED, JUMPED, STALLED
 from gas_gym.routes.places.barriers import crosses_backwards
 from gas_gym.routes.places.base import Join, Places
 from gas_gym.routes.places.edges import edge_weights, observed_edges
 from gas_gym.routes.places.margins import with_margins
 from gas_gym.training_data import TrainingData
-from gas_gym.utils.types import Floats, Indices, Mask
-
-# In horizons: how deep a dead end may be that the data only ever leaves.
-_DEAD_END = 2.0
-
-
-class ObservedRoutes(Routes):
-    """A point near a node may only be joined to it along the graph's edges."""
-
-    react = staticmethod(recover)
-
-    @staticmethod
-    def _joined(targets: Floats, graph: NodeGraph, distances: Floats, horizon: float) -> Mask:
-        # Near is not enough: a wall or a drop may lie between a node and the goal.
-        anchors, gaps = nearest(targets, graph.nodes)
-        joined = np.zeros(len(graph.nodes), bool)
-        joined[anchors] = True
-        joined[graph.edges[joined[graph.edges[:, 1]], 0]] = True
-        joined &= distances <= horizon
-        joined[anchors[gaps.argmin()]] = True
-        return joined
-
-    def choose(self, points: Floats, table: Indices, handed_over: Mask, hand_over: int) -> Choice:
-        settings = False, self.horizon, hand_over
-        return choose_subgoals(points, table, handed_over, *settings, *self.graph.arrays)
-
-    def _length(self, line: Floats, span: float) -> float:
-        if self.horizon == 1 and self.graph.whole_columns.all():
-            # Every state is a node, and every edge one step, however ψ has stretched it.
-            return float(np.sum(np.linalg.norm(np.diff(line, axis=0), axis=1) > 0.5))
-        return super()._length(line, span)
-
-    def _is_dead_end(self, rest: Indices, entered: Indices) -> bool:
-        """Return whether a path only ends, against the traffic, where episodes happen to start.
-
-        No episode enters it, but none tries to. The top of a ledge is different: the
-        data moves about up there.
-        """
-        shallow = self.lengths[rest[0]] <= _DEAD_END * self.horizon
-        return bool(shallow and self.graph.only_left[entered].all())
+from gas_gym.utils.types import Floats, Indices
 
 
 def join_observed(
