@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from gas_gym.recording.recorder import record
     from gas_gym.reporting.evaluation import Evaluation, evaluate
     from gas_gym.reporting.plots import plot
+    from gas_gym.reporting.viewing import view
 
 __version__ = "0.3.0"
 
@@ -52,6 +53,7 @@ __all__ = [
     "make_env",
     "plot",
     "record",
+    "view",
 ]
 
 _MODULES = {
@@ -72,6 +74,7 @@ _MODULES = {
     "make_env": "envs.make",
     "plot": "reporting.plots",
     "record": "recording.recorder",
+    "view": "reporting.viewing",
 }
 
 

@@ -175,6 +175,9 @@ def evaluate(
     video: Annotated[
         Path | None, typer.Option(help="Film each task's first episode: .mp4 or .gif.")
     ] = None,
+    failures: Annotated[
+        Path | None, typer.Option(help="Write the failed episodes as a Rerun recording: .rrd.")
+    ] = None,
 ) -> None:
     """Measure an agent's success rate, and its score in the kitchen."""
     if video:
@@ -182,15 +185,31 @@ def evaluate(
 
         check_video_file(video)
         _check_output(video, file)
+    if failures:
+        from gas_gym.reporting.viewing import check_recording_file
+
+        check_recording_file(failures)
+        _check_output(failures, file)
     agent = gas_gym.GASAgent.load(file, device=device)
     result = gas_gym.evaluate(
-        agent, env, episodes, seed, max_steps=max_steps, workers=workers, progress_bar=True
+        agent,
+        env,
+        episodes,
+        seed,
+        max_steps=max_steps,
+        workers=workers,
+        keep_trajectories="failed" if failures else False,
+        progress_bar=True,
     )
     print(json.dumps(result.summary()) if as_json else text.evaluation(result.summary()))
     if video:
         firsts = [task.episodes[0] for task in result.tasks.values()]
         write_video(agent, env, firsts, video, max_steps=max_steps, progress_bar=True)
         typer.echo(plain(f"Filmed {video}"), err=True)
+    if failures:
+        gas_gym.view(agent, env, failures, evaluation=result, progress_bar=True)
+        count = sum(not each.success for each in result.episodes)
+        typer.echo(plain(f"Wrote {failures}, with {count} failed episode(s)"), err=True)
 
 
 @app.command()
@@ -244,6 +263,61 @@ def plot(
     agent = gas_gym.GASAgent.load(file, device="cpu")
     gas_gym.plot(agent, env, out, coordinates=chosen, seed=seed)
     print(plain(f"Drew {out}"))
+
+
+@app.command()
+def view(
+    file: AgentFile,
+    env: Annotated[str | None, typer.Option(help="An env to play in.")] = None,
+    data: Annotated[
+        list[str] | None, typer.Option(help="A log to replay, as for train. May repeat.")
+    ] = None,
+    out: Annotated[Path, typer.Option(help="The .rrd file to write.")] = Path("view.rrd"),
+    episodes: Annotated[
+        int | None, typer.Option(min=1, help="Default: one for each task, or all of a log's.")
+    ] = None,
+    seed: Seed = 0,
+    max_steps: Annotated[int | None, typer.Option(min=1, help="Default: the env's.")] = None,
+    coordinates: Annotated[
+        str | None, typer.Option(metavar="X,Y", help="The map's axes, as for plot.")
+    ] = None,
+    observation: Observation = None,
+    action: Action = None,
+    episode: Episode = None,
+    time: Time = None,
+    ignore: Ignore = None,
+    angles: Angles = None,
+    load: LoadOptions = None,
+    device: Device = "auto",
+) -> None:
+    """Write a Rerun recording of what an agent sees, plans and does, in an env or along a log."""
+    options = _load_options(locals())
+    if not (env or data):
+        raise GASValueError("There is nothing to view. Give --env ID, or a log with --data FILE.")
+    if options and not data:
+        raise GASValueError(f"{next(iter(options))!r} is an option of a log. Give --data FILE too.")
+
+    from gas_gym.reporting.viewing import check_recording_file
+
+    _check_output(out, file, *data or ())
+    check_recording_file(out)
+    chosen: Any = coordinates
+    if coordinates and "," in coordinates:
+        chosen = [_value(word.strip()) for word in coordinates.split(",")]
+    agent = gas_gym.GASAgent.load(file, device=device)
+    log = _load(data[0] if len(data) == 1 else data, options) if data else None
+    gas_gym.view(
+        agent,
+        env,
+        out,
+        data=log,
+        episodes=episodes,
+        seed=seed,
+        max_steps=max_steps,
+        coordinates=chosen,
+        progress_bar=True,
+    )
+    print(plain(f"Wrote {out}"))
 
 
 @app.command()

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import gymnasium
 import numpy as np
@@ -148,7 +148,7 @@ def evaluate(
     goal_key: str | None = None,
     goal_fn: GoalFunction | None = None,
     workers: int = 1,
-    keep_trajectories: bool = False,
+    keep_trajectories: bool | Literal["failed"] = False,
     progress_bar: bool = False,
 ) -> Evaluation:
     """Run `episodes` episodes of each of the env's tasks, acting deterministically.
@@ -165,12 +165,17 @@ def evaluate(
         goal_fn: As for `make_env`.
         workers: How many processes step the envs, counting this one. The results are the same
             for any number. More than one needs an id or a function as `env`.
-        keep_trajectories: Give each episode its `trajectory`.
+        keep_trajectories: Give each episode its `trajectory`, or with "failed" only those that
+            fail. `view` replays them.
         progress_bar: Show progress on standard error.
     """
     episodes, seed = whole_number("episodes", episodes, 1), whole_number("seed", seed, 0)
     max_steps = None if max_steps is None else whole_number("max_steps", max_steps, 1)
     workers = whole_number("workers", workers, 1)
+    if isinstance(keep_trajectories, str) and keep_trajectories != "failed":
+        raise GASValueError(
+            f'keep_trajectories must be True, False or "failed", not {keep_trajectories!r}.'
+        )
     if not hasattr(agent, "predict"):
         raise GASValueError(f"agent must have a predict method; {type(agent).__name__} has none.")
     given = isinstance(env, gymnasium.Env)
@@ -274,9 +279,11 @@ def step_limit(env: Any) -> int:
 class _Game:
     """An episode that is under way."""
 
-    def __init__(self, planner: Planner | None, keeps: bool, reset: Reset, first: Any) -> None:
+    def __init__(
+        self, planner: Planner | None, keeps: bool | str, reset: Reset, first: Any
+    ) -> None:
         self.planner, self.reset, self.first = planner, reset, copied(first)
-        self.length, self.reached = 0, False
+        self.length, self.reached, self.keeps_success = 0, False, keeps != "failed"
         self.seen = deque([self.first], None if keeps else look_back(planner) + 1)
         self.actions: list[Any] | None = [] if keeps else None
 
@@ -289,7 +296,7 @@ class _Game:
     def finished(self, outcome: Outcome) -> Episode:
         facts = outcome.success, self.length, self.reached, not outcome.ended, outcome.score
         seen, more = list(self.seen), dict[str, Any]()
-        if self.actions is not None:
+        if self.actions is not None and (self.keeps_success or not outcome.success):
             more["trajectory"] = {"observations": stacked(seen), "actions": np.array(self.actions)}
         if not outcome.success:
             cause = cause_of(self.planner, self.first, seen, outcome.terminated, self.reached)
