@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import rerun as rr
 import rerun.blueprint as views
-from rerun.chunk import RrdReader
 
 from gas_gym.data.frames import frame_of
 from gas_gym.errors import GASValueError
@@ -47,17 +46,16 @@ def new_stream() -> rr.RecordingStream:
 
 @contextmanager
 def saved_to(stream: rr.RecordingStream, out: PathLike) -> Iterator[None]:
+    """Gather in memory, then write: the SDK's own file writer can hang on a full disk."""
+    gathered = rr.binary_stream(stream)
+    try:
+        yield
+        content = gathered.read()
+    finally:
+        stream.disconnect()
+    assert content is not None
     with atomic_write(out) as file:
-        stream.save(file.name)
-        try:
-            yield
-        finally:
-            stream.disconnect()
-        # The SDK writes on a thread of its own, and only logs a failure such as a full disk.
-        try:
-            RrdReader(file.name).store()
-        except Exception as error:
-            raise OSError("the recording was cut short") from error
+        file.write(content)
 
 
 class Timeline:

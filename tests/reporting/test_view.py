@@ -186,6 +186,7 @@ def test_with_no_failure_there_is_the_graph_alone(agent, tmp_path):
     result = evaluate(agent, across(), 1, keep_trajectories="failed")
     found = read(view(agent, evaluation=result, out=tmp_path / "a.rrd"))
     assert set(found) == {"map/nodes!", "map/edges!"}
+    assert len(chunks.RrdReader(tmp_path / "a.rrd").blueprints()) == 1
 
 
 def test_bad_requests_leave_the_last_recording(agent, few, tmp_path, monkeypatch):
