@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from gas_gym.reporting.evaluation import Evaluation, evaluate
     from gas_gym.reporting.plots import plot
     from gas_gym.reporting.things import plot_things
+    from gas_gym.reporting.viewing import view
 
 __version__ = "0.3.0"
 
@@ -54,6 +55,7 @@ __all__ = [
     "plot",
     "plot_things",
     "record",
+    "view",
 ]
 
 _MODULES = {
@@ -75,6 +77,7 @@ _MODULES = {
     "plot": "reporting.plots",
     "plot_things": "reporting.things",
     "record": "recording.recorder",
+    "view": "reporting.viewing",
 }
 
 
