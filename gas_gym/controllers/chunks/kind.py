@@ -38,7 +38,9 @@ class Chunks(Controller):
     def settings(self, data: TrainingData, config: GASConfig) -> GASConfig:
         # Switches need no precision: there is nothing to carry to a place.
         rows = len(data.trajectories.rows) * data.trajectories.shares
-        updates = (330 if data.tdr.contacts else 165) * np.cbrt(rows)
+        updates = (
+            (330 if data.tdr.contacts else 165) * np.cbrt(rows) * data.model.encoder.policy_effort
+        )
         steps = max(1, round(round(updates, -2) * config.effort))
         own = {"samples": 16, "policy_width": 256, "critic_width": 128, "policy_steps": steps}
         has_frame = config.goal_frame is not False and _frame(data) is not None

@@ -9,6 +9,8 @@ from torch.nn import functional
 from gas_gym.controllers.chunks.actor import ChunkActor
 from gas_gym.data.sampling import Trajectories, evenly
 
+_REFITS = 4
+
 
 def chunk_rows(data: Trajectories, rows: Tensor, size: int) -> Tensor:
     """Return the rows of each chunk. An episode's last action fills any that it cuts short."""
@@ -102,12 +104,12 @@ def _contacts(
     for axis in range(tdr.contacts):
         moving = scaled[speeds[:, axis] > speeds[:, axis].mean()]
         if len(moving) > 10 * len(body):
-            weights = _ridge(moving[:, body], moving[:, sources[axis]])
-            found[body, axis], found[-1, axis], found[sources[axis], axis] = (
-                weights[:-1],
-                weights[-1],
-                -1,
-            )
-            gaps = moving @ found[:-1, axis] + found[-1, axis]
+            for _ in range(_REFITS):
+                weights = _ridge(moving[:, body], moving[:, sources[axis]])
+                found[body, axis], found[-1, axis] = weights[:-1], weights[-1]
+                found[sources[axis], axis] = -1
+                gaps = moving @ found[:-1, axis] + found[-1, axis]
+                # An object also moves when it is knocked, or misread, with the body elsewhere.
+                moving = moving[gaps.abs() <= 4 * gaps.abs().median() + 0.05]
             found[:, axis] /= gaps.std().clamp_min(0.05)
     return found

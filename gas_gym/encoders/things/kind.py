@@ -78,6 +78,7 @@ def things_in(data: "TrainingData") -> tuple[str, Things]:
 @dataclass(frozen=True)
 class ThingEncoder(Encoder):
     name = "things"
+    policy_effort = 2  # Its columns are noisy.
 
     camera: str = ""
     """The image that the things are in. Any other is not used."""
