@@ -79,6 +79,7 @@ def things_in(data: "TrainingData") -> tuple[str, Things]:
 @dataclass(frozen=True)
 class ThingEncoder(ThingReading, Encoder):
     name = "things"
+    policy_effort = 2  # Its columns are noisy.
 
     def __post_init__(self) -> None:
         check_pixels({key: FrameFormat(self.shapes[key], 1) for key in self.images})
