@@ -6,6 +6,7 @@ use_directory_urls: false
 nav:
   - index.md
   - Guides:
+      - robot.md
       - data.md
       - training.md
       - envs.md
@@ -17,6 +18,7 @@ nav:
       - manipulation.md
       - sensors.md
       - images.md
+      - things.md
       - pictures.md
       - export.md
       - recording.md

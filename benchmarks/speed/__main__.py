@@ -43,6 +43,7 @@ def _rows(device: torch.device) -> dict[str, Callable[[Options], Result]]:
         "image-memory": images.private_memory,
         "load-csv": loading.csv_log,
         "first-action": start.first_action,
+        "export": start.exported,
         "help": imports.help_text,
     }
 
