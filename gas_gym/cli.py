@@ -39,7 +39,7 @@ LoadOptions = Annotated[
     list[str] | None,
     typer.Option("--load", metavar="KEY=VALUE", help="An option of load_dataset. May repeat."),
 ]
-_FLAGS = "observation", "action", "episode", "time", "ignore", "angles"
+_FLAGS = "observation", "action", "episode", "time", "rate", "ignore", "angles"
 
 
 def _columns(what: str) -> Any:
@@ -52,6 +52,7 @@ Ignore = Annotated[list[str] | None, _columns("Columns of the state to leave out
 Angles = Annotated[list[str] | None, _columns("Columns of the state that are angles")]
 Episode = Annotated[str | None, typer.Option(help="The column that tells episodes apart.")]
 Time = Annotated[str | None, typer.Option(help="The column that orders the rows.")]
+Rate = Annotated[float | None, typer.Option(help="Steps a second, for a bag or with --time.")]
 
 
 @app.command()
@@ -91,7 +92,7 @@ def record(
 
 @app.command()
 def train(
-    data: Annotated[list[str], typer.Argument(help="Files, folders, OGBench names or Minari ids.")],
+    data: Annotated[list[str], typer.Argument(help="Files, bags, folders or datasets' names.")],
     out: AgentOut,
     env: Annotated[str | None, typer.Option(help="An env that gives the action space.")] = None,
     preset: Annotated[str | None, typer.Option(help="Such as paper/antmaze-giant-stitch.")] = None,
@@ -103,6 +104,7 @@ def train(
     action: Action = None,
     episode: Episode = None,
     time: Time = None,
+    rate: Rate = None,
     ignore: Ignore = None,
     angles: Angles = None,
     load: LoadOptions = None,
@@ -200,6 +202,7 @@ def inspect(
     action: Action = None,
     episode: Episode = None,
     time: Time = None,
+    rate: Rate = None,
     ignore: Ignore = None,
     angles: Angles = None,
     load: LoadOptions = None,
@@ -208,7 +211,9 @@ def inspect(
         bool, typer.Option("--columns", help="For data, find each column's role. Takes seconds.")
     ] = False,
 ) -> None:
-    """Show what an agent or a dataset holds, and how healthy it is."""
+    """Show what an agent or a dataset holds, and how healthy it is, or a ROS bag's topics."""
+    from gas_gym.data.ros.storage import find_bags
+    from gas_gym.data.ros.survey import survey
     from gas_gym.saving.container import is_container
 
     if Path(file).suffix in (".gas", ".checkpoint") or is_container(file):
@@ -217,12 +222,16 @@ def inspect(
         options = _load_options(locals())
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", GASWarning)
-            data = _load(file, options)
-            summary = {"kind": "dataset"} | data.summary()
-            summary |= _outlook(data, columns)
+            if not options and (bags := find_bags(file)):
+                summary = survey(bags, file)
+            else:
+                data = _load(file, options)
+                summary = {"kind": "dataset"} | data.summary()
+                summary |= _outlook(data, columns)
         messages = (str(each.message) for each in caught if each.category is GASWarning)
         summary["warnings"] = list(dict.fromkeys(messages))
-    print(json.dumps(summary) if as_json else text.contents(summary))
+    show = text.bag if summary["kind"] == "bag" else text.contents
+    print(json.dumps(summary) if as_json else show(summary))
 
 
 @app.command()
@@ -291,9 +300,10 @@ def _check_output(out: Path, *inputs: str | Path) -> None:
 def _load_options(given: dict[str, Any]) -> dict[str, Any]:
     """Return the options of `load_dataset` among a command's arguments."""
     options = _pairs(given["load"])
-    for name in filter(given.get, _FLAGS):
-        value = given[name]
-        if not isinstance(value, str):
+    for name in _FLAGS:
+        if (value := given[name]) in (None, "", [], ()):
+            continue
+        if not isinstance(value, str | float):
             value = [word.strip() for item in value for word in item.split(",")]
         if name in ("ignore", "angles"):
             value = [int(word) if word.isdecimal() else word for word in value]

@@ -16,6 +16,7 @@ from benchmarks.datasets import WORK
 from benchmarks.measure import Result, write_result
 from benchmarks.speed import (
     acting,
+    bag_reading,
     graphs,
     images,
     imports,
@@ -42,6 +43,7 @@ def _rows(device: torch.device) -> dict[str, Callable[[Options], Result]]:
         "scale-rows": scale.rows,
         "image-memory": images.private_memory,
         "load-csv": loading.csv_log,
+        "load-bags": bag_reading.bags,
         "first-action": start.first_action,
         "help": imports.help_text,
     }

@@ -1,13 +1,15 @@
 """The names of a state's columns, and finding the ones that the user means."""
 
+import json
 import math
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 from gas_gym.data import arrays
@@ -19,6 +21,8 @@ Choice = int | str | Sequence[int | str]
 Names = tuple[str, ...]
 
 _MAX_LISTED = 60
+_MARKS = "ignore", "angles"
+_SAME_PERIOD = 1.1  # Periods within this ratio differ only by jitter.
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,8 @@ class Labels:
     angles: Names = ()
     tolerance: Tolerance | None = None
     """The env's test of success, for the achieved goals."""
+    period: float | None = None
+    topics: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         for field, names in self.names().items():
@@ -39,11 +45,31 @@ class Labels:
             object.__setattr__(self, "tolerance", Tolerance.restored(self.tolerance))
 
     def names(self) -> dict[str, Names | None]:
-        return {field: names for field, names in vars(self).items() if field != "tolerance"}
+        return {key: getattr(self, key) for key in ("column_names", "action_names", *_MARKS)}
 
     def saved(self) -> dict[str, Any]:
         """Return the constructor's arguments, for JSON."""
-        return {**self.names(), **({"tolerance": self.tolerance.saved()} if self.tolerance else {})}
+        tolerance = self.tolerance.saved() if self.tolerance else None
+        known = {"tolerance": tolerance, "period": self.period, "topics": self.topics}
+        return {**self.names(), **{key: value for key, value in known.items() if value}}
+
+
+def as_period(period: Any) -> float | None:
+    if period is not None and not is_positive(period):
+        raise GASValueError(f"period must be the seconds that a step takes, not {period!r}.")
+    return None if period is None else float(period)
+
+
+def is_positive(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and 0 < float(value) < math.inf
+
+
+def as_topics(topics: Any) -> dict[str, Any] | None:
+    """Return a copy of `Dataset.topics`, as JSON would give it back."""
+    with suppress(TypeError, ValueError):
+        if topics is None or isinstance(topics, dict):
+            return json.loads(json.dumps(topics, allow_nan=False))
+    raise GASValueError("topics must be a dict of plain JSON values, as a bag's Dataset has.")
 
 
 def as_names(names: Any, what: str, count: int | None = None) -> Names | None:
@@ -160,4 +186,26 @@ def join(parts: Sequence[Labels]) -> Labels:
         tuple(sorted({name for part in parts for name in part.ignore})),
         tuple(sorted({name for part in parts for name in part.angles})),
         tests.pop() if len(tests) == 1 else None,
+        _joined_period(sorted(part.period for part in parts if part.period)),
+        _joined_topics([part.topics for part in parts if part.topics]),
     )
+
+
+def _joined_period(periods: list[float]) -> float | None:
+    if periods and periods[-1] > _SAME_PERIOD * periods[0]:
+        arrays.warn(
+            f"A step takes {periods[0]:.3g} s in one part of the data and {periods[-1]:.3g} s in "
+            "another, so the same action has different effects. Load them at one rate=."
+        )
+        return None
+    return periods[len(periods) // 2] if periods else None
+
+
+def _joined_topics(given: list[dict[str, Any]]) -> dict[str, Any] | None:
+    if any(each != given[0] for each in given):
+        arrays.warn(
+            "The parts of the data were made from ROS messages in different ways, so `topics` "
+            "is left empty. Load their bags in one call."
+        )
+        return None
+    return given[0] if given else None

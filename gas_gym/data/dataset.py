@@ -49,6 +49,9 @@ class Dataset:
             did. A mark on an episode's last row, which has no step, goes to the row before.
         tolerance: The env's own test of success, if `collect` could measure one, or None. Its
             `widths` say how far each value of an achieved goal may be off.
+        period: The seconds that a step takes, or None if the source does not say.
+        topics: How observations and actions were made from a bag's messages, as plain values
+            that JSON can hold, or None.
 
     Example:
         >>> Dataset(np.arange(6.0), np.ones(6), episode_ends=[3, 4, 6])
@@ -72,6 +75,8 @@ class Dataset:
         costs: Any = None,
         failures: Any = None,
         tolerance: Tolerance | None = None,
+        period: float | None = None,
+        topics: dict[str, Any] | None = None,
     ) -> None:
         if not isinstance(goal_key, str):
             raise GASValueError(f"goal_key must be a string, not {goal_key!r}.")
@@ -109,6 +114,8 @@ class Dataset:
         self.failures: np.ndarray | None = None if failures is None else failures[rows]
         fits = tolerance and goals is not None and len(tolerance.widths) == goals.shape[1]
         self.tolerance = tolerance if fits else None
+        self.period = columns.as_period(period)
+        self.topics = columns.as_topics(topics)
         self.goal_key = goal_key
         self.action_space = action_space
         self.n_skipped = n_skipped + int((~usable).sum())
@@ -202,6 +209,7 @@ class Dataset:
             "action_space": None if self.action_space is None else str(self.action_space),
             "achieved_goals": None if goals is None else _describe(goals),
             "goal_key": self.goal_key,
+            **({} if self.period is None else {"period": self.period}),
             **({} if self.costs is None else {"costs": _describe(self.costs)}),
             **({} if self.failures is None else {"n_failures": int(self.failures.sum())}),
             **{key: list(names) for key, names in labels.items() if names},
@@ -228,7 +236,8 @@ class Dataset:
         marked = self.ignore, self.angles
         known = names or (columns.default_names(self.observations) if any(marked) else ())
         ignore, angles = (tuple(known[index] for index in each) for each in marked)
-        return Labels(self.column_names, self.action_names, ignore, angles, self.tolerance)
+        about = self.tolerance, self.period, self.topics
+        return Labels(self.column_names, self.action_names, ignore, angles, *about)
 
     def _replace(self, **changes: Any) -> "Dataset":
         """Return a copy with some of the constructor's arguments changed. Arrays are shared."""

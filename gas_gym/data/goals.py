@@ -46,9 +46,13 @@ def separate_goals(rows: Rows, options: Options) -> Rows:
             state = rest
         if list(state) == ["observation"]:
             state = state["observation"]
-    if options.achieved_goal is not None:
+    topics = rows.labels.topics or {}
+    is_read = "achieved_goal" in topics and not rows.is_saved  # A bag gives them itself.
+    if options.achieved_goal is not None and not is_read:
         goals = _select(state, options.achieved_goal, rows.labels.column_names)
-    return replace(rows, observations=state, achieved_goals=goals)
+        topics = {role: parts for role, parts in topics.items() if role != "achieved_goal"}
+    labels = replace(rows.labels, topics=topics or None)
+    return replace(rows, observations=state, achieved_goals=goals, labels=labels)
 
 
 def warn_if_goal_key_is_a_typo(observations: Any, goal_key: str | None) -> None:

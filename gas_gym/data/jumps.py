@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from gas_gym.data import arrays
+from gas_gym.data.ros.messages import places
 from gas_gym.data.rows import Rows
 
 _TIMES_USUAL = 8  # A leap is this many times a column's usual large step,
@@ -21,7 +22,7 @@ _MAX_COLUMNS = 1024  # Wider entries are pictures, where columns say nothing on 
 
 def handle_jumps(rows: Rows, *, split: bool) -> Rows:
     """End an episode at each jump, or else warn about them."""
-    jumps = find_jumps(rows)
+    jumps = find_jumps(replace(rows, observations=_without_scans(rows)))
     if split:
         return replace(rows, episode_ends=np.union1d(rows.episode_ends, jumps + 1))
     if len(jumps):
@@ -34,6 +35,18 @@ def handle_jumps(rows: Rows, *, split: bool) -> Rows:
             "split_at_jumps=False if the env really moves that way."
         )
     return rows
+
+
+def _without_scans(rows: Rows) -> arrays.Observations:
+    """A beam leaps whenever it passes a corner, so a bag's scans say nothing about resets."""
+    state, topics = rows.observations, rows.labels.topics
+    try:
+        kept = [at for part, at in places(topics or {}) if part["kind"] != "scan"]
+        if isinstance(state, dict):
+            return {str(key): state[str(key)] for key in kept}
+        return {str(at): state[:, at] for at in kept if isinstance(at, slice) and state.ndim == 2}
+    except (LookupError, TypeError):  # It is from no bag.
+        return state
 
 
 def find_jumps(rows: Rows) -> np.ndarray:

@@ -28,6 +28,9 @@ def load_dataset(
     action: str | Sequence[str] | None = None,
     episode: str | None = None,
     time: str | None = None,
+    rate: float | None = None,
+    max_gap: float | None = None,
+    image_size: int | Sequence[int] | None = None,
     ignore: Choice | None = None,
     angles: Choice | None = None,
     cost: Mark | None = None,
@@ -50,14 +53,20 @@ def load_dataset(
 
     Args:
         source: A CSV, TSV or Parquet file or a DataFrame; an .npz or HDF5 file (OGBench, D4RL,
-            d3rlpy, robomimic, ManiSkill); a folder of those; a LeRobot folder or a zarr store; an
-            OGBench name; a Minari id, folder or object; an SB3 replay buffer; a mapping with
-            `observations`, `actions` and `terminals` and/or `timeouts`; a list of episodes or
+            d3rlpy, robomimic, ManiSkill); a ROS bag; a folder of those; a LeRobot folder or a zarr
+            store; an OGBench name; a Minari id, folder or object; an SB3 replay buffer; a mapping
+            with `observations`, `actions` and `terminals` and/or `timeouts`; a list of episodes or
             of steps; a Dataset; or a list of any of these.
         observation: The columns or keys that make up the state, by names or patterns ("q*").
+            For a bag, topics or their fields, such as "/scan" or "/odom/x".
         action: The columns or keys that make up the action.
         episode: The column whose value tells the episodes apart.
         time: The column that orders the rows. A gap in it ends an episode.
+        rate: Steps a second, for a bag or for a table whose columns come on different rows. An
+            observation is the latest at each step, and an action the mean until the next.
+        max_gap: With `rate`, the seconds after which a sensor counts as silent, which ends the
+            episode. By default each sensor is judged by its own usual gaps.
+        image_size: What a bag's frames are shrunk to: their longer side, or (height, width).
         ignore: Columns of the state to leave out of learning: indices, names, patterns or Dict
             keys. Unnamed columns are called "observation[0]" or "key[0]".
         angles: Columns of the state that are angles, given in the same way.
@@ -68,7 +77,7 @@ def load_dataset(
         goal_key: The key of the goal in Dict observations, if not "desired_goal".
         achieved_key: The key that holds the goal each state meets, if not "achieved_goal".
         achieved_goal: The same for flat data: column indices or names, or a function from all
-            the observations to their goals.
+            the observations to their goals. A bag's fields need not be in the observation.
         action_space: The env's action space, where the source has none or a wrong one. Without
             one, a column of whole numbers is discrete unless its effects follow its order.
         one_trajectory: Ignore the flags: the rows are one unbroken run.
@@ -153,4 +162,6 @@ def _as_dataset(rows: Rows, options: Options) -> Dataset:
         tolerance=None
         if options.passed & {"achieved_goal", "achieved_key"}
         else rows.labels.tolerance,
+        period=rows.labels.period,
+        topics=rows.labels.topics,
     )

@@ -8,7 +8,7 @@ from typing import Annotated, Any, get_args, get_origin
 import numpy as np
 
 from gas_gym.data.arrays import ActionSpace, check_action_space
-from gas_gym.data.columns import Choice, Names, as_names
+from gas_gym.data.columns import Choice, Names, as_list, as_names, is_positive
 from gas_gym.errors import GASValueError
 
 AchievedGoal = Sequence[int] | Sequence[str] | slice | Callable[[Any], Any]
@@ -30,6 +30,9 @@ class Options:
     action: Names | None = None
     episode: _Name = None
     time: _Name = None
+    rate: float | None = None
+    max_gap: float | None = None
+    image_size: int | Sequence[int] | None = None
     ignore: Choice | None = None
     angles: Choice | None = None
     cost: _Mark = None
@@ -65,6 +68,13 @@ class Options:
                 kind, description = get_args(known[name].type)
                 if not isinstance(value, kind):
                     raise GASValueError(f"{name} must be {description}, not {value!r}.")
+        for name, unit in {"rate": "steps a second", "max_gap": "seconds"}.items():
+            if name in passed and not is_positive(passed[name]):
+                raise GASValueError(f"{name} must be above 0, in {unit}, not {passed[name]!r}.")
+        if "max_gap" in passed and "rate" not in passed:
+            raise GASValueError("max_gap= says how long a reading holds at a rate=. Give both.")
+        if "image_size" in passed:
+            passed["image_size"] = _as_size(passed["image_size"])
         if passed.get("n_envs", 1) < 1:
             raise GASValueError(f"n_envs must be at least 1, not {passed['n_envs']}.")
         if passed.get("one_trajectory") and "episode" in passed:
@@ -84,3 +94,14 @@ class Options:
                 "one_trajectory=True ignores the flags of a file or mapping. This source is "
                 "already cut into episodes, with no action between them: leave that option out."
             )
+
+
+def _as_size(size: Any) -> int | list[int]:
+    sides = as_list(size)
+    are_sides = all(isinstance(side, int | np.integer) and 8 <= side <= 4096 for side in sides)
+    if len(sides) not in (1, 2) or not are_sides:
+        raise GASValueError(
+            "image_size must be the longer side, or (height, width), in 8 to 4,096 pixels, "
+            f"not {size!r}."
+        )
+    return int(sides[0]) if len(sides) == 1 else list(map(int, sides))

@@ -45,6 +45,26 @@ def contents(summary: Mapping[str, Any]) -> str:
             lines.append(f"  {check['name']}: {check['value']:.3f}, {check['problem'] or 'ok'}")
     else:
         lines += [f"warning: {warning}" for warning in summary["warnings"]] or ["health: ok"]
+    return _printable(lines)
+
+
+def bag(summary: Mapping[str, Any]) -> str:
+    """Return the topics of some ROS bags as a table, and how to load them."""
+    rows = [("topic", "type", "messages", "Hz")]
+    for name, topic in summary["topics"].items():
+        rate = f"{topic['rate']:.1f}" if topic["rate"] else "-"
+        rows.append((name, topic["type"], f"{topic['messages']:,}", rate))
+    names, types = (max(len(row[at]) for row in rows) for at in (0, 1))
+    lines = [f"{summary['n_bags']} ROS bag(s), {summary['seconds']:,.1f} s"]
+    lines += [f"{a:{names}}  {b:{types}}  {c:>9}  {d:>7}" for a, b, c, d in rows]
+    if suggestion := summary["suggestion"]:
+        lines += ["Try:", f"  {suggestion['call']}", f"  {suggestion['command']}"]
+    else:
+        lines.append("Name topics or their fields with --observation and --action, and a --rate.")
+    return _printable([*lines, *(f"warning: {warning}" for warning in summary["warnings"])])
+
+
+def _printable(lines: list[str]) -> str:
     # A file's own strings must not be able to drive the terminal.
     return "\n".join(line if line.isprintable() else ascii(line) for line in lines)
 

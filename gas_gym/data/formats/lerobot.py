@@ -55,7 +55,7 @@ def read_lerobot(folder: Path, options: Options, budget: Budget) -> Rows:
 
     own = names(options.observation, rows.observations) or rows.labels.column_names
     actions = names(options.action, rows.actions) or rows.labels.action_names
-    return replace(rows, labels=columns.Labels(own, actions))
+    return replace(rows, labels=columns.Labels(own, actions, period=rows.labels.period))
 
 
 class _Folder:

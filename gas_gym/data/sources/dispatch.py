@@ -19,8 +19,10 @@ from gas_gym.data.formats.sb3 import is_replay_buffer, read_replay_buffer
 from gas_gym.data.goals import warn_if_goal_key_is_a_typo
 from gas_gym.data.mapped import NoRoomError
 from gas_gym.data.options import Options
+from gas_gym.data.ros.reader import read_bags
+from gas_gym.data.ros.storage import find_bags
 from gas_gym.data.rows import Rows, naming
-from gas_gym.data.sources.files import read_path
+from gas_gym.data.sources.files import has_data_files, read_path
 from gas_gym.data.tables import marks
 from gas_gym.data.tables.episodes import read_episodes, read_table
 from gas_gym.data.tables.flags import holds_many_episodes
@@ -35,6 +37,10 @@ _MINARI_KEYS = "observations", "actions", "rewards", "infos", "terminations"
 
 def read_source(source: Any, options: Options) -> list[Rows]:
     """Return the rows of each source in `source`. A list of episodes counts as one."""
+    if (bags := find_bags(source)) and not _means_other_files(source, options):
+        return [read_bags(bags, options)]
+    if options.image_size and not isinstance(source, list | tuple):
+        raise GASValueError("image_size= shrinks the frames of a ROS bag, and no bag is there.")
     if isinstance(source, Dataset):
         return [_read_dataset(source, options)]
     if isinstance(source, str | os.PathLike):
@@ -59,6 +65,13 @@ def read_source(source: Any, options: Options) -> list[Rows]:
         "an OGBench name, a Minari dataset, a DataFrame, a replay buffer, a mapping with "
         "'observations' and 'actions', or a list of those."
     )
+
+
+def _means_other_files(source: Any, options: Options) -> bool:
+    """Tables may lie beside the bags that they came from. A topic's name tells which is meant."""
+    names_topics = any(name.startswith("/") for name in options.observation or ())
+    is_folder = isinstance(source, str | os.PathLike) and _is_folder(source)
+    return is_folder and not names_topics and has_data_files(Path(source))
 
 
 def _is_minari_episode(item: Any) -> bool:
@@ -111,7 +124,15 @@ def _read_minari_episodes(episodes: Iterable[Table], options: Options) -> Rows:
 def _read_dataset(dataset: Dataset, options: Options) -> Rows:
     options.refuse_to_join()
     named = {option for option, mark in marks.chosen(options).values() if isinstance(mark, str)}
-    if late := options.passed & {"observation", "action", "episode", "time", "n_envs", *named}:
+    if late := options.passed & {
+        "observation",
+        "action",
+        "episode",
+        "time",
+        "rate",
+        "n_envs",
+        *named,
+    }:
         raise GASValueError(
             f"{'=, '.join(sorted(late))}= tells how to read a source, and a Dataset is already "
             "read. Load the source instead." + options.advice(ignore="ignore= leaves columns out.")

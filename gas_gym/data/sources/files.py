@@ -30,7 +30,6 @@ _READERS: dict[str, tuple[Callable[..., Rows], str]] = {
     "zarr": (zarr.read_zarr, "a zarr store"),
     "lerobot": (lerobot.read_lerobot, "a LeRobot dataset"),
 }
-_EXPORT = "Export it as CSV or Parquet."
 _AS_MAPPING = "Read it yourself, and pass its arrays as a mapping."
 _PICKLE = "a pickle", "Pickle can run code. If you trust it, load it yourself and pass the object."
 # What a file is and what to do about it, by a pattern for its suffix or for its first bytes.
@@ -38,7 +37,6 @@ _UNREAD = [
     (r"pkl|pickle|pt|pth|joblib", rb"\x80[\x02-\x05]", *_PICKLE),
     (r"xlsx?|xlsm|ods", rb"\xd0\xcf\x11\xe0", "a spreadsheet", 'Save it as "CSV UTF-8".'),
     (r"gz|tgz|bz2|xz|zst|7z|tar|zip", rb"\x1f\x8b", "an archive", "Unpack it first."),
-    (r"bag|mcap|db3", rb"#ROSBAG|\x89MCAP", "a ROS bag", _EXPORT),
     (r"tfrecords?(-.*)?", None, "a TFRecord", _AS_MAPPING),
     (r"jsonl?|ndjson", None, "JSON", "Parse it, and pass the mapping or the list of steps."),
     (r"npy", rb"\x93NUMPY", "a single NumPy array", _AS_MAPPING),
@@ -74,6 +72,10 @@ def _read_files(paths: list[Path], options: Options) -> Iterator[Rows]:
         yield rows
 
 
+def has_data_files(folder: Path) -> bool:
+    return any(path.suffix.lower() in _SUFFIXES for path in folder.glob("[!._]*"))
+
+
 def _data_files(folder: Path) -> list[Path]:
     """Return the data files in a folder, or else in its subfolders, with run2 before run10."""
     for pattern in ("[!._]*", "[!._]*/[!._]*"):
@@ -89,7 +91,7 @@ def _data_files(folder: Path) -> list[Path]:
     others = columns.listing(sorted({path.suffix for path in folder.glob("[!._]*.*")}))
     raise GASFileError(
         f"{folder} is no Minari dataset, LeRobot folder or zarr store, and has no CSV, TSV, "
-        "Parquet, .npz or HDF5 files."
+        "Parquet, .npz or HDF5 files and no ROS bags."
         + (others and f" Its {others} files are in formats that are not read.")
     )
 
@@ -121,5 +123,5 @@ def _format_of(path: Path, options: Options) -> str | None:
         return _SUFFIXES[suffix]
     if suffix in (".txt", ".log", ".dat") or (options.observation and b"\0" not in start):
         return "csv"
-    known = "CSV, TSV, Parquet, .npz, HDF5 and zarr"
+    known = "CSV, TSV, Parquet, .npz, HDF5, zarr and ROS bags"
     raise GASFileError(f"{path} is in a format that is not read. Those read are {known}.")

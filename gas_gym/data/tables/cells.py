@@ -43,6 +43,12 @@ def as_column(values: Any, name: str, option: str) -> np.ndarray:
     return marks[:, 0] if marks.shape[1:] == (1,) else marks
 
 
+def is_in_seconds(values: Any, name: str) -> bool:
+    """Tell whether the column of `time=` has a known unit: as dates have, or by its name."""
+    is_dated = arrays.is_text(values) or getattr(getattr(values, "dtype", 0), "kind", "f") in "mM"
+    return is_dated or bool(re.search(r"([\W_]s|(^|[\W_])sec(ond)?s?)\W*$", name, re.IGNORECASE))
+
+
 def _dates(values: Any, name: str) -> Any:
     """Return text as dates if pandas reads all of it in exactly one way, or else as it is."""
     need_extra("tables", "Reading dates", "pandas")

@@ -15,6 +15,7 @@ from gas_gym.data.tables.keys import called, map_rows, pick
 from gas_gym.data.tables.lazy import Lazy, Table, lazy, listing
 from gas_gym.data.tables.missing import check_missing
 from gas_gym.data.tables.order import arrange
+from gas_gym.data.tables.resampled import resampled
 from gas_gym.errors import GASValueError
 
 _END_KEYS = {*flags.KEYS, "next_observations", "episode", "time"}
@@ -22,7 +23,7 @@ _END_KEYS = {*flags.KEYS, "next_observations", "episode", "time"}
 
 def read_table(source: Table, options: Options, *, needs_ends: bool = True) -> Rows:
     """Read many episodes. Without `needs_ends`, a source that marks none is one episode."""
-    table = end_to_end(pick(source := lazy(source), options), source, options)
+    table = resampled(end_to_end(pick(source := lazy(source), options), source, options), options)
     rows, is_marked = _as_rows(table, options), not _END_KEYS.isdisjoint(table)
     may_be_one = not (is_marked and (needs_ends or flags.holds_many_episodes(table)))
     if may_be_one and _has_final_row(rows):
@@ -45,6 +46,7 @@ def read_episodes(episodes: Iterable[tuple[Any, Table]], options: Options) -> Ro
     def read(name: Any, source: Lazy) -> Rows:
         with naming(f"Episode {name}"):
             table = without_padding(pick(source, options, is_episode=True), source)
+            table = resampled(table, options)
             rows = _as_rows(table, options, is_episode=True)
             if _has_final_row(rows):
                 return _checked(_pad_actions(rows, rows.episode_ends - 1), table, options)
@@ -80,10 +82,21 @@ def _as_rows(table: Table, options: Options, *, is_episode: bool = False) -> Row
 
 def _checked(rows: Rows, table: Table, options: Options) -> Rows:
     check_missing(rows, table, may_split=bool(options.split_at_missing))
+    if table["is_timed"] and "time" in table:
+        rows = _timed(rows, table["time"])
     if not table["is_whole"]:
         return rows
     ends = np.union1d(rows.episode_ends, np.flatnonzero(arrays.bad_rows(rows.actions)) + 1)
     return replace(rows, actions=np.nan_to_num(rows.actions).astype(np.int64), episode_ends=ends)
+
+
+def _timed(rows: Rows, times: np.ndarray) -> Rows:
+    """Note the usual seconds from one row to the next."""
+    times = times.take(rows.source_rows(np.arange(len(rows.actions))), mode="clip")
+    steps = np.diff(times.astype(np.float64))[rows.is_step()[:-1]]
+    # Dates, as float64 seconds, are exact only to the microsecond.
+    period = round(float(np.median(steps[steps > 0])), 6) if (steps > 0).any() else None
+    return replace(rows, labels=replace(rows.labels, period=period or None))
 
 
 def _pad_actions(rows: Rows, ends: np.ndarray) -> Rows:

@@ -18,7 +18,7 @@ OBSERVATION_KEYS = ("observations", "observation", "obs")
 ACTION_KEYS = ("actions", "action")
 LABELS = "gas_gym_labels"  # Only a saved dataset has them.
 _GOAL_KEYS = ("achieved_goals", "next_achieved_goals")
-_WHOLE_KEYS = ("goal_key", "action_space", "labels", "is_saved", "is_whole", "names")
+_WHOLE_KEYS = ("goal_key", "action_space", "labels", "is_saved", "is_whole", "names", "is_timed")
 _STARTS_AS_A_NUMBER = re.compile(r"\W*\d")
 
 
@@ -44,6 +44,8 @@ def pick(source: Lazy, options: Options, *, is_episode: bool = False) -> dict[st
         if name is not None:
             table[option] = cells.as_column(source.need(name, option, options), name, option)
             taken.add(names.setdefault(option, source.spelled(name)))
+    time = options.time
+    table["is_timed"] = time is not None and cells.is_in_seconds(source.find(time), time)
     chosen = _choose(source, action, "action", taken, options)
     table["actions"], action_names = _side_by_side(chosen)
     # An empty cell makes floats of whole numbers, which would hide that they may be choices.
@@ -70,6 +72,11 @@ def pick(source: Lazy, options: Options, *, is_episode: bool = False) -> dict[st
 def called(table: Table, key: str) -> str:
     """Return the user's name for an entry of a picked table."""
     return table["names"].get(key, key).removeprefix("gas_gym_")
+
+
+def settings(table: Table) -> dict[str, Any]:
+    """Return the entries of a picked table that have no rows."""
+    return {key: value for key, value in table.items() if key in _WHOLE_KEYS}
 
 
 def map_rows(table: Table, function: Callable[[Any, str], Any]) -> dict[str, Any]:

@@ -17,10 +17,25 @@ _MOSTLY = 0.7
 
 def arrange(table: Table, n_rows: int, options: Options) -> tuple[np.ndarray | None, np.ndarray]:
     """Return the rows to take, or None for all as they are, and which of them end an episode."""
+    if not table.keys() & {"episode", "time"}:
+        return None, np.zeros(n_rows, dtype=bool)
+    rows, groups = labelled(table, n_rows, options)
+    absent = np.bincount(rows, minlength=n_rows + 1) == 0
+    absent[-1] = False
+    if "time" in table:
+        times = table["time"] if len(rows) == n_rows else table["time"][rows]
+        order, cuts = _by_time(times.astype(np.float64), groups, options)
+        rows = rows[order]
+    else:
+        cuts = groups[1:] != groups[:-1]
+    ends = np.append(cuts, True) | absent[1:][rows]
+    return None if len(rows) == n_rows and (rows[1:] > rows[:-1]).all() else rows, ends
+
+
+def labelled(table: Table, n_rows: int, options: Options) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows that have their episode and their time, and a number for each's episode."""
     marks = {key: table[key] for key in ("episode", "time") if key in table}
     absent = np.zeros(n_rows, dtype=bool)
-    if not marks:
-        return None, absent
     for key, values in marks.items():
         absent |= _absent(values, getattr(options, key), n_rows, options)
     names = " and ".join(repr(getattr(options, key)) for key in marks)
@@ -28,15 +43,9 @@ def arrange(table: Table, n_rows: int, options: Options) -> tuple[np.ndarray | N
         raise GASValueError(f"No row has a value for {names}. Name another column.")
     warn_of_dropped(np.flatnonzero(absent), f"they need a value for {names}")
     rows = np.flatnonzero(~absent)
-    marks = {key: mapped.keep(values, ~absent) for key, values in marks.items()}
-    groups = _groups(marks["episode"], options) if "episode" in marks else np.zeros_like(rows)
-    if "time" in marks:
-        order, cuts = _by_time(marks["time"].astype(np.float64), groups, options)
-        rows = rows[order]
-    else:
-        cuts = groups[1:] != groups[:-1]
-    ends = np.append(cuts, True) | np.append(absent[1:], False)[rows]
-    return None if len(rows) == n_rows and (rows[1:] > rows[:-1]).all() else rows, ends
+    if "episode" not in marks:
+        return rows, np.zeros_like(rows)
+    return rows, _groups(mapped.keep(marks["episode"], ~absent), options)
 
 
 def _absent(values: np.ndarray, name: str, n_rows: int, options: Options) -> np.ndarray:
@@ -84,7 +93,7 @@ def _by_time(
         return order, ~within
     if (steps[within] < 0).any():
         by_time = np.lexsort((times, groups))
-        if not _restarts(steps[within], np.diff(times[by_time])[within]):
+        if not restarts(steps[within], np.diff(times[by_time])[within]):
             order, steps = by_time, np.diff(times[by_time])
     inner = steps[within]
     if np.mean(inner == 0) > 1 - _MOSTLY:
@@ -99,7 +108,7 @@ def _by_time(
     return order, ~within | (steps < 0) | (steps > _GAP * np.median(inner[inner > 0]))
 
 
-def _restarts(as_given: np.ndarray, when_sorted: np.ndarray) -> bool:
+def restarts(as_given: np.ndarray, when_sorted: np.ndarray) -> bool:
     """Tell a clock that starts again from rows out of order: sorting would crowd its rows."""
     if np.mean(as_given > 0) < _MOSTLY:
         return False

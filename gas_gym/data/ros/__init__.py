@@ -1,0 +1,1 @@
+"""ROS bags, and the messages in them."""

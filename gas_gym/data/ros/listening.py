@@ -1,0 +1,194 @@
+"""One pass over a bag, which decodes and keeps only the messages that some step will see."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from gas_gym.data import mapped
+from gas_gym.data.formats.limits import Budget
+from gas_gym.data.ros import messages
+from gas_gym.data.ros.messages import Part
+from gas_gym.data.ros.salvage import Message
+from gas_gym.data.ros.storage import Bag
+from gas_gym.data.streams.clock import OPENING_STEPS, Clock
+from gas_gym.errors import GASValueError
+
+_OPENING_BYTES = 8 * 2**20
+_BLOCK_BYTES = 2**20
+
+
+class Pile:
+    """The values of one part from every run, end to end. Large images go to disk."""
+
+    def __init__(self, part: Part, budget: Budget) -> None:
+        self.part, self.count = part, 0
+        self._budget, self._spool = budget, mapped.Spool()
+        self._rows: list[Any] = []
+        # A number in a list takes several times its size in an array.
+        self._block = mapped.rows_per_block((0, *part["shape"], 32), _BLOCK_BYTES)
+        self._on_disk = part["dtype"] == "uint8"
+
+    def add(self, values: Any) -> None:
+        self._rows.append(values)
+        self.count += 1
+        if len(self._rows) >= self._block:
+            self._flush()
+
+    def array(self) -> np.ndarray:
+        self._flush()
+        spool, self._spool = self._spool, mapped.Spool()
+        return spool.array()
+
+    def _flush(self) -> None:
+        if rows := self._rows:
+            block = np.array(rows) if len(rows) > 1 else np.asarray(rows[0])[None]
+            block = messages.finished(self.part, block)
+            if not self._on_disk:
+                self._budget.spend(self.part["name"], block.shape, block.dtype)
+            self._spool.add(block)
+            rows.clear()
+
+
+class Stream:
+    """What one run gives for one part. A sensor keeps only its last message before each tick."""
+
+    def __init__(self, pile: Pile, decoders: dict[str, Any], *, is_command: bool) -> None:
+        self.pile, self.part, self.start = pile, pile.part, pile.count
+        self.is_command = is_command
+        self.kept = array("d")
+        """When each value in the pile was heard."""
+        self._heard = array("d")
+        self._decoders, self._read = decoders, messages.reader(pile.part)
+        self._decode = decoders[pile.part["topic"]]
+        self._waiting: Any = None
+        self._time, self._tick = 0.0, 0
+
+    def hear(self, topic: str, time: float, tick: int, data: Any) -> None:
+        if tick > self._tick:
+            self.flush()
+        self._waiting, self._time, self._tick = data, time, tick
+        self._heard.append(time)
+        if self.is_command or not self.kept:  # The very first shows where the run starts.
+            self.flush()
+
+    def flush(self) -> None:
+        if self._waiting is not None:
+            self.pile.add(self._values(self._waiting))
+            self.kept.append(self._time)
+            self._waiting = None
+
+    def beats(self) -> dict[str, np.ndarray]:
+        """Return the times of each source that must not fall silent."""
+        return {self.part["name"]: np.asarray(self._heard)}
+
+    def _values(self, data: Any) -> Any:
+        try:
+            return self._read(self._decode(data))
+        except IndexError as error:
+            raise GASValueError(
+                f"A list in {self.part['topic']!r} is shorter than in its first message. Name "
+                "only the fields that every message has."
+            ) from error
+
+
+class _Joints(Stream):
+    """Several publishers may share the topic, each with joints of its own."""
+
+    def hear(self, topic: str, time: float, tick: int, data: Any) -> None:
+        try:
+            values = self._read(self._decode(data))
+        except LookupError:
+            return
+        super().hear(topic, time, tick, values)
+
+    def _values(self, data: Any) -> Any:
+        return data
+
+
+class _Transform(Stream):
+    """Each link between the two frames is a sensor of its own."""
+
+    def __init__(self, pile: Pile, decoders: dict[str, Any], *, is_command: bool) -> None:
+        super().__init__(pile, decoders, is_command=is_command)
+        self._tree = messages.Transforms()
+        self._moves: dict[str, array[float]] = defaultdict(lambda: array("d"))
+        self._links: set[str] = set()
+
+    def hear(self, topic: str, time: float, tick: int, data: Any) -> None:
+        if tick > self._tick:
+            self.flush()
+        moved = self._tree.add(self._decoders[topic](data))
+        if is_new := not self._links:
+            path = self._tree.path(self.part["frame"], self.part["child"])
+            self._links = set(chain(*path or ()))
+        if links := self._links if is_new else self._links.intersection(moved):
+            super().hear(topic, time, tick, self._tree)
+            for frame in links.intersection(moved) if topic == self.part["topic"] else ():
+                self._moves[frame].append(time)
+
+    def beats(self) -> dict[str, np.ndarray]:
+        moving = {frame: times for frame, times in self._moves.items() if len(times) > 1}
+        named = {f"{self.part['topic']} of {frame}": times for frame, times in moving.items()}
+        return {name: np.asarray(times) for name, times in named.items()} or super().beats()
+
+    def _values(self, data: Any) -> Any:
+        return self._read(data)
+
+
+def listen(
+    bag: Bag, sensors: Sequence[Pile], commands: Sequence[Pile], rate: float
+) -> tuple[Clock, list[Stream]]:
+    """Add a run's values to the piles, and return its clock and a stream for each pile."""
+    piles = [*sensors, *commands]
+    topics = {topic for pile in piles for topic in messages.sources(pile.part)}
+    decoders = {topic: _remembering(bag.decoder(topic)) for topic in sorted(topics)}
+    streams, listeners = [], defaultdict(list)
+    for pile in piles:
+        kind = {"joints": _Joints, "transform": _Transform}.get(pile.part["kind"], Stream)
+        streams.append(stream := kind(pile, decoders, is_command=pile in commands))
+        for topic in messages.sources(pile.part):
+            listeners[topic].append(stream.hear)
+
+    source = bag.messages(topics)
+    opening = _opening(source, rate)
+    zero, time = opening[0][1] if opening else 0, 0.0
+    heard = [
+        np.sort([(stamp - zero) / 1e9 for topic, stamp, _ in opening if topic == own])
+        for own in {pile.part["topic"] for pile in sensors}
+    ]
+    clock = Clock.set_by(heard, rate)
+    for topic, stamp, data in chain(opening, source):
+        # One that is out of order counts from when it came.
+        time = max(time, (stamp - zero) / 1e9)
+        tick = clock.tick_after(time)
+        for hear in listeners[topic]:
+            hear(topic, time, tick, data)
+    for stream in streams:
+        stream.flush()
+    return clock, streams
+
+
+def _opening(source: Iterator[Message], rate: float) -> list[Message]:
+    opening, n_bytes = [], 0
+    for message in source:
+        opening.append(message)
+        n_bytes += len(message[2]) + 128
+        if n_bytes > _OPENING_BYTES or message[1] - opening[0][1] > OPENING_STEPS / rate * 1e9:
+            break
+    return opening
+
+
+def _remembering(decode: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Decode a message only once, though several parts read it."""
+    last: list[Any] = [None, None]
+
+    def decoded(data: Any) -> Any:
+        if data is not last[0]:
+            last[:] = data, decode(data)
+        return last[1]
+
+    return decoded

@@ -1,0 +1,1 @@
+"""Values that each come at times of their own."""
