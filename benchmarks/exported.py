@@ -17,7 +17,10 @@ TOLERANCE = 1e-4
 
 def compare(agent: GASAgent, name: str, seed: int) -> Result:
     """Let the package play each task once, and ask `predict` for its action at every step."""
-    with tempfile.TemporaryDirectory() as folder, mock.patch.object(sys, "path", [*sys.path, folder]):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.object(sys, "path", [*sys.path, folder]),
+    ):
         agent.export(package := Path(folder, "measured_robot"))
         size = sum(path.stat().st_size for path in package.rglob("*.*"))
         exported = importlib.import_module(package.name).Agent()
@@ -35,7 +38,9 @@ def compare(agent: GASAgent, name: str, seed: int) -> Result:
         reached.append(info["is_success"])
     return {
         # An episode counts if it reaches the goal and every one of its actions matches.
-        "successes": sum(bool(ok and max(each) <= TOLERANCE) for ok, each in zip(reached, gaps, strict=True)),
+        "successes": sum(
+            bool(ok and max(each) <= TOLERANCE) for ok, each in zip(reached, gaps, strict=True)
+        ),
         "episodes": len(reached),
         "reached": sum(reached),
         "steps": sum(map(len, gaps)),

@@ -1,4 +1,3 @@
-from benchmarks.things.tabletop import Tabletop
 import re
 import subprocess
 import sys
@@ -10,6 +9,7 @@ import numpy as np
 import pytest
 
 import gas_gym
+from benchmarks.things.tabletop import Tabletop
 from tests.rooms import INSTANT, room
 from tests.small import UNTRAINED, execute, turn_down
 

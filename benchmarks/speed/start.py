@@ -1,7 +1,7 @@
 """From a fresh process's start to its first action."""
 
-import json
 import compileall
+import json
 import os
 import subprocess
 import sys
@@ -83,7 +83,10 @@ def exported(options: Options) -> Result:
         agent.export(Path(folder, "robot"))
         np.save(Path(folder, "ends.npy"), data.observations[:: data.n_rows // 21])
         command, one = [sys.executable, "-c", _EXPORTED], {"OPENBLAS_NUM_THREADS": "1"}
-        runs = [subprocess.check_output(command, cwd=folder, env=os.environ | one) for _ in range(options.size(3, 1))]
+        runs = [
+            subprocess.check_output(command, cwd=folder, env=os.environ | one)
+            for _ in range(options.size(3, 1))
+        ]
         bare = _seconds(_IMPORT, folder)
     first, new_goal, action, megabytes = np.min(list(map(json.loads, runs)), axis=0)
     return {

@@ -103,7 +103,8 @@ def _after_stall(
     own = stalls[env, : len(own) + 1]
     _write_stall(own, memory.points[env], aim, near_goal, horizon)
     # A side-step that does not move the agent must not be chosen again and again.
-    seed = zlib.crc32(own.tobytes())
+    # Rounding keeps the choice the same in a batch, or in an export, whose last digits differ.
+    seed = zlib.crc32(own.round().astype(np.int64).tobytes())
     memory.detours[env] = _any_neighbour(memory.points, env, clearance, seed, *graph.arrays)
     memory.waited[env], memory.loose[env] = 0, near_goal and not memory.loose[env]
     return memory._replace(stalls=stalls)

@@ -26,9 +26,9 @@ _INIT = b'''"""An agent that gas_gym has exported. It needs NumPy, SciPy and onn
 The code in _gas is gas_gym's, under the MIT licence.
 """
 
-from ._gas.export.runtime import Agent, GASError, GASWarning, Goal
+from ._gas.export.runtime import Agent, GASError, GASWarning, Goal, Transforms
 
-__all__ = ["Agent", "GASError", "GASWarning", "Goal"]
+__all__ = ["Agent", "GASError", "GASWarning", "Goal", "Transforms"]
 '''
 
 

@@ -18,6 +18,7 @@ from gas_gym.acting.goals import Goal as Goal
 from gas_gym.acting.planner import Planner
 from gas_gym.acting.step import predicted, slots_of
 from gas_gym.data.ros import messages
+from gas_gym.data.ros.messages import Transforms as Transforms
 from gas_gym.errors import GASError as GASError
 from gas_gym.errors import GASValueError
 from gas_gym.errors import GASWarning as GASWarning
@@ -82,7 +83,7 @@ class Agent:
         period: The seconds from one step to the next in its data, or None if they are not known.
         column_names: Of a flat observation, or None.
         action_names: Of an action's values, or None.
-        topics: The ROS topics that an observation is made of.
+        topics: The type of each ROS topic that an observation is made of, by name.
         notes: The user's own.
     """
 
@@ -94,7 +95,8 @@ class Agent:
             self.planner._add(*parts.edits)
         self.period, self.notes, self._topics = parts.period, parts.notes, parts.topics
         self.column_names, self.action_names = parts.encoder.names, parts.action_names
-        self.topics = messages.needed(parts.topics) if parts.topics else []
+        observed = parts.topics["observation"] if parts.topics else ()
+        self.topics = {name: part["type"] for part in observed for name in messages.sources(part)}
         self._random = np.random.default_rng(parts.seed if seed is None else seed)
 
     def predict(

@@ -67,13 +67,11 @@ class FrameBuffer:
         extractor, count = self.encoder.extractor, len(self.vectors)
         states = np.empty((count, self.encoder.size), np.float32)
         states[:, extractor.size :] = self.vectors
-        for image, cnn in enumerate(extractor.cnns):
-            start, step = extractor.place_columns(image).start, self.rows_at_once(image)
+        for image, (cnn, read) in enumerate(zip(extractor.cnns, extractor.readers, strict=True)):
+            start, step = extractor.places[image][0], self.rows_at_once(image)
             for first in range(0, count, step):
                 rows = np.arange(first, min(first + step, count))
-                states[rows, start : start + cnn.size] = extractor.read(
-                    image, self._stacks(image, rows)
-                )
+                states[rows, start : start + cnn.size] = read(self._stacks(image, rows))
                 advance(len(rows))
         return states
 

@@ -17,10 +17,11 @@ _FEWEST_CLIPS, _CLIPS = 200, 2000
 _LEAST_SIDE, _MOST_SIDE = 12, 96
 # Out of 255. Lasting colours of one pixel differ by more, and a clean camera's noise by less.
 _LEAST_CONTRAST = 24
-# Of the clips: a thing rests in this many, and moves in this many.
-_RESTS, _MOVES = 0.15, 0.005
-# Of the picture's usual change: what goes on while a thing rests. Nothing does while the body does.
-_BUSY = 0.1
+# Of the clips: a thing moves in this many.
+_MOVES = 0.005
+# Of all that changes in the picture, this share does so while a thing rests.
+# Nothing does while the body rests.
+_MEANWHILE = 0.07
 
 
 def shrunk(frames: Tensor) -> Tensor:
@@ -92,8 +93,5 @@ class Clips:
         """Judge something by how far it moves in each clip: NaN where that cannot be seen."""
         seen = ~moves.isnan()
         rests = moves < min(least / 3, 0.1 * float(moves[seen].square().mean().sqrt()) + least / 10)
-        return bool(
-            rests.sum() > _RESTS * seen.sum()
-            and (moves > least).sum() > _MOVES * seen.sum()
-            and self._activity[rests].mean() > _BUSY * self._activity.mean()
-        )
+        meanwhile = self._activity[rests].sum() > _MEANWHILE * self._activity[seen].sum()
+        return bool(meanwhile and (moves > least).sum() > _MOVES * seen.sum())

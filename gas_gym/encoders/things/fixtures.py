@@ -137,7 +137,6 @@ def find_fixtures(clips: Clips, taken: Tensor) -> Iterator[Fixture]:
     colours = clips.first.flatten(1, 2)[:, places].float()
     weights = resting.flatten(1)[:, places].float()
     colours -= (colours * weights[..., None]).sum(dim=0) / weights.sum(dim=0).clamp_min(1)[:, None]
-    calm = weights.mean(dim=0)
     values = colours * weights[..., None]
     squares = values.square().sum(dim=2)
     whole, seeds, found = squares.sum(dim=0), often.flatten()[places] > _OFTEN, list[Tensor]()
@@ -184,7 +183,9 @@ def find_fixtures(clips: Clips, taken: Tensor) -> Iterator[Fixture]:
         for _ in range(0 if fixture.is_switch or not _lasts(clips, fixture) else 2):
             # The body's own comings and goings must stay out of it, so the calmer half will do.
             near = around(group, 2) & (whole > 0.05 * whole[seed])
-            near = (near & (calm >= calm[near].median())).nonzero()[:, 0]
+            moves = (fixture.read(clips.last) - fixture.read(clips.first)).abs()
+            calm = weights[moves <= moves.quantile(0.6)].mean(dim=0)
+            near = (near & (calm >= calm[near].median() - 0.02)).nonzero()[:, 0]
             fixture = Fixture.slowest(clips, places[evenly(near, _MOST_PIXELS)])
             left = _unexplained(values, weights, hats(fixture.settings(clips.first), 2 * _KNOTS))
             group = (left < 0.35 * whole) & (whole > 0.05 * whole[seed]) | is_seed

@@ -168,7 +168,7 @@ def find_loose(clips: Clips, terms: Tensor) -> tuple[list[Loose], Tensor, float]
         if (thing := Loose.of(colours, codes, terms[0])) is None:
             continue
         here, moves = watched(thing)
-        if (moves < 0.3).float().mean() < 0.08 or (here.masks & taken).sum() > here.masks.sum() / 2:
+        if (moves < 0.3).float().mean() < 0.04 or (here.masks & taken).sum() > here.masks.sum() / 2:
             continue
         # Its other faces, and its colours in shadow, rest with it and seldom anywhere else.
         still = unusual & (moves < 0.3)[:, None, None]
