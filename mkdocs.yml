@@ -7,6 +7,7 @@ nav:
   - index.md
   - Guides:
       - data.md
+      - bags.md
       - training.md
       - envs.md
       - columns.md

@@ -69,7 +69,9 @@ def bags(options: Options) -> Result:
         peaks = []
         for size, each in {"short": short, "long": path}.items():
             peak, kept = _megabytes(partial(load_dataset, each, **_CAMERA))
-            peaks.append(peak)
-            sizes[f"{size}_bag_and_dataset_MB"] = round(each.stat().st_size / 1e6), round(kept, 1)
-    ratios.append(ratio("peak memory, at ten times the frames", peaks[1], peaks[0], "MB"))
+            peaks.append(peak - kept)
+            megabytes = each.stat().st_size / 1e6, kept, peak
+            sizes[f"{size}_bag,_dataset_and_peak_MB"] = [round(each, 1) for each in megabytes]
+    what = "peak memory beyond the dataset, at ten times the size"
+    ratios.append(ratio(what, peaks[1], peaks[0], "MB", at_most=1.5))
     return {"ratios": ratios, "seconds_recorded": seconds} | sizes

@@ -80,13 +80,24 @@ def test_jitter_neither_repeats_nor_skips_a_reading(load):
     assert np.isclose(np.diff(data.observations[:, 0]), 0.01, atol=1e-5).mean() > 0.95
 
 
+def test_each_step_has_the_latest_of_uneven_scans(load):
+    times = np.append(0, np.random.default_rng(1).uniform(0.02, 0.19, 99).cumsum())
+    scans = [(time, "/scan", bags.scan([1 + time], range_max=99)) for time in times]
+    clock = [(t, "/joy", ("sensor_msgs/msg/Joy", {"axes": [0, t]})) for t in np.arange(0, 12, 0.01)]
+    data = load([*scans, *clock, drive()[-1]], observation=["/scan", "/joy/axes/1"], max_gap=9)
+    seen, now = data.observations[:100].T
+    # The tick is within 0.01 s after the time that /joy tells.
+    first, last = (1 + times[np.searchsorted(times, now + lag) - 1] for lag in (1e-5, 0.01))
+    assert (np.isclose(seen, first) | np.isclose(seen, last)).all()
+
+
 def test_a_silent_sensor_ends_the_episode_and_leaves_no_stale_rows(load):
     items = [item for item in drive(4) if not 1.5 < item[0] < 2.5]
     with pytest.warns(GASWarning, match=r"silence.*'/odom' 1 time.*max_gap="):
         data = load(items)
     assert data.episode_ends.tolist() == [16, 32]
     assert np.diff(data.observations[:, 0]).min() > 0.09
-    assert load(items, max_gap=2).episode_ends.tolist() == [41]
+    assert load(items, max_gap=2, split_at_jumps=False).episode_ends.tolist() == [41]
 
 
 def test_a_clock_that_leaps_by_years_costs_nothing(load):
@@ -154,7 +165,7 @@ def test_joints_go_by_name_and_other_publishers_are_passed_over(load):
     assert data.column_names == ("/joint_states/position/elbow", "/joint_states/position/wrist")
     assert data.observations.tolist() == [[step, -step] for step in range(21)]
     data = load(items, observation=["/joint_states/wrist", "/joint_states/position/grip"])
-    assert data.observations[3].tolist() == [-3, 3]
+    assert data.observations[3].tolist() == [-4, 3]
 
 
 @pytest.mark.parametrize(
@@ -181,6 +192,15 @@ def test_frames_are_rgb_and_can_be_shrunk(load, message):
     for frames in (np.stack([full, full]), small[:2]):
         done = messages.cleaned(data.topics, {"/camera/image": frames})
         assert np.array_equal(done["/camera/image"], small[:2])
+
+
+def test_many_frames_go_to_disk(load, monkeypatch):
+    items = [*drive(), *each_step("/image", lambda step: bags.image(FRAME + np.uint8(step)))]
+    expected = load(items, observation="/image")
+    monkeypatch.setattr("gas_gym.data.mapped.LARGE_BYTES", 5 * FRAME.size)
+    monkeypatch.setattr("gas_gym.data.ros.listening._BLOCK_BYTES", 1)
+    data = load(items, observation="/image")
+    assert isinstance(data.observations, np.memmap) and data == expected
 
 
 def test_depth_and_imu(load):
@@ -251,7 +271,7 @@ def test_a_bag_that_was_cut_off_gives_what_it_holds(tmp_path, name, compress):
     whole = load_dataset(path, **DRIVE)
     file = next(path.glob("*.mcap")) if path.is_dir() else path
     content = file.read_bytes()
-    file.write_bytes(content[: len(content) * 6 // 10])
+    file.write_bytes(content[: len(content) * 4 // 10])
     with pytest.warns(GASWarning, match="cut off"):
         part = load_dataset(path, **DRIVE)
     assert 20 < part.n_rows < whole.n_rows
@@ -286,7 +306,7 @@ def test_old_bags_need_no_definitions_and_no_definition_runs_as_code(tmp_path):
         ({"rate": None}, r"needs rate=.*For example: load_dataset"),
         ({"rate": -1}, "rate must be above 0"),
         ({"rate": 1e6}, "fastest sensor"),
-        ({"observation": "/odo"}, "Choose from: '/cmd_vel', '/odom'"),
+        ({"observation": "/odo"}, "Choose from: '/broken', '/cmd_vel', '/odom'"),
         ({"observation": "/odom/speed"}, "holds no number.*'/odom/linear/x'"),
         ({"observation": ["/odom", "/odom/x"]}, "twice"),
         ({"observation": "/broken"}, "'/broken/x' has NaN.*split_at_missing"),
@@ -297,7 +317,6 @@ def test_old_bags_need_no_definitions_and_no_definition_runs_as_code(tmp_path):
 )
 def test_bad_options_name_the_cause(load, options, message):
     broken = each_step("/broken", lambda step: bags.pose(np.nan if step == 5 else step, 0, 0))
-    message = message.replace("from: ", "from: '/broken', ")
     with pytest.raises(GASError, match=message):
         load([*drive(), *broken], **options)
 

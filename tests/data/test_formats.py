@@ -534,7 +534,6 @@ def test_a_pickled_zarr_array_is_refused(tmp_path):
         ("data.npz", pickle.dumps([1]), "a pickle"),
         ("log.xlsx", b"PK\x03\x04", "a spreadsheet"),
         ("log.csv.gz", b"\x1f\x8b", "an archive"),
-        ("run.mcap", b"\x89MCAP0", "a ROS bag"),
         ("log.jsonl", b"{}", "JSON"),
         ("data.hdf5", b"version https://git-lfs.github.com/spec/v1", "Git LFS"),
         ("data.bin", b"\0\1", "format that is not read"),

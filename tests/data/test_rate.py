@@ -67,7 +67,7 @@ def test_the_period_is_known_only_for_times_in_seconds():
     ("changes", "options", "message"),
     [
         ({}, {"time": None}, "rate= needs time="),
-        ({}, {"rate": None}, "pass time= and rate="),
+        ({}, {"rate": None}, "join them with rate="),
         ({"t": lambda frame: 1000 * frame.t}, {}, "times in seconds"),
         ({"yaw": np.nan}, {}, "'yaw' is empty in every row"),
         ({}, {"rate": 0.1}, "No step has every sensor"),

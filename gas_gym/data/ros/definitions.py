@@ -6,7 +6,7 @@ numbers are let through, and constants, which nothing here needs, are dropped.
 
 import re
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from gas_gym.data.formats.limits import check_metadata
@@ -45,7 +45,7 @@ def decoder(kind: Kind) -> Callable[[Any], Any]:
             "topic, or convert the bag to MCAP where the type is installed: ros2 bag convert."
         )
     decode = store.deserialize_ros1 if kind.encoding == "ros1" else store.deserialize_cdr
-    return partial(decode, typename=kind.name)
+    return lambda data: decode(data, kind.name)
 
 
 def _types(kind: Kind) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """One pass over a bag, which decodes and keeps only the messages that some step will see."""
 
 from array import array
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import Any
@@ -17,7 +17,7 @@ from gas_gym.data.ros.storage import Bag
 from gas_gym.data.streams.clock import OPENING_STEPS, Clock
 from gas_gym.errors import GASValueError
 
-_OPENING_BYTES = 8 * 2**20
+_OPENING_BYTES = 4 * 2**20
 _BLOCK_BYTES = 2**20
 
 
@@ -26,11 +26,13 @@ class Pile:
 
     def __init__(self, part: Part, budget: Budget) -> None:
         self.part, self.count = part, 0
-        self._budget, self._spool = budget, mapped.Spool()
+        self._budget = budget
+        self._bytes = bytearray()  # It grows in place, where joining arrays would need a copy.
+        self._spool: mapped.Spool | None = None
         self._rows: list[Any] = []
         # A number in a list takes several times its size in an array.
         self._block = mapped.rows_per_block((0, *part["shape"], 32), _BLOCK_BYTES)
-        self._on_disk = part["dtype"] == "uint8"
+        self._is_image = part["dtype"] == "uint8"
 
     def add(self, values: Any) -> None:
         self._rows.append(values)
@@ -38,18 +40,38 @@ class Pile:
         if len(self._rows) >= self._block:
             self._flush()
 
-    def array(self) -> np.ndarray:
+    def array(self, rows: np.ndarray | None = None) -> np.ndarray:
+        """Give up all the values, or those of some rows in rising order, with no second copy."""
         self._flush()
-        spool, self._spool = self._spool, mapped.Spool()
-        return spool.array()
+        if self._spool:
+            stored = self._spool.array()
+            if rows is not None and (np.diff(rows) == 1).all():
+                return stored[rows[0] : rows[-1] + 1]
+            return stored if rows is None else mapped.take(stored, rows)
+        if rows is None:
+            return self._drained()
+        self._bytes += bytes(max(len(rows) - self.count, 0) * (len(self._bytes) // self.count))
+        stored, places = self._drained(), np.arange(len(rows))
+        # In these orders, no row is written over before it has been read.
+        for moved in (places[rows > places], places[rows < places][::-1]):
+            for some in mapped.blocks(moved, self._block):
+                stored[some] = stored[rows[some]]
+        return stored[: len(rows)] if 2 * len(rows) > len(stored) else stored[: len(rows)].copy()
+
+    def _drained(self) -> np.ndarray:
+        content, self._bytes = self._bytes, bytearray()
+        return np.frombuffer(content, self.part["dtype"]).reshape(-1, *self.part["shape"])
 
     def _flush(self) -> None:
         if rows := self._rows:
             block = np.array(rows) if len(rows) > 1 else np.asarray(rows[0])[None]
             block = messages.finished(self.part, block)
-            if not self._on_disk:
+            if not self._is_image:
                 self._budget.spend(self.part["name"], block.shape, block.dtype)
-            self._spool.add(block)
+            self._bytes += block.data
+            if self._spool or (self._is_image and mapped.is_large([len(self._bytes)])):
+                self._spool = self._spool or mapped.Spool()
+                self._spool.add(self._drained())
             rows.clear()
 
 
@@ -68,12 +90,14 @@ class Stream:
         self._time, self._tick = 0.0, 0
 
     def hear(self, topic: str, time: float, tick: int, data: Any) -> None:
-        if tick > self._tick:
+        if self.is_command:
+            self.pile.add(self._values(data))
+            self.kept.append(time)
+            return
+        if tick > self._tick or len(self._heard) == 1:  # The first shows where the run starts.
             self.flush()
         self._waiting, self._time, self._tick = data, time, tick
         self._heard.append(time)
-        if self.is_command or not self.kept:  # The very first shows where the run starts.
-            self.flush()
 
     def flush(self) -> None:
         if self._waiting is not None:
@@ -119,7 +143,7 @@ class _Transform(Stream):
         self._links: set[str] = set()
 
     def hear(self, topic: str, time: float, tick: int, data: Any) -> None:
-        if tick > self._tick:
+        if tick > self._tick or len(self._heard) == 1:
             self.flush()
         moved = self._tree.add(self._decoders[topic](data))
         if is_new := not self._links:
@@ -145,7 +169,9 @@ def listen(
     """Add a run's values to the piles, and return its clock and a stream for each pile."""
     piles = [*sensors, *commands]
     topics = {topic for pile in piles for topic in messages.sources(pile.part)}
-    decoders = {topic: _remembering(bag.decoder(topic)) for topic in sorted(topics)}
+    decoders = {topic: bag.decoder(topic) for topic in sorted(topics)}
+    for topic, count in Counter(pile.part["topic"] for pile in piles).items():
+        decoders[topic] = _remembering(decoders[topic]) if count > 1 else decoders[topic]
     streams, listeners = [], defaultdict(list)
     for pile in piles:
         kind = {"joints": _Joints, "transform": _Transform}.get(pile.part["kind"], Stream)
@@ -153,18 +179,21 @@ def listen(
         for topic in messages.sources(pile.part):
             listeners[topic].append(stream.hear)
 
-    source = bag.messages(topics)
+    source: Iterator[Message] = bag.messages(topics)
     opening = _opening(source, rate)
     zero, time = opening[0][1] if opening else 0, 0.0
     heard = [
-        np.sort([(stamp - zero) / 1e9 for topic, stamp, _ in opening if topic == own])
-        for own in {pile.part["topic"] for pile in sensors}
+        np.sort([(stamp - zero) / 1e9 for topic, stamp, _ in opening if topic == name])
+        for name in {pile.part["topic"] for pile in sensors}
     ]
     clock = Clock.set_by(heard, rate)
-    for topic, stamp, data in chain(opening, source):
+    tick = clock.tick_after(time)
+    source = chain(iter(opening), source)
+    del opening  # So that it is freed once it has been gone through.
+    for topic, stamp, data in source:
         # One that is out of order counts from when it came.
-        time = max(time, (stamp - zero) / 1e9)
-        tick = clock.tick_after(time)
+        if (own := (stamp - zero) / 1e9) > time:
+            time, tick = own, clock.tick_after(own)
         for hear in listeners[topic]:
             hear(topic, time, tick, data)
     for stream in streams:

@@ -10,7 +10,8 @@ import io
 import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
-from operator import attrgetter
+from itertools import takewhile
+from operator import attrgetter, itemgetter
 from types import SimpleNamespace
 from typing import Any
 
@@ -167,11 +168,10 @@ def reader(part: Part) -> Callable[[Any], Any]:
     if kind == "joints":
         wanted = [field.split("/", 1) for field in part["fields"]]
         return lambda message: _joints(message, wanted)
-    getters = [_getter(field) for field in part["fields"]]
+    read = _fields(tuple(part["fields"]))
     if kind == "transform":
-        ends = part["frame"], part["child"]
-        return lambda tree: [get(pose) for pose in [tree.lookup(*ends)] for get in getters]
-    return lambda message: [get(message) for get in getters]
+        return lambda tree: read(tree.lookup(part["frame"], part["child"]))
+    return read
 
 
 def finished(part: Part, values: np.ndarray) -> np.ndarray:
@@ -345,18 +345,28 @@ def _yaw(q: Any) -> float:
 ANGLES = {"roll()": _roll, "pitch()": _pitch, "yaw()": _yaw}
 
 
-@lru_cache(maxsize=8192)
-def _getter(field: str) -> Callable[[Any], Any]:
-    steps = field.split("/")
-    if all(map(str.isidentifier, steps)):
-        return attrgetter(".".join(steps))
-    last = steps.pop()
-    outer = _getter("/".join(steps)) if steps else lambda message: message
-    if last.isdecimal():
-        index = int(last)
-        return lambda message: outer(message)[index]
-    inner = ANGLES.get(last) or attrgetter(last)
-    return lambda message: inner(outer(message))
+@lru_cache(maxsize=64)
+def _fields(fields: tuple[str, ...]) -> Callable[[Any], list[Any]]:
+    """Return a reader of some fields. One call fetches what it can of all, as that is quickest."""
+    plain, rest = [], []
+    for at, field in enumerate(fields):
+        steps = field.split("/")
+        count = len(list(takewhile(str.isidentifier, steps)))
+        plain.append(".".join(steps[:count]))
+        rest += [(at, _step(step)) for step in steps[count:]]
+    fetch = attrgetter(*plain)
+
+    def read(message: Any) -> list[Any]:
+        values = list(fetch(message)) if len(plain) > 1 else [fetch(message)]
+        for at, step in rest:
+            values[at] = step(values[at])
+        return values
+
+    return read
+
+
+def _step(name: str) -> Callable[[Any], Any]:
+    return itemgetter(int(name)) if name.isdecimal() else ANGLES.get(name) or attrgetter(name)
 
 
 def _turned(rotation: tuple[float, ...], point: tuple[float, ...]) -> tuple[float, ...]:

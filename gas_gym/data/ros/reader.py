@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gas_gym.data import arrays, columns, mapped, precision
+from gas_gym.data import arrays, columns, precision
 from gas_gym.data.columns import Labels
 from gas_gym.data.formats.limits import Budget
 from gas_gym.data.options import Options
@@ -93,10 +93,11 @@ def _planned(bag: Bag, options: Options, tracks: list[_Track]) -> list[_Track]:
     goal = columns.as_list(options.achieved_goal)
     if goal and all(isinstance(name, str) and name.startswith("/") for name in goal):
         wanted["achieved_goal"] = goal
+    wanted["action"] = options.action
     budget = Budget(math.inf, options.max_bytes)
     return [
         _Track(role, choice, Pile(choice.part(), budget), {choice.about.get("frame", "")})
-        for role, names in (wanted | {"action": options.action}).items()
+        for role, names in wanted.items()
         for choice in parts.choose(names, role, bag, options)
     ]
 
@@ -166,28 +167,27 @@ def _as_rows(tracks: list[_Track], runs: list[Any], options: Options, rate: floa
 
 def _sampled(track: _Track, runs: list[Any], options: Options) -> tuple[np.ndarray, dict[str, Any]]:
     """Return a part's value at each tick, and the part without the columns that say nothing."""
-    stored, choice = track.pile.array(), track.choice
-    pairs = list(zip(track.runs, runs, strict=True))
+    choice, pairs = track.choice, list(zip(track.runs, runs, strict=True))
+    rows = np.concatenate([at + clock.latest(t, ticks) for (at, t), (clock, ticks, _) in pairs])
+    if not choice.columns:  # A scan or an image.
+        return track.pile.array(rows), choice.part()
+    stored = track.pile.array()
     if track.role != "action":
         check_frames(track.pile.part, stored, [start for start, _ in track.runs], track.frames)
-    if choice.columns:
-        is_used = (np.abs(stored) > _ZERO).any(axis=0) | [each.is_named for each in choice.columns]
-        if is_used.any():
-            choice.columns = [choice.columns[at] for at in np.flatnonzero(is_used)]
-            stored = stored[:, is_used]
+    is_used = (np.abs(stored) > _ZERO).any(axis=0) | [each.is_named for each in choice.columns]
+    if is_used.any():
+        choice.columns = [choice.columns[at] for at in np.flatnonzero(is_used)]
+        stored = stored[:, is_used]
     if track.role == "action":
         is_exact = np.array([each.is_whole or each.is_angle for each in choice.columns])
         is_exact |= arrays.choices(options.action_space) is not None
-        values = np.concatenate(
-            [
-                clock.commanded(times, stored[start : start + len(times)], ticks, is_exact)
-                for (start, times), (clock, ticks, _) in pairs
-            ]
-        )
+        means = [
+            clock.commanded(times, stored[start : start + len(times)], ticks, is_exact)
+            for (start, times), (clock, ticks, _) in pairs
+        ]
+        values = arrays.as_float32(np.concatenate(means))
     else:
-        rows = [start + clock.latest(times, ticks) for (start, times), (clock, ticks, _) in pairs]
-        values = _taken(stored, np.concatenate(rows))
-    values = arrays.as_float32(values) if track.role == "action" else precision.settled(values)[0]
+        values = precision.settled(stored[rows])[0]
     if not (options.split_at_missing or arrays.is_finite(values)):
         row = arrays.bad_rows(values).argmax()
         raise GASValueError(
@@ -195,12 +195,6 @@ def _sampled(track: _Track, runs: list[Any], options: Options) -> tuple[np.ndarr
             f"{row}. Name other fields, or pass split_at_missing=True to cut the episode there."
         )
     return values, choice.part() | {"dtype": str(values.dtype)}
-
-
-def _taken(stored: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Return some rows. Most often they are one stretch, which needs no copy."""
-    is_stretch = (np.diff(rows) == 1).all()
-    return stored[rows[0] : rows[-1] + 1] if is_stretch else mapped.take(stored, rows)
 
 
 def _names(chosen: list[dict[str, Any]]) -> tuple[str, ...] | None:

@@ -106,7 +106,7 @@ class Bag:
         from rosbags.rosbag2.storage_sqlite3 import Sqlite3Reader
 
         readers: dict[str, Any] = {"ros1": rosbag1.Reader, "folder": rosbag2.Reader}
-        reader = (readers | {"mcap": McapReader, "sqlite": Sqlite3Reader})[form](path)
+        reader: Any = (readers | {"mcap": McapReader, "sqlite": Sqlite3Reader})[form](path)
         try:
             reader.open()
         except (PermissionError, MemoryError):

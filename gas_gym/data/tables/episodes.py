@@ -45,8 +45,8 @@ def read_episodes(episodes: Iterable[tuple[Any, Table]], options: Options) -> Ro
 
     def read(name: Any, source: Lazy) -> Rows:
         with naming(f"Episode {name}"):
-            table = without_padding(pick(source, options, is_episode=True), source)
-            table = resampled(table, options)
+            picked = without_padding(pick(source, options, is_episode=True), source)
+            table = resampled(picked, options)
             rows = _as_rows(table, options, is_episode=True)
             if _has_final_row(rows):
                 return _checked(_pad_actions(rows, rows.episode_ends - 1), table, options)

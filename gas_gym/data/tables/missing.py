@@ -11,7 +11,7 @@ from gas_gym.data.tables.keys import called
 from gas_gym.data.tables.lazy import Table
 from gas_gym.errors import GASValueError
 
-ONE_ROW_A_STEP = "If states and commands are logged on separate rows, pass time= and rate=."
+ONE_ROW_A_STEP = "If states and commands are logged on separate rows, join them with rate=."
 
 
 def check_missing(rows: Rows, table: Table, *, may_split: bool) -> None:
