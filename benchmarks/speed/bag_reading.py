@@ -18,13 +18,16 @@ _LIDAR = {"observation": ["/scan", "/odom"], "action": "/cmd_vel", "rate": 10}
 _CAMERA = {"observation": "/image", "action": "/cmd_vel", "rate": 10, "image_size": 64}
 
 
-def _drive(seconds: int, has_camera: bool) -> Iterator[tuple[float, str, Any]]:
-    """Odometry at 50 Hz, commands at 25 Hz, and a scan of 360 beams or a frame at 10 Hz."""
+def _drive(seconds: int, has_camera: bool, every: int = 1) -> Iterator[tuple[float, str, Any]]:
+    """Odometry at 50 Hz, commands at 25 Hz, and a scan of 360 beams or a frame at 10 Hz.
+
+    With `every` at 5, the sensors come at 10 Hz alike, and so each message has to be decoded.
+    """
     from benchmarks import bags
 
     random = np.random.default_rng(0)
     frame = bags.image(random.integers(0, 256, (240, 320, 3), np.uint8))
-    for tick in range(50 * seconds):
+    for tick in range(0, 50 * seconds * every, every):
         time = tick / 50 + random.uniform(0, 0.004)
         yield time, "/odom", bags.odometry(math.cos(time), math.sin(time), time, 1, 1)
         if tick % 2 == 0:
@@ -58,8 +61,9 @@ def bags(options: Options) -> Result:
     seconds, ratios, sizes = options.size(200, 10), [], {}
     with tempfile.TemporaryDirectory() as folder:
         cases = [(f"lidar.{form}", _LIDAR) for form in ("bag", "db3", "mcap")]
-        for name, chosen in [*cases, ("camera.mcap", _CAMERA)]:
-            path = write_bag(Path(folder) / name, _drive(seconds, chosen is _CAMERA))
+        for name, chosen in [*cases, ("lidar-10-Hz.mcap", _LIDAR), ("camera.mcap", _CAMERA)]:
+            items = _drive(seconds, chosen is _CAMERA, 5 if "10-Hz" in name else 1)
+            path = write_bag(Path(folder) / name, items)
             calls = [partial(load_dataset, path, **chosen), partial(_bare, path)]
             # They take turns, so that a busy spell slows them alike.
             rounds = [time_each(lambda call: call(), calls) for _ in range(3)]
