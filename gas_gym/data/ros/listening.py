@@ -64,7 +64,10 @@ class Pile:
 
     def _flush(self) -> None:
         if rows := self._rows:
-            block = np.array(rows) if len(rows) > 1 else np.asarray(rows[0])[None]
+            if isinstance(rows[0], list):
+                block = np.fromiter(chain.from_iterable(rows), float).reshape(len(rows), -1)
+            else:
+                block = np.array(rows) if len(rows) > 1 else rows[0][None]
             block = messages.finished(self.part, block)
             if not self._is_image:
                 self._budget.spend(self.part["name"], block.shape, block.dtype)

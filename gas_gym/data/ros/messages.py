@@ -178,9 +178,11 @@ def finished(part: Part, values: np.ndarray) -> np.ndarray:
     """Return one row of a part's values, or many, as a dataset holds them."""
     if part["kind"] == "scan":
         values = np.asarray(values, np.float32)
-        low, high = np.float32(max(part["range_min"], 1e-6)), np.float32(part["range_max"])
-        filled = np.where((values >= low) & (values <= high), values, np.float32(part["fill"]))
-        filled[values == -np.inf] = low  # By REP 117, something too near to measure.
+        low, fill = np.float32(max(part["range_min"], 1e-6)), np.float32(part["fill"])
+        filled = np.fmin(values, fill, order="C")  # The fill is range_max. It replaces NaN too.
+        near = np.flatnonzero(filled < low)
+        # By REP 117, -inf is something too near to measure.
+        filled.flat[near] = np.where(filled.flat[near] == -np.inf, low, fill)
         return filled
     with np.errstate(over="ignore"):
         return values.astype(part["dtype"], copy=False)
