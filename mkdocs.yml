@@ -8,6 +8,7 @@ nav:
   - Guides:
       - robot.md
       - data.md
+      - bags.md
       - training.md
       - envs.md
       - columns.md

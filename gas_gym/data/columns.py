@@ -202,3 +202,17 @@ def _joined_topics(given: list[dict[str, Any]]) -> dict[str, Any] | None:
         )
         return None
     return given[0] if given else None
+
+
+def order_of(
+    given: Sequence[str] | None, wanted: Sequence[str] | None, what: str, option: str
+) -> list[int] | None:
+    """Return where some data has each of an agent's columns, or None if they need no sorting."""
+    if not given or not wanted or tuple(given) == tuple(wanted):
+        return None
+    if missing := [name for name in wanted if name not in given]:
+        raise GASValueError(
+            f"The agent's {what} are {listing(wanted)}, but the data's are {listing(given)}, "
+            f"without {listing(missing)}. Rename them, or choose them with {option}=."
+        )
+    return [list(given).index(name) for name in wanted]

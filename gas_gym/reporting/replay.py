@@ -8,7 +8,7 @@ import numpy as np
 from gas_gym.acting.memory import Memory, PlannerState
 from gas_gym.acting.planner import OFF_THE_DATA
 from gas_gym.acting.step import step
-from gas_gym.data.columns import listing
+from gas_gym.data.columns import order_of
 from gas_gym.data.dataset import Dataset
 from gas_gym.errors import GASValueError
 from gas_gym.reporting.evaluation import Episode
@@ -69,9 +69,9 @@ def played_tracks(agent: Any, episodes: Sequence[Episode]) -> list[Track]:
 def logged_tracks(agent: Any, data: Dataset, count: int | None) -> list[Track]:
     """Return a log's first episodes, each with its last row as the goal."""
     model, observations, actions = agent._model, data.observations, data.actions
-    if order := _order(data.column_names, model.encoder.names, "observation"):
+    if order := order_of(data.column_names, model.encoder.names, "columns", "observation"):
         observations = np.asarray(observations)[:, order]
-    if order := _order(data.action_names, model.action_names, "action"):
+    if order := order_of(data.action_names, model.action_names, "actions", "action"):
         actions = actions[:, order]
     tracks, ends = [], data.episode_ends[:count].tolist()
     for start, end in zip([0, *ends], ends, strict=False):
@@ -82,18 +82,6 @@ def logged_tracks(agent: Any, data: Dataset, count: int | None) -> list[Track]:
         label = f"rows {start} to {end - 1} of the log"
         tracks.append(Track(label, row_of(observations, rows), actions[rows][:-1], goal, poses))
     return tracks
-
-
-def _order(given: Sequence[str] | None, wanted: Sequence[str] | None, option: str) -> list[int]:
-    """Return where the log has each of the agent's columns, or nothing if they need no sorting."""
-    if not given or not wanted or tuple(given) == tuple(wanted):
-        return []
-    if missing := [name for name in wanted if name not in given]:
-        raise GASValueError(
-            f"The log's {option} has {listing(given)}, but the agent also needs "
-            f"{listing(missing)}. Load it with the options that the agent's data was loaded with."
-        )
-    return [given.index(name) for name in wanted]
 
 
 def _goal(agent: Any, observation: Mapping[str, Any]) -> Any:

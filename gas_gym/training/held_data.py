@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from gas_gym.data.columns import listing
+from gas_gym.data.columns import listing, order_of
 from gas_gym.data.dataset import Dataset
 from gas_gym.data.rows import COSTS, FAILURES, Rows, concatenate
 from gas_gym.errors import GASValueError, GASWarning
@@ -53,14 +53,14 @@ def blanked(dataset: Dataset) -> Dataset:
 def conformed(dataset: Dataset, model: Model) -> Dataset:
     """Return later data with the agent's own columns, in its order, or raise."""
     encoder = model.encoder
-    if order := _order(dataset.column_names, encoder.names, "columns", "observation"):
+    if order := order_of(dataset.column_names, encoder.names, "columns", "observation"):
         dataset = dataset._replace(
             observations=np.asarray(dataset.observations)[:, order],
             column_names=encoder.names,
             ignore=[at for at, old in enumerate(order) if old in dataset.ignore],
             angles=[at for at, old in enumerate(order) if old in dataset.angles],
         )
-    if order := _order(dataset.action_names, model.action_names, "actions", "action"):
+    if order := order_of(dataset.action_names, model.action_names, "actions", "action"):
         actions, names = dataset.actions[:, order], model.action_names
         dataset = dataset._replace(actions=actions, action_names=names, action_space=None)
     if (shapes := entries_of(dataset).shapes) != encoder.shapes:
@@ -79,19 +79,6 @@ def conformed(dataset: Dataset, model: Model) -> Dataset:
         )
     angles = dataset.angles or model.marks.get("angles=", ())
     return dataset._replace(ignore=[*dataset.ignore, *encoder.ignored], angles=angles)
-
-
-def _order(
-    given: Sequence[str] | None, wanted: Sequence[str] | None, what: str, option: str
-) -> list[int] | None:
-    if not given or not wanted or tuple(given) == tuple(wanted):
-        return None
-    if missing := [name for name in wanted if name not in given]:
-        raise GASValueError(
-            f"The agent's {what} are {listing(wanted)}, but the data's are {listing(given)}, "
-            f"without {listing(missing)}. Rename them, or choose them with {option}=."
-        )
-    return [list(given).index(name) for name in wanted]
 
 
 def joined(parts: Sequence[Dataset], model: Model, device: torch.device) -> Dataset:

@@ -63,16 +63,19 @@ def test_the_columns_are_the_true_places_in_new_frames(seer):
 
 
 def test_a_hidden_block_is_remembered(seer):
-    env, frames = table(), []
+    env, errors = table(), []
     env.reset(seed=0)
-    env.blocks[0] = 0.5, 0.8
-    for x in np.linspace(0.85, 0.5, 10):
-        env.hand = np.array([x, 0.2])
-        frames.append(env.render())
-    env.blocks[0] = 5, 5  # Not even its corners show.
-    frames += [env.render()] * 3
-    assert columns(seer, frames)["thing 0 y"][-1] == pytest.approx(0.8 * SIDE - 0.5, abs=1)
-    assert columns(seer, frames[-1:])["thing 0 y"][0] != pytest.approx(0.8 * SIDE - 0.5, abs=1)
+    for height in np.linspace(0.35, 0.85, 6):
+        env.blocks[0], frames = (0.5, height), []
+        for x in np.linspace(0.95, 0.5, 10):
+            env.hand = np.array([x, 0.1])
+            frames.append(env.render())
+        # The arm now lies along the block's middle. Its two sides are painted over too.
+        frames[-1][np.ptp(frames[-1].astype(int) - env.top, axis=-1) > 110] = 70, 70, 80
+        found = [columns(seer, each)["thing 0 y"][-1] for each in (frames, frames[-1:])]
+        errors.append(np.abs(np.add(found, 0.5) - height * SIDE))
+    remembered, alone = np.median(errors, axis=0)
+    assert remembered < 1 < alone
 
 
 def test_it_arranges_the_table_as_a_photograph_has_it(seer):

@@ -23,7 +23,7 @@ bags, lidar = (pytest.importorskip(f"benchmarks.{name}") for name in ("bags", "l
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs" / "robot.md").read_text(encoding="utf-8")
 FEWER = "encoder_steps=1500", "tdr_steps=2000", "policy_steps=2000", "dynamics_steps=0"
-GOAL = [6.5, 4.5]
+GOAL = [4.5, 6.5]
 # The simulator gets the library. The robot's own code then finds none of these.
 DRIVE = """
 import sys
