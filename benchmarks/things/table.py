@@ -81,6 +81,7 @@ def tabletop(name: str, seed: int) -> Result:
 def rendered(name: str, seed: int) -> Result:
     """The errors of the fit are in centimetres, on two episodes that a seed of their own gives."""
     agent, result = trained(f"visual-{name}", datasets.ogbench(f"visual-{name}"), seed)
+    env, episodes = make_env(f"visual-{name}"), manipulation.EPISODES_PER_TASK
     recipe = RECIPES[name]
     seen, known = (
         Simulator(each).play(Chunk(seed, 1, 0, 2)).ravel()
@@ -88,7 +89,6 @@ def rendered(name: str, seed: int) -> Result:
     )
     data = Dataset(seen["observations"], seen["actions"], [recipe.rows, 2 * recipe.rows])
     truths = {key: known["observations"][:, at] * unit for key, (at, unit) in TRUTHS[name].items()}
-    env, episodes = make_env(f"visual-{name}"), manipulation.EPISODES_PER_TASK
     return _measured(agent, result | fit_errors(agent, data, truths), env, episodes, seed)
 
 
