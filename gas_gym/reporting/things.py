@@ -44,7 +44,7 @@ def plot_things(agent: Any, observations: Any = None, out: PathLike | None = Non
     figure = Picture(figsize=(max(3 * columns, 6), 0.5 + 3 * rows), layout="constrained")
     for at, (frame, reading) in enumerate(zip(frames, readings, strict=True)):
         axes = figure.add_subplot(rows, columns, at + 1)
-        axes.imshow(frame, interpolation="nearest")
+        axes.imshow(frame.numpy(), interpolation="nearest")
         axes.set(xticks=[], yticks=[], autoscale_on=False)
         _mark(axes, encoder, reading)
     handles = figure.axes[0].get_legend_handles_labels()
