@@ -300,6 +300,7 @@ def view(
     action: Action = None,
     episode: Episode = None,
     time: Time = None,
+    rate: Rate = None,
     ignore: Ignore = None,
     angles: Angles = None,
     load: LoadOptions = None,

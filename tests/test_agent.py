@@ -173,6 +173,7 @@ def test_the_papers_preset_runs_with_a_hand_over_that_lasts_the_episode(scraps):
     assert derived == {
         "dynamics_steps": derived["dynamics_steps"],
         "learned_encoder": False,
+        "things": False,
         "history": 0,
         "search": False,
         "chunk": 1,

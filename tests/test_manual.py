@@ -63,7 +63,7 @@ def test_every_health_check_has_its_section(agent_file, scraps):
     agent = gas_gym.GASAgent.load(agent_file)
     learned = gas_gym.GASAgent(scraps, INSTANT.replace(learned_encoder=True)).learn_tdr()
     names = {check.name for check in (*agent.health, *learned.health)}
-    table = gas_gym.GASAgent(Tabletop(1).play(8, 0)[0], INSTANT.replace(encoder_steps=1))
+    table = gas_gym.GASAgent(Tabletop(2).play(8, 0)[0], INSTANT)
     names |= {check.name for check in table.learn_tdr().health}
     walk = {"observations": scraps.observations[:9], "actions": scraps.actions[:9]}
     names |= {check.name for check in agent.extend([walk]).health}

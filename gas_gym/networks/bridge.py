@@ -1,6 +1,7 @@
 """A network as a function of arrays. Acting code calls it, and an export has ONNX in its place."""
 
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,6 @@ class Bridge:
 
     @torch.inference_mode()
     def __call__(self, *arrays: np.ndarray) -> Any:
-        device = next(self.module.buffers()).device
+        device = next(chain(self.module.buffers(), self.module.parameters())).device
         inputs = (torch.from_numpy(np.require(each, self.dtype, ["C", "W"])) for each in arrays)
         return self.function(self.module, *(each.to(device) for each in inputs)).cpu().numpy()

@@ -14,7 +14,7 @@ from tests.rooms import INSTANT, UNHEALTHY, saved
 pytestmark = pytest.mark.filterwarnings(UNHEALTHY, "ignore:The (goal|observation) is far")
 
 QUICK = GASConfig(encoder_steps=2000, policy_steps=4000, dynamics_steps=0, samples=1)
-BRIEF = INSTANT.replace(encoder_steps=30, dynamics_steps=0)
+BRIEF = INSTANT.replace(dynamics_steps=0)
 
 
 def table():
@@ -216,3 +216,8 @@ def test_a_checkpoint_in_the_encoders_training_resumes_to_the_same_agent(tmp_pat
     stopped.learn(checkpoint=path, callback=lambda *_: stopped.num_timesteps < 12)
     resumed = GASAgent(data, BRIEF, seed=0).learn(checkpoint=path, resume=True)
     np.testing.assert_array_equal(played(resumed, Tabletop(1)), played(whole.learn(), Tabletop(1)))
+
+
+def test_an_encoder_that_has_learned_nothing_says_so():
+    with pytest.raises(GASError, match="Raise effort or encoder_steps"):
+        GASAgent(Tabletop(1).play(8, 0)[0], BRIEF.replace(encoder_steps=1), seed=0).learn()

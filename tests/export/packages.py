@@ -18,6 +18,9 @@ def imported(folder):
     spec = importlib.util.spec_from_file_location(f"robot{next(_NUMBERS)}", folder / "__init__.py")
     sys.modules[spec.name] = package = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(package)
+    # xdist imports a warning's class in its main process, which has no such package.
+    for name in [name for name in sys.modules if name.startswith(f"{spec.name}.")]:
+        getattr(sys.modules[name], "GASWarning", SimpleNamespace()).__module__ = "gas_gym.errors"
     return package
 
 

@@ -164,7 +164,7 @@ def test_the_command_reads_a_log_by_its_columns_names(run, few, tmp_path):
     np.testing.assert_allclose(values(found, "action/logged")[:8], table[:8, 2:4])
     np.testing.assert_allclose(values(found, "map/goal"), table[[8, 17], None, :2])
     before = out.read_bytes()
-    assert "also needs 'y'" in run(*command, "--observation=x", "--action=u,v")[0]
+    assert "without 'y'" in run(*command, "--observation=x", "--action=u,v")[0]
     assert out.read_bytes() == before
 
 

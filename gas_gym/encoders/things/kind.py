@@ -19,7 +19,7 @@ from gas_gym.encoders.things.finding import Labels, Things
 from gas_gym.encoders.things.reader import Reader
 from gas_gym.encoders.things.reading import ThingReading
 from gas_gym.encoders.things.trainer import ThingTrainer, body_shares
-from gas_gym.errors import GASValueError
+from gas_gym.errors import GASValueError, TooLittleDataError
 from gas_gym.torch_utils import seeded
 from gas_gym.utils.frames import FrameFormat, check_pixels
 from gas_gym.utils.progress import progress
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from gas_gym.saving.reader import Reader as FileReader
     from gas_gym.training_data import TrainingData
 
-_UPDATES = 12_000
+_UPDATES, _FEWEST_UPDATES = 12_000, 400
 _VALUES_AT_ONCE = 2**21
 # In a value's spreads, or in radians: a thing this near to its place in a goal has arrived.
 _NEAR = 0.3
@@ -102,10 +102,8 @@ class ThingEncoder(ThingReading, Encoder):
             return None  # A checkpoint that holds ψ was written after the encoder was finished.
         (camera, things), blind = things_in(data), _blind(data)
         # A run whose policy is cut short by hand is a trial, which the encoder should not outlast.
-        updates = max(1, round(_UPDATES * model.config.effort))
-        model.config = fill(
-            model.config, encoder_steps=min(updates, model.config.policy_steps or updates)
-        )
+        updates = min(round(_UPDATES * model.config.effort), model.config.policy_steps or 10**9)
+        model.config = fill(model.config, encoder_steps=max(_FEWEST_UPDATES, updates))
         encoder = replace(self, camera=camera)
         reader = encoder._new_reader(model, things.kinds, seeded(model.seed, 5))
         read, labels = _frames_of(self, data, camera), self._labels(data)
@@ -135,6 +133,12 @@ class ThingEncoder(ThingReading, Encoder):
             (reader.responses, reader.reckoning), data.group.on_rank_zero(choose), strict=True
         ):
             buffer.copy_(value)
+        held = self.layout.followed(self._readings(data), data.episode_ends)
+        if not held[:, len(self.layout.owners) :].any():
+            raise TooLittleDataError(
+                "Things were found in the images, but the encoder has not learned to see any of "
+                "them move. Raise effort or encoder_steps, record more, or set things=False."
+            )
         return replace(self)
 
     def _readings(self, data: "TrainingData") -> Floats:

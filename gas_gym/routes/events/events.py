@@ -190,8 +190,7 @@ class Events:
         if not len(self.origins if finished else self.stops):
             raise TooLittleDataError(
                 "inputs='objects' needs inputs that lie still for at least "
-                f"{_REST} steps between moves, and the data has none. Leave inputs unset. If the "
-                "objects are things in images, raise effort or encoder_steps, or set things=False."
+                f"{_REST} steps between moves, and the data has none. Leave inputs unset."
             )
         return self
 
