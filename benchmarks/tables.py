@@ -167,7 +167,7 @@ TABLES = {
         }.items()
     ],
     "things": [
-        *(Row(n, partial(things.tabletop, n), things.TABLE_SEEDS) for n in things.TABLES),
+        *(Row(name, partial(things.tabletop, name), things.SEEDS) for name in things.TABLES),
         Row("push-t-pixels", things.push_t, things.SEEDS),
         *(Row(f"visual-{n}", partial(things.rendered, n), things.SEEDS) for n in things.TRUTHS),
     ],

@@ -16,7 +16,6 @@ from gas_gym.recording.simulation.recipes import RECIPES
 from gas_gym.recording.simulation.simulator import Chunk, Simulator
 
 SEEDS = (21,)
-TABLE_SEEDS = (22,)  # Seed 21 served to find a fault.
 EPISODES, PLAYED, HELD_OUT = 100, 200, 20
 DEMONSTRATIONS = 206
 TABLES: dict[str, Callable[[], Tabletop]] = {

@@ -1,7 +1,5 @@
 """Stage 3 with chunks: flow matching for the actor, and n-step targets for its critic."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -9,7 +7,7 @@ from torch.nn import functional
 from gas_gym.config import GASConfig
 from gas_gym.controllers.chunks.actor import EULER_STEPS, ChunkActor
 from gas_gym.controllers.chunks.scales import chunk_rows, holding_action
-from gas_gym.data.sampling import Trajectories, choose, evenly, normal, uniform, weighted
+from gas_gym.data.sampling import Trajectories, evenly, normal, uniform, weighted
 from gas_gym.networks.trainer import Trainer
 from gas_gym.paper.subgoal_sampling import Subgoals, speed_weights
 from gas_gym.preprocessing.actions import ActionScale
@@ -54,13 +52,6 @@ class ChunkTrainer(Trainer):
         self.jitter = _JITTER * actor.temperature.mean() * steps
         self.jitter[list(actor.tdr.encoding.categories)] = 0
         self.hold = holding_action(actor, data, rows)
-        self.owned: Tensor | None = None
-        """Whether each axis of ψ is of the same object as each column of the state."""
-        tdr: Any = actor.tdr
-        # Whatever one thing alone does, the body must mind it.
-        if config.things and hasattr(tdr, "owners") and tdr.owners.max() > 0:
-            owners = torch.from_numpy(tdr.column_owners()).to(device)
-            self.owned = ((tdr.owners[:, None] == owners) & (owners >= 0)).float()
 
     @torch.no_grad()
     def sample(self, shape: tuple[int, int], generator: torch.Generator) -> tuple[Tensor, ...]:
@@ -78,23 +69,9 @@ class ChunkTrainer(Trainer):
         if self.actor.samples > 1:
             # The critic is the smaller task, and gets half of the batch.
             tensors += self._for_critic(
-                *(each[: shape[0] * -(-shape[1] // 2)] for each in drawn[:-1]), generator
+                *(each[: shape[0] * -(-shape[1] // 2)] for each in drawn[:-1])
             )
         return [each.unflatten(0, (shape[0], -1)) for each in tensors]
-
-    def _rearranged(
-        self, rows: Tensor, earlier: Tensor, axes: Tensor, generator: torch.Generator
-    ) -> Tensor | float:
-        """Return the shift that puts the things which play no part where another row has them.
-
-        A remembered place is the same for many rows, so a network would know each event by it.
-        """
-        if self.owned is None:
-            return 0.0
-        data, points = self.data, self.subgoals.embeddings
-        stirred = points[data.later(rows, self.actor.chunk)] != points[earlier]
-        is_idle = ((axes | stirred).float() @ self.owned == 0) & self.owned.any(dim=0)
-        return (data.states[choose(data.rows, rows.shape, generator)] - data.states[rows]) * is_idle
 
     def _for_actor(
         self,
@@ -108,7 +85,6 @@ class ChunkTrainer(Trainer):
         actor, data, points = self.actor, self.data, self.subgoals.embeddings
         # Absolute actions stay as they were, so from a shifted state they lead back onto the data.
         jitter = normal((len(rows), len(self.jitter)), generator) * self.jitter
-        jitter = jitter + self._rearranged(rows, earlier, axes, generator)
         states = data.states[rows] + jitter
         moves = (points[targets] - points[rows]) * axes
         inputs, before = map(actor.tdr.encoding, (states, data.states[earlier] + jitter))
@@ -128,18 +104,12 @@ class ChunkTrainer(Trainer):
         return [self.actor.flow_inputs(given, noisy, steps), clean, 1 / (1 - times)]
 
     def _for_critic(
-        self,
-        rows: Tensor,
-        earlier: Tensor,
-        targets: Tensor,
-        axes: Tensor,
-        generator: torch.Generator,
+        self, rows: Tensor, earlier: Tensor, targets: Tensor, axes: Tensor
     ) -> list[Tensor]:
         actor, data, points = self.actor, self.data, self.subgoals.embeddings
         later = data.later(rows, actor.chunk)
-        shift = self._rearranged(rows, earlier, axes, generator)
         before, here, there = (
-            actor.tdr.encoding(data.states[each] + shift) for each in (earlier, rows, later)
+            actor.tdr.encoding(data.states[each]) for each in (earlier, rows, later)
         )
         taken = actor.scaled(data.actions[chunk_rows(data, rows, actor.chunk)], data.states[rows])
         change = torch.cat([there - here, points[later] - points[rows]], dim=-1)
