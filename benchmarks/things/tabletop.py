@@ -31,7 +31,7 @@ class Tabletop(gymnasium.Env):
     """An action moves the hand, and shuts it or opens it. A goal is a photograph of the table."""
 
     action_space: Any = spaces.Box(-1, 1, (3,), np.float32)
-    limit = 300
+    limit, arm_radius = 300, 0.035
 
     def __init__(
         self, blocks: int = 2, *, textured: bool = False, lamp: bool = False, noise: float = 0
@@ -96,7 +96,7 @@ class Tabletop(gymnasium.Env):
         if self.has_shadow:
             layers.append((0.3 * _capsule(_SHOULDER + 0.06, self.hand + 0.06, 0.04), (0, 0, 0)))
         layers += [
-            (_capsule(_SHOULDER, self.hand, 0.035), (70, 70, 80)),
+            (_capsule(_SHOULDER, self.hand, self.arm_radius), (70, 70, 80)),
             (_capsule(self.hand, self.hand, 0.03 if self.is_shut else 0.05), (240, 220, 60)),
         ]
         frame = self.top

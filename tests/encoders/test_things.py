@@ -62,20 +62,20 @@ def test_the_columns_are_the_true_places_in_new_frames(seer):
         assert abs(np.corrcoef(found[name], truth[:, column])[0, 1]) > 0.95
 
 
-def test_a_hidden_block_is_remembered(seer):
-    env, errors = table(), []
-    env.reset(seed=0)
+def test_a_hidden_block_is_remembered():
+    env, errors = Tabletop(1), []
+    env.arm_radius = 0.09  # Wider than a block.
+    seer = GASAgent(env.play(40, 0)[0], QUICK.replace(encoder_steps=1200), seed=0).learn_tdr()
     for height in np.linspace(0.35, 0.85, 6):
-        env.blocks[0], frames = (0.5, height), []
-        for x in np.linspace(0.95, 0.5, 10):
+        env.blocks[0], env.is_shut, frames = (0.5, height), False, []
+        for x in np.linspace(1.2, 0.5, 16):
             env.hand = np.array([x, 0.1])
             frames.append(env.render())
-        # The arm now lies along the block's middle. Its two sides are painted over too.
-        frames[-1][np.ptp(frames[-1].astype(int) - env.top, axis=-1) > 110] = 70, 70, 80
         found = [columns(seer, each)["thing 0 y"][-1] for each in (frames, frames[-1:])]
         errors.append(np.abs(np.add(found, 0.5) - height * SIDE))
+    print(np.round(errors, 1).T)
     remembered, alone = np.median(errors, axis=0)
-    assert remembered < 1 < alone
+    assert remembered < 1.5 and alone > 4
 
 
 def test_it_arranges_the_table_as_a_photograph_has_it(seer):
