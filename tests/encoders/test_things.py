@@ -63,17 +63,17 @@ def test_the_columns_are_the_true_places_in_new_frames(seer):
 
 
 def test_a_hidden_block_is_remembered():
-    env, errors = Tabletop(1), []
+    env, errors = Tabletop(2), []
     env.arm_radius = 0.09  # Wider than a block.
     seer = GASAgent(env.play(40, 0)[0], QUICK.replace(encoder_steps=1200), seed=0).learn_tdr()
     for height in np.linspace(0.35, 0.85, 6):
-        env.blocks[0], env.is_shut, frames = (0.5, height), False, []
+        env.blocks[:], env.is_shut, frames = [(0.5, height), (0.2, 0.2)], False, []
         for x in np.linspace(1.2, 0.5, 16):
             env.hand = np.array([x, 0.1])
             frames.append(env.render())
-        found = [columns(seer, each)["thing 0 y"][-1] for each in (frames, frames[-1:])]
+        thing = np.argmax([columns(seer, frames[:1])[f"thing {at} x"] for at in range(2)])
+        found = [columns(seer, each)[f"thing {thing} y"][-1] for each in (frames, frames[-1:])]
         errors.append(np.abs(np.add(found, 0.5) - height * SIDE))
-    print(np.round(errors, 1).T)
     remembered, alone = np.median(errors, axis=0)
     assert remembered < 1.5 and alone > 4
 
