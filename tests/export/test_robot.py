@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import sys
 from contextlib import chdir
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -76,7 +77,8 @@ def test_the_package_alone_reaches_the_goals(folder):
 
 def test_the_pages_sample_acts_on_a_message_as_on_its_raw_ranges(robot, scans, monkeypatch):
     monkeypatch.setitem(sys.modules, "robot", robot)
-    scan = next(scan for _, scan in scans if np.isinf(scan.ranges).any())
+    scan = replace(scan := scans[0][1], ranges=np.where(scan.ranges < 2, scan.ranges, np.inf))
+    assert np.isinf(scan.ranges).any()
     names, sample = {"scan": scan}, re.search(r"```py\n(.*?)```", PAGE, re.DOTALL)[1]
     exec(sample, names)
     agent = names["agent"]
