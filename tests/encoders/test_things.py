@@ -155,6 +155,8 @@ def test_a_gripper_that_no_frame_shows_is_followed_by_its_actions(monkeypatch):
     monkeypatch.setattr(tabletop, "_capsule", lambda a, b, radius: draw(a, b, min(radius, 0.03)))
     data = Tabletop(1).play(30, 0)[0]
     agent = GASAgent(data, BRIEF.replace(encoder_steps=1000), seed=0).learn()
+    check = next(check for check in agent.health if check.name == "body")
+    assert not check.ok and check.value == pytest.approx(2 / 3)
     encoder, frame = agent._model.encoder, data.observations[0]
     for fingers, expected in ((1, 1), (-1, 0)):
         history = encoder.observe(frame, (), True).history

@@ -10,7 +10,7 @@ Measured = tuple[str, float, bool, str]
 # Of a value's spread: with a larger error, the thing is lost.
 _LOST = 0.3
 _MOST_LOST = 0.05
-_MOST_OTHER_PIXELS, _LEAST_BODY = 8, 0.5
+_MOST_OTHER_PIXELS = 8
 
 
 def misread(
@@ -41,10 +41,12 @@ def others(pixels: float) -> Measured:
     return "other_things", pixels, pixels <= _MOST_OTHER_PIXELS, problem
 
 
-def body(share: float) -> Measured:
+def body(is_seen: Mask, *, needs_all: bool) -> Measured:
+    """Of choices, some may do nothing, so it is enough that the frames show any."""
     problem = (
-        f"the frames show only {share:.0%} of the moves that the actions should make, so the "
-        "policy hardly knows where the body is. Add the joints' readings to the observation, "
-        "check that the actions are those that were taken, or raise effort."
+        f"the frames do not show where the action's values {np.flatnonzero(~is_seen).tolist()} "
+        "have put the body, such as a wrist's turn or small fingers. Grasps will miss more often "
+        "than the forecast says. Add the joints' readings to the observation, check that the "
+        "actions are those that were taken, or raise effort."
     )
-    return "body", share, share >= _LEAST_BODY, problem
+    return "body", float(is_seen.mean()), bool((all if needs_all else any)(is_seen)), problem

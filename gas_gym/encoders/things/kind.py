@@ -179,7 +179,8 @@ class ThingEncoder(ThingReading, Encoder):
         found = [health.misread(self.layout, held, *seen, self.extractor.spreads.cpu().numpy())]
         found.append(health.others(things_in(data)[1].others))
         if not self.vectors.shapes:
-            found.append(health.body(float(self._body_shares(data).max())))
+            is_seen = self.extractor.responses.any(dim=0).cpu().numpy()
+            found.append(health.body(is_seen, needs_all=data.model.actions.is_continuous))
         return found
 
     def with_nodes(self, wanted: Floats, data: "TrainingData", *, added: bool = False) -> Self:
