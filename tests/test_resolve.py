@@ -42,7 +42,7 @@ PICKS = {
     ),
     "images": (
         KINDS["light"].data,
-        [("light", "holds images"), ("observed", "not looked for in images"), CRITICS],
+        [("light", "holds images"), ("observed", "shows no things that lie still"), CRITICS],
     ),
 }
 
