@@ -269,14 +269,11 @@ def plot(
 ) -> None:
     """Draw an agent's graph, and its routes in an env."""
     _check_output(out, file)
-    chosen: Any = coordinates
-    if coordinates and "," in coordinates:
-        chosen = [_value(word.strip()) for word in coordinates.split(",")]
     agent = gas_gym.GASAgent.load(file, device="cpu")
     if things:
         gas_gym.plot_things(agent, out=out)
     else:
-        gas_gym.plot(agent, env, out, coordinates=chosen, seed=seed)
+        gas_gym.plot(agent, env, out, coordinates=_axes(coordinates), seed=seed)
     print(plain(f"Drew {out}"))
 
 
@@ -317,9 +314,6 @@ def view(
 
     _check_output(out, file, *data or ())
     check_recording_file(out)
-    chosen: Any = coordinates
-    if coordinates and "," in coordinates:
-        chosen = [_value(word.strip()) for word in coordinates.split(",")]
     agent = gas_gym.GASAgent.load(file, device=device)
     log = _load(data[0] if len(data) == 1 else data, options) if data else None
     gas_gym.view(
@@ -330,7 +324,7 @@ def view(
         episodes=episodes,
         seed=seed,
         max_steps=max_steps,
-        coordinates=chosen,
+        coordinates=_axes(coordinates),
         progress_bar=True,
     )
     print(plain(f"Wrote {out}"))
@@ -370,6 +364,12 @@ def _resumable() -> Iterator[None]:
     except KeyboardInterrupt:
         typer.echo("Interrupted. Run the same command with --resume to carry on.", err=True)
         raise typer.Exit(130) from None
+
+
+def _axes(coordinates: str | None) -> Any:
+    if coordinates and "," in coordinates:
+        return [_value(word.strip()) for word in coordinates.split(",")]
+    return coordinates
 
 
 def _check_output(out: Path, *inputs: str | Path) -> None:

@@ -26,7 +26,7 @@ from gas_gym.encoders.learned.steered import without_nuisance
 from gas_gym.encoders.learned.tracker import Tracker, follow
 from gas_gym.encoders.learned.tracking import AXES, FEATURES, SIZE
 from gas_gym.encoders.learned.trainer import SensorTrainer
-from gas_gym.errors import GASValueError
+from gas_gym.encoders.steered import added_spaces, added_state
 from gas_gym.networks.trainer import scaled_updates
 from gas_gym.preprocessing.observations import as_numbers
 from gas_gym.torch_utils import seeded
@@ -224,18 +224,10 @@ class LearnedEncoder(LearnedReading, Encoder):
     # Acting
 
     def rows(self, entries: Mapping[str, Tensor]) -> Tensor:
-        if self.place_key not in entries:
-            raise GASValueError(
-                f"This policy needs the {self.place_key!r} that GASPlannerWrapper adds to "
-                "observations."
-            )
-        return entries[self.place_key].float()
+        return added_state(entries, self.place_key)
 
     def features(self, rows: Tensor) -> Tensor:
         return rows
 
     def steered_spaces(self, given: Mapping[str, spaces.Space[Any]] | None = None) -> Any:
-        found = super().steered_spaces(given)
-        for key in () if given else self.images:
-            found[key] = spaces.Box(0, 255, self.shapes[key], np.uint8)
-        return found | {self.place_key: spaces.Box(-np.inf, np.inf, (SIZE,))}
+        return super().steered_spaces(given) | added_spaces(self, self.place_key, SIZE, given)

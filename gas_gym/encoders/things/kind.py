@@ -12,6 +12,7 @@ from torch import Tensor
 from gas_gym.config import fill
 from gas_gym.encoders.album import Album
 from gas_gym.encoders.base import Encoder
+from gas_gym.encoders.steered import added_spaces, added_state
 from gas_gym.encoders.things import body, health
 from gas_gym.encoders.things.clips import Clips, Read, shrunk
 from gas_gym.encoders.things.columns import KINDS, TURNING, Layout
@@ -19,7 +20,7 @@ from gas_gym.encoders.things.finding import Labels, Things
 from gas_gym.encoders.things.reader import Reader
 from gas_gym.encoders.things.reading import ThingReading
 from gas_gym.encoders.things.trainer import ThingTrainer, body_shares
-from gas_gym.errors import GASValueError, TooLittleDataError
+from gas_gym.errors import TooLittleDataError
 from gas_gym.torch_utils import seeded
 from gas_gym.utils.frames import FrameFormat, check_pixels
 from gas_gym.utils.progress import progress
@@ -212,18 +213,10 @@ class ThingEncoder(ThingReading, Encoder):
     # Acting
 
     def rows(self, entries: Mapping[str, Tensor]) -> Tensor:
-        if self.state_key not in entries:
-            raise GASValueError(
-                f"This policy needs the {self.state_key!r} that GASPlannerWrapper adds to "
-                "observations."
-            )
-        return entries[self.state_key].float()
+        return added_state(entries, self.state_key)
 
     def features(self, rows: Tensor) -> Tensor:
         return rows
 
     def steered_spaces(self, given: Mapping[str, spaces.Space[Any]] | None = None) -> Any:
-        found = super().steered_spaces(given)
-        for key in () if given else self.images:
-            found[key] = spaces.Box(0, 255, self.shapes[key], np.uint8)
-        return found | {self.state_key: spaces.Box(-np.inf, np.inf, (self.size,))}
+        return super().steered_spaces(given) | added_spaces(self, self.state_key, self.size, given)
