@@ -8,12 +8,11 @@ from unittest import mock
 
 import numpy as np
 import torch
-from scipy import stats
 
 from benchmarks import datasets
 from benchmarks.generality import table as generality
 from benchmarks.generality.flaws import first_episodes
-from benchmarks.measure import Result, describe, forgetful, score, timed, trained
+from benchmarks.measure import Result, describe, forgetful, score, steps_of, timed, trained
 from gas_gym import GASAgent, GASConfig, evaluate, training_data
 from gas_gym.dynamics import roles
 from gas_gym.graph import goal_index
@@ -53,13 +52,13 @@ def farthest_points(
     return points[chosen], rows[chosen]
 
 
-def _farthest_points(agent: GASAgent) -> GASAgent:
+def farthest_points_graph(agent: GASAgent) -> GASAgent:
     """Choose as many nodes, from the same states."""
     cluster = partial(farthest_points, agent.summary()["nodes"])
     return _graph_with(places, "cluster", cluster)(agent)
 
 
-def _fixed_step_subgoals(agent: GASAgent) -> GASAgent:
+def fixed_step_subgoals(agent: GASAgent) -> GASAgent:
     """Train towards the state `H` steps later, however near or far it is."""
 
     class FixedSteps(HorizonSubgoals):
@@ -122,8 +121,8 @@ IN_THE_SEARCH: dict[str, tuple[str, Change]] = {
 _ON_BOTH: dict[str, Change] = {
     "unchanged": lambda agent: agent,
     "no-te-filter": _graph(te_threshold=-1),
-    "farthest-points": _farthest_points,
-    "fixed-step-subgoals": _fixed_step_subgoals,
+    "farthest-points": farthest_points_graph,
+    "fixed-step-subgoals": fixed_step_subgoals,
     "nearby-edges": _graph(edges="nearby"),
     "no-pull-back": _policy(pull_back=False),
     "no-briskness": _policy(briskness=0),
@@ -169,10 +168,7 @@ def _changed(change: Change, name: str, data: Any, seed: int, **playing: Any) ->
     with timed(result):
         changed = change(agent)
     evaluation = evaluate(changed, seed=seed, **playing)
-    steps = [episode.length for episode in evaluation.episodes if episode.success]
-    error = stats.sem(steps) if len(steps) > 1 else 0
-    result |= {"steps": round(sum(steps) / max(len(steps), 1), 1), "steps_error": round(error, 1)}
-    return result | describe(agent) | score(evaluation)
+    return result | describe(agent) | score(evaluation) | steps_of(evaluation)
 
 
 def on_the_ant(change: str, seed: int) -> Result:

@@ -104,6 +104,13 @@ def score(evaluation: Evaluation) -> Result:
     }
 
 
+def steps_of(evaluation: Evaluation) -> Result:
+    """Return the successes' mean length, and its standard error."""
+    steps = [episode.length for episode in evaluation.episodes if episode.success]
+    error = stats.sem(steps) if len(steps) > 1 else 0
+    return {"steps": round(sum(steps) / max(len(steps), 1), 1), "steps_error": round(error, 1)}
+
+
 def pooled(results: list[Result]) -> tuple[float, float, float]:
     """Return the rate over some seeds' results, and the ends of its 95% interval.
 
