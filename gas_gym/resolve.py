@@ -24,6 +24,7 @@ from gas_gym.encoders.history import added_to
 from gas_gym.encoders.images.end_to_end import EndToEndEncoder
 from gas_gym.encoders.images.light import LightEncoder
 from gas_gym.encoders.learned.evidence import (
+    steered_share,
     steps_that_show,
     why_not_columns,
     why_not_slow_features,
@@ -46,11 +47,10 @@ from gas_gym.routes.places.observed import ObservedGraph
 from gas_gym.training_data import TrainingData
 from gas_gym.utils.frames import is_image_shaped
 
-# In values. With more, critics that are trained this briefly make the actor slower than cloning.
-_MOST_CRITIC_ACTIONS = 4
 # Of the steps in ψ: what the body's own moves must explain, for the actor to steer by them.
 _LEAST_EXPLAINED = 0.1
-# Of slow features' moves. Actions explain less through a gait, where a history halves success.
+# Of the slow columns' moves. Actions explain less through a gait, where a history halves success
+# and critics make the actor slower than cloning does.
 _NO_GAIT = 0.5
 # Of a mean step: the median error up to which a search in the model does not just find its flaws.
 _TRUSTED_ERROR = 0.15
@@ -410,7 +410,7 @@ def _controller(
     data: TrainingData, config: GASConfig, is_due: bool, resumed: bool
 ) -> tuple[dict[str, Any], str]:
     """Return the controller's settings, and the reason. Until it `is_due`, that is an outlook."""
-    model, values = data.model, data.dataset.actions[0].size
+    model = data.model
     handles = config.search and model.actions.is_continuous and config.objective != "ddpg+bc"
     chosen = {"chunk": config.chunk or (8 if handles else 1), "odometry": False, "objective": "bc"}
     if chosen["chunk"] > 1:  # type: ignore[operator]
@@ -429,10 +429,15 @@ def _controller(
         why = "cloning, since a step in learned features is too noisy a reward for critics"
     elif config.horizon == 1:
         why = "cloning, since every state is a node, which leaves critics nothing to add"
-    elif values > _MOST_CRITIC_ACTIONS and not is_weighted:
-        why = f"cloning, since an action has {values} values, more than brief critics can judge"
+    elif is_weighted:
+        chosen["objective"], why = "ddpg+bc", "DDPG+BC, since the critics are given a weight"
+    elif not (is_due or model.encoder.is_modelled):
+        why = "DDPG+BC if the actions explain the steps of the frames' features, and else cloning"
     else:
-        chosen["objective"], why = "ddpg+bc", f"DDPG+BC, since an action has {values} value(s)"
+        share = steered_share(data, config.history or 0)
+        chosen["objective"] = "ddpg+bc" if share >= _NO_GAIT else "bc"
+        why = "DDPG+BC" if share >= _NO_GAIT else "cloning"
+        why += f", since the actions explain {share:.0%} of a step, and critics need {_NO_GAIT:.0%}"
     # A checkpoint holds the choice, unless it is older than odometry.
     is_free = chosen["objective"] == "bc" and not (resumed or config.history)
     follows = getattr(model.encoder, "windows", None) and is_free

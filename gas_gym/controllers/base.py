@@ -36,8 +36,8 @@ class Controller(ABC):
         """Size the policy for the number of values that it reads and sets."""
         rows = data.trajectories
         size = data.model.encoder.quantities + 4 * rows.actions[0].numel()
-        updates, most = data.model.routes.policy_updates(size, data.horizon)
-        updates *= data.model.encoder.policy_effort
+        counts = data.model.routes.policy_updates(size, data.horizon)
+        updates, most = (data.model.encoder.policy_effort * count for count in counts)
         return fill(
             config,
             policy_width=128 if size <= 24 else 256,

@@ -98,7 +98,7 @@ class _SaferActorTrainer(Trainer):
         super().__init__(self.actor.network, nn.Module(), policy.config, **options)  # type: ignore[arg-type]
 
     def sample(self, shape: tuple[int, int], generator: torch.Generator) -> tuple[Tensor, ...]:
-        return self.policy.sample(shape, generator)[2:]
+        return self.policy.draw_practice(shape, generator)
 
     def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
         (rows, moves), policy, risk = batch, self.policy, self.risk

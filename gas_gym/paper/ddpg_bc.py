@@ -1,5 +1,7 @@
 """The low-level policy, which follows a direction in ψ: it has IQL critics and a DDPG+BC actor."""
 
+from functools import cached_property
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -14,7 +16,7 @@ from gas_gym.networks.trainer import HELD_OUT_ROWS, Trainer
 from gas_gym.paper.subgoal_sampling import Subgoals, speed_weights
 from gas_gym.paper.tdr import expectile_loss
 from gas_gym.preprocessing.actions import ActionScale
-from gas_gym.torch_utils import seeded
+from gas_gym.torch_utils import on_device, seeded
 
 _NEIGHBOUR_SPAN = 500
 # In values. A larger layer is better off with every thread in its own products.
@@ -90,35 +92,46 @@ class PolicyTrainer(Trainer):
         self.is_slow_to_prepare = config.pull_back and is_small
         self.subgoals, self.embeddings = subgoals, subgoals.embeddings
         self.cumulative_weights = speed_weights(subgoals, data.rows, config.briskness)
-        rows, embeddings = data.rows.cpu().numpy(), self.embeddings.cpu().numpy()
-        by_place = sorted_by_place(embeddings, rows, config.horizon)
-        self.rows_by_place = torch.from_numpy(by_place).to(device)
+
+    @cached_property
+    def rows_by_place(self) -> Tensor:
+        assert self.config.horizon
+        rows, embeddings = self.data.rows.cpu().numpy(), self.embeddings.cpu().numpy()
+        return on_device(sorted_by_place(embeddings, rows, self.config.horizon), self.device)
 
     def sample(self, shape: tuple[int, int], generator: torch.Generator) -> tuple[Tensor, ...]:
         cloned = self.data.rows[weighted(self.cumulative_weights, shape, generator)]
+        if "critics" not in self.parts:
+            return cloned, self.draw_aims(cloned, generator)
+        rows, practice = self.draw_practice(shape, generator)
+        # As in the paper, one batch serves both, unless either is drawn in a way of its own.
+        rows = rows if self.config.briskness or self.config.pull_back else cloned
+        return cloned, self.draw_aims(cloned, generator), rows, practice
+
+    def draw_practice(
+        self, shape: tuple[int, int], generator: torch.Generator
+    ) -> tuple[Tensor, Tensor]:
+        """Draw rows, each with a move that is unrelated to its action, for critics to value."""
         count, device = len(self.rows_by_place), self.device
         places = torch.randint(count, shape, generator=generator, device=device)
         rows = self.rows_by_place[places]
-        if self.config.pull_back:
-            # The critics practise on a move made nearby: a real way to go, and unrelated to the
-            # action that is being valued. Most directions in ψ lead off the data altogether.
-            span = torch.randint(1, _NEIGHBOUR_SPAN, shape, generator=generator, device=device)
-            nearby = self.rows_by_place[(places + span) % count]
-            practice = self.subgoals.draw_moves(nearby, generator)
-        else:
-            practice = normal((*shape, self.embeddings.shape[1]), generator)
-            # As in the paper, one batch serves both, unless the actor's is weighted.
-            rows = rows if self.config.briskness else cloned
-        return cloned, self.draw_aims(cloned, generator), rows, practice
+        if not self.config.pull_back:
+            return rows, normal((*shape, self.embeddings.shape[1]), generator)
+        # A move made nearby is a real way to go. Most directions in ψ lead off the data altogether.
+        span = torch.randint(1, _NEIGHBOUR_SPAN, shape, generator=generator, device=device)
+        return rows, self.subgoals.draw_moves(
+            self.rows_by_place[(places + span) % count], generator
+        )
 
     def draw_aims(self, rows: Tensor, generator: torch.Generator) -> Tensor:
         """Draw where each row is taken to be heading, in the form that `prepare` reads."""
         return self.subgoals.draw_moves(rows, generator)
 
     def prepare(self, *batch: Tensor) -> tuple[Tensor, ...]:
-        cloned, moves, rows, practice = batch
-        if "critics" not in self.parts:
+        cloned, moves, *for_critics = batch
+        if not for_critics:
             return cloned, self.features(cloned, moves)
+        rows, practice = for_critics
         reward, practice_next = self._progress(practice, self.moves(rows, rows + 1))
         features, here, following = self.features(
             torch.cat([cloned, rows, rows + 1]),

@@ -54,7 +54,7 @@ def stretch_loss(step_distance: Tensor) -> Tensor:
 
 def tdr_settings(config: GASConfig, data: Trajectories, *, extent: float, inputs: int) -> GASConfig:
     """Size ψ for a world `extent` steps across, described by this many `inputs`."""
-    updates = 3 * min(inputs, 4) * extent + 600 * inputs
+    updates = 1.5 * min(inputs, 4) * extent + 600 * inputs
     return fill(
         config,
         arrival=2.0,

@@ -32,6 +32,7 @@ class Encoding(nn.Module):
     """
 
     kept: Tensor
+    rotation: Tensor
     extra_columns: Tensor
     constants: Tensor
 
@@ -55,6 +56,7 @@ class Encoding(nn.Module):
         kept[[*ignored, *columns, *(at + part for at in quaternions for part in range(4))]] = 0
         for name, array in (
             ("kept", kept),
+            ("rotation", _quadratic_forms()),
             ("extra_columns", np.array(columns, np.int64)),
             ("constants", np.array([constant for _, constant in extras], np.float32)),
         ):
@@ -77,7 +79,8 @@ class Encoding(nn.Module):
     def forward(self, states: Tensor) -> Tensor:
         if self._is_plain:
             return states
-        parts = [states * self.kept, *(_matrix(states[:, at : at + 4]) for at in self.quaternions)]
+        parts = [states * self.kept]
+        parts += [_matrix(states[:, at : at + 4], self.rotation) for at in self.quaternions]
         if len(self.constants):
             values, count = states[:, self.extra_columns], len(self.angles)
             phases = values[:, : 2 * count] * self.constants[: 2 * count]
@@ -86,14 +89,22 @@ class Encoding(nn.Module):
         return torch.cat(parts, dim=1)
 
 
-def _matrix(quaternions: Tensor) -> Tensor:
-    w, x, y, z = torch.nn.functional.normalize(quaternions, dim=1).unbind(1)
+def _matrix(quaternions: Tensor, forms: Tensor) -> Tensor:
+    unit = torch.nn.functional.normalize(quaternions, dim=1)
+    return (unit[:, :, None] * unit[:, None]).flatten(1) @ forms
+
+
+def _quadratic_forms() -> Floats:
+    """Return each entry of a rotation matrix as weights on the products of a quaternion's parts."""
+    w, x, y, z = np.eye(4, dtype=np.float32)
+    by = np.kron
+    half = (by(w, w) + by(x, x) + by(y, y) + by(z, z)) / 2
     halves = [
-        *(0.5 - y * y - z * z, x * y - w * z, x * z + w * y),
-        *(x * y + w * z, 0.5 - x * x - z * z, y * z - w * x),
-        *(x * z - w * y, y * z + w * x, 0.5 - x * x - y * y),
+        *(half - by(y, y) - by(z, z), by(x, y) - by(w, z), by(x, z) + by(w, y)),
+        *(by(x, y) + by(w, z), half - by(x, x) - by(z, z), by(y, z) - by(w, x)),
+        *(by(x, z) - by(w, y), by(y, z) + by(w, x), half - by(x, x) - by(y, y)),
     ]
-    return 2 * torch.stack(halves, dim=1)
+    return 2 * np.stack(halves, axis=1)
 
 
 def find_quaternions(states: Floats) -> tuple[int, ...]:

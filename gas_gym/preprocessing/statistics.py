@@ -42,12 +42,14 @@ class InputStatistics:
         two_valued = torch.ones_like(origin, dtype=torch.bool)
         for start, own in zip(starts, extremes, strict=True):
             window = encode(values[start : start + size + _LAG])
-            block = window[:size]
-            own[0], own[1] = block.amin(dim=0), block.amax(dim=0)
-            two_valued &= torch.minimum(block - own[0], own[1] - block).amax(dim=0) == 0
+            # torch finds extremes along rows many times sooner than down columns.
+            block = window[:size].T.contiguous()
+            own[0], own[1] = block.amin(dim=1), block.amax(dim=1)
+            two_valued &= torch.minimum(block.T - own[0], own[1] - block.T).amax(dim=0) == 0
             # About one of the rows, a sum of squares keeps the spread of a column far from 0.
             window = window.double() - origin
-            block, rows = window[:size], torch.arange(len(block), device=values.device) + start
+            block = window[:size]
+            rows = torch.arange(len(block), device=values.device) + start
             sums[0] += block.sum(dim=0)
             sums[1] += block.square().sum(dim=0)
             for total, lag in zip(sums[2:], (1, _LAG), strict=True):

@@ -28,6 +28,7 @@ _INPUTS_PER_IMAGE = 4
 
 class LightEncoder(ImageEncoder):
     name = "light"
+    policy_effort = 2  # The policy must learn to read the local features.
 
     def new_cnn(
         self, key: str, form: FrameFormat, model: "Model", generator: torch.Generator

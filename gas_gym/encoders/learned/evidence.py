@@ -117,23 +117,48 @@ def why_not_slow_features(data: "TrainingData", states: Floats) -> str | None:
     return None
 
 
+def _rows_with_a_past(data: "TrainingData", steps: int) -> Tensor:
+    held = data.trajectories
+    rows = held.rows[held.rows >= steps]
+    return evenly(rows[held.last_rows[rows - steps] == held.last_rows[rows]], 2 * _ROWS)
+
+
+def _steps_and_actions(
+    data: "TrainingData", used: Tensor, past: int
+) -> tuple[Tensor, Tensor, list[Tensor]]:
+    """Return some rows' regions, their moves in the `used` columns, and their actions by age."""
+    held, rows = data.trajectories, _rows_with_a_past(data, past)
+    values, after = (held.states[at].cpu()[:, used] for at in (rows, rows + 1))
+    steps = (after - values).square().mean(dim=0).sqrt().clamp_min(1e-9)
+    lagged = [data.model.actions.encode(held.actions[rows - age]).cpu() for age in range(1 + past)]
+    return regions_of(values / steps), (after - values) / steps, lagged
+
+
+def steered_share(data: "TrainingData", past: int) -> float:
+    """Return the most that the latest actions explain of a step, along any of the slow columns."""
+    used = data.model.encoder.for_tdr(data.statistics().slow().cpu())[0]
+    if not (used.any() and len(_rows_with_a_past(data, past))):
+        return 0.0
+    regions, moves, lagged = _steps_and_actions(data, used, past)
+    # A few leaps, as when an angle wraps, would outweigh all of the steps.
+    moves = moves.clamp(*moves.quantile(moves.new_tensor([0.02, 0.98]), dim=0))
+    for region in regions.unique():  # What the place alone decides, such as gravity, is no noise.
+        moves[regions == region] -= moves[regions == region].mean(dim=0)
+    return float(steered_directions(regions, moves, torch.cat(lagged, 1))[0][-1].clamp(0, 1))
+
+
 def steps_that_show(data: "TrainingData", least: float) -> tuple[int, str]:
     """Return how many past actions a state of features needs, and the evidence.
 
     No model can step such a state, so linear fits say how much of its moves the actions explain.
     All of the actions together must explain the `least` share.
     """
-    held, encoder, most = data.trajectories, data.model.encoder, _MOST_STEPS
-    rows = held.rows[held.rows >= most]
-    rows = evenly(rows[held.last_rows[rows - most] == held.last_rows[rows]], 2 * _ROWS)
-    if len(rows) < _FEWEST_ROWS or hidden_states(data) is not None:
+    encoder = data.model.encoder
+    if len(_rows_with_a_past(data, _MOST_STEPS)) < _FEWEST_ROWS or hidden_states(data) is not None:
         return 0, ""
     used = encoder.for_tdr(torch.ones(encoder.size, dtype=torch.bool))[0]
-    values, after = (held.states[at].cpu()[:, used] for at in (rows, rows + 1))
-    steps = (after - values).square().mean(dim=0).sqrt().clamp_min(1e-9)
-    lagged = [data.model.actions.encode(held.actions[rows - age]).cpu() for age in range(1 + most)]
-    known = regions_of(values / steps), (after - values) / steps
-    taken = (torch.cat(lagged[:count], 1) for count in range(1, 2 + most))
+    *known, lagged = _steps_and_actions(data, used, _MOST_STEPS)
+    taken = (torch.cat(lagged[:count], 1) for count in range(1, 1 + len(lagged)))
     shares = torch.stack([steered_directions(*known, each)[0][-2:].mean() for each in taken])
     if shares[-1] < least or shares[0] > min(_PRESENT * shares[-1], shares[-1] - _LEAST_GAIN):
         return 0, ""

@@ -83,8 +83,8 @@ class Places(RouteModel):
         return HorizonSubgoals(data.trajectories, data.embeddings, config)
 
     def policy_updates(self, size: int, horizon: float) -> tuple[float, float]:
-        updates = np.clip(max(1.3 * size**2, 500 * horizon), 4000, 30_000)
-        return updates, max(2500, 250 * size, 30 * size * horizon)
+        for_size, reach = min(0.65 * size**2, 30_000), max(horizon, 8)
+        return max(for_size, min(500 * reach, 30_000)), max(for_size, 320 * reach)
 
     def steering(
         self, data: TrainingData, rows: Tensor, act: Callable[[Tensor], Tensor], taken: Tensor
