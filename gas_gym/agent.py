@@ -56,7 +56,8 @@ class GASAgent:
         config: The settings, or a preset's name. By default they are derived from the data.
         env: An env, a VecEnv or an id. It supplies the action space and serves callbacks.
             Only `practice` takes steps in an env.
-        seed: Fixes the result for a given version, machine and thread count.
+        seed: On a CPU, fixes the result for a given version, machine and thread count. On a GPU
+            it fixes the random numbers, but sums may round differently from run to run.
         device: "auto" takes CUDA when there is one.
         policy_kwargs: As in SB3: `features_extractor_class`, `features_extractor_kwargs`,
             `normalize_images` and `net_arch`. ψ, the actor and the critics each get an extractor.
@@ -223,7 +224,7 @@ class GASAgent:
         self,
         *,
         callback: Callbacks = None,
-        progress_bar: bool = False,
+        progress_bar: bool | None = None,
         checkpoint: PathLike | None = None,
         resume: bool = False,
     ) -> Self:
@@ -231,7 +232,7 @@ class GASAgent:
 
         Args:
             callback: SB3 callbacks, called after every update. `EvalCallback` waits for the policy.
-            progress_bar: Show progress on standard error.
+            progress_bar: Show progress on standard error. By default, if a person can see it.
             checkpoint: A file to write about every 15 seconds and after each stage.
             resume: Carry on from `checkpoint`, or start afresh if it does not exist.
         """
@@ -257,22 +258,24 @@ class GASAgent:
         return self._run(stages, {}, callback, progress_bar, checkpoint, unfinished)
 
     def learn_tdr(
-        self, *, callback: Callbacks = None, progress_bar: bool = False, **settings: Any
+        self, *, callback: Callbacks = None, progress_bar: bool | None = None, **settings: Any
     ) -> Self:
         """Learn ψ afresh, with any `settings` changed. The graph and the policy are dropped."""
         return self._run(["tdr"], settings, callback, progress_bar)
 
-    def build_graph(self, *, progress_bar: bool = False, **settings: Any) -> Self:
+    def build_graph(self, *, progress_bar: bool | None = None, **settings: Any) -> Self:
         """Build the graph on the current ψ, with any of the graph's `settings` changed."""
         return self._run(["graph"], settings, None, progress_bar)
 
     def learn_policy(
-        self, *, callback: Callbacks = None, progress_bar: bool = False, **settings: Any
+        self, *, callback: Callbacks = None, progress_bar: bool | None = None, **settings: Any
     ) -> Self:
         """Learn the policy afresh on the current ψ, with any of its `settings` changed."""
         return self._run(["policy"], settings, callback, progress_bar)
 
-    def extend(self, dataset: Any, *, fine_tune: bool = False, progress_bar: bool = False) -> Self:
+    def extend(
+        self, dataset: Any, *, fine_tune: bool = False, progress_bar: bool | None = None
+    ) -> Self:
         """Add new trajectories' nodes and edges to the graph. The old data is not needed.
 
         It warns if they lie outside what ψ has seen. The planner, its edits and its wrappers carry
@@ -282,7 +285,7 @@ class GASAgent:
             dataset: Anything that `load_dataset` takes.
             fine_tune: First train ψ and the policy on the new data, holding them to what they did
                 elsewhere. It takes about a third of the updates that learning did.
-            progress_bar: Show fine-tuning's progress on standard error.
+            progress_bar: Show fine-tuning's progress, as `learn` does.
         """
         model, _ = self._working_copy(), self.planner
         data = _prepared(conformed(load_dataset(dataset), model), self._env, model.config)
@@ -301,7 +304,7 @@ class GASAgent:
         *,
         cost: str | None = None,
         callback: Callbacks = None,
-        progress_bar: bool = False,
+        progress_bar: bool | None = None,
         checkpoint: PathLike | None = None,
         resume: bool = False,
     ) -> Self:
@@ -315,7 +318,7 @@ class GASAgent:
             steps: The most steps to take, over all of the envs.
             cost: The key of `info` that holds each step's cost, or "-reward", as for `collect`.
             callback: SB3 callbacks, called after every step of the envs.
-            progress_bar: Show progress on standard error.
+            progress_bar: Show progress on standard error. By default, if a person can see it.
             checkpoint: A file to write after each round. It also loads as the best agent so far.
             resume: Carry on from `checkpoint`, or start afresh if it does not exist.
         """
@@ -338,7 +341,7 @@ class GASAgent:
         names: list[str],
         settings: dict[str, Any],
         callback: Callbacks,
-        progress_bar: bool,
+        progress_bar: bool | None,
         checkpoint: PathLike | None = None,
         unfinished: Progress | None = None,
     ) -> Self:

@@ -240,7 +240,9 @@ class Model:
             raise GASValueError("The agent has no graph yet. Call learn() or build_graph() first.")
         parts = self.graph, self.coverage, self.goal_index, self.config
         router, steer = self.routes.planner(self, *parts, self.gauge())
-        planner = Planner(self.encoder, router, steer, self.controller.pilot(self, router))
+        planner = Planner(
+            self.encoder.on_host(), router, steer, self.controller.pilot(self, router)
+        )
         if self.cost_weight is not None and self.graph.rates is not None:
             planner.cost_weight = self.cost_weight
         if self.edits:

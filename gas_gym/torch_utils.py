@@ -1,5 +1,7 @@
 """Choosing where training runs, and in what precision."""
 
+import mmap
+import weakref
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Literal, TypeVar
@@ -11,6 +13,7 @@ from torch import Tensor
 from gas_gym.errors import GASValueError
 
 _T = TypeVar("_T")
+_PORTABLE_MAPPED = 1 | 2  # cudaHostRegister's flags.
 
 
 def choose_device(device: torch.device | str) -> torch.device:
@@ -36,15 +39,24 @@ def on_device(array: np.ndarray, device: torch.device) -> Tensor:
     if device.type != "cuda" or 2 * tensor.nbytes <= torch.cuda.mem_get_info(device)[0]:
         return tensor.to(device)
     with torch.cuda.device(device):
-        return torch.as_tensor(_Pinned(tensor), device=device)
+        return torch.as_tensor(_Pinned(tensor.numpy()), device=device)
 
 
 class _Pinned:
     """Shows pinned memory as CUDA's own, which unified addressing makes it."""
 
-    def __init__(self, tensor: Tensor) -> None:
-        self.memory = tensor.pin_memory()
-        self.__cuda_array_interface__ = self.memory.numpy().__array_interface__ | {"version": 2}
+    def __init__(self, array: np.ndarray) -> None:
+        # `pin_memory` would round the size up to a power of two, and keep the block afterwards.
+        self.memory = np.frombuffer(mmap.mmap(-1, array.nbytes), array.dtype).reshape(array.shape)
+        self.memory[...], address, runtime = array, self.memory.ctypes.data, torch.cuda.cudart()
+        torch.cuda.check_error(runtime.cudaHostRegister(address, array.nbytes, _PORTABLE_MAPPED))
+        weakref.finalize(self, _unpin, self.memory)
+        self.__cuda_array_interface__ = self.memory.__array_interface__ | {"version": 2}
+
+
+def _unpin(memory: np.ndarray) -> None:
+    torch.cuda.synchronize()  # A kernel may still be reading it.
+    torch.cuda.cudart().cudaHostUnregister(memory.ctypes.data)
 
 
 def has_bfloat16(device: torch.device) -> bool:

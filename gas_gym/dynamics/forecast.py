@@ -19,6 +19,7 @@ from gas_gym.graph.graph import NodeGraph, components
 from gas_gym.graph.trials import FAILED, LEFT, MISSED, NO_ROUTE, TIMED_OUT, Trials
 from gas_gym.model import Check, Forecast, Model
 from gas_gym.training_data import TrainingData
+from gas_gym.utils.progress import progress
 from gas_gym.utils.tolerance import Tolerance
 from gas_gym.utils.types import Floats, Indices, Mask
 
@@ -162,17 +163,21 @@ class Simulator:
         arrivals, causes = np.full(len(starts), np.inf), np.full(len(starts), TIMED_OUT, object)
         going = np.ones(len(starts), bool)
         played = self._played(model, planner, starts, ends, going, recovers=recovers)
-        for count, (playing, states, failed) in enumerate(played, start=1):
-            offsets = np.hstack([closest[playing], self.offsets(states, ends[playing])[:, None]])
-            order = np.argsort(misses := tolerance.misses(offsets), axis=1)[:, :-1, None]
-            closest[playing] = np.take_along_axis(offsets, order, axis=1)
-            arrived = playing[misses.min(axis=1) <= 1]
-            arrivals[arrived], causes[arrived] = np.minimum(arrivals[arrived], count), MISSED
-            lost = self.known.nearest(data.places(states), self.stray)[0] < 0
-            for cause, happened in ((LEFT, lost), (FAILED, failed)):
-                causes[playing[happened & np.isinf(arrivals[playing])]] = cause
-            last = np.where(np.isinf(arrivals), allowed, arrivals + _SETTLING)[playing]
-            going[playing] = ~lost & ~failed & (count <= last)
+        with progress("Forecasting", len(starts), show=data.progress_bar) as advance:
+            for count, (playing, states, failed) in enumerate(played, start=1):
+                offsets = np.hstack(
+                    [closest[playing], self.offsets(states, ends[playing])[:, None]]
+                )
+                order = np.argsort(misses := tolerance.misses(offsets), axis=1)[:, :-1, None]
+                closest[playing] = np.take_along_axis(offsets, order, axis=1)
+                arrived = playing[misses.min(axis=1) <= 1]
+                arrivals[arrived], causes[arrived] = np.minimum(arrivals[arrived], count), MISSED
+                lost = self.known.nearest(data.places(states), self.stray)[0] < 0
+                for cause, happened in ((LEFT, lost), (FAILED, failed)):
+                    causes[playing[happened & np.isinf(arrivals[playing])]] = cause
+                last = np.where(np.isinf(arrivals), allowed, arrivals + _SETTLING)[playing]
+                going[playing] = ~lost & ~failed & (count <= last)
+                advance(int((~going[playing]).sum()))
         for env in np.flatnonzero(np.isinf(arrivals)).tolist():
             causes[env] = NO_ROUTE if first.goal_problem(env) else causes[env]
         names = tuple(np.array(model.encoder.column_names())[self.columns].tolist())

@@ -53,6 +53,7 @@ class Dynamics(nn.Module):
         self.motion = (sizes / self.unit).mean(dim=0)
         self.whole = (data.states[rows] % 1 == 0).all(dim=0)
         self.counts = [len(values) for values in encoding.categories.values()]
+        self.codes = [data.states.new_tensor(values) for values in encoding.categories.values()]
         inputs = len(self.shift) + 2 * len(self.waved) + actions.size
         layers = [inputs, *_HIDDEN, 2 * encoding.size + sum(self.counts)]
         self.network = StackedMLP(
@@ -98,10 +99,10 @@ class Dynamics(nn.Module):
         changes, _, *categories = (each[members, rows] for each in self(states, taken))
         following = states + changes * self.unit * (self.motion > 0)
         following = torch.where(self.whole, following.round(), following)
-        for (column, values), logits in zip(
-            self.encoding.categories.items(), categories, strict=True
+        for column, codes, logits in zip(
+            self.encoding.categories, self.codes, categories, strict=True
         ):
-            following[:, column] = states.new_tensor(values)[logits.argmax(dim=1)]
+            following[:, column] = codes[logits.argmax(dim=1)]
         return following
 
 

@@ -6,7 +6,8 @@ training and acting. A kind with networks also learns, saves and restores them h
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from copy import deepcopy
+from dataclasses import dataclass, fields, replace
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -23,6 +24,7 @@ from gas_gym.networks.architecture import Architecture
 from gas_gym.networks.trainer import Trainer
 from gas_gym.paper.ddpg_bc import PolicyTrainer
 from gas_gym.preprocessing.origins import centred
+from gas_gym.torch_utils import get_device_of
 from gas_gym.utils.tolerance import Tolerance
 from gas_gym.utils.types import Floats, Indices, Mask
 
@@ -104,6 +106,12 @@ class Encoder(Reading):
     def are_apart(self, states: Floats, others: Floats) -> Mask:
         """Return whether two states that were made of one reading are different places."""
         return np.zeros(len(states), bool)
+
+    def on_host(self) -> Self:
+        """Return it with no tensor on a GPU, which the forked process of an env could not use."""
+        if self.extractor is None or get_device_of(self.extractor).type == "cpu":
+            return self
+        return replace(self, extractor=deepcopy(self.extractor).cpu())
 
     def for_tdr(self, used: Tensor) -> tuple[Tensor, int]:
         """Return those of the `used` inputs that are for ψ, and how many quantities they hold."""

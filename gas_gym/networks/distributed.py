@@ -1,11 +1,13 @@
 """The processes that torchrun started to train one agent, each on its share of the episodes."""
 
+import io
 import os
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -20,6 +22,14 @@ Value = TypeVar("Value")
 
 # The others wait this long while rank 0 reads all of the data and builds the graph.
 _PATIENCE = timedelta(hours=2)
+
+
+class _ToOwnDevice(pickle.Pickler):
+    """A plain pickle names a tensor's GPU, which every rank would then open."""
+
+    def reducer_override(self, value: Any) -> Any:
+        is_on_gpu = type(value) is Tensor and value.is_cuda
+        return (Tensor.cuda, (value.cpu(),)) if is_on_gpu else NotImplemented
 
 
 @dataclass(frozen=True)
@@ -69,10 +79,11 @@ class ProcessGroup:
 
     def broadcast(self, value: Value) -> Value:
         """Return rank 0's `value`."""
-        box = [value]
-        if self.size > 1:
-            distributed.broadcast_object_list(box, src=0)
-        return box[0]
+        if self.size == 1:
+            return value
+        _ToOwnDevice(stream := io.BytesIO()).dump(value if self.is_rank_zero else None)
+        distributed.broadcast_object_list(box := [stream.getvalue()], src=0)
+        return value if self.is_rank_zero else pickle.loads(box[0])
 
     def on_rank_zero(self, work: Callable[[], Value]) -> Value:
         """Have rank 0 do some work alone, and give every rank its result."""

@@ -194,7 +194,7 @@ def _index_goals(data: TrainingData) -> GoalIndex | None:
     achieved, trajectories = data.partial_goals, data.trajectories
     if achieved is None:
         return None
-    statistics = InputStatistics.measure(torch.tensor(achieved, device=data.device), trajectories)
+    statistics = InputStatistics.measure(on_device(achieved, data.device), trajectories)
     scale = statistics.novelty(statistics.spread > 0).cpu().numpy()
     rows = data.spread_rows(MAX_INDEXED_GOALS)
     # Another recording would lie about as far from this one as its halves do from each other.

@@ -20,7 +20,7 @@ from gas_gym.model import Check, Model
 from gas_gym.networks.trainer import Trainer
 from gas_gym.saving.format import Progress, save_model
 from gas_gym.utils.files import PathLike
-from gas_gym.utils.progress import progress
+from gas_gym.utils.progress import is_watched, progress
 
 CHECKPOINT_SECONDS = 15.0
 
@@ -59,14 +59,15 @@ class CallbackRunner:
         agent: Any,
         model: Model,
         callback: Callbacks = None,
-        progress_bar: bool = False,
+        progress_bar: bool | None = False,
         checkpoint: PathLike | None = None,
     ) -> None:
         self.agent, self.model, self.group = agent, model, agent._group
         # SB3's bar needs the total at the start, before it is derived, so ours stands in for it.
         listed = list(_each(callback))
         self.given = [each for each in listed if not isinstance(each, ProgressBarCallback)]
-        self.progress_bar = self.group.is_rank_zero and (progress_bar or self.given != listed)
+        wanted = is_watched() if progress_bar is None else progress_bar
+        self.progress_bar = self.group.is_rank_zero and (wanted or self.given != listed)
         self.checkpoint = checkpoint if self.group.is_rank_zero else None
         self.callbacks = CallbackList(self.given)
         self.callbacks.init_callback(agent)

@@ -35,6 +35,9 @@ def settled(data: TrainingData, *, may_rebuild: bool) -> Model:
     searching = with_manoeuvres(data)
     if searching and model.config.manoeuvres:
         return simulator.forecast(searching.controller.completed(data, searching))
+    may_rebuild &= data.horizon > 1 and len(data.graph.nodes) <= _MOST_NODES
+    if not (searching or may_rebuild):
+        return simulator.forecast(model)
     # Recovery would hide a bad route, so the choice is made without it.
     first = best = simulator.forecast(model, recovers=False)
     if searching and (better := _if_better(data, simulator, first, searching)):
@@ -85,8 +88,6 @@ def _other_graphs(data: TrainingData, model: Model) -> Iterator[Model]:
     """Yield the model with thin walls, then with a finer graph, then with both."""
     graph, horizon = model.graph, model.config.horizon
     assert graph is not None and horizon is not None
-    if horizon == 1 or len(graph.nodes) > _MOST_NODES:
-        return
     yield _with_walls(data, model)
     if model.requested.horizon is None and horizon > 2:
         finer = copy(data)

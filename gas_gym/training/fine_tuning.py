@@ -68,14 +68,17 @@ class _HeldTDR(TDRTrainer):
         super().__init__(*arguments)
         with torch.no_grad():
             self.held = [Held(self.networks, old, tdr(old))]
-        self.all_states = torch.cat([self.data.states, old])
+        self.old = old
 
     def sample(self, shape: tuple[int, int], generator: torch.Generator) -> tuple[Tensor, ...]:
         rows, goals, draws = super().sample(shape, generator)
         # Only goals among the old states push new places apart from them.
-        ends = len(self.data.states), len(self.all_states)
+        ends = len(self.data.states), len(self.data.states) + len(self.old)
         old = torch.randint(*ends, shape, generator=generator, device=self.device)
         return rows, torch.where(uniform(shape, generator) < _OLD_GOALS, old, goals), draws
 
     def states(self, rows: Tensor) -> Tensor:
-        return self.all_states[rows]
+        # The old states are numbered after the data's. Joining the two would copy all of the data.
+        count = len(self.data.states)
+        new, old = self.data.states[rows % count], self.old[(rows - count).clamp_min(0)]
+        return torch.where((rows < count)[:, None], new, old)

@@ -1,12 +1,25 @@
 """Progress bars, on standard error so that results can be piped."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TextColumn,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
 
 from gas_gym.utils.text import plain
+
+
+def is_watched() -> bool:
+    """Return whether standard error is a terminal or a notebook's cell, and not a log."""
+    return Console().is_jupyter or bool(sys.stderr and sys.stderr.isatty())
 
 
 @contextmanager
@@ -16,7 +29,8 @@ def progress(label: str, total: int, *, show: bool, done: int = 0) -> Iterator[C
         yield lambda *_: None
         return
     name = TextColumn("{task.description}", markup=False)
-    columns = (name, *Progress.get_default_columns()[1:], MofNCompleteColumn(), TimeElapsedColumn())
+    times = TimeElapsedColumn(), "spent,", TimeRemainingColumn(), "left"
+    columns = name, BarColumn(20), MofNCompleteColumn(), *times
     # In a notebook rich would draw nothing without ipywidgets, but its terminal bar works there.
     console = Console(stderr=True, force_jupyter=False)
     with Progress(*columns, console=console, redirect_stdout=False, refresh_per_second=2) as bar:

@@ -2,7 +2,6 @@
 
 import http.client
 import re
-import sys
 import urllib.request
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import gymnasium
 
 from gas_gym.errors import GASFileError
 from gas_gym.utils.files import PathLike, atomic_write
-from gas_gym.utils.progress import progress
+from gas_gym.utils.progress import is_watched, progress
 
 _NAME = re.compile(
     r"(?P<env>.*?)(-(?P<kind>navigate|stitch|explore|play|noisy))?(?P<oracle>-oraclerep)?"
@@ -52,7 +51,7 @@ def download(path: Path) -> None:
             expected = int(response.headers.get("Content-Length", 0))
             with (
                 atomic_write(path) as file,
-                progress(path.name, expected, show=sys.stderr.isatty()) as advance,
+                progress(path.name, expected, show=is_watched()) as advance,
             ):
                 while chunk := response.read(2**20):
                     advance(file.write(chunk))
