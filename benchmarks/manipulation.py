@@ -16,17 +16,15 @@ import gymnasium
 import numpy as np
 
 from benchmarks import datasets
-from benchmarks.baselines.gcbc import GCBC
-from benchmarks.measure import Result, score, timed, trained
+from benchmarks.measure import Result, score, trained
 from benchmarks.worlds import Step
-from gas_gym import Dataset, GASAgent, evaluate, load_dataset, make_env
+from gas_gym import Dataset, collect, evaluate, load_dataset, make_env
 
 PUSH_T = "gym_pusht:gym_pusht/PushT-v0"
 EPISODES = 100
 EPISODES_PER_TASK = 10
 _DOOR_EPISODES = 50
 _HINGE, _OPEN = 28, 1.5
-_CLONING_SECONDS = 20
 
 
 def human_data() -> Path:
@@ -59,28 +57,10 @@ class PushT(gymnasium.Wrapper[Any, Any, Any, Any]):
         return observation, reward, terminated, truncated, info
 
 
-def _without_graph(agent: GASAgent) -> Any:
-    """Return the agent's policy, told to take the block straight to the goal."""
-
-    def predict(observation: Any, **options: Any) -> Any:
-        states = observation["observation"]
-        goals = np.hstack([states[:, :2], observation["desired_goal"]])
-        moves = agent.planner.embed(goals) - agent.planner.embed(states)
-        moves = np.pad(moves, [(0, 0), (0, 1)], constant_values=agent.config.arrival)
-        directions = moves / np.linalg.norm(moves, axis=1, keepdims=True)
-        return agent.policy.predict({"observation": states, "direction": directions}, **options)
-
-    return SimpleNamespace(predict=predict)
-
-
-def push_t(seed: int, *, midway: bool = False, graph: bool = True) -> Result:
-    data, scores = push_t_data(), list[float]()
-    agent, result = trained("push-t", data, seed)
-    middles = data.episode_ends - np.diff(data.episode_ends, prepend=0) // 2
-    poses = data.observations[middles, 2:] if midway else np.array([[256, 256, np.pi / 4]])
-    make = partial(PushT, np.float64(poses), scores)
-    actor, episodes = agent if graph else _without_graph(agent), EPISODES // (1 + midway)
-    result |= score(evaluate(actor, make, episodes, seed))
+def push_t(seed: int) -> Result:
+    agent, result = trained("push-t", push_t_data(), seed)
+    scores, goal = list[float](), np.array([[256, 256, np.pi / 4]])
+    result |= score(evaluate(agent, partial(PushT, goal, scores), EPISODES, seed))
     return result | {"scores": np.round(scores, 3).tolist(), "note": f"score {np.mean(scores):.3f}"}
 
 
@@ -98,15 +78,9 @@ def clocked(agent: Any, env: Any, episodes: int, seed: int) -> Result:
     return result | {"predict_ms": (1e3 * np.quantile(seconds, [0.5, 0.99, 1])).round(1).tolist()}
 
 
-def door(seed: int, *, cloning: bool = False) -> Result:
+def door(seed: int) -> Result:
     data = load_dataset(human_data() / "minari/D4RL/door/human-v2", achieved_goal=[_HINGE])
-    agent: Any
-    if cloning:
-        agent, result = GCBC(data, seed), {}
-        with timed(result):
-            result["updates"] = agent.learn(_CLONING_SECONDS)
-    else:
-        agent, result = trained("door", data, seed)
+    agent, result = trained("door", data, seed)
     make = partial(make_env, "AdroitHandDoor-v1", goal_fn=lambda *_: np.array([_OPEN]))
     evaluation = evaluate(agent, make, _DOOR_EPISODES, seed)
     opened = sum(episode.reached for episode in evaluation.episodes)
@@ -156,7 +130,7 @@ def fetch(env: str, seed: int) -> Result:
     def noisy(seen: Any) -> np.ndarray:
         return np.float32(random.normal(SCRIPTS[env](seen).clip(-1, 1), 0.2).clip(-1, 1))
 
-    data = datasets.kept(env, lambda: datasets.collect(make_env(env), noisy, 20_000))
+    data = datasets.kept(env, lambda: collect(make_env(env), noisy, 20_000))
     agent, result = trained(env, data, seed)
     return result | score(evaluate(agent, env, EPISODES, seed))
 

@@ -4,7 +4,7 @@ import json
 import resource
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,13 +14,11 @@ import numpy as np
 from scipy import stats
 
 from benchmarks import datasets
-from gas_gym import Evaluation, GASAgent, GASConfig, evaluate
+from gas_gym import Evaluation, GASAgent, GASConfig
 from gas_gym.utils.files import atomic_write
 from gas_gym.utils.intervals import wilson_interval
 
 Result = dict[str, Any]
-
-EPISODES = 250
 
 
 def commit_of(folder: Path) -> str:
@@ -125,9 +123,3 @@ def pooled(results: list[Result]) -> tuple[float, float, float]:
         half = stats.t.ppf(0.975, len(rates) - 1) * stats.sem(rates)
         low, high = np.clip([min(low, rate - half), max(high, rate + half)], 0, 1)
     return rate, low, high
-
-
-def defaults(name: str, data: Callable[[], Any], env: Any, tasks: int, seed: int) -> Result:
-    """Train on `data`, then play 250 episodes, split over the env's tasks."""
-    agent, result = trained(name, data(), seed)
-    return result | score(evaluate(agent, env, -(-EPISODES // tasks), seed))

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -73,3 +74,18 @@ def run(task: str, tdr: int, policy: int, change: str, seed: int) -> Result:
     agent, result = learned(task, tdr, policy, change, seed)
     evaluation = evaluate(agent, task, EPISODES_PER_TASK, seed)
     return result | describe(agent) | score(evaluation) | steps_of(evaluation)
+
+
+# Each task's updates of ψ and of the policy, in thousands. The ablations are of the first task.
+_STITCH, _EXPLORE = "antmaze-medium-stitch", "antmaze-large-explore"
+_RUNS = [
+    *((_STITCH, *updates, "") for updates in ((50, 30), (100, 30), (200, 10), (200, 30))),
+    *((_STITCH, 200, 30, change) for change in GRAPHS | POLICIES),
+    *((_EXPLORE, *updates, "") for updates in ((200, 10), (200, 30))),
+]
+POINTS = {
+    f"{task}-{tdr}k-{policy}k-{change}".rstrip("-"): partial(
+        run, task, 1000 * tdr, 1000 * policy, change
+    )
+    for task, tdr, policy, change in _RUNS
+}

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import os
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -12,18 +11,8 @@ from typing import Any
 from unittest import mock
 
 from gymnasium.wrappers import TimeLimit
-from stable_baselines3 import PPO, SAC
 
-from benchmarks import (
-    ablations,
-    datasets,
-    live,
-    manipulation,
-    measure,
-    pixels,
-    ppo,
-    tables,
-)
+from benchmarks import datasets, manipulation, presets, tables
 from benchmarks.baselines import table as baselines
 from benchmarks.chance import table as chance
 from benchmarks.generality import arriving, sensing
@@ -48,9 +37,7 @@ def _first_task(name: str) -> Any:
     return env
 
 
-def _recipe(name: str, recipe: Recipe) -> Recipe:
-    if name == live.POINT:  # The live rows need data in particular corridors.
-        return replace(recipe, episodes=300)
+def _recipe(recipe: Recipe) -> Recipe:
     if recipe.visual:
         return replace(recipe, episodes=1, rows=12)
     return replace(recipe, episodes=3, rows=50)
@@ -77,7 +64,7 @@ def _changed(owner: Any, name: str, **changes: Callable[[Any], Any]) -> Any:
 
 def run_small(row: tables.Row, seed: int, work: Path) -> Result:
     """Run a row in this process, keeping its data and agents in `work`."""
-    recipes = {name: _recipe(name, recipe) for name, recipe in RECIPES.items()}
+    recipes = {name: _recipe(recipe) for name, recipe in RECIPES.items()}
     evaluating = {
         "env": lambda env: _first_task(env) if isinstance(env, str) else env,
         "episodes": lambda _: 1,
@@ -85,39 +72,29 @@ def run_small(row: tables.Row, seed: int, work: Path) -> Result:
     }
     patches = [
         mock.patch.object(datasets, "WORK", work),
-        mock.patch.dict(os.environ),  # A row sets Minari's folder.
         mock.patch.dict(RECIPES, recipes),
         _changed(datasets, "record", episodes=lambda _: None, workers=lambda _: 1),
-        _changed(datasets, "collect", steps=lambda _: 200),
+        *(_changed(each, "collect", steps=lambda _: 200) for each in (chance, manipulation)),
         mock.patch.object(generality, "ROWS", 2200),
         mock.patch.object(sensing, "ROWS", 400),
         mock.patch.multiple(things, PLAYED=6, HELD_OUT=1, DEMONSTRATIONS=5),
         _changed(arriving, "collect", steps=lambda _: 400),
         mock.patch.object(generality, "_step_errors", lambda *_: ()),
-        mock.patch.object(manipulation, "_CLONING_SECONDS", 0.02),
         mock.patch.object(cnns, "_MOST_COARSE_SIDE", 8),
         mock.patch.object(forecast, "EPISODES", 2),
         _changed(TimeLimit, "__init__", max_episode_steps=lambda _: 20),
         _changed(GASAgent, "__init__", config=_config),
         _changed(GASAgent, "practice", steps=lambda _: 60),
-        _changed(SAC, "learn", total_timesteps=lambda _: 2),
-        _changed(PPO, "__init__", n_steps=lambda _: 32, n_epochs=lambda _: 1),
-        _changed(PPO, "learn", total_timesteps=lambda _: 1),
         _changed(baselines, "_run", seconds=lambda _: 0.05),
-        _changed(pixels, "minimise", seconds=lambda _: 0.02),
         *(
             _changed(each, "evaluate", **evaluating)
             for each in (
-                ablations,
                 arriving,
                 chance,
                 baselines,
                 generality,
-                live,
                 manipulation,
-                measure,
-                pixels,
-                ppo,
+                presets,
                 sensing,
                 tables,
             )

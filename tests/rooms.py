@@ -4,7 +4,9 @@ import io
 
 import gymnasium
 import numpy as np
+import torch
 from gymnasium import spaces
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from gas_gym import Dataset, GASConfig
 from gas_gym.acting.costs import EdgeCosts, Spots
@@ -124,3 +126,12 @@ def act(agent, observation=START, goal=GOAL):
 def moves_known(agent):
     """Return how many recorded moves the graph's edges rest on."""
     return sum(agent.planner.graph.es["support"])
+
+
+class OneLayer(BaseFeaturesExtractor):
+    def __init__(self, space, features_dim=128):
+        super().__init__(space, features_dim)
+        self.layer = torch.nn.Linear(space.shape[0], features_dim)
+
+    def forward(self, observations):
+        return self.layer(observations).relu()

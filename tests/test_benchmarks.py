@@ -14,24 +14,23 @@ import pytest
 import torch
 
 from benchmarks import __main__ as command
-from benchmarks import ablations, datasets, exported, measure
+from benchmarks import ablations, datasets, measure, presets
 from benchmarks.baselines import base, qrl
 from benchmarks.baselines import table as baselines
 from benchmarks.generality import table as generality
 from benchmarks.small import run_small
 from benchmarks.tables import TABLES
 from gas_gym import Dataset, evaluate
+from tests.fixtures.kinds import KINDS
 
 RESULTS = Path(__file__).parents[1] / "benchmarks" / "results"
 # These run the code of some other row, and differ from it only in their data.
 ALIKE = re.compile(
-    r"late/(?!hovercraft-3)|sensors/(scan-|camera$|ir-sim-)|broken-sensors/(?!scan-shuffled)"
-    r"|flawed/(?!wild-reading)|broken/(?!blind-edges)|against-time/(?!point.*(GAS-0.3|HIQL-5))|pointmaze/.*navigate"
-    r"|paper-tasks/(?!antmaze-giant-stitch|kitchen|visual-antmaze-medium-stitch)"
-    r"|manipulation/(cube-d|puzzle|push-t$)"
-    r"|chance/(antmaze|.*navigate|windy|.*by-time)|rules/ant|arriving/(yard|car)"
+    r"generality/(hovercraft|pendulum-|rover-)|sensors/(scan-|camera)|broken/(?!dead-action)"
+    r"|against-time/(?!GAS-0.3|HIQL-1x)|presets/(?!.*(200k-30k-f|no-te))"
+    r"|paper-tasks/(?!antmaze-giant-stitch|kitchen|visual-antmaze-giant)"
+    r"|manipulation/puzzle|chance/(windy|.*by-time)|arriving/yard"
     r"|things/(three|visual-(puzzle|scene))"
-    r"|ablations/(?!ant-(farthest|fixed|plain)|car-(no-rec|raw)|expert-un)"
 )
 ROWS = {f"{table}/{row.name}": row for table, rows in TABLES.items() for row in rows}
 ROWS = {name: row for name, row in ROWS.items() if not ALIKE.match(name)}
@@ -39,10 +38,8 @@ HUMAN_DATA = Path(__file__).parents[2] / "shared" / "real"
 EXTRAS = {
     "push-t": "gym_pusht",
     "manipulation/door": "gymnasium_robotics",
-    "export/": "onnxscript",
     "kitchen": "gymnasium_robotics",
     "fetch": "gymnasium_robotics",
-    "minari": "gymnasium_robotics",
     "parking": "highway_env",
     "ir-sim": "irsim",
     "minigrid": "minigrid",
@@ -95,30 +92,24 @@ def test_every_row_runs_and_measures_what_its_kept_result_holds(name, work, play
             pytest.importorskip(module)
     row = ROWS[name]
     result = json.loads(json.dumps(run_small(row, row.seeds[0], work)))
-    if name.startswith("health/"):
-        assert set(result["warnings"]) <= set(result["health"]) != set()
-    elif name.startswith("export/"):
-        assert result["largest_difference"] <= exported.TOLERANCE
-        assert (result["successes"], result["episodes"]) == (result["reached"], 5)
-    else:
-        assert result["episodes"] in (sum(played), *played)
-        assert 3 * result["successes"] == 2 * result["episodes"] > 0
+    assert result["episodes"] in (sum(played), *played)
+    assert 3 * result["successes"] == 2 * result["episodes"] > 0
     if (path := RESULTS / f"{name}-{row.seeds[0]}.json").exists():
         added = {"row", "seed", "recorded_by_commit", "commit", *command._machine()}
         assert json.loads(path.read_text()).keys() - added <= result.keys()
 
 
 def test_the_command_prints_a_table_and_keeps_small_results_apart(tmp_path, monkeypatch, capsys):
-    arguments = "any-env", "--small", "--only", "grid", "--results", str(tmp_path)
+    arguments = "chance", "--small", "--only", "windy", "--results", str(tmp_path)
     monkeypatch.setattr(sys, "argv", ["benchmarks", *arguments])
     command.main()
-    (path,) = tmp_path.rglob("*.json")
-    assert path == tmp_path / "any-env-small" / "grid-random-walks-0.json"
+    path, _ = sorted(tmp_path.rglob("*.json"))
+    assert path == tmp_path / "chance-small" / "windy-cliff-10.json"
     result = json.loads(path.read_text())
     assert result["commit"] == result["agent_commit"] == measure.COMMIT
     printed = capsys.readouterr().out
-    assert f"| grid-random-walks | {100 * result['successes']:.1f} |" in printed
-    assert "| ppo-bare | not run |" in printed
+    assert re.search(rf"windy-cliff .* \| {100 * result['successes']:.1f}, ", printed)
+    assert "| cliff | not run |" in printed
 
 
 @pytest.mark.parametrize("name", [name for name, case in generality.CASES.items() if case.flaw])
@@ -155,17 +146,26 @@ def test_an_interval_covers_the_luck_of_the_seeds_and_of_the_episodes():
     assert interval(100) == pytest.approx((1, 0.9630, 1), abs=1e-4)
 
 
-def test_the_plot_puts_a_run_from_a_slower_machine_at_its_multiple():
-    axes = baselines.plot(RESULTS / "against-time").axes[0]
-    times = {line.get_label(): list(line.get_xdata()) for line in axes.lines}
-    assert times["gas_gym"][1] == 1 and times["HHILP"] == times["HIQL"] == [1, 5, 30]
-
-
 def test_the_plot_draws_a_table_that_is_partly_run(tmp_path):
-    shutil.copy(RESULTS / "against-time" / "pointmaze-large-stitch-HIQL-5x-20.json", tmp_path)
-    figure = baselines.plot(tmp_path)
+    path = shutil.copy(RESULTS / "against-time" / "HIQL-10x-20.json", tmp_path)
+    result, figure = json.loads(Path(path).read_text()), baselines.plot(tmp_path)
     figure.savefig(tmp_path / "partial.png")
-    assert [x for axes in figure.axes for line in axes.lines for x in line.get_xdata()] == [5]
+    points = [point for line in figure.axes[0].lines for point in line.get_xydata().tolist()]
+    assert points == [[result["cpu_seconds"], pytest.approx(result["successes"])]]
+
+
+def test_a_preset_that_carries_on_from_a_shorter_run_is_the_longer_run(tmp_path, monkeypatch):
+    data = KINDS["paper"].data()
+    monkeypatch.setattr(datasets, "ogbench", lambda _: data)
+    monkeypatch.setattr(presets, "_KEPT_EVERY", 10)
+
+    def weights(folder, *counts):
+        monkeypatch.setattr(datasets, "WORK", tmp_path / folder)
+        runs = [presets.learned("antmaze-medium-stitch", n, n, "", 0)[0] for n in counts]
+        return runs[-1].num_timesteps, runs[-1].policy.parameters_to_vector()
+
+    (carried, ours), (whole, theirs) = weights("a", 10, 20), weights("b", 20)
+    assert (carried, whole) == (30, 40) and np.array_equal(ours, theirs)
 
 
 def test_the_quasimetric_measures_the_union_of_intervals():

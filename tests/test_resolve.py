@@ -15,12 +15,16 @@ pytestmark = pytest.mark.filterwarnings(UNHEALTHY)
 
 BRIEF = {"tdr_steps": 20, "policy_steps": 2, "dynamics_steps": 0}
 COLUMNS, PLACES = ("columns", "holds no images"), ("observed", "no objects lie still")
-CRITICS = "one step", r"DDPG\+BC, since an action has 2 value"
+CRITICS = "one step", r"DDPG\+BC,? (since|if) the actions explain"
 
 
-def with_six_action_values():
+def with_actions(change):
     data = KINDS["vectors"].data()
-    return Dataset(data.observations, np.tile(data.actions, 3), data.episode_ends)
+    return Dataset(data.observations, change(data.actions), data.episode_ends)
+
+
+def noisy(actions):
+    return actions + np.random.default_rng(0).normal(0, 1.5, actions.shape)
 
 
 def with_discrete_actions():
@@ -31,7 +35,11 @@ def with_discrete_actions():
 # The data, then each slot's kind and reason when no setting asks for any.
 PICKS = {
     "walks": (KINDS["vectors"].data, [COLUMNS, PLACES, CRITICS]),
-    "wide actions": (with_six_action_values, [COLUMNS, PLACES, ("one step", "cloning.* 6 values")]),
+    "wide actions": (lambda: with_actions(lambda a: np.tile(a, 3)), [COLUMNS, PLACES, CRITICS]),
+    "actions that say little of a step": (
+        lambda: with_actions(noisy),
+        [COLUMNS, PLACES, ("one step", "cloning, since the actions explain")],
+    ),
     "objects": (
         KINDS["search"].data,
         [COLUMNS, ("search", r"3 column\(s\) lie still"), ("chunks", "handles objects")],

@@ -5,26 +5,23 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from stable_baselines3 import SAC, HerReplayBuffer
 
 from benchmarks import datasets
 from benchmarks.chance.worlds import Cliff, TwoRoutes
 from benchmarks.generality.machines import Car
 from benchmarks.generality.world import World
 from benchmarks.measure import Result, score, timed, trained
-from gas_gym import Dataset, GASAgent, evaluate, make_env
+from gas_gym import Dataset, GASAgent, collect, evaluate, make_env
 
 ROWS, EPISODES, EPISODES_PER_TASK = 50_000, 200, 20
 LONG_PRACTICE, SHORT_PRACTICE = 200_000, 50_000
-# In a smaller maze, a weak ant still has the time to arrive.
-MAZE, ANT = "pointmaze-large-stitch", "antmaze-giant-stitch"
-_CAR_ROWS, _STRENGTH = 10_000, 0.6
+MAZE, _CAR_ROWS = "pointmaze-large-stitch", 10_000
 
 
 def _driven(env: World, rows: int, seed: int, **options: Any) -> Dataset:
     env.ends_at_goal = False
     name = f"{type(env).__name__}-{rows}-{seed}"
-    return datasets.kept(name, lambda: datasets.collect(env, env.drive, rows, seed, **options))
+    return datasets.kept(name, lambda: collect(env, env.drive, rows, seed, **options))
 
 
 def cliff(world: type[Cliff], seed: int) -> Result:
@@ -75,34 +72,6 @@ def half_maze(seed: int) -> Result:
     return _practised(agent, partial(make_env, MAZE), LONG_PRACTICE, EPISODES_PER_TASK, seed)
 
 
-def sac_with_her(seed: int) -> Result:
-    env, result = make_env(MAZE, her=True), {}
-    learner = SAC(
-        "MultiInputPolicy",
-        env,
-        replay_buffer_class=HerReplayBuffer,
-        learning_starts=2000,
-        seed=seed,
-    )
-    with timed(result):
-        learner.learn(LONG_PRACTICE)
-    make = partial(make_env, MAZE, her=True)
-    return result | score(evaluate(learner, make, EPISODES_PER_TASK, seed))
-
-
 def small_car(seed: int) -> Result:
     agent = trained("small-car", _driven(Car(), _CAR_ROWS, seed), seed)[0]
     return _practised(agent, Car, SHORT_PRACTICE, EPISODES // 2, seed)
-
-
-def _weakened() -> Any:
-    env: Any = make_env(ANT)
-    env.unwrapped.model.actuator_gear[:] *= _STRENGTH
-    return env
-
-
-def weak_ant(seed: int) -> Result:
-    agent = trained(ANT, datasets.ogbench(ANT), seed)[0]
-    sound = evaluate(agent, ANT, EPISODES_PER_TASK, seed).success_rate
-    result = _practised(agent, _weakened, LONG_PRACTICE, EPISODES_PER_TASK, seed)
-    return result | {"at_full_strength": sound}

@@ -3,53 +3,44 @@
 import time
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from benchmarks import datasets
-from benchmarks.generality import docking, machines, mazes
+from benchmarks.generality import docking
 from benchmarks.measure import Result, score, trained
 from gas_gym import Dataset, collect, evaluate
 
 ROWS, EPISODES = 60_000, 100
-SEEDS = 10, 11, 12
 _METRES_A_SECOND = 5  # In a unit of parking-v0's velocity.
 
 
-class Case(NamedTuple):
-    world: Callable[[], Any]
-    keeps_state: bool = True
-    rows: int | None = None
-
-
-CASES = {
-    "parking": Case(docking.parking),
-    "yard": Case(docking.Yard),
-    "truck": Case(docking.Truck),
-    "servo-arm": Case(docking.ServoArm),
-    "car": Case(machines.Car, rows=100_000),
-    "thin-walls-no-state": Case(mazes.ThinWalls, keeps_state=False, rows=100_000),
+CASES: dict[str, Callable[[], Any]] = {
+    "parking": docking.parking,
+    "yard": docking.Yard,
+    "truck": docking.Truck,
+    "servo-arm": docking.ServoArm,
 }
 
 
 def data_of(name: str, seed: int) -> Dataset:
     def record() -> Dataset:
-        env = CASES[name].world()
+        env = CASES[name]()
         env.unwrapped.ends_at_goal = False
         driver = getattr(env, "drive", None) or docking.SmoothDriver(seed)
-        return collect(env, driver, CASES[name].rows or ROWS, seed)
+        return collect(env, driver, ROWS, seed)
 
     return datasets.kept(f"arriving-{name}-{seed}", record)
 
 
 def run(name: str, seed: int) -> Result:
-    (agent, result), case = trained(name, data_of(name, seed), seed), CASES[name]
-    env, seconds = case.world(), []
+    agent, result = trained(name, data_of(name, seed), seed)
+    env, seconds = CASES[name](), []
 
     def predict(observation: Any, state: Any, **options: Any) -> Any:
         start = time.thread_time()
-        answer = agent.predict(observation, state if case.keeps_state else None, **options)
+        answer = agent.predict(observation, state, **options)
         seconds.append(time.thread_time() - start)
         return answer
 

@@ -6,32 +6,9 @@ from typing import Any
 import numpy as np
 
 from benchmarks.generality.mazes import Maze
-from benchmarks.worlds import Step
 from gas_gym import Dataset
 
 Flaw = Callable[[Dataset, np.random.Generator], Dataset]
-
-
-class InUTM(Maze):
-    origin, metre = np.array([691_000.0, 5_334_000.0]), np.ones(2)
-
-    def observe(self) -> dict[str, Any]:
-        return {key: self.origin + self.metre * value for key, value in super().observe().items()}
-
-
-class InDegrees(InUTM):
-    origin, metre = np.array([48.137, 11.575]), 1 / np.array([111_200, 74_300])
-
-
-class Timestamped(Maze):
-    time = 1.7e9
-
-    def step(self, action: Any) -> Step:
-        self.time += self.np_random.uniform(0.09, 0.11)
-        return super().step(action)
-
-    def sensed(self) -> np.ndarray:
-        return np.append(self.time, self.state[0])
 
 
 class Blinkered(Maze):
@@ -47,27 +24,6 @@ def _with(data: Dataset, states: Any = None, actions: Any = None, ends: Any = No
     actions = data.actions if actions is None else actions
     ends = data.episode_ends if ends is None else ends
     return Dataset(states, actions, ends, achieved_goals=states[:, :2])
-
-
-def _row(data: Dataset, random: np.random.Generator) -> int:
-    return int(random.choice(data.episode_ends)) - 50
-
-
-def wild_reading(data: Dataset, random: np.random.Generator) -> Dataset:
-    states = data.observations.copy()
-    states[_row(data, random), 0] = -9999
-    return _with(data, states)
-
-
-def wild_action(data: Dataset, random: np.random.Generator) -> Dataset:
-    actions = data.actions.copy()
-    actions[_row(data, random), 1] = 9999
-    return _with(data, actions=actions)
-
-
-def actions_a_row_early(data: Dataset, random: np.random.Generator) -> Dataset:
-    """Each row holds the action that led to it."""
-    return _with(data, actions=np.roll(data.actions, 1, axis=0))
 
 
 def shuffled_actions(data: Dataset, random: np.random.Generator) -> Dataset:

@@ -33,24 +33,12 @@ class Hovercraft(Late, mazes.Puck):
         return self.state[0, :2]
 
 
-class HovercraftOneLate(Hovercraft):
-    delay = 1
-
-
-class HovercraftThreeLate(Hovercraft):
-    delay = 3
-
-
 class HovercraftSixLate(Hovercraft):
     delay = 6
 
 
 class RoverFourLate(Late, mazes.Rover):
     delay = 4
-
-
-class ArmFiveLate(Late, machines.Arm):
-    delay = 5
 
 
 class CrowdedTwoLate(Late, mazes.Crowded):

@@ -8,9 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from benchmarks.generality import mazes
-from benchmarks.generality.late import Late
 from benchmarks.generality.mazes import cells_of
-from benchmarks.worlds import Step
 
 FLAT = cells_of("""
     #############
@@ -174,10 +172,6 @@ class ScanningBadly(ScanningInClinic):
     beams, noise, missing = 72, 0.03, 0.05
 
 
-class ScanningLate(Late, ScanningInClinic):
-    delay = 2
-
-
 class Looking(Wheeled):
     """A camera of 36 x 48 pixels that looks ahead. Each piece of wall has one of eight colours."""
 
@@ -198,39 +192,4 @@ class Looking(Wheeled):
 
 
 class LookingInOffice(Looking):
-    cells = OFFICE
-
-
-class LookingWithPose(LookingInOffice):
-    has_pose = True
-
-
-class Sunlit(Sensing):
-    """A point seen from above in 48 x 48 pixels, while a patch of sunlight drifts across."""
-
-    @cached_property
-    def pixels(self) -> np.ndarray:
-        return np.moveaxis(np.indices((48, 48)) + 0.5, 0, -1) / 48 * self.cells.shape
-
-    def draw(self) -> tuple[np.ndarray, np.ndarray]:
-        self.sun, self.wind = self.np_random.random(2), self.np_random.normal(0, 0.004, 2)
-        return super().draw()
-
-    def step(self, action: Any) -> Step:
-        self.wind = 0.99 * self.wind + self.np_random.normal(0, 0.0006, 2)
-        self.sun = self.sun + self.wind
-        return super().step(action)
-
-    def read(self, state: np.ndarray) -> np.ndarray:
-        is_now = np.array_equal(state, self.state[0])
-        sun = np.abs((self.sun + 1) % 2 - 1) if is_now else self.np_random.random(2)
-        light = np.exp(-np.square(self.pixels - sun * self.cells.shape).sum(axis=-1) / 8)
-        is_wall = self.cells[tuple(np.moveaxis(self.pixels.astype(int), -1, 0))] == "#"
-        frame = np.where(is_wall[..., None], (50, 50, 70), (150, 150, 140))
-        cover = (2 - 4 * np.linalg.norm(self.pixels - state, axis=-1)).clip(0, 1)[..., None]
-        frame = (frame + cover * ((200, 40, 40) - frame)) * (0.8 + 0.8 * light[..., None])
-        return frame.clip(0, 255).astype(np.uint8)
-
-
-class SunlitOffice(Sunlit):
     cells = OFFICE

@@ -12,16 +12,14 @@ from benchmarks import datasets
 from benchmarks.generality import flaws, late, machines, mazes
 from benchmarks.generality.world import World
 from benchmarks.measure import Result, describe, forgetful, score, timed
-from gas_gym import Dataset, GASAgent, GASConfig, GASWarning, collect, evaluate
+from gas_gym import Dataset, GASAgent, GASWarning, collect, evaluate
 
 ROWS, EPISODES, REFERENCE_EPISODES = 100_000, 100, 20
-SEEDS = 10, 11, 12
 
 
 class Case(NamedTuple):
     world: type[World]
     flaw: flaws.Flaw | None = None
-    settings: dict[str, Any] | None = None
 
 
 TUNED_ON = {
@@ -41,22 +39,9 @@ HELD_OUT = {
     "arm": Case(machines.Arm),
 }
 LATE = {
-    "hovercraft": Case(late.Hovercraft),
-    "hovercraft-1-late": Case(late.HovercraftOneLate),
-    "hovercraft-3-late": Case(late.HovercraftThreeLate),
     "hovercraft-6-late": Case(late.HovercraftSixLate),
-    "crowded-2-late": Case(late.CrowdedTwoLate),
     "rover-4-late": Case(late.RoverFourLate),
-    "arm-5-late": Case(late.ArmFiveLate),
     "pendulum-angle": Case(late.PendulumAngle),
-}
-FLAWED = {
-    "wild-reading": Case(mazes.Maze, flaws.wild_reading),
-    "wild-action": Case(mazes.Maze, flaws.wild_action),
-    "early-actions": Case(mazes.Maze, flaws.actions_a_row_early),
-    "utm": Case(flaws.InUTM),
-    "degrees": Case(flaws.InDegrees),
-    "timestamp": Case(flaws.Timestamped),
 }
 BROKEN = {
     "shuffled-actions": Case(mazes.Maze, flaws.shuffled_actions),
@@ -64,18 +49,11 @@ BROKEN = {
     "unflagged-resets": Case(mazes.Maze, flaws.unflagged_resets),
     "noisy-sensor": Case(mazes.Maze, flaws.noisy_sensor),
     "places-look-alike": Case(flaws.Blinkered),
-    "five-episodes": Case(mazes.Maze, flaws.first_episodes(5)),
     "car-ten-episodes": Case(machines.Car, flaws.first_episodes(10)),
     "taxi-ten-episodes": Case(machines.Taxi, flaws.first_episodes(10)),
-    "untrained-tdr": Case(mazes.Spiral, settings={"tdr_steps": 20}),
-    "untrained-policy": Case(mazes.Maze, settings={"policy_steps": 3}),
-    "car-untrained-policy": Case(machines.Car, settings={"policy_steps": 30}),
-    "pendulum-untrained-policy": Case(machines.Pendulum, settings={"policy_steps": 3}),
-    "long-horizon": Case(mazes.Spiral, settings={"horizon": 100}),
-    "blind-edges": Case(mazes.ThinWalls, settings={"edges": "nearby", "tdr_steps": 300}),
-    "huge-learning-rate": Case(mazes.Maze, settings={"learning_rate": 0.3}),
 }
-CASES = TUNED_ON | HELD_OUT | LATE | FLAWED | BROKEN
+WORKING = TUNED_ON | HELD_OUT | LATE
+CASES = WORKING | BROKEN
 
 
 def data_of(case: Case, seed: int) -> Dataset:
@@ -129,7 +107,7 @@ def run(name: str, seed: int) -> Result:
         data = data_of(case, seed)
         warnings.simplefilter("always", GASWarning)
         with timed(result):
-            agent = GASAgent(data, GASConfig(**case.settings or {}), seed=seed).learn()
+            agent = GASAgent(data, seed=seed).learn()
         result["said"] = [str(each.message) for each in caught if each.category is GASWarning]
         result |= describe(agent) | measure(agent, case.world, seed)
     if name in TUNED_ON | HELD_OUT:

@@ -15,7 +15,7 @@ from gas_gym import Dataset, GASAgent, make_env
 from gas_gym.recording.simulation.recipes import RECIPES
 from gas_gym.recording.simulation.simulator import Chunk, Simulator
 
-SEEDS = (21,)
+SEEDS = 21, 22
 EPISODES, PLAYED, HELD_OUT = 100, 200, 20
 DEMONSTRATIONS = 206
 TABLES: dict[str, Callable[[], Tabletop]] = {

@@ -91,7 +91,7 @@ class Encoding(nn.Module):
 
 def _matrix(quaternions: Tensor, forms: Tensor) -> Tensor:
     unit = torch.nn.functional.normalize(quaternions, dim=1)
-    return (unit[:, :, None] * unit[:, None]).flatten(1) @ forms
+    return (unit[:, :, None] * unit[:, None]).flatten(1) @ forms.to(unit.dtype)
 
 
 def _quadratic_forms() -> Floats:

@@ -5,10 +5,9 @@ import io
 import numpy as np
 import pytest
 
-from benchmarks.tables import _Extractor
 from gas_gym import Dataset, GASAgent, load_dataset
 from tests.fixtures.kinds import KINDS
-from tests.rooms import INSTANT, QUICK, UNHEALTHY, act, saved
+from tests.rooms import INSTANT, QUICK, UNHEALTHY, OneLayer, act, saved
 
 pytestmark = pytest.mark.filterwarnings(UNHEALTHY, "ignore:The .* is far")
 
@@ -41,7 +40,7 @@ def test_a_heading_in_radians_that_is_never_wrapped_is_still_in_radians():
 
 @pytest.mark.parametrize("kind", ["extractor", "impala", "objects"])
 def test_a_marked_angle_is_the_same_a_turn_later_for_every_kind_of_agent(kind):
-    own = {"features_extractor_class": _Extractor} if kind == "extractor" else None
+    own = {"features_extractor_class": OneLayer} if kind == "extractor" else None
     data, config = KINDS["vectors" if own else kind]
     data = data()
     rows = data.observations

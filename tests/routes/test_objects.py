@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from benchmarks.tables import _Extractor
 from gas_gym import (
     GASAgent,
     GASError,
@@ -18,7 +17,7 @@ from gas_gym import (
     evaluate,
     load_dataset,
 )
-from tests.rooms import INSTANT, QUICK, UNHEALTHY
+from tests.rooms import INSTANT, QUICK, UNHEALTHY, OneLayer
 
 PADS = np.array([(-6.0, -4), (6, -4), (0, 6)])
 SWITCHES, DIAL = range(6, 9), 9
@@ -130,7 +129,7 @@ def test_it_stitches_more_events_than_any_episode_has(handler):
 def test_a_users_extractor_does_so_too_by_the_search_and_chunks(play):
     config, own = (
         QUICK.replace(policy_steps=1200, samples=4),
-        {"features_extractor_class": _Extractor},
+        {"features_extractor_class": OneLayer},
     )
     own["features_extractor_kwargs"] = {"features_dim": 32}
     agent = GASAgent(play, config, seed=0, policy_kwargs=own).learn()

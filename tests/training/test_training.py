@@ -1,6 +1,8 @@
 """Callbacks, logs, checkpoints and divergence."""
 
 import csv
+import re
+import sys
 
 import numpy as np
 import pytest
@@ -100,13 +102,25 @@ def test_the_tdr_is_cut_short_only_if_its_updates_are_derived_and_it_is_level(
 
 
 @pytest.mark.parametrize(
-    ("values", "alpha", "objective"), [(4, None, "ddpg+bc"), (5, None, "bc"), (5, 2, "ddpg+bc")]
+    ("noise", "alpha", "objective"), [(0, None, "ddpg+bc"), (2, None, "bc"), (2, 2, "ddpg+bc")]
 )
-def test_large_actions_are_cloned_unless_the_critics_are_given_a_weight(values, alpha, objective):
-    steps = np.random.default_rng(0).uniform(-1, 1, (20, 50, values))
-    walks = [{"observations": (s.cumsum(axis=0) - s)[:, :2], "actions": s} for s in steps]
+def test_critics_need_actions_that_explain_their_steps_or_a_weight(noise, alpha, objective):
+    random = np.random.default_rng(0)
+    actions = random.uniform(-1, 1, (20, 50, 6))
+    steps = actions[..., :2] + random.normal(0, noise, (20, 50, 2))
+    states = steps.cumsum(axis=1) - steps
+    walks = [{"observations": s, "actions": a} for s, a in zip(states, actions, strict=True)]
     agent = GASAgent(walks, INSTANT.replace(alpha=alpha), seed=0).learn()
     assert agent.config.objective == objective
+
+
+@pytest.mark.parametrize(
+    ("terminal", "given", "shown"), [(True, None, True), (False, None, False), (True, False, False)]
+)
+def test_progress_shows_by_default_on_a_terminal(terminal, given, shown, few, monkeypatch, capsys):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    GASAgent(few, INSTANT, seed=0).learn(progress_bar=given)
+    assert bool(re.search("Learning the policy.* left", capsys.readouterr().err)) == shown
 
 
 def test_a_second_thread_prepares_the_same_batches_and_is_given_back(scraps):
