@@ -78,10 +78,10 @@ def run(task: str, tdr: int, policy: int, change: str, seed: int) -> Result:
 
 # Each task's updates of ψ and of the policy, in thousands. The ablations are of the first task.
 _STITCH, _EXPLORE = "antmaze-medium-stitch", "antmaze-large-explore"
+_UPDATES = (50, 30), (100, 30), (200, 30), (200, 60), (200, 100), (200, 200), (300, 100)
 _RUNS = [
-    *((_STITCH, *updates, "") for updates in ((50, 30), (100, 30), (200, 10), (200, 30))),
-    *((_STITCH, 200, 30, change) for change in GRAPHS | POLICIES),
-    *((_EXPLORE, *updates, "") for updates in ((200, 10), (200, 30))),
+    *((task, *updates, "") for task in (_STITCH, _EXPLORE) for updates in _UPDATES),
+    *((_STITCH, 200, policy, change) for policy in (30, 100) for change in GRAPHS | POLICIES),
 ]
 POINTS = {
     f"{task}-{tdr}k-{policy}k-{change}".rstrip("-"): partial(

@@ -27,7 +27,7 @@ RESULTS = Path(__file__).parents[1] / "benchmarks" / "results"
 # These run the code of some other row, and differ from it only in their data.
 ALIKE = re.compile(
     r"generality/(hovercraft|pendulum-|rover-)|sensors/(scan-|camera)|broken/(?!dead-action)"
-    r"|against-time/(?!GAS-0.3|HIQL-1x)|presets/(?!.*(200k-30k-f|no-te))"
+    r"|against-time/(?!GAS-0.3|HIQL-1x)|presets/(?!.*100k-(f|no-te))"
     r"|paper-tasks/(?!antmaze-giant-stitch|kitchen|visual-antmaze-giant)"
     r"|manipulation/puzzle|chance/(windy|.*by-time)|arriving/yard"
     r"|things/(three|visual-(puzzle|scene))"
