@@ -68,3 +68,9 @@ def test_every_health_check_has_its_section(agent_file, scraps):
     walk = {"observations": scraps.observations[:9], "actions": scraps.actions[:9]}
     names |= {check.name for check in agent.extend([walk]).health}
     assert set(re.findall(r"^### `(\w+)`", PAGES["troubleshooting.md"], re.MULTILINE)) == names
+
+
+def test_the_manual_is_short_and_holds_no_mark_of_a_merge():
+    assert not re.search(r"^(<{7}|={7}|>{7})", "\n".join(PAGES.values()), re.MULTILINE)
+    assert len(PAGES["results.md"].split()) <= 2500
+    assert sum(len(text.split()) for text in PAGES.values()) <= 20_000
