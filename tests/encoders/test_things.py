@@ -200,6 +200,20 @@ def test_a_robot_alone_is_no_thing_even_if_it_often_waits(scraps):
         GASAgent(waits, BRIEF.replace(things=True)).learn()
 
 
+def test_walls_that_pass_a_camera_that_follows_the_robot_are_no_things():
+    random, (down, across) = np.random.default_rng(0), np.indices((24, 24))
+    actions = random.uniform(-1, 1, (200, 1, 2)).repeat(30, axis=1)
+    places = (random.uniform(0, 160, (200, 1, 2)) + 0.3 * actions.cumsum(axis=1)).reshape(-1, 2)
+    x, y = places.T[..., None, None]
+    is_wall = ((x + across) // 40 + (y + down) // 40) % 2 == 0
+    floor = np.stack([x, y, 255 + 0 * x], axis=-1).clip(0, 255)
+    frames = np.where(is_wall[..., None], 40, floor).astype(np.uint8)
+    frames[:, 9:15, 9:15] = random.integers(256, size=(len(frames), 6, 6, 3))  # Its legs.
+    data = Dataset(frames, actions.reshape(-1, 2), 30 * np.arange(1, 201))
+    with pytest.raises(GASError, match="No thing was found"):
+        GASAgent(data, BRIEF.replace(things=True)).learn()
+
+
 def test_it_can_be_turned_off_and_refuses_what_it_cannot_go_with(play, agent, scraps):
     off = GASAgent(
         play, BRIEF.replace(things=False, learned_encoder=False, image_steps=2)

@@ -17,6 +17,8 @@ _FEWEST_CLIPS, _CLIPS = 200, 2000
 _LEAST_SIDE, _MOST_SIDE = 12, 96
 # Out of 255. Lasting colours of one pixel differ by more, and a clean camera's noise by less.
 _LEAST_CONTRAST = 24
+# Of a fixed camera's pixels, more than this share has its usual colour.
+_BACKDROP = 0.5
 # Of the clips: a thing moves in this many.
 _MOVES = 0.005
 # Of all that changes in the picture, this share does so while a thing rests.
@@ -67,10 +69,17 @@ class Clips:
 
     @classmethod
     def of(cls, read: Read, last_rows: Tensor) -> "Clips | None":
-        """Return None if the episodes are too short or too few, or the frames too small."""
+        """Return None if the episodes are too short or few, frames too small, or the camera moves.
+
+        A camera that moves keeps no backdrop, and the walls that pass it would pass for switches.
+        """
         starts = (torch.arange(len(last_rows)) + STEPS <= last_rows).nonzero()[:, 0]
         is_enough = len(starts) >= _FEWEST_CLIPS and min(read(starts[:1]).shape[1:3]) >= _LEAST_SIDE
-        return cls(read, last_rows, starts) if is_enough else None
+        if not is_enough:
+            return None
+        clips = cls(read, last_rows, starts)
+        as_usual = (contrast(clips.first, clips.usual) <= clips.least).float().mean()
+        return clips if as_usual > _BACKDROP else None
 
     def __init__(self, read: Read, last_rows: Tensor, starts: Tensor) -> None:
         self.usual = read(evenly(starts, 500)).median(dim=0).values
