@@ -157,9 +157,9 @@ def steps_that_show(data: "TrainingData", least: float) -> tuple[int, str]:
     if len(_rows_with_a_past(data, _MOST_STEPS)) < _FEWEST_ROWS or hidden_states(data) is not None:
         return 0, ""
     used = encoder.for_tdr(torch.ones(encoder.size, dtype=torch.bool))[0]
-    *known, lagged = _steps_and_actions(data, used, _MOST_STEPS)
+    regions, moves, lagged = _steps_and_actions(data, used, _MOST_STEPS)
     taken = (torch.cat(lagged[:count], 1) for count in range(1, 1 + len(lagged)))
-    shares = torch.stack([steered_directions(*known, each)[0][-2:].mean() for each in taken])
+    shares = torch.stack([steered_directions(regions, moves, e)[0][-2:].mean() for e in taken])
     if shares[-1] < least or shares[0] > min(_PRESENT * shares[-1], shares[-1] - _LEAST_GAIN):
         return 0, ""
     count = int((shares >= _ENOUGH * shares.max()).nonzero()[0])
