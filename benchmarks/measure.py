@@ -10,7 +10,6 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
 from scipy import stats
 
 from benchmarks import datasets
@@ -110,16 +109,7 @@ def steps_of(evaluation: Evaluation) -> Result:
 
 
 def pooled(results: list[Result]) -> tuple[float, float, float]:
-    """Return the rate over some seeds' results, and the ends of its 95% interval.
-
-    It spans Wilson's interval over the episodes and Student's over the seeds, since the second
-    alone has no width when the seeds happen to agree.
-    """
+    """Return the rate over some seeds' episodes, and the ends of its 95% Wilson interval."""
     episodes = sum(each["episodes"] for each in results)
     rate = sum(each["successes"] for each in results) / episodes
-    low, high = wilson_interval(rate, episodes)
-    if len(results) > 1:
-        rates = [each["successes"] / each["episodes"] for each in results]
-        half = stats.t.ppf(0.975, len(rates) - 1) * stats.sem(rates)
-        low, high = np.clip([min(low, rate - half), max(high, rate + half)], 0, 1)
-    return rate, low, high
+    return rate, *wilson_interval(rate, episodes)
