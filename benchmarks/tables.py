@@ -14,7 +14,6 @@ from benchmarks.measure import Result, score, trained
 from benchmarks.things import table as things
 from gas_gym import evaluate, make_env
 
-# No default was tuned on any of these.
 _IN_OGBENCH, _ELSEWHERE = (20, 21), (10, 11)
 
 

@@ -157,10 +157,11 @@ def test_a_preset_that_carries_on_from_a_shorter_run_is_the_longer_run(tmp_path,
 
     def weights(folder, *counts):
         monkeypatch.setattr(datasets, "WORK", tmp_path / folder)
-        runs = [presets.learned("antmaze-medium-stitch", n, n, "", 0)[0] for n in counts]
+        runs = [presets.learned("antmaze-medium-stitch", *each, "", 0)[0] for each in counts]
         return runs[-1].num_timesteps, runs[-1].policy.parameters_to_vector()
 
-    (carried, ours), (whole, theirs) = weights("a", 10, 20), weights("b", 20)
+    carried, ours = weights("a", (10, 10), (20, 10), (20, 20))
+    whole, theirs = weights("b", (20, 20))
     assert (carried, whole) == (30, 40) and np.array_equal(ours, theirs)
 
 
