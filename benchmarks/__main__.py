@@ -32,11 +32,11 @@ def _line(row: Row, results: list[Result]) -> str:
     if not results:
         return f"| {row.name} | not run | | | | | |"
     warned = ", ".join(sorted({name for each in results for name in each.get("warnings", ())}))
-    if "episodes" not in results[0]:
-        return f"| {row.name} | | | | | | {warned} |"
     rate, low, high = pooled(results)
     by_seed = ", ".join(f"{100 * each['successes'] / each['episodes']:.1f}" for each in results)
-    seconds, memory = (max(each[key] for each in results) for key in ("seconds", "peak_mb"))
+    seconds = max(each["seconds"] for each in results)
+    # A preset's run may be spread over several processes, so it has no peak.
+    memory = max((each["peak_mb"] for each in results if "peak_mb" in each), default="")
     interval = f"{100 * low:.1f}-{100 * high:.1f}"
     notes = "; ".join(filter(None, [warned, *(each.get("note") for each in results)]))
     cells = row.name, f"{100 * rate:.1f}", interval, by_seed, seconds, memory, notes

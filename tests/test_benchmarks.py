@@ -94,6 +94,7 @@ def test_every_row_runs_and_measures_what_its_kept_result_holds(name, work, play
     result = json.loads(json.dumps(run_small(row, row.seeds[0], work)))
     assert result["episodes"] in (sum(played), *played)
     assert 3 * result["successes"] == 2 * result["episodes"] > 0
+    assert "| 66.7 |" in command._line(row, [result])
     if (path := RESULTS / f"{name}-{row.seeds[0]}.json").exists():
         added = {"row", "seed", "recorded_by_commit", "commit", *command._machine()}
         assert json.loads(path.read_text()).keys() - added <= result.keys()
