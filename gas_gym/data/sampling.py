@@ -56,6 +56,11 @@ class Trajectories:
         rows, spared = (on_device(rows, device) for rows in _split_rows(self.episode_ends, share))
         return replace(self, rows=rows, held_out_rows=spared)
 
+    def rows_with_a_past(self, steps: int) -> Tensor:
+        """Return the rows to train on that lie at least `steps` into their episodes."""
+        rows = self.rows[self.rows >= steps]
+        return rows[self.last_rows[rows - steps] == self.last_rows[rows]]
+
     def later(self, rows: Tensor, steps: Tensor | int) -> Tensor:
         """Return the rows `steps` later, cut at their episodes' ends."""
         return torch.minimum(rows + steps, self.last_rows[rows])

@@ -195,8 +195,7 @@ class Simulator:
         A goal that is unstable is one that the data only ever passes through, or falls from.
         """
         data, held, random = self.data, self.data.trajectories, np.random.default_rng(0)
-        rows = held.rows[held.rows >= _RUN_UP]
-        rows = evenly(rows[held.last_rows[rows - _RUN_UP] == held.last_rows[rows]], 4000)
+        rows = evenly(held.rows_with_a_past(_RUN_UP), 4000)
         states = held.states[rows].repeat_interleave(_TRIED_ACTIONS, dim=0)
         actions = random.uniform(-1, 1, (len(states), data.model.actions.size)).astype(np.float32)
         blocks = zip(

@@ -117,17 +117,11 @@ def why_not_slow_features(data: "TrainingData", states: Floats) -> str | None:
     return None
 
 
-def _rows_with_a_past(data: "TrainingData", steps: int) -> Tensor:
-    held = data.trajectories
-    rows = held.rows[held.rows >= steps]
-    return evenly(rows[held.last_rows[rows - steps] == held.last_rows[rows]], 2 * _ROWS)
-
-
 def _steps_and_actions(
-    data: "TrainingData", used: Tensor, past: int
+    data: "TrainingData", rows: Tensor, used: Tensor, past: int
 ) -> tuple[Tensor, Tensor, list[Tensor]]:
-    """Return some rows' regions, their moves in the `used` columns, and their actions by age."""
-    held, rows = data.trajectories, _rows_with_a_past(data, past)
+    """Return the rows' regions, their moves in the `used` columns, and their actions by age."""
+    held = data.trajectories
     values, after = (held.states[at].cpu()[:, used] for at in (rows, rows + 1))
     steps = (after - values).square().mean(dim=0).sqrt().clamp_min(1e-9)
     lagged = [data.model.actions.encode(held.actions[rows - age]).cpu() for age in range(1 + past)]
@@ -137,9 +131,10 @@ def _steps_and_actions(
 def steered_share(data: "TrainingData", past: int) -> float:
     """Return the most that the latest actions explain of a step, along any of the slow columns."""
     used = data.model.encoder.for_tdr(data.statistics().slow().cpu())[0]
-    if not (used.any() and len(_rows_with_a_past(data, past))):
+    rows = evenly(data.trajectories.rows_with_a_past(past), 2 * _ROWS)
+    if not (used.any() and len(rows)):
         return 0.0
-    regions, moves, lagged = _steps_and_actions(data, used, past)
+    regions, moves, lagged = _steps_and_actions(data, rows, used, past)
     # A few leaps, as when an angle wraps, would outweigh all of the steps.
     moves = moves.clamp(*moves.quantile(moves.new_tensor([0.02, 0.98]), dim=0))
     for region in regions.unique():  # What the place alone decides, such as gravity, is no noise.
@@ -154,10 +149,11 @@ def steps_that_show(data: "TrainingData", least: float) -> tuple[int, str]:
     All of the actions together must explain the `least` share.
     """
     encoder = data.model.encoder
-    if len(_rows_with_a_past(data, _MOST_STEPS)) < _FEWEST_ROWS or hidden_states(data) is not None:
+    rows = evenly(data.trajectories.rows_with_a_past(_MOST_STEPS), 2 * _ROWS)
+    if len(rows) < _FEWEST_ROWS or hidden_states(data) is not None:
         return 0, ""
     used = encoder.for_tdr(torch.ones(encoder.size, dtype=torch.bool))[0]
-    regions, moves, lagged = _steps_and_actions(data, used, _MOST_STEPS)
+    regions, moves, lagged = _steps_and_actions(data, rows, used, _MOST_STEPS)
     taken = (torch.cat(lagged[:count], 1) for count in range(1, 1 + len(lagged)))
     shares = torch.stack([steered_directions(regions, moves, e)[0][-2:].mean() for e in taken])
     if shares[-1] < least or shares[0] > min(_PRESENT * shares[-1], shares[-1] - _LEAST_GAIN):
