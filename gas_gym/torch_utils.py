@@ -2,9 +2,7 @@
 
 import mmap
 import weakref
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 import torch
@@ -12,7 +10,6 @@ from torch import Tensor
 
 from gas_gym.errors import GASValueError
 
-_T = TypeVar("_T")
 _PORTABLE_MAPPED = 1 | 2  # cudaHostRegister's flags.
 
 
@@ -66,26 +63,13 @@ def has_bfloat16(device: torch.device) -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
+def hidden_dtype(precision: str) -> torch.dtype:
+    return torch.bfloat16 if precision == "bfloat16" else torch.float32
+
+
 def fastest_precision(device: torch.device) -> Literal["float32", "bfloat16"]:
     """Return bfloat16 where it is known to be faster, and to learn as well: no GPU is, yet."""
     return "bfloat16" if device.type == "cpu" and has_bfloat16(device) else "float32"
-
-
-def ahead(items: Iterator[_T]) -> Iterator[_T]:
-    """Make each next item while the caller works, with one of torch's threads if it has several."""
-    threads = torch.get_num_threads()
-    if threads == 1:
-        yield from items
-        return
-    try:
-        with ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-            coming = pool.submit(next, items, None)
-            torch.set_num_threads(threads - 1)
-            while (item := coming.result()) is not None:
-                coming = pool.submit(next, items, None)
-                yield item
-    finally:
-        torch.set_num_threads(threads)
 
 
 def seeded(*entropy: int, device: torch.device | str = "cpu") -> torch.Generator:

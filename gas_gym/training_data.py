@@ -42,7 +42,7 @@ class TrainingData:
     ) -> None:
         self.model, self.dataset, self.device, self.group = model, dataset, device, group
         self.progress_bar = progress_bar
-        self._statistics: dict[Encoding | None, InputStatistics] = {}
+        self._statistics: dict[str, InputStatistics] = {}
         self.kept: dict[str, Any] = {}
         """What a kind has worked out from the data, and will need again."""
         self.sensed: dict[str, Any] = {}
@@ -113,10 +113,11 @@ class TrainingData:
 
     def statistics(self, encoding: Encoding | None = None) -> InputStatistics:
         """Measure the state's columns, or what the networks are given."""
-        if encoding not in self._statistics:
-            data = self.trajectories
-            self._statistics[encoding] = InputStatistics.measure(data.states, data, encoding)
-        return self._statistics[encoding]
+        data = self.trajectories
+        encoding = encoding or Encoding(data.states.shape[1])
+        if (key := str(encoding.saved())) not in self._statistics:
+            self._statistics[key] = InputStatistics.measure(data.states, data, encoding)
+        return self._statistics[key]
 
     @cached_property
     def step_scale(self) -> Tensor:

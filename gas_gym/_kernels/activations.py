@@ -143,3 +143,50 @@ def deactivate(
                 gradient[member, row, i] = _stored(left, gradient)
                 bias[member, 0, i] += left
     return bias
+
+
+def _plain_fold(
+    weight: np.ndarray, bias: np.ndarray, gain: np.ndarray, shift: np.ndarray, folded: np.ndarray
+) -> np.ndarray:
+    folded[:] = gain.swapaxes(1, 2) * weight
+    return bias + shift @ weight
+
+
+@njit(plain=_plain_fold, **_OPTIONS)
+def fold(
+    weight: np.ndarray, bias: np.ndarray, gain: np.ndarray, shift: np.ndarray, folded: np.ndarray
+) -> np.ndarray:
+    """Move a LayerNorm's gain and shift into the next layer. Fills its weight; returns its bias."""
+    members, inputs, width = weight.shape
+    bias = bias.copy()
+    for member in range(members):
+        for row in range(inputs):
+            factor, offset = gain[member, 0, row], shift[member, 0, row]
+            for i in range(width):
+                folded[member, row, i] = _stored(factor * weight[member, row, i], folded)
+                bias[member, 0, i] += offset * weight[member, row, i]
+    return bias
+
+
+@njit(**_OPTIONS)
+def unfold(
+    gradient: np.ndarray,
+    of_bias: np.ndarray,
+    weight: np.ndarray,
+    gain: np.ndarray,
+    shift: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Take a layer's gradients back through `fold`, to its weight, the gain and the shift."""
+    members, inputs, width = weight.shape
+    of_weight, of_gain, of_shift = np.empty_like(weight), np.empty_like(gain), np.empty_like(gain)
+    for member in range(members):
+        for row in range(inputs):
+            factor, offset = gain[member, 0, row], shift[member, 0, row]
+            by_weights = by_bias = _f(0)
+            for i in range(width):
+                value = _load(gradient[member, row, i])
+                of_weight[member, row, i] = factor * value + offset * of_bias[member, 0, i]
+                by_weights += value * weight[member, row, i]
+                by_bias += of_bias[member, 0, i] * weight[member, row, i]
+            of_gain[member, 0, row], of_shift[member, 0, row] = by_weights, by_bias
+    return of_weight, of_gain, of_shift

@@ -8,7 +8,6 @@ array however the process ends.
 import math
 import os
 import shutil
-import sys
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,7 +17,7 @@ from typing import IO, Any
 import numpy as np
 
 from gas_gym.errors import GASFileError
-from gas_gym.utils.progress import progress
+from gas_gym.utils.progress import is_watched, progress
 
 LARGE_BYTES = 64 * 2**20
 BLOCK_BYTES = 8 * 2**20
@@ -149,7 +148,7 @@ def gather(pieces: Iterable[np.ndarray], shape: Sequence[int]) -> np.ndarray:
         free = shutil.disk_usage(_folder()).free
         if n_bytes > free:
             raise _cannot_keep(f"they take {n_bytes:,} bytes, and {free:,} are free")
-    show = n_bytes > 2**30 and sys.stderr.isatty()
+    show = n_bytes > 2**30 and is_watched()
     with progress(f"Unpacking images into {_folder()}", shape[0], show=show) as advance:
         for piece in pieces:
             spool.add(piece)

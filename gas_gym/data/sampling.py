@@ -112,4 +112,4 @@ def evenly(pool: Tensor, count: int) -> Tensor:
     if len(pool) <= count:
         return pool
     golden = np.arange(count) * (math.sqrt(5) - 1) / 2 % 1
-    return pool[torch.from_numpy(np.unique((golden * len(pool)).astype(np.int64)))]
+    return pool[torch.from_numpy((golden * len(pool)).astype(np.int64)).unique()]

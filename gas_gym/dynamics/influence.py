@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from gas_gym.data.sampling import Trajectories, evenly
 from gas_gym.dynamics.model import Dynamics
@@ -16,7 +17,7 @@ _SHARE, _STANDARD_ERRORS = 0.02, 4
 
 
 @torch.no_grad()
-def influences(dynamics: Dynamics, data: Trajectories) -> Floats:
+def influences(dynamics: Dynamics, data: Trajectories, dtype: torch.dtype) -> Floats:
     """Return the share of each column's motion that each column explains, and then the action.
 
     The shape is (columns + 1, columns), and a share that may be chance is 0.
@@ -29,13 +30,18 @@ def influences(dynamics: Dynamics, data: Trajectories) -> Floats:
     blind = torch.stack(
         [dynamics.motion.clamp_min(1e-9), torch.full_like(dynamics.motion, math.log(2))]
     )
-    usual = dynamics.errors(dynamics(states, taken), states, following).mean(dim=1)
+    answers = dynamics.answers(states, following)
+
+    def errors(states: Tensor, taken: Tensor) -> Tensor:
+        outputs = dynamics.outputs(dynamics.inputs(states, taken), dtype)
+        return torch.stack([each.mean(dim=0) for each in dynamics.errors(outputs, answers)])
+
+    usual = errors(states, taken)
     found = states.new_zeros(size + 1, size)
     for source in range(size + 1):
         shuffled = states.clone()
         shuffled[:, source : source + 1] = states[order, source : source + 1]
-        outputs = dynamics(shuffled, taken[order] if source == size else taken)
-        harm = dynamics.errors(outputs, states, following).mean(dim=1) - usual
+        harm = errors(shuffled, taken[order] if source == size else taken) - usual
         mean, uncertainty = harm.mean(dim=1), harm.std(dim=1) / math.sqrt(len(rows))
         real = (mean > _SHARE * blind) & (mean > _STANDARD_ERRORS * uncertainty)
         found[source] = (real * mean / blind).amax(dim=0).clamp_max(1)

@@ -1,6 +1,7 @@
 """A small ensemble that predicts the next state from a state and an action."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -31,11 +32,15 @@ class Dynamics(nn.Module):
     """
 
     def __init__(
-        self, data: Trajectories, encoding: Encoding, actions: ActionScale, seed: int
+        self,
+        data: Trajectories,
+        encoding: Encoding,
+        statistics: InputStatistics,
+        actions: ActionScale,
+        seed: int,
     ) -> None:
         super().__init__()
         self.encoding, self.actions, device = encoding, actions, data.states.device
-        statistics = InputStatistics.measure(data.states, data, encoding)
         self.shift, self.scale = statistics.mean, statistics.standardise
         # Waves down to the size of a step resolve walls. Any finer would only be noise.
         octaves = 2.0 ** torch.arange(1, _OCTAVES + 1, device=device)
@@ -62,36 +67,45 @@ class Dynamics(nn.Module):
 
     def change(self, states: Tensor, following: Tensor) -> Tensor:
         change = following - states
+        if not self.encoding.angles:
+            return change
         wrapped = (change + self.periods / 2) % self.periods - self.periods / 2
         return torch.where(self.periods > 0, wrapped, change)
 
-    def forward(
-        self, states: Tensor, taken: Tensor, dtype: torch.dtype = torch.float32
-    ) -> list[Tensor]:
+    def forward(self, states: Tensor, taken: Tensor) -> list[Tensor]:
         """Return each member's changes, logits of moving, then logits for each category."""
-        inputs = (self.encoding(states) - self.shift) * self.scale
-        phases = inputs[:, self.waved] * self.frequencies
-        waves = torch.cat([phases.cos(), phases.sin()], dim=1) / math.sqrt(_OCTAVES)
-        outputs = self.network(
-            torch.cat([inputs, waves, 2 * self.actions.encode(taken)], dim=1), dtype
-        )
-        return list(outputs.split([self.encoding.size] * 2 + self.counts, dim=-1))
+        return self.outputs(self.inputs(states, taken))
 
-    def errors(self, outputs: list[Tensor], states: Tensor, following: Tensor) -> Tensor:
-        """Return the loss of each (kind, member, row, column): of the change, then of moving."""
-        changes, moves, *categories = outputs
+    def inputs(self, states: Tensor, taken: Tensor) -> Tensor:
+        inputs = (self.encoding(states) - self.shift) * self.scale
+        phases = inputs.index_select(1, self.waved) * self.frequencies
+        waves = torch.cat([phases.cos(), phases.sin()], dim=1) / math.sqrt(_OCTAVES)
+        return torch.cat([inputs, waves, 2 * self.actions.encode(taken)], dim=1)
+
+    def outputs(self, inputs: Tensor, dtype: torch.dtype = torch.float32) -> list[Tensor]:
+        return list(self.network(inputs, dtype).split([self.encoding.size] * 2 + self.counts, -1))
+
+    def answers(self, states: Tensor, following: Tensor) -> tuple[Tensor, ...]:
+        """Return what `errors` holds the outputs against, for some steps of the data."""
         change = self.change(states, following) / self.unit
-        errors, moved = (changes - change).abs(), change.abs() > _REST
-        if self.counts:
-            codes = self.encoding(following)[:, -sum(self.counts) :].split(self.counts, dim=1)
-            for column, logits, code in zip(
-                self.encoding.categories, categories, codes, strict=True
-            ):
-                errors[..., column] = -(logits.log_softmax(dim=-1) * code).sum(dim=-1)
+        moved = (change.abs() > _REST).float()
         # Rests and moves count alike, however rare either is.
-        weights = 0.5 / torch.where(moved, self.moving, 1 - self.moving).clamp_min(0.005)
-        surprise = functional.softplus(torch.where(moved, -moves, moves))
-        return torch.stack([errors, weights * surprise])
+        weights = 0.5 / torch.lerp(1 - self.moving, self.moving, moved).clamp_min(0.005)
+        codes = self.encoding(following)[:, -sum(self.counts) :] if self.counts else None
+        return (
+            change,
+            1 - 2 * moved,
+            weights,
+            *(() if codes is None else codes.split(self.counts, 1)),
+        )
+
+    def errors(self, outputs: list[Tensor], answers: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """Return the losses of each (member, row, column): of the change, and of moving."""
+        (changes, moves, *categories), (change, signs, weights, *codes) = outputs, answers
+        errors = (changes - change).abs()
+        for column, logits, code in zip(self.encoding.categories, categories, codes, strict=True):
+            errors[..., column] = -(logits.log_softmax(dim=-1) * code).sum(dim=-1)
+        return errors, weights * functional.softplus(signs * moves)
 
     def step(self, states: Tensor, taken: Tensor, members: Tensor) -> Tensor:
         """Return each row's next state, by its own member of the ensemble."""
@@ -129,9 +143,13 @@ class DynamicsTrainer(Trainer):
     def sample(self, shape: tuple[int, int], generator: torch.Generator) -> tuple[Tensor, ...]:
         return (choose(self.data.rows, shape, generator),)
 
+    def prepare(self, *batch: Tensor) -> tuple[Tensor, ...]:
+        (rows,), data = batch, self.data
+        states, following = (data.states.index_select(0, each) for each in (rows, rows + 1))
+        inputs = self.dynamics.inputs(states, data.actions.index_select(0, rows))
+        return inputs, *self.dynamics.answers(states, following)
+
     def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
-        (rows,) = batch
-        states, following = self.data.states[rows], self.data.states[rows + 1]
-        outputs = self.dynamics(states, self.data.actions[rows], self.hidden_dtype)
-        change, moving = self.dynamics.errors(outputs, states, following).mean(dim=(1, 2, 3))
-        return {"dynamics_loss": change + 0.1 * moving}
+        outputs = self.dynamics.outputs(batch[0], self.hidden_dtype)
+        change, moving = self.dynamics.errors(outputs, batch[1:])
+        return {"dynamics_loss": change.add(moving, alpha=0.1).mean()}

@@ -1,6 +1,7 @@
 """Whether the past tells a step better than the present observation and action do."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -28,8 +29,7 @@ def steps_that_matter(data: TrainingData, ignored: Sequence[int]) -> tuple[int, 
     """
     held, dynamics, actions = data.dynamics_trajectories, dynamics_of(data), data.model.actions
     most = int(np.clip(np.median(np.diff(held.episode_ends, prepend=0)) // 3, 1, _MOST_STEPS))
-    rows = held.held_out_rows[held.held_out_rows >= most]
-    rows = evenly(rows[held.last_rows[rows - most] == held.last_rows[rows]], _ROWS)
+    rows = evenly(replace(held, rows=held.held_out_rows).rows_with_a_past(most), _ROWS)
     most = min(most, len(rows) // (2 * _ROWS_PER_WEIGHT * actions.size) - 1)
     if most < 1:
         return 0, ""

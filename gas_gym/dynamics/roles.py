@@ -18,6 +18,7 @@ from gas_gym.preprocessing.encoding import (
     marked_period,
     step_table,
 )
+from gas_gym.torch_utils import hidden_dtype
 from gas_gym.training_data import TrainingData
 from gas_gym.utils.types import Floats, Mask
 
@@ -60,7 +61,8 @@ def survey(data: TrainingData, *, guess: bool, doubted: Sequence[int] = ()) -> S
     for column in {start + part for start in quaternions for part in range(4)} - {*forms.ignored}:
         findings[column] = "quaternion", "one of four whose length is 1"
     if is_modelled := guess and (data.model.config.dynamics_steps or 0) >= FEWEST_UPDATES:
-        shares = influences(dynamics_of(data), data.dynamics_trajectories)
+        dtype = hidden_dtype(data.model.config.precision)
+        shares = influences(dynamics_of(data), data.dynamics_trajectories, dtype)
         for start in quaternions:
             shares[start : start + 4, start : start + 4] = 1
         is_doubted = np.isin(np.arange(len(shares)), doubted)
@@ -89,7 +91,8 @@ def dynamics_of(data: TrainingData) -> Dynamics:
     if "dynamics" not in data.kept:
         model, trajectories = data.model, data.dynamics_trajectories
         encoding = _forms(data, guess=True)[0].to(data.device)
-        dynamics = Dynamics(trajectories, encoding, model.actions, model.seed)
+        statistics = data.statistics(encoding)
+        dynamics = Dynamics(trajectories, encoding, statistics, model.actions, model.seed)
         trainer = DynamicsTrainer(dynamics, trajectories, model.config, model.seed)
         trainer.run_to_end("Learning the dynamics", show=data.progress_bar)
         data.kept["dynamics"] = dynamics.requires_grad_(False)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gas_gym._kernels.activations import activate, deactivate
+from gas_gym._kernels.activations import activate, deactivate, fold, unfold
 
 # The fused activations use one thread, so torch's own win when it has many.
 _MOST_THREADS = 4
@@ -37,38 +37,59 @@ def _bits(tensor: Tensor) -> np.ndarray:
 
 
 class FusedMLP(torch.autograd.Function):
-    """Takes the inputs, then each layer's weight, then each layer's bias."""
+    """Takes the inputs, the weights, the biases, then any LayerNorms' gains and their shifts.
+
+    The first and last layers go forwards in float32. No gradient but the inputs' needs as much.
+    """
 
     @staticmethod
     def forward(
-        context: Any, norm: bool, dtype: torch.dtype, learns: bool, inputs: Tensor, *tensors: Tensor
+        context: Any, layers: int, dtype: torch.dtype, learns: bool, inputs: Tensor, *given: Tensor
     ) -> Tensor:
-        layers = len(tensors) // 2
-        weights = [tensors[0], *(each.to(dtype) for each in tensors[1 : layers - 1])]
-        seen, slopes = [inputs.expand(len(tensors[0]), -1, -1)], []
-        for weight, bias in zip(weights, tensors[layers:], strict=False):
-            hidden = torch.bmm(seen[-1] if learns else seen.pop(), weight).to(dtype)
+        arrays = [each.detach().numpy() for each in given]
+        biases, rest = arrays[layers : 2 * layers], arrays[2 * layers :]
+        norms = list(zip(rest[: layers - 1], rest[layers - 1 :], strict=True))
+        weights = [given[0]]
+        for layer in range(1, layers):
+            kind = dtype if layer < layers - 1 else torch.float32
+            if norms:
+                weights.append(torch.empty(given[layer].shape, dtype=kind))
+                own = arrays[layer], biases[layer], *norms[layer - 1]
+                biases[layer] = fold(*own, _bits(weights[-1]))
+            else:
+                weights.append(given[layer].to(kind))
+        hidden, seen, slopes = inputs.expand(len(given[0]), -1, -1), [inputs], []
+        for weight, bias in zip(weights[:-1], biases, strict=False):
+            hidden = torch.bmm(hidden, weight).to(dtype)
             slopes.append(_bits(torch.empty_like(hidden if learns else hidden[:0])))
-            activate(_bits(hidden), bias.detach().numpy(), norm, slopes[-1])
-            seen.append(hidden)
-        context.kept = norm, seen, slopes, [*weights, tensors[layers - 1]]
-        return torch.baddbmm(tensors[-1], seen[-1].float(), tensors[layers - 1])
+            activate(_bits(hidden), bias, bool(norms), slopes[-1])
+            seen += [hidden] * learns
+        context.kept = arrays, norms, seen, slopes, weights
+        return torch.baddbmm(torch.from_numpy(biases[-1]), hidden.float(), weights[-1])
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> Any:
-        norm, seen, slopes, weights = context.kept
+        arrays, norms, seen, slopes, weights = context.kept
         del context.kept
         wants_inputs, *wants = context.needs_input_grad[3:]
-        weight_gradients, bias_gradients = [], [gradient.sum(dim=1, keepdim=True)]
-        for layer in reversed(range(len(weights))):
-            weight, inputs = weights[layer], seen.pop()
-            gradient = gradient.to(weight.dtype)
-            weight_gradients.append(
-                torch.bmm(inputs.to(weight.dtype).mT, gradient).float() if wants[layer] else None
-            )
+        layers, dtype = len(weights), seen[-1].dtype
+        found: list[Tensor | None] = [None] * len(arrays)
+        of_bias, gradient = gradient.sum(dim=1, keepdim=True).numpy(), gradient.to(dtype)
+        for layer in reversed(range(layers)):
+            inputs = seen.pop()
+            if any(wants):
+                inputs = inputs.to(dtype).expand(len(gradient), -1, -1)
+                of_weight = torch.bmm(inputs.mT, gradient)
+                found[layers + layer] = torch.from_numpy(of_bias)
+                if layer and norms:
+                    own = unfold(_bits(of_weight), of_bias, arrays[layer], *norms[layer - 1])
+                    places = layer, 2 * layers + layer - 1, 3 * layers + layer - 2
+                    for place, each in zip(places, own, strict=True):
+                        found[place] = torch.from_numpy(each)
+                else:
+                    found[layer] = of_weight.float()
             if layer:
-                gradient = torch.bmm(gradient, weight.mT).to(inputs.dtype)
-                bias = deactivate(_bits(gradient), _bits(inputs), norm, slopes.pop())
-                bias_gradients.append(torch.from_numpy(bias))
-        inputs = torch.bmm(gradient, weights[0].mT).sum(dim=0) if wants_inputs else None
-        return None, None, None, inputs, *weight_gradients[::-1], *bias_gradients[::-1]
+                gradient = torch.bmm(gradient, weights[layer].to(dtype).mT)
+                of_bias = deactivate(_bits(gradient), _bits(inputs), bool(norms), slopes.pop())
+        inputs = torch.bmm(gradient.float(), weights[0].mT).sum(dim=0) if wants_inputs else None
+        return None, None, None, inputs, *found

@@ -56,13 +56,16 @@ class StackedMLP(nn.Module):
         self.norm_gains = nn.ParameterList(torch.ones(members, 1, size) for size in normed)
         self.norm_shifts = nn.ParameterList(torch.zeros(members, 1, size) for size in normed)
 
-    def folded(self, frozen: bool = False) -> tuple[list[Tensor], list[Tensor]]:
-        """Return the weights and the biases, with each LayerNorm's gain and shift in the next."""
+    def _groups(self, frozen: bool) -> list[list[Tensor]]:
         groups: Any = self.weights, self.biases, self.norm_gains, self.norm_shifts
-        weights, biases, gains, shifts = (
+        return [
             [tensor.detach() if frozen else tensor for tensor in group._parameters.values()]
             for group in groups
-        )
+        ]
+
+    def folded(self, frozen: bool = False) -> tuple[list[Tensor], list[Tensor]]:
+        """Return the weights and the biases, with each LayerNorm's gain and shift in the next."""
+        weights, biases, gains, shifts = self._groups(frozen)
         for layer, (gain, shift) in enumerate(zip(gains, shifts, strict=True), start=1):
             biases[layer] = torch.baddbmm(biases[layer], shift, weights[layer])
             weights[layer] = gain.mT * weights[layer]
@@ -76,10 +79,10 @@ class StackedMLP(nn.Module):
         The first and last layers stay float32 whatever `hidden_dtype` is: bfloat16 would round
         a position by about one step. With `frozen`, gradients reach the inputs alone.
         """
-        (weights, biases), gains = self.folded(frozen), len(self.norm_gains)
         if fused.suits(inputs):
-            options = bool(gains), hidden_dtype, torch.is_grad_enabled()
-            return fused.FusedMLP.apply(*options, inputs, *weights, *biases)
+            options = len(self.weights), hidden_dtype, torch.is_grad_enabled()
+            return fused.FusedMLP.apply(*options, inputs, *itertools.chain(*self._groups(frozen)))
+        (weights, biases), gains = self.folded(frozen), len(self.norm_gains)
         hidden = torch.baddbmm(biases[0], inputs.expand(len(biases[0]), -1, -1), weights[0])
         hidden = hidden.to(hidden_dtype)
         for layer in range(1, len(weights)):

@@ -96,8 +96,14 @@ class TDR(nn.Module):
 
     def forward(self, states: Tensor, hidden_dtype: torch.dtype = torch.float32) -> Tensor:
         """Map (batch, state size) to (encoders, batch, size)."""
-        inputs = self.encoding(states)
-        return self.gain * self.network((inputs - self.shift) * self.scale, hidden_dtype)
+        return self.points(self.inputs(states), hidden_dtype)
+
+    def inputs(self, states: Tensor) -> Tensor:
+        """The first part of `forward`, which has nothing to learn."""
+        return (self.encoding(states) - self.shift) * self.scale
+
+    def points(self, inputs: Tensor, hidden_dtype: torch.dtype = torch.float32) -> Tensor:
+        return self.gain * self.network(inputs, hidden_dtype)
 
     @torch.no_grad()
     def embed(self, states: Floats) -> Floats:
@@ -106,7 +112,7 @@ class TDR(nn.Module):
         for start in range(0, len(states), _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
             block = torch.tensor(states[rows], device=self.shift.device)
-            embeddings[rows] = self(block)[0].cpu().numpy()
+            torch.from_numpy(embeddings[rows]).copy_(self(block)[0])
         return embeddings
 
     def pull_back(

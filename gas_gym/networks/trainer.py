@@ -2,8 +2,7 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from typing import NamedTuple
 
@@ -17,7 +16,7 @@ from gas_gym.data.sampling import Trajectories
 from gas_gym.errors import GASDivergedError
 from gas_gym.networks.capture import captured
 from gas_gym.networks.distributed import SINGLE_PROCESS
-from gas_gym.torch_utils import ahead, seeded
+from gas_gym.torch_utils import hidden_dtype, seeded
 from gas_gym.utils.progress import progress
 
 # Row numbers are drawn for this many updates at once, and losses are read as often.
@@ -58,8 +57,6 @@ class Trainer(ABC):
     """Tells this trainer's random numbers from the others'."""
     fixed = True
     """Whether an update stays on the device. One that reads frames from the host does not."""
-    is_slow_to_prepare = False
-    """Whether drawing and preparing batches is worth a core of its own."""
     rate_factor, weight_decay = 1.0, 0.0
     held: Sequence[Held] = ()
     """Each has equally many rows, of which every update draws a batch."""
@@ -77,7 +74,7 @@ class Trainer(ABC):
         self.networks = networks.to(device)
         self.target = deepcopy(online).requires_grad_(False)
         self.config, self.steps, self.seed, self.device = config, steps, seed, device
-        self.hidden_dtype = torch.bfloat16 if config.precision == "bfloat16" else torch.float32
+        self.hidden_dtype = hidden_dtype(config.precision)
         # A user's extractor may have frozen or unused weights.
         self.parameters: list[Tensor] = [p for p in networks.parameters() if p.requires_grad]
         self._target_parameters: list[Tensor] = list(self.target.parameters())
@@ -173,17 +170,16 @@ class Trainer(ABC):
         """Update until done, yielding after each update whether its losses were just checked."""
         is_prepared = self.fixed and self.device.type == "cpu"
         update = self._descend if is_prepared else self.update
-        with closing(self._batches(is_prepared)) as batches:
-            for count, batch in enumerate(batches):
-                if self.fixed and self.device.type == "cuda" and not count:
-                    update = captured(self.update, batch, self.state().values())
-                self.rate.fill_(self._learning_rate())
-                losses = update(*batch)
-                self.done += 1
-                if checks := self.done % BLOCK == 0 or self.done == self.steps:
-                    self.losses = {name: loss.item() for name, loss in losses.items()}
-                    self.check_finite()
-                yield checks
+        for count, batch in enumerate(self._batches(self.done, is_prepared)):
+            if self.fixed and self.device.type == "cuda" and not count:
+                update = captured(self.update, batch, self.state().values())
+            self.rate.fill_(self._learning_rate())
+            losses = update(*batch)
+            self.done += 1
+            if checks := self.done % BLOCK == 0 or self.done == self.steps:
+                self.losses = {name: loss.item() for name, loss in losses.items()}
+                self.check_finite()
+            yield checks
 
     def run_to_end(self, label: str = "", *, show: bool = False) -> None:
         """`run`, with no callbacks or checkpoints. With `show`, there is a progress bar."""
@@ -191,12 +187,7 @@ class Trainer(ABC):
             for _ in self.run():
                 advance(1)
 
-    def _batches(self, prepared: bool) -> Generator[tuple[Tensor, ...], None, None]:
-        groups = self._groups(self.done, prepared)
-        for group in ahead(groups) if prepared and self.is_slow_to_prepare else groups:
-            yield from group
-
-    def _groups(self, first: int, prepared: bool) -> Iterator[list[tuple[Tensor, ...]]]:
+    def _batches(self, first: int, prepared: bool) -> Iterator[tuple[Tensor, ...]]:
         """Yield the batches from update `first` on. Preparing several at once spares most calls."""
         starts = itertools.count(first - first % _GROUP, _GROUP)
         for start in itertools.takewhile(lambda start: start < self.steps, starts):
@@ -207,7 +198,7 @@ class Trainer(ABC):
             if prepared:
                 flat = self._prepare(*(each.flatten(0, 1) for each in parts))
                 parts = [each.unflatten(0, (size, -1)) for each in flat]
-            yield list(zip(*parts, strict=True))[max(first - start, 0) :]
+            yield from list(zip(*parts, strict=True))[max(first - start, 0) :]
 
     def _learning_rate(self) -> float:
         left = 1 - self.done / self.steps

@@ -19,8 +19,6 @@ from gas_gym.preprocessing.actions import ActionScale
 from gas_gym.torch_utils import on_device, seeded
 
 _NEIGHBOUR_SPAN = 500
-# In values. A larger layer is better off with every thread in its own products.
-_SMALL_LAYER = 256 * 256
 
 
 def value_loss(value: Tensor, target_q: Tensor, *, expectile: float) -> Tensor:
@@ -88,8 +86,6 @@ class PolicyTrainer(Trainer):
             networks, online, config, steps=config.policy_steps, seed=seed, device=device
         )
         self.parts = networks
-        is_small = config.batch_size * (config.policy_width or 0) <= _SMALL_LAYER
-        self.is_slow_to_prepare = config.pull_back and is_small
         self.subgoals, self.embeddings = subgoals, subgoals.embeddings
         self.cumulative_weights = speed_weights(subgoals, data.rows, config.briskness)
 
@@ -158,7 +154,7 @@ class PolicyTrainer(Trainer):
         return self.actor.features(self.states(rows), directions, self.hidden_dtype)
 
     def states(self, rows: Tensor) -> Tensor:
-        return self.data.states[rows]
+        return self.data.states.index_select(0, rows)
 
     def cloning_loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
         return self.actions.cloning_loss(outputs, self.data.actions[rows])

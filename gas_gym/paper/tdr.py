@@ -1,10 +1,11 @@
 """ψ, the temporal distance representation (TDR): ‖ψ(s) - ψ(g)‖ is the steps from s to g."""
 
 from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from gas_gym.config import GASConfig, fill
 from gas_gym.data.sampling import Trajectories, choose, geometric, uniform
@@ -17,7 +18,7 @@ _NEAR_CANDIDATES = 256
 
 def latent_distance(a: Tensor, b: Tensor) -> Tensor:
     """Return ‖a - b‖ over the last axis, with a finite gradient where a equals b."""
-    return (a - b).square().sum(dim=-1).clamp_min(1e-6).sqrt()
+    return torch.linalg.vector_norm(a - b, dim=-1).clamp_min(1e-3)
 
 
 def expectile_loss(error: Tensor, sign: Tensor, expectile: float) -> Tensor:
@@ -36,6 +37,8 @@ def tdr_loss(
 ) -> Tensor:
     """Return the expectile TD loss on V(s, g) = -‖ψ(s) - ψ(g)‖, summed over the encoders.
 
+    With an axis of goals before the batch's, there is a loss for each.
+
     Args:
         distance: From s to g by each encoder, shape (encoders, batch).
         target_distance: The same by the target networks.
@@ -44,7 +47,7 @@ def tdr_loss(
     """
     backup = (-1 - discount * target_next_distance.detach()) * ~at_goal
     advantage = backup.amin(dim=0) + target_distance.detach().mean(dim=0)
-    return expectile_loss(backup + distance, advantage, expectile).mean(dim=1).sum()
+    return expectile_loss(backup + distance, advantage, expectile).mean(dim=-1).sum(dim=0)
 
 
 def stretch_loss(step_distance: Tensor) -> Tensor:
@@ -72,10 +75,11 @@ class TDRTrainer(Trainer):
     name = "TDR"
     stream = 1
 
-    def __init__(self, tdr: nn.Module, data: Trajectories, config: GASConfig, seed: int) -> None:
+    def __init__(self, tdr: Any, data: Trajectories, config: GASConfig, seed: int) -> None:
         assert config.tdr_steps and config.discount and config.tdr_expectile
         device = data.states.device
         super().__init__(tdr, tdr, config, steps=config.tdr_steps, seed=seed, device=device)
+        self.tdr, self.slow = tdr, cast(Any, self.target)
         self.data, self.discount, self.expectile = data, config.discount, config.tdr_expectile
 
     def sample(self, shape: tuple[int, int], generator: torch.Generator) -> tuple[Tensor, ...]:
@@ -94,36 +98,43 @@ class TDRTrainer(Trainer):
     def held_out_loss(self) -> float:
         held_out = replace(self.data, rows=self.data.held_out_rows)
         batch = self._draw(held_out, (HELD_OUT_ROWS,), seeded(self.seed, device=self.device))
-        return float(sum(self.compute_losses(*batch).values()))
+        return float(sum(self.compute_losses(*self.prepare(*batch)).values()))
 
     def states(self, rows: Tensor) -> Tensor:
-        return self.data.states[rows]
+        return self.data.states.index_select(0, rows)
+
+    def prepare(self, *batch: Tensor) -> tuple[Tensor, ...]:
+        rows, goals, _ = batch
+        inputs = self.tdr.inputs(self.states(torch.cat([rows, goals, rows + 1])))
+        return *batch, *inputs.chunk(3)
 
     def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
-        rows, goals, draws = batch
-        config = self.config
-        states = self.states(torch.cat([rows, goals, rows + 1]))
+        (rows, goals, draws, *parts), config = batch, self.config
+        inputs, count = torch.cat(parts), len(rows)
         with torch.no_grad():
-            target_here, target_goal, target_next = self.target(states, self.hidden_dtype).chunk(
-                3, dim=1
-            )
-        needed = states if config.stretch_penalty else states[: 2 * len(rows)]
-        here, goal, *following = self.networks(needed, self.hidden_dtype).split(len(rows), dim=1)
-
-        def towards(chosen: Tensor | slice) -> Tensor:
-            return tdr_loss(
-                latent_distance(here, goal[:, chosen]),
-                latent_distance(target_here, target_goal[:, chosen]),
-                latent_distance(target_next, target_goal[:, chosen]),
-                rows == goals[chosen],
-                discount=self.discount,
-                expectile=self.expectile,
-            )
-
-        losses = {"tdr_loss": towards(slice(None))}
+            target = self.slow.points(inputs, self.hidden_dtype).unflatten(1, (3, count))
+        needed = inputs if config.stretch_penalty else inputs[: 2 * count]
+        here, goal, *following = self.tdr.points(needed, self.hidden_dtype).split(count, dim=1)
+        # Each row has a goal of its own, and may take a near one too.
+        chosen = torch.arange(count, device=self.device)[None]
         if config.near_goals:
-            near = _near_goals(target_here[0], target_goal[0], draws)
-            losses["near_loss"] = config.near_goals * towards(near)
+            chosen = torch.vstack([chosen, _near_goals(target[0, 0], target[0, 1], draws)])
+
+        def pick(points: Tensor) -> Tensor:
+            return points.index_select(1, chosen.flatten()).unflatten(1, chosen.shape)
+
+        now, after = latent_distance(target[:, ::2, None], pick(target[:, 1])[:, None]).unbind(1)
+        own, *near = tdr_loss(
+            latent_distance(here[:, None], pick(goal)),
+            now,
+            after,
+            rows == goals[chosen],
+            discount=self.discount,
+            expectile=self.expectile,
+        )
+        losses = {"tdr_loss": own}
+        if near:
+            losses["near_loss"] = config.near_goals * near[0]
         if following:
             stretch = stretch_loss(latent_distance(here, following[0]))
             losses["stretch_loss"] = config.stretch_penalty * stretch

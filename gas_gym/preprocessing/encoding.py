@@ -6,6 +6,7 @@ nothing in common with it.
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -56,7 +57,7 @@ class Encoding(nn.Module):
         kept[[*ignored, *columns, *(at + part for at in quaternions for part in range(4))]] = 0
         for name, array in (
             ("kept", kept),
-            ("rotation", _quadratic_forms()),
+            ("rotation", _quadratic_forms().copy()),
             ("extra_columns", np.array(columns, np.int64)),
             ("constants", np.array([constant for _, constant in extras], np.float32)),
         ):
@@ -90,10 +91,14 @@ class Encoding(nn.Module):
 
 
 def _matrix(quaternions: Tensor, forms: Tensor) -> Tensor:
-    unit = torch.nn.functional.normalize(quaternions, dim=1)
-    return (unit[:, :, None] * unit[:, None]).flatten(1) @ forms.to(unit.dtype)
+    # With the rows last, each product runs along them, and not along four values at a time.
+    parts = quaternions.T.contiguous()
+    products = (parts[:, None] * parts).flatten(0, 1)
+    squares = parts.square().sum(dim=0).clamp_min(1e-24)
+    return (products / squares).T @ forms.to(parts.dtype)
 
 
+@cache
 def _quadratic_forms() -> Floats:
     """Return each entry of a rotation matrix as weights on the products of a quaternion's parts."""
     w, x, y, z = np.eye(4, dtype=np.float32)

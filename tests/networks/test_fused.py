@@ -16,6 +16,8 @@ def outputs_and_gradients(network, inputs, dtype):
 def test_the_fused_network_is_torchs_own(members, hidden, norm, dtype, tolerance, monkeypatch):
     generator = torch.Generator().manual_seed(0)
     network = StackedMLP(members, [5, *hidden, 3], generator, layer_norm=norm, spread=3.0)
+    for each in (*network.norm_gains, *network.norm_shifts):
+        each.data += 0.3 * torch.randn(each.shape, generator=generator)
     inputs = 2 * torch.randn(64, 5, generator=generator)
     assert fused.suits(inputs)
     quick = outputs_and_gradients(network, inputs, dtype)

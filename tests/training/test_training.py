@@ -6,7 +6,6 @@ import sys
 
 import numpy as np
 import pytest
-import torch
 from stable_baselines3.common.callbacks import (
     BaseCallback,
     CheckpointCallback,
@@ -121,23 +120,6 @@ def test_progress_shows_by_default_on_a_terminal(terminal, given, shown, few, mo
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
     GASAgent(few, INSTANT, seed=0).learn(progress_bar=given)
     assert bool(re.search("Learning the policy.* left", capsys.readouterr().err)) == shown
-
-
-def test_a_second_thread_prepares_the_same_batches_and_is_given_back(scraps):
-    before, actions, counts = torch.get_num_threads(), [], set()
-    agent = GASAgent(scraps, CONFIG, seed=3, device="cpu").learn()
-    here, there = scraps.observations[:20], scraps.observations[-20:]
-    try:
-        for threads in (1, 2):
-            torch.set_num_threads(threads)
-            agent.learn_policy(callback=lambda *_: not counts.add(torch.get_num_threads()))
-            actions.append(agent.predict({"observation": here, "desired_goal": there})[0])
-        with pytest.raises(KeyboardInterrupt):
-            agent.learn_policy(callback=At(140, interrupt))
-        assert counts == {1} and torch.get_num_threads() == 2
-    finally:
-        torch.set_num_threads(before)
-    assert actions[0] == pytest.approx(actions[1], abs=0.02)
 
 
 def test_resuming_another_run_is_refused_naming_what_differs(scraps, tmp_path):

@@ -91,7 +91,10 @@ class PixelTDR(nn.Module):
         super().__init__()
         self.extractor, self.tdr = extractor, tdr
 
-    def forward(self, rows: Tensor, hidden_dtype: torch.dtype = torch.float32) -> Tensor:
+    def inputs(self, rows: Tensor) -> Tensor:
+        return rows
+
+    def points(self, rows: Tensor, hidden_dtype: torch.dtype = torch.float32) -> Tensor:
         return self.tdr(self.extractor(rows), hidden_dtype)
 
 

@@ -47,10 +47,11 @@ def changed_response(dynamics: Dynamics, new: TrainingData) -> Response | None:
     if len(rows) < _FEWEST_ROWS:
         return None
     states, actions, following = data.states[rows], data.actions[rows], data.states[rows + 1]
+    answers = dynamics.answers(states, following)
 
     def error(change: Tensor) -> Tensor:
         outputs = dynamics(states, (1 + change[0]) * actions + change[1])
-        return dynamics.errors(outputs, states, following)[0].mean()
+        return dynamics.errors(outputs, answers)[0].mean()
 
     change = actions.new_zeros(2, actions.shape[1])
     before, optimiser = error(change), torch.optim.Adam([change.requires_grad_()])
