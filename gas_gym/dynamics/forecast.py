@@ -13,10 +13,11 @@ from gas_gym.acting.planner import Planner
 from gas_gym.acting.steering import Steering
 from gas_gym.acting.step import Seen, Slots, step
 from gas_gym.data.sampling import evenly
+from gas_gym.dynamics.aliasing import are_ambiguous
 from gas_gym.dynamics.model import MEMBERS
 from gas_gym.dynamics.roles import dynamics_of
 from gas_gym.graph.graph import NodeGraph, components
-from gas_gym.graph.trials import FAILED, LEFT, MISSED, NO_ROUTE, TIMED_OUT, Trials
+from gas_gym.graph.trials import CONFUSED, FAILED, LEFT, MISSED, NO_ROUTE, TIMED_OUT, Trials
 from gas_gym.model import Check, Forecast, Model
 from gas_gym.training_data import TrainingData
 from gas_gym.utils.progress import progress
@@ -38,7 +39,6 @@ _DOOMED = 16
 _AT_REST, _RESTS, _TRIED_ACTIONS = 0.15, 40, 32
 _RUN_UP, _STAY = 4, 30
 
-CONFUSED = "mistook one place for another"
 _POLICY = "The policy is at fault: "
 _ADVICE = {
     NO_ROUTE: "The graph is at fault: the data is thin or goes one way only, or ψ is "
@@ -180,6 +180,7 @@ class Simulator:
                 advance(int((~going[playing]).sum()))
         for env in np.flatnonzero(np.isinf(arrivals)).tolist():
             causes[env] = NO_ROUTE if first.goal_problem(env) else causes[env]
+        causes[np.isfinite(arrivals) & are_ambiguous(data, data.states[ends])] = CONFUSED
         names = tuple(np.array(model.encoder.column_names())[self.columns].tolist())
         trials = Trials(names, tolerance, closest, tuple(causes), float(planned.mean()))
         forecast = Forecast.of(trials, tolerance)

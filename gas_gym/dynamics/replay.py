@@ -16,7 +16,7 @@ from gas_gym.acting.memory import Memory
 from gas_gym.acting.step import Slots, step
 from gas_gym.data.sampling import evenly
 from gas_gym.dynamics import forecast
-from gas_gym.graph.trials import NO_ROUTE, TIMED_OUT
+from gas_gym.graph.trials import CONFUSED, NO_ROUTE, TIMED_OUT
 from gas_gym.model import Forecast, Model
 from gas_gym.torch_utils import seeded
 from gas_gym.training_data import TrainingData
@@ -81,7 +81,7 @@ class Replay:
         data, planner = self.data, replace(model, edits=()).planner()
         count = min(forecast.EPISODES // 2, model.encoder.rows_to_check // _CANDIDATES)
         if self.is_blurred:
-            return replace(model, forecast=Forecast(0, {forecast.CONFUSED: count}))
+            return replace(model, forecast=Forecast(0, {CONFUSED: count}))
         rows, ends = forecast.draw_pairs(data, data.graph, count)
         slots, points = Slots(model.encoder.replayed(data), planner._aim), self.points.cpu().numpy()
 
@@ -110,7 +110,7 @@ class Replay:
             for env in playing[~going & ~arrived]:
                 cause = NO_ROUTE if first.goal_problem(env) else TIMED_OUT
                 is_confused = (is_mistaken[env] and not partial) or lost[env] > _OFTEN * steps
-                failures[forecast.CONFUSED if is_confused else cause] += 1
+                failures[CONFUSED if is_confused else cause] += 1
             playing, rows, memory = playing[going], rows[going], memory.take(going)
         result = Forecast(
             len(ends) - failures.total(), dict(failures.most_common()), {"steps": self.near}

@@ -10,6 +10,7 @@ from gas_gym.utils.types import Floats, Mask
 
 NO_ROUTE, LEFT, FAILED = "found no route", "left the data", "ended in failure"
 TIMED_OUT, MISSED = "ran out of time", "missed the tolerance"
+CONFUSED = "mistook one place for another"
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +27,8 @@ class Trials:
     """Of their plans."""
 
     def arrived(self, tolerance: Tolerance) -> Mask:
-        return tolerance.misses(self.offsets).min(axis=1) <= 1
+        is_near = tolerance.misses(self.offsets).min(axis=1) <= 1
+        return is_near & (np.array(self.causes) != CONFUSED)
 
     def failures(self, tolerance: Tolerance) -> dict[str, int]:
         return dict(Counter(np.array(self.causes)[~self.arrived(tolerance)].tolist()).most_common())

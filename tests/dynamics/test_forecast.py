@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
+from benchmarks.generality.flaws import Blinkered
 from benchmarks.generality.machines import Pendulum
-from benchmarks.generality.mazes import Spiral, ThinWalls
+from benchmarks.generality.mazes import Maze, Spiral, ThinWalls
 from benchmarks.measure import forgetful
 from gas_gym import (
     Dataset,
@@ -73,6 +74,26 @@ def test_a_run_that_will_fail_says_so_and_names_the_stage(scraps, agent_file):
     with pytest.warns(GASWarning, match="forecast.*reaches only.*policy stage is at fault"):
         agent = GASAgent.load(agent_file, dataset=shuffled).learn_policy()
     assert agent.forecast().success_rate < 0.4 > evaluate(agent, room(), 50).success_rate
+
+
+class Stopping(Maze):
+    """Someone keeps pressing its stop button."""
+
+    def advance(self, states, actions):
+        return states if self.steps // 20 % 4 == 1 else super().advance(states, actions)
+
+
+@pytest.mark.filterwarnings(UNHEALTHY)
+@pytest.mark.parametrize("world", [Blinkered, ThinWalls, Stopping])
+def test_goals_are_not_counted_as_met_where_places_look_alike(world, tmp_path):
+    config = SHORT.replace(tdr_steps=600, policy_steps=300, horizon=4, manoeuvres=False)
+    learned(world, config, 100_000).save(tmp_path / "agent.gas")
+    agent = GASAgent.load(tmp_path / "agent.gas")
+    forecast = agent.forecast(tolerance=0.4)
+    assert ("mistook one place for another" in forecast.failures) == (world is Blinkered)
+    if world is Blinkered:
+        assert forecast.success_rate == pytest.approx(success(agent, world), abs=0.25)
+        assert "places look alike" in agent.health[-1].problem
 
 
 @pytest.mark.filterwarnings(UNHEALTHY)
