@@ -23,7 +23,7 @@ data = load_dataset(path)
 GASAgent(data, GASConfig(effort=0.01), seed=seed).learn()  # Compiles the kernels.
 start = time.perf_counter()
 agent = GASAgent(data, GASConfig(effort=effort), seed=seed).learn()
-result = {"seconds": round(time.perf_counter() - start), "threads": torch.get_num_threads()}
+result = {"seconds": round(time.perf_counter() - start, 1), "threads": torch.get_num_threads()}
 played = evaluate(agent, name, episodes, seed, workers=torch.get_num_threads()).episodes
 result |= {"successes": sum(each.success for each in played), "episodes": len(played)}
 rows, medians = data.observations, []
@@ -61,7 +61,10 @@ def main() -> None:
     parser.add_argument("--episodes", type=int, default=20, help="of each task")
     given = parser.parse_args()
     datasets.ogbench(given.name)
-    out, result = datasets.WORK / "results" / "speed" / "earlier.json", vars(given).copy()
+    out, result = (
+        datasets.WORK / "results" / "speed" / f"earlier-{given.seed}.json",
+        vars(given).copy(),
+    )
     result["earlier"] = result.pop("commit")
     with tempfile.TemporaryDirectory() as folder:
         files = subprocess.check_output(["git", "archive", given.commit, "gas_gym"], cwd=_ROOT)

@@ -76,11 +76,11 @@ def run(task: str, tdr: int, policy: int, change: str, seed: int) -> Result:
     return result | describe(agent) | score(evaluation) | steps_of(evaluation)
 
 
-# Each task's updates of ψ and of the policy, in thousands. The ablations are of the first task.
+# Each task's updates of the policy, in thousands, after 200 of ψ. Ablations are of the first task.
 _STITCH, _EXPLORE = "antmaze-medium-stitch", "antmaze-large-explore"
-_UPDATES = (50, 30), (100, 30), (200, 30), (200, 60), (200, 100), (200, 200), (300, 100)
+_UPDATES = {_STITCH: (30, 100), _EXPLORE: (30, 100, 200, 400, 600, 800, 1000)}
 _RUNS = [
-    *((task, *updates, "") for task in (_STITCH, _EXPLORE) for updates in _UPDATES),
+    *((task, 200, policy, "") for task, counts in _UPDATES.items() for policy in counts),
     *((_STITCH, 200, policy, change) for policy in (30, 100) for change in GRAPHS | POLICIES),
 ]
 POINTS = {

@@ -22,7 +22,8 @@ def test_it_reaches_a_goal_that_no_trajectory_reaches(agent, scraps):
 
 def test_a_plan_goes_round_the_wall_through_real_observations(agent, scraps):
     plan = agent.planner.plan(START, GOAL)
-    assert plan.reachable and 14 < plan.steps < 26
+    taken = evaluate(agent, across(), episodes=1).mean_length
+    assert plan.reachable and plan.steps == pytest.approx(taken, rel=0.15)
     assert plan.waypoints[:, 1].max() >= 8
     assert all((scraps.observations == point).all(axis=1).any() for point in plan.waypoints)
     assert all(map(free, plan.waypoints))

@@ -59,7 +59,8 @@ def test_it_follows_an_agent_that_fails_in_a_part_of_the_world(scraps, agent_fil
     player = OneStep.player
     monkeypatch.setattr(OneStep, "player", frozen_beyond_the_wall)
     agent = GASAgent.load(agent_file, dataset=scraps)
-    agent.learn_policy(objective="bc", policy_steps=200, manoeuvres=False)
+    agent.build_graph(horizon=3).learn_policy(objective="bc", policy_steps=200, manoeuvres=False)
+    assert agent.planner.graph.is_connected("strong")  # So that only the policy can be at fault.
     forecast, truth = agent.forecast(), evaluate(agent, room(), 100).success_rate
     assert 0.35 < truth < 0.65 and forecast.success_rate == pytest.approx(truth, abs=0.15)
     assert forecast.failures == {"ran out of time": 200 - forecast.successes}
