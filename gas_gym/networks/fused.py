@@ -53,7 +53,7 @@ class FusedMLP(torch.autograd.Function):
         for layer in range(1, layers):
             kind = dtype if layer < layers - 1 else torch.float32
             if norms:
-                weights.append(torch.empty(given[layer].shape, dtype=kind))
+                weights.append(given[layer].new_empty(given[layer].shape, dtype=kind))
                 own = arrays[layer], biases[layer], *norms[layer - 1]
                 biases[layer] = fold(*own, _bits(weights[-1]))
             else:
