@@ -76,11 +76,12 @@ def run(task: str, tdr: int, policy: int, change: str, seed: int) -> Result:
     return result | describe(agent) | score(evaluation) | steps_of(evaluation)
 
 
-# Each task's updates of the policy, in thousands, after 200 of ψ. Ablations are of the first task.
 _STITCH, _EXPLORE = "antmaze-medium-stitch", "antmaze-large-explore"
-_UPDATES = {_STITCH: (30, 100), _EXPLORE: (30, 100, 200, 400, 600, 800, 1000)}
+# A task, then the updates of ψ and of the policy in thousands, then any ablation.
 _RUNS = [
-    *((task, 200, policy, "") for task, counts in _UPDATES.items() for policy in counts),
+    *((_STITCH, 200, policy, "") for policy in (30, 100)),
+    *((_EXPLORE, 200, policy, "") for policy in (100, 200, 300, 400, 500)),
+    *((_EXPLORE, 600, policy, "") for policy in (100, 200, 300, 400, 500)),
     *((_STITCH, 200, policy, change) for policy in (30, 100) for change in GRAPHS | POLICIES),
 ]
 POINTS = {
