@@ -81,7 +81,7 @@ _STITCH, _EXPLORE = "antmaze-medium-stitch", "antmaze-large-explore"
 _RUNS = [
     *((_STITCH, 200, policy, "") for policy in (30, 100)),
     *((_EXPLORE, 200, policy, "") for policy in (100, 200, 300, 400, 500)),
-    *((_EXPLORE, 600, policy, "") for policy in (100, 200, 300, 400, 500)),
+    *((_EXPLORE, 600, policy, "") for policy in (100, 200, 300, 400)),
     *((_STITCH, 200, policy, change) for policy in (30, 100) for change in GRAPHS | POLICIES),
 ]
 POINTS = {
