@@ -49,6 +49,9 @@ def _twins(data: TrainingData) -> Indices:
     held, encoding = data.trajectories, data.tdr.encoding
     rows = evenly(held.rows, _ROWS)
     rows = rows[rows + _STEPS <= held.last_rows[rows]]
+    # Rows at rest show nothing, and a parked robot's would all be compared with each other.
+    moves = data.in_steps(held.states[rows + _STEPS]) - data.in_steps(held.states[rows])
+    rows = rows[moves.norm(dim=1) > _PASSING]
     numbers = rows.cpu().numpy()
     is_site = numbers // _VISIT % 2 == 0
     if is_site.all() or not is_site.any():
