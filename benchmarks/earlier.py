@@ -61,10 +61,8 @@ def main() -> None:
     parser.add_argument("--episodes", type=int, default=20, help="of each task")
     given = parser.parse_args()
     datasets.ogbench(given.name)
-    out, result = (
-        datasets.WORK / "results" / "speed" / f"earlier-{given.seed}.json",
-        vars(given).copy(),
-    )
+    out = datasets.WORK / "results" / "speed" / f"earlier-{given.seed}.json"
+    result = vars(given).copy()
     result["earlier"] = result.pop("commit")
     with tempfile.TemporaryDirectory() as folder:
         files = subprocess.check_output(["git", "archive", given.commit, "gas_gym"], cwd=_ROOT)

@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 
 from gas_gym._kernels.lookup import Lookup
 from gas_gym.data.sampling import evenly
+from gas_gym.graph.graph import unit
 from gas_gym.training_data import TrainingData
 from gas_gym.utils.types import Floats, Indices, Mask
 
@@ -64,14 +65,10 @@ def _twins(data: TrainingData) -> Indices:
 
 
 def _held_where_others_pass(data: TrainingData) -> Indices:
-    twins = _twins(data)
-    rows, others = np.hstack([twins, twins[::-1]])
-    own, theirs = (
-        np.stack([data.places(data.states[each + step]) for step in range(1 + _STEPS)])
-        for each in (rows, others)
-    )
-    way = (theirs[-1] - theirs[0]) - (own[-1] - own[0])
-    way /= np.linalg.norm(way, axis=1, keepdims=True).clip(min=1e-9)
+    rows = _twins(data).ravel()
+    own = np.stack([data.places(data.states[rows + step]) for step in range(1 + _STEPS)])
+    theirs = np.roll(own, len(rows) // 2, axis=1)  # Each row's twin is in the other half.
+    way = unit((theirs[-1] - theirs[0]) - (own[-1] - own[0]))
     # A robot that is switched off stops every way, where a wall lets it slide.
     slides = np.linalg.norm(own[-1] - own[0], axis=1) > _PASSING
     own, theirs = (np.einsum("srp,rp->sr", each, way) for each in (own, theirs))

@@ -91,13 +91,10 @@ class Dynamics(nn.Module):
         moved = (change.abs() > _REST).float()
         # Rests and moves count alike, however rare either is.
         weights = 0.5 / torch.lerp(1 - self.moving, self.moving, moved).clamp_min(0.005)
-        codes = self.encoding(following)[:, -sum(self.counts) :] if self.counts else None
-        return (
-            change,
-            1 - 2 * moved,
-            weights,
-            *(() if codes is None else codes.split(self.counts, 1)),
-        )
+        codes: Sequence[Tensor] = ()
+        if self.counts:
+            codes = self.encoding(following)[:, -sum(self.counts) :].split(self.counts, dim=1)
+        return change, 1 - 2 * moved, weights, *codes
 
     def errors(self, outputs: list[Tensor], answers: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """Return the losses of each (member, row, column): of the change, and of moving."""

@@ -170,7 +170,7 @@ class Trainer(ABC):
         """Update until done, yielding after each update whether its losses were just checked."""
         is_prepared = self.fixed and self.device.type == "cpu"
         update = self._descend if is_prepared else self.update
-        for count, batch in enumerate(self._batches(self.done, is_prepared)):
+        for count, batch in enumerate(self._batches(is_prepared)):
             if self.fixed and self.device.type == "cuda" and not count:
                 update = captured(self.update, batch, self.state().values())
             self.rate.fill_(self._learning_rate())
@@ -187,8 +187,9 @@ class Trainer(ABC):
             for _ in self.run():
                 advance(1)
 
-    def _batches(self, first: int, prepared: bool) -> Iterator[tuple[Tensor, ...]]:
-        """Yield the batches from update `first` on. Preparing several at once spares most calls."""
+    def _batches(self, prepared: bool) -> Iterator[tuple[Tensor, ...]]:
+        """Yield the batches that are left. Preparing several at once spares most calls."""
+        first = self.done
         starts = itertools.count(first - first % _GROUP, _GROUP)
         for start in itertools.takewhile(lambda start: start < self.steps, starts):
             if start % BLOCK == 0 or start <= first:

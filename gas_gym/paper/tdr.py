@@ -1,11 +1,11 @@
 """ψ, the temporal distance representation (TDR): ‖ψ(s) - ψ(g)‖ is the steps from s to g."""
 
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from gas_gym.config import GASConfig, fill
 from gas_gym.data.sampling import Trajectories, choose, geometric, uniform
@@ -74,12 +74,14 @@ class TDRTrainer(Trainer):
 
     name = "TDR"
     stream = 1
+    networks: Any
+    """With `inputs` and `points`, as `TDR` has."""
+    target: Any
 
-    def __init__(self, tdr: Any, data: Trajectories, config: GASConfig, seed: int) -> None:
+    def __init__(self, tdr: nn.Module, data: Trajectories, config: GASConfig, seed: int) -> None:
         assert config.tdr_steps and config.discount and config.tdr_expectile
         device = data.states.device
         super().__init__(tdr, tdr, config, steps=config.tdr_steps, seed=seed, device=device)
-        self.tdr, self.slow = tdr, cast(Any, self.target)
         self.data, self.discount, self.expectile = data, config.discount, config.tdr_expectile
 
     def sample(self, shape: tuple[int, int], generator: torch.Generator) -> tuple[Tensor, ...]:
@@ -105,16 +107,16 @@ class TDRTrainer(Trainer):
 
     def prepare(self, *batch: Tensor) -> tuple[Tensor, ...]:
         rows, goals, _ = batch
-        inputs = self.tdr.inputs(self.states(torch.cat([rows, goals, rows + 1])))
+        inputs = self.networks.inputs(self.states(torch.cat([rows, goals, rows + 1])))
         return *batch, *inputs.chunk(3)
 
     def compute_losses(self, *batch: Tensor) -> dict[str, Tensor]:
         (rows, goals, draws, *parts), config = batch, self.config
         inputs, count = torch.cat(parts), len(rows)
         with torch.no_grad():
-            target = self.slow.points(inputs, self.hidden_dtype).unflatten(1, (3, count))
+            target = self.target.points(inputs, self.hidden_dtype).unflatten(1, (3, count))
         needed = inputs if config.stretch_penalty else inputs[: 2 * count]
-        here, goal, *following = self.tdr.points(needed, self.hidden_dtype).split(count, dim=1)
+        here, goal, *following = self.networks.points(needed, self.hidden_dtype).split(count, dim=1)
         # Each row has a goal of its own, and may take a near one too.
         chosen = torch.arange(count, device=self.device)[None]
         if config.near_goals:
